@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.21...3.31)
+
+# The header is the one place that states the version.
+file(STRINGS include/loss.h version_lines REGEX "^#define LOSS_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts "." version)
+project(loss VERSION ${version} LANGUAGES C
+        DESCRIPTION "Loss functions and their derivatives on the CPU")
+
+option(LOSS_BUILD_TESTS "Build the tests, if Check and MPFR are found" ${PROJECT_IS_TOP_LEVEL})
+option(LOSS_BUILD_EXAMPLES "Build the C examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOSS_BUILD_BENCH "Build loss-bench, whose baselines use -march=native" OFF)
+option(LOSS_BUILD_PYTHON "Build the Python extension" OFF)
+option(LOSS_INLINE_EXP "Inline softmax's exponential instead of calling SLEEF's" OFF)
+
+# A parent project keeps its own cache: under add_subdirectory, the default is a local variable.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library instead of a static one" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo, Debug or None" FORCE)
+  endif()
+elseif(NOT DEFINED BUILD_SHARED_LIBS)
+  set(BUILD_SHARED_LIBS ON)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+
+list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+find_package(SLEEF 3.5.1 REQUIRED)
+include(GNUInstallDirs)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/CMakeLists.txt)
+  add_subdirectory(src)
+  include(cmake/Package.cmake)
+endif()
+
+if(LOSS_BUILD_TESTS)
+  enable_testing()
+  if(EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+    add_subdirectory(tests)
+  endif()
+endif()
+if(LOSS_BUILD_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+  add_subdirectory(examples)
+endif()
+if(LOSS_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()
+if(LOSS_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,51 @@
+# What makes the target `loss` a package: its soname and exports, the files to install, loss.pc and
+# the CMake package.
+
+include(CMakePackageConfigHelpers)
+
+add_library(loss::loss ALIAS loss)
+set_target_properties(loss PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+set(version_script ${CMAKE_CURRENT_LIST_DIR}/loss.map)
+if(APPLE)
+  target_link_options(loss PRIVATE "LINKER:-exported_symbol,_loss_*")
+else()
+  target_link_options(loss PRIVATE "LINKER:--version-script=${version_script}")
+  set_property(TARGET loss APPEND PROPERTY LINK_DEPENDS ${version_script})
+endif()
+
+install(TARGETS loss EXPORT loss-targets
+  LIBRARY COMPONENT loss_runtime NAMELINK_COMPONENT loss_development
+  ARCHIVE COMPONENT loss_development
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES include/loss.h TYPE INCLUDE COMPONENT loss_development)
+
+# loss.pc finds everything from its own directory, so that an installed tree can be moved.
+file(RELATIVE_PATH pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set(pc_libs_private "-lsleef -lm -pthread")
+cmake_path(GET SLEEF_LIBRARY PARENT_PATH sleef_libdir)
+if(NOT sleef_libdir IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+  string(PREPEND pc_libs_private "-L${sleef_libdir} ")
+endif()
+set(pc_libs "")
+if(NOT BUILD_SHARED_LIBS) # then every client needs them, with or without --static
+  set(pc_libs "${pc_libs_private}")
+  set(pc_libs_private "")
+endif()
+configure_file(cmake/loss.pc.in loss.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/loss.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT loss_development)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/loss)
+configure_file(cmake/loss-config.cmake.in loss-config.cmake @ONLY)
+write_basic_package_version_file(loss-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT loss-targets NAMESPACE loss:: DESTINATION ${package_dir} COMPONENT loss_development)
+install(FILES ${PROJECT_BINARY_DIR}/loss-config.cmake
+              ${PROJECT_BINARY_DIR}/loss-config-version.cmake
+              cmake/FindSLEEF.cmake
+        DESTINATION ${package_dir} COMPONENT loss_development)
