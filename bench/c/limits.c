@@ -78,7 +78,9 @@ static double read_once(const void *reals, size_t count)
     return total(sum, 4);
 }
 
-static inline void call_on_tile(vec (*function)(vec), size_t elements, const vec *x, vec *y)
+typedef __typeof__(SLEEF(exp, u10)) sleef_function;
+
+static inline void call_on_tile(sleef_function *function, size_t elements, const vec *x, vec *y)
 {
     for (size_t i = 0; i < (elements + LANES - 1) / LANES; i++)
         y[i % TILE] = function(x[i % TILE]);
