@@ -1,0 +1,43 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+Python_add_library(_core MODULE WITH_SOABI
+  src/arrays.c
+  src/blas.c
+  src/call.c
+  src/keywords.c
+  src/layout.c
+  src/linear.c
+  src/losses.c
+  src/module.c
+  src/names.c
+  src/run.c)
+target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)
+set_target_properties(_core PROPERTIES
+  C_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
+
+# With these links, PYTHONPATH=<build>/python imports the package without installing it.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/libloss libloss/*)
+foreach(source IN LISTS sources)
+  if(NOT source STREQUAL __pycache__)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/libloss/${source} ${package}/${source} SYMBOLIC)
+  endif()
+endforeach()
+
+if(SKBUILD)
+  # A wheel holds no symbolic links. The library's file takes its soname, and a linker script
+  # answers to -lloss.
+  set_target_properties(loss PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}
+                                        INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS _core LIBRARY DESTINATION libloss COMPONENT python)
+  install(TARGETS loss LIBRARY DESTINATION libloss/lib COMPONENT python NAMELINK_SKIP)
+  install(FILES ${PROJECT_SOURCE_DIR}/include/loss.h DESTINATION libloss/include COMPONENT python)
+  if(NOT APPLE)
+    file(GENERATE OUTPUT libloss.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:loss>)\n")
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libloss.so DESTINATION libloss/lib COMPONENT python)
+  endif()
+endif()

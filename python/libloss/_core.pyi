@@ -1,0 +1,85 @@
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any, Final, final
+
+from numpy.typing import NDArray
+
+# An output that was not asked for is None.
+@final
+class Result(tuple[Any, NDArray[Any]]):
+    value: Final[Any]
+    grad: Final[NDArray[Any]]
+    hess: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+    log_sum_exp: Final[NDArray[Any]]
+    arg_max: Final[NDArray[Any]]
+
+@final
+class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
+    value: Final[Any]
+    grad_weight: Final[NDArray[Any]]
+    grad_bias: Final[NDArray[Any]]
+    grad_input: Final[NDArray[Any]]
+    hvp_weight: Final[NDArray[Any]]
+    hvp_bias: Final[NDArray[Any]]
+    prediction: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+
+version: str
+
+def isa() -> str: ...
+def get_num_threads() -> int: ...
+def set_cpu_quota(cpus: float, /) -> None: ...
+def evaluate(
+    loss: str, prediction: object, target: object, options: Mapping[str, object], /
+) -> Result: ...
+def shard(
+    loss: str, prediction: object, target: object, options: Mapping[str, object], /
+) -> Any: ...
+def activate(
+    activation: str, logits: object, upstream: object, options: Mapping[str, object], /
+) -> NDArray[Any]: ...
+def linear(
+    loss: str | EllipsisType,
+    x: object,
+    weight: object,
+    target: object,
+    options: Mapping[str, object],
+    /,
+) -> LinearResult: ...
+
+# Enumerators of loss.h.
+FLOAT32: int
+FLOAT64: int
+BFLOAT16: int
+FLOAT16: int
+INT32: int
+INT64: int
+UINT8: int
+SQUARED_ERROR: int
+HALF_SQUARED_ERROR: int
+BINARY_CROSS_ENTROPY: int
+CATEGORICAL_CROSS_ENTROPY: int
+NLL: int
+KL_DIVERGENCE: int
+L1: int
+HUBER: int
+LOG_COSH: int
+QUANTILE: int
+POISSON: int
+GAMMA: int
+TWEEDIE: int
+HINGE: int
+SQUARED_HINGE: int
+SIGMOID_FOCAL: int
+IDENTITY: int
+SIGMOID: int
+SOFTMAX: int
+LOG_SOFTMAX: int
+MEAN: int
+BATCH_MEAN: int
+SUM: int
+NO_REDUCTION: int
+SHARD_STATISTICS: int

@@ -1,0 +1,36 @@
+/* Folds arrays of any number of dimensions into the library's (outer, classes, inner).
+ *
+ * Strides here are in elements, one for each dimension of the batch, and 0 where an array is
+ * broadcast. */
+#ifndef LIBLOSS_LAYOUT_H
+#define LIBLOSS_LAYOUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { MAX_DIMENSIONS = 64 };
+
+typedef struct layout {
+    /* Set by the caller. */
+    int ndim, axis;
+    ptrdiff_t shape[MAX_DIMENSIONS];
+
+    /* The dimensions that number the rows, slowest first, without those of length 1. The first
+     * `split` make up `outer`; in a new array, the first `before_classes` lie above the classes. */
+    int order[MAX_DIMENSIONS];
+    int count, split, before_classes;
+    bool permuted; /* the library's row numbers are not those of C order */
+    size_t outer, classes, inner;
+} layout;
+
+/* Follows the prediction's order in memory or, if `prediction` is NULL, C order. `target` is
+ * optional, and is served as far as the prediction leaves a choice. */
+void plan_layout(layout *plan, const ptrdiff_t *prediction, const ptrdiff_t *target);
+
+/* False if three strides cannot describe the array, which must then be copied. */
+bool fold_strides(const layout *plan, const ptrdiff_t *stride, ptrdiff_t folded[3]);
+
+/* Strides for a new array with a value per element or per row. They always fold. */
+void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride);
+
+#endif

@@ -1,0 +1,94 @@
+#include "module.h"
+
+bool fail(PyObject *exception, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    PyErr_FormatV(exception, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+/* The enumerators that libloss.torch needs, without their prefix. */
+#define CONSTANT(name)     \
+    {                      \
+#name, LOSS_##name \
+    }
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(FLOAT32),
+    CONSTANT(FLOAT64),
+    CONSTANT(BFLOAT16),
+    CONSTANT(FLOAT16),
+    CONSTANT(INT32),
+    CONSTANT(INT64),
+    CONSTANT(UINT8),
+    CONSTANT(SQUARED_ERROR),
+    CONSTANT(HALF_SQUARED_ERROR),
+    CONSTANT(BINARY_CROSS_ENTROPY),
+    CONSTANT(CATEGORICAL_CROSS_ENTROPY),
+    CONSTANT(NLL),
+    CONSTANT(KL_DIVERGENCE),
+    CONSTANT(L1),
+    CONSTANT(HUBER),
+    CONSTANT(LOG_COSH),
+    CONSTANT(QUANTILE),
+    CONSTANT(POISSON),
+    CONSTANT(GAMMA),
+    CONSTANT(TWEEDIE),
+    CONSTANT(HINGE),
+    CONSTANT(SQUARED_HINGE),
+    CONSTANT(SIGMOID_FOCAL),
+    CONSTANT(IDENTITY),
+    CONSTANT(SIGMOID),
+    CONSTANT(SOFTMAX),
+    CONSTANT(LOG_SOFTMAX),
+    CONSTANT(MEAN),
+    CONSTANT(BATCH_MEAN),
+    CONSTANT(SUM),
+    CONSTANT(NO_REDUCTION),
+    CONSTANT(SHARD_STATISTICS),
+};
+
+static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return PyUnicode_FromString(loss_isa());
+}
+
+static PyMethodDef methods[] = {
+    {"isa", isa, METH_NOARGS,
+     "isa()\n--\n\nThe instruction set in use: 'scalar', 'avx2', 'avx512' or 'neon'."},
+    {0},
+};
+
+static PyMethodDef *const method_tables[] = {
+    loss_methods,
+    linear_methods,
+    thread_methods,
+};
+
+static bool populate(PyObject *module)
+{
+    for (size_t i = 0; i < sizeof method_tables / sizeof(PyMethodDef *); i++)
+        if (PyModule_AddFunctions(module, method_tables[i]) < 0)
+            return false;
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    return PyModule_AddStringConstant(module, "version", loss_version()) == 0 && init_arrays() &&
+           init_names() && init_losses(module) && init_linear(module);
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "libloss._core", .m_size = -1,
+                                     .m_methods = methods};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !populate(module))
+        Py_CLEAR(module);
+    return module;
+}
