@@ -136,7 +136,8 @@ static void judge_loss(cell *c, size_t classes, size bytes)
         snprintf(c->target, sizeof c->target, "%gx textbook", goal);
         c->met = speedup >= goal;
     } else {
-        strcpy(c->target, c->ns[SLEEF_CALLS] ? "0.95x textbook or 1.3x SLEEF" : "0.95x textbook");
+        snprintf(c->target, sizeof c->target, "0.95x textbook%s",
+                 c->ns[SLEEF_CALLS] ? " or 1.3x SLEEF" : "");
         c->met = speedup >= 0.95 || c->ns[LIBLOSS] <= 1.3 * c->ns[SLEEF_CALLS];
     }
 }

@@ -62,10 +62,14 @@ extern const baselines baselines_native_f32, baselines_narrow_f32, baselines_sca
 
 const baselines *baselines_for(loss_type type)
 {
-    static const baselines *const all[] = {&baselines_native_f32, &baselines_narrow_f32,
-                                           &baselines_scalar_f32, &baselines_native_f64,
-                                           &baselines_narrow_f64, &baselines_scalar_f64};
-    for (size_t i = 0; i < COUNT(all); i++)
+    static const baselines *const all[] = {&baselines_native_f32,
+                                           &baselines_narrow_f32,
+                                           &baselines_scalar_f32,
+                                           &baselines_native_f64,
+                                           &baselines_narrow_f64,
+                                           &baselines_scalar_f64,
+                                           NULL};
+    for (size_t i = 0; all[i]; i++)
         if (!strcmp(all[i]->isa, loss_isa()) && all[i]->real_size == type_size(type))
             return all[i];
     errx(EXIT_FAILURE, "built on a CPU without %s: rebuild it here", loss_isa());
@@ -130,7 +134,8 @@ int main(int argc, char **argv)
         {"group", 1, NULL, 'g'}, {"name", 1, NULL, 'n'}, {"type", 1, NULL, 't'},
         {"size", 1, NULL, 's'},  {"isa", 1, NULL, 'i'},  {"ms", 1, NULL, 'm'},
         {"json", 0, NULL, 'j'},  {"help", 0, NULL, 'h'}, {0}};
-    char *inherited = getenv("LOSS_ISA") ? strdup(getenv("LOSS_ISA")) : NULL;
+    const char *isa = getenv("LOSS_ISA");
+    char *inherited = isa ? strdup(isa) : NULL;
     filters[ISA] = inherited;
     bool json = false;
     int letter;

@@ -1,0 +1,58 @@
+"""The chart: every cell's speed-up over its fastest peer, lost cells included."""
+
+from pathlib import Path
+from statistics import geometric_mean
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from .results import SECTIONS, Results, speedup
+
+FASTER, SLOWER, INK, FAINT = "#2a78b5", "#d1492e", "#222222", "#666666"
+
+
+def draw(path: Path, results: Results) -> None:
+    rows = [(s.name, [*map(speedup, ours)]) for s in SECTIONS if (ours := s.of(results.peers))]
+    figure = Figure(figsize=(9.5, 1.7 + 0.42 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for y, (_, ratios) in enumerate(rows):
+        # Ratios are sorted, so this fans out the neighbours that would hide each other.
+        heights = [y + 0.11 * ((2 * i + 2) % 5 - 2) for i in range(len(ratios))]
+        colours = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
+        axes.scatter(ratios, heights, 24, colours, alpha=0.75, linewidths=0, zorder=2)
+        mean = geometric_mean(ratios)
+        axes.vlines(mean, y - 0.36, y + 0.36, INK, linewidth=2, zorder=3)
+        axes.text(
+            1.02,
+            y,
+            f"{mean:.1f}×",
+            transform=axes.get_yaxis_transform(),
+            va="center",
+            weight="bold",
+        )
+
+    every = [ratio for _, ratios in rows for ratio in ratios]
+    ticks = [0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 50, 100]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{t:g}×" for t in ticks])
+    axes.set_xlim(min(*every, 0.9) / 1.15, max(*every, 2) * 1.15)
+    axes.set_yticks(range(len(rows)), [name for name, _ in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.minorticks_off()
+    axes.tick_params(length=0)
+    axes.grid(axis="x", color="#e4e4e4")
+    axes.axvline(1, color=FAINT, linewidth=1)
+    axes.spines[:].set_visible(False)
+    axes.set_xlabel(
+        "A dot is one loss, type, size and thread count; red if libloss is slower.\n"
+        f"Bars and figures are geometric means. Log scale. {results.machine.partition(';')[0]}.",
+        color=FAINT,
+        fontsize=9,
+        labelpad=8,
+    )
+    figure.suptitle(
+        "libloss's speed-up over the fastest of PyTorch, JAX and scikit-learn in each cell",
+        weight="bold",
+    )
+    with mpl.rc_context({"svg.hashsalt": "libloss"}):  # the same results give the same file
+        figure.savefig(path, metadata={"Date": None})

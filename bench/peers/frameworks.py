@@ -1,0 +1,83 @@
+"""Each framework's fastest way from a scalar function to its value and gradients."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+
+from .timing import Contender
+
+Function = Callable[..., Any]
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def tensors(arrays: Sequence[Any]) -> list[Any]:
+    return [None if a is None else torch.as_tensor(a) for a in arrays]
+
+
+def compiled(f: Function) -> Function:
+    torch.compiler.reset()  # or a function that many cells share would hit the recompile limit
+    return torch.compile(f, dynamic=False, fullgraph=True)
+
+
+def torch_backward(f: Function, arrays: Sequence[Any], variables: int = 1) -> Contender:
+    """Forward, then backward() into the first `variables` arguments, as a training loop does."""
+    args = tensors(arrays)
+    leaves = args[:variables] = [x.detach().requires_grad_() for x in args[:variables]]
+
+    def run() -> list[torch.Tensor]:
+        value = f(*args)
+        (value.sum() if value.ndim else value).backward()
+        outputs = [value]
+        for leaf in leaves:
+            outputs.append(leaf.grad)
+            leaf.grad = None
+        return outputs
+
+    return Contender(run)
+
+
+def torch_call(f: Function, arrays: Sequence[Any]) -> Contender:
+    args = tensors(arrays)
+    return Contender(lambda: f(*args))
+
+
+def jax_call(f: Function, arrays: Sequence[Any]) -> Contender:
+    """The arrays are already on the device, and `f` returns a tuple."""
+    args, jitted = [None if a is None else jnp.array(a) for a in arrays], jax.jit(f)
+
+    def run() -> Any:
+        outputs = jitted(*args)
+        outputs[-1].block_until_ready()  # one program computes them all
+        return outputs
+
+    return Contender(run)
+
+
+def with_gradients(grad: Function, f: Function, variables: int = 1) -> Function:
+    """(f, *gradients of its sum) as one graph to compile, given jax.grad or torch.func.grad."""
+
+    def total(*args: Any) -> tuple[Any, Any]:
+        value = f(*args)
+        return value.sum(), value
+
+    def both(*args: Any) -> tuple[Any, ...]:
+        gradients, value = grad(total, tuple(range(variables)), has_aux=True)(*args)
+        return value, *gradients
+
+    return both
+
+
+def autodiff_peers(
+    in_torch: Function, in_jax: Function, arrays: Sequence[Any], variables: int = 1
+) -> dict[str, Contender]:
+    fused = compiled(with_gradients(torch.func.grad, in_torch, variables))
+    return {
+        "torch": torch_backward(in_torch, arrays, variables),
+        "compiled": torch_call(fused, arrays),
+        "jax": jax_call(with_gradients(jax.grad, in_jax, variables), arrays),
+    }
