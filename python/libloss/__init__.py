@@ -25,7 +25,7 @@ Bad input raises ValueError or TypeError.
 
 from pathlib import Path
 
-from libloss import _core
+from libloss import _core, boosting
 from libloss._activations import (
     log_softmax,
     log_softmax_backward,
@@ -66,6 +66,7 @@ __all__ = [
     "Result",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "boosting",
     "categorical_cross_entropy",
     "gamma",
     "get_include",

@@ -1,0 +1,148 @@
+"""Models trained through the adapters against the boosters' own objectives."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import reference
+from reference import assert_close
+
+from libloss import boosting
+
+# The loss, LightGBM's objective and metric, and XGBoost's.
+BUILT_IN = {
+    "half_squared_error": (("l2", "l2"), ("reg:squarederror", "rmse")),
+    "binary_cross_entropy_with_logits": (
+        ("binary", "binary_logloss"),
+        ("binary:logistic", "logloss"),
+    ),
+    "softmax_cross_entropy": (("multiclass", "multi_logloss"), ("multi:softprob", "mlogloss")),
+}
+
+
+@pytest.fixture(
+    params=[(loss, weighted) for loss in BUILT_IN for weighted in (False, True)], ids=str
+)
+def task(request, rng):
+    loss, weighted = request.param
+    x = rng.normal(size=(400, 4))
+    signal = x[:, 0] + x[:, 1] * x[:, 2] + rng.normal(size=400)
+    labels = [signal + 3, signal > 1, np.digitize(signal, [-1, 0.3])][list(BUILT_IN).index(loss)]
+    weight = rng.uniform(0.2, 3, 400) if weighted else None
+    shared = {"num_class": 3} if loss == "softmax_cross_entropy" else {}
+    return loss, x, labels.astype(np.float32), weight, shared
+
+
+def for_each_row(score, rows):
+    return np.full((rows, *np.shape(score)), score)
+
+
+def test_lightgbm(task):
+    lightgbm = pytest.importorskip("lightgbm")
+    loss, x, y, weight, shared = task
+    objective, metric = BUILT_IN[loss][0]
+    shared |= {"num_leaves": 5, "lambda_l2": 1, "verbosity": -1, "num_threads": 1}
+    adapter = boosting.lightgbm(loss)
+    start = adapter.initial_score(y, weight)
+
+    def train(params, init_score=None, feval=None):
+        data = lightgbm.Dataset(x, y, weight=weight, init_score=init_score)
+        model = lightgbm.train(shared | params, data, 10, valid_sets=[data], feval=feval)
+        return model.predict(x, raw_score=True), *model.best_score["training"].values()
+
+    scores, value = train(
+        {"objective": adapter.objective, "metric": "None"}, for_each_row(start, 400), adapter.metric
+    )
+    expected_scores, expected_value = train({"objective": objective, "metric": metric})
+    assert_close(scores + start, expected_scores, 1e-5)
+    assert_close(value, expected_value / 2 if metric == "l2" else expected_value, 1e-5)
+
+
+def test_xgboost(task):
+    xgboost = pytest.importorskip("xgboost")
+    loss, x, y, weight, shared = task
+    objective, metric = BUILT_IN[loss][1]
+    shared |= {"max_depth": 2, "nthread": 1}
+    adapter = boosting.xgboost(loss)
+    start = for_each_row(adapter.initial_score(y, weight), 400)
+    data = xgboost.DMatrix(x, y, weight=weight, base_margin=start)
+
+    def train(params, **custom):
+        history = {}
+        model = xgboost.train(
+            shared | params,
+            data,
+            10,
+            evals=[(data, "train")],
+            evals_result=history,
+            verbose_eval=False,
+            **custom,
+        )
+        (values,) = history["train"].values()
+        return model.predict(data, output_margin=True), values[-1]
+
+    scores, value = train(
+        {"disable_default_eval_metric": True}, obj=adapter.objective, custom_metric=adapter.metric
+    )
+    expected_scores, expected_value = train({"objective": objective, "eval_metric": metric})
+    assert_close(scores, expected_scores, 1e-5)
+    assert_close(value, expected_value**2 / 2 if metric == "rmse" else expected_value, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("booster", "estimator", "settings"),
+    [
+        ("lightgbm", "LGBMClassifier", {"boost_from_average": False, "verbosity": -1}),
+        ("xgboost", "XGBClassifier", {"base_score": 0.5}),
+    ],
+)
+def test_scikit_learn_estimators(rng, booster, estimator, settings):
+    pytest.importorskip("sklearn")
+    make = getattr(pytest.importorskip(booster), estimator)
+    x, weight = rng.normal(size=(200, 2)), rng.uniform(1, 2, 200)
+    y = x[:, 0] + rng.normal(size=200) > 0
+    raw = {"raw_score" if booster == "lightgbm" else "output_margin": True}
+
+    def scores(objective):
+        model = make(objective=objective, n_estimators=5, n_jobs=1, **settings)
+        return model.fit(x, y, sample_weight=weight).predict(x, **raw)
+
+    adapter = getattr(boosting, booster)("binary_cross_entropy_with_logits")
+    built_in = "binary" if booster == "lightgbm" else "binary:logistic"
+    assert_close(scores(adapter.sklearn_objective), scores(built_in), 1e-5)
+
+
+def test_initial_scores(rng):
+    y, weight = rng.gamma(2, 500, 101), rng.uniform(size=101)
+    for loss in "poisson", "gamma", "tweedie":
+        score = boosting.lightgbm(loss).initial_score(y, weight)
+        assert_close(score, np.log(np.average(y, weights=weight)))
+    assert_close(boosting.lightgbm("l1").initial_score(-y), -np.median(y))
+    levels = boosting.xgboost("quantile", level=[0.1, 0.9])
+    assert_close(levels.initial_score(y), np.quantile(y, [0.1, 0.9]))
+    several = np.column_stack([y, weight])
+    assert_close(boosting.xgboost("mse").initial_score(several), several.mean(0))
+
+    softmax = boosting.lightgbm("softmax_cross_entropy", class_weight=[1, 4, 1])
+    assert_close(reference.softmax(softmax.initial_score([0, 1], outputs=3)), [0.2, 0.8, 0])
+    assert np.isfinite(boosting.lightgbm("sigmoid_focal").initial_score([0, 0]))
+    with pytest.raises(ValueError, match="NaN"):
+        boosting.lightgbm("mse").initial_score([1, np.nan])
+
+
+def test_hessians_are_floored_in_proportion_to_the_weights():
+    data = SimpleNamespace(get_label=lambda: np.ones(3), get_weight=lambda: np.array([2.0, 0, 3]))
+    scores = np.full(3, -5.0)
+    grad, hess = boosting.lightgbm("l1").objective(scores, data)
+    assert (grad.tolist(), hess.tolist()) == ([-2, 0, -3], [2, 0, 3])
+    _, hess = boosting.lightgbm("sigmoid_focal", min_hessian=0.25).objective(scores, data)
+    assert hess.tolist() == [0.5, 0, 0.75]
+
+
+def test_mistakes_name_their_cause():
+    with pytest.raises(ValueError, match="raw scores"):
+        boosting.lightgbm("binary_cross_entropy")
+    with pytest.raises(TypeError, match="sample_weight"):
+        boosting.xgboost("mse", sample_weight=[1])
+    with pytest.raises(ValueError, match="num_class"):
+        boosting.lightgbm("softmax_cross_entropy").sklearn_objective([0, 1], np.zeros(2))

@@ -1,0 +1,138 @@
+"""Inputs on which loss libraries have been known to go wrong. Values are from mpmath."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+import libloss
+
+F, D, INF = np.float32, np.float64, np.inf
+CE, BCE = libloss.softmax_cross_entropy, libloss.binary_cross_entropy
+LOGITS = libloss.binary_cross_entropy_with_logits
+LOG2, TAIL = 0.69314718055994531, 4.248354255291589e-18
+
+CASES = {
+    "a shared offset": (lambda: CE(F([2**25, 2**25]), 0), LOG2, [-0.5, 0.5]),
+    "a confident prediction": (
+        lambda: CE(F([20, 0]), 0),
+        2.0611536203143807e-9,
+        [-2.0611536181902036e-9, 2.0611536181902036e-9],
+    ),
+    "sigmoid - 1": (
+        lambda: LOGITS([40, -40], [1, 0], reduction="none"),
+        [TAIL, TAIL],
+        [-TAIL, TAIL],
+    ),
+    "exp overflows": (lambda: LOGITS([-800], [1]), 800, [-1]),
+    "exp overflows, no value": (lambda: LOGITS([-800], [1], value=False), None, [-1]),
+    "pos_weight": (lambda: LOGITS(F([-128]), [1], pos_weight=3), 384, [-3]),
+    "softmax + Bernoulli": (
+        lambda: BCE(F([20, 0]), [0, 1], activation="softmax", reduction="sum", grad=False),
+        40.000000004122307,
+        None,
+    ),
+    "sigmoid + categorical": (
+        lambda: libloss.categorical_cross_entropy(F([-200]), [1], activation="sigmoid"),
+        200,
+        [-1],
+    ),
+    "weights that cancel": (
+        lambda: libloss.mse([1, 2], [0, 0], sample_weight=[1, -1], reduction="sum"),
+        -3,
+        [2, -4],
+    ),
+    "0 to a negative power": (
+        lambda: libloss.sigmoid_focal(F([20]), [1], gamma=0.5),
+        9.3576229495526762e-14,
+        [-1.4036434405041516e-13],
+    ),
+    "0 * inf": (
+        lambda: CE([-INF, 0, 1], [0, 0, 1]),
+        0.31326168751822283,
+        [0, 0.26894142136999512, -0.26894142136999512],
+    ),
+    "0 log 0": (
+        lambda: libloss.kl_divergence([-INF, np.log(0.25), np.log(0.75)], [0, 0.5, 0.5]),
+        0.14384103622589046,
+        [0, -0.5, -0.5],
+    ),
+    "inf - inf": (
+        lambda: LOGITS([-INF, -INF, INF], [0.25, 0, 1], reduction="none"),
+        [INF, 0, 0],
+        [-0.25, 0, 0],
+    ),
+    "a clip": (lambda: BCE(F([1]), [1]), 0, [-1]),
+    "a hidden epsilon": (lambda: BCE(F([2**-60]), [1]), 41.588830833596719, [-(2.0**60)]),
+    "a false kink": (
+        lambda: LOGITS([0.0, -0.0], [0, 0], reduction="none"),
+        [LOG2, LOG2],
+        [0.5, 0.5],
+    ),
+    "an infinite delta": (lambda: libloss.huber([3], [0], delta=INF), 4.5, [3]),
+    "options together": (
+        lambda: CE(
+            [[0, 0], [0, 1]],
+            [-100, 1],
+            ignore_index=-100,
+            class_weight=[1, 3],
+            label_smoothing=0.25,
+        ),
+        0.32882321355837093,
+        [[0, 0], [0.20486296958916219, -0.20486296958916219]],
+    ),
+    "silent broadcasting": (lambda: libloss.mse([[1], [3]], [1, 3]), 0, [[0], [0]]),
+    "integers wrap": (lambda: libloss.mse(np.uint8([3]), np.uint8([35])), 1024, [-64]),
+    "a dropped stride": (lambda: libloss.mse([1, 2], D([1, 9, 2, 9])[::2]), 0, [0, 0]),
+}
+
+
+@pytest.mark.parametrize(("call", "value", "grad"), CASES.values(), ids=CASES)
+def test_known_results(call, value, grad):
+    result = call()
+    single = result.grad is None or result.grad.dtype == F
+    for actual, expected in zip(result, (value, grad), strict=True):
+        if expected is not None:
+            np.testing.assert_allclose(actual, expected, rtol=8 * np.finfo(F if single else D).eps)
+
+
+def test_a_float_sum_does_not_stall():
+    value, grad = libloss.mse(np.broadcast_to(F(1), 2**25), np.broadcast_to(F(0), 2**25))
+    assert value == 1
+    assert (grad == 2.0**-24).all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"), [(0, {}), (2, {"ignore_index": 0}), (2, {"sample_weight": [0, 0]})]
+)
+def test_nothing_to_average(rows, options):
+    result = CE(np.ones((rows, 3)), [0] * rows, **options)
+    assert result.value == result.total_weight == 0
+    assert result.grad.tolist() == [[0, 0, 0]] * rows
+
+
+def test_unequal_micro_batches():
+    parts = CE([[0, 2]], [0], divisor=4), CE([[0, 0]] * 3, [0] * 3, divisor=4)
+    assert sum(part.value for part in parts) == pytest.approx(1.0515923881807021, rel=1e-15)
+
+
+@pytest.mark.parametrize("label", [2, -1, 2**32])
+def test_a_label_is_not_used_as_an_index(label):
+    with pytest.raises(ValueError, match=r"\b5\b") as caught:
+        CE(np.zeros((6, 2)), [0] * 5 + [label])
+    assert str(label) in str(caught.value)
+
+
+def test_read_only_misaligned_memory():
+    prediction = np.frombuffer(b"\0" + np.arange(1.0, 65).tobytes(), offset=1)
+    assert libloss.mse(prediction, np.zeros(64)).value == 1397.5
+
+
+def test_offsets_beyond_32_bits(tmp_path):
+    stride = 2 * (2**31 + 8)
+    with open(tmp_path / "sparse", "w+b") as file:
+        file.truncate(2 * stride + 4)
+        z = np.ndarray((3, 2), np.float16, mmap.mmap(file.fileno(), 0), strides=(stride, 2))
+    z[2] = 0, 2
+    terms = CE(z, [0, 0, 0], reduction="none", dtype=F).value
+    np.testing.assert_allclose(terms, [LOG2, LOG2, 2.1269280110429727], rtol=1e-6)
