@@ -176,7 +176,8 @@ typedef enum loss_flag {
     LOSS_HAS_GAMMA = 16,
     LOSS_HAS_ALPHA = 32,
     LOSS_HAS_GRADIENT_SCALE = 64,
-    LOSS_LOG_TARGET = 128 /* LOSS_KL_DIVERGENCE on log-probabilities: the target holds log t */
+    LOSS_LOG_TARGET = 128, /* LOSS_KL_DIVERGENCE on log-probabilities: the target holds log t */
+    LOSS_DOUBLE_ARITHMETIC = 256 /* whatever the prediction's type; not for linear models */
 } loss_flag;
 
 /* An option that does not apply to the loss is refused, never ignored. */
@@ -342,7 +343,8 @@ typedef struct loss_shard {
 loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
                             const loss_options *options);
 
-/* Reads `shards` blocks, this shard's among them, in the same order on every shard. */
+/* Reads `shards` blocks that cover the vocabulary once between them, in the same order on every
+ * shard. They need not be cut as the finishing shards are. */
 loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
                               const double *statistics, const loss_options *options);
 

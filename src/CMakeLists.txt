@@ -1,0 +1,44 @@
+# Compiled once, for the baseline CPU.
+add_library(loss
+  arguments.c arrays.c diagnose.c dispatch.c evaluate.c options.c planner.c pool.c schedule.c
+  shard.c status.c survey.c typed.c)
+
+# Compiled once for each instruction set and type.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
+
+# The error bounds count every rounding, so these follow, and override, a packager's flags.
+set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+function(loss_add_kernels isa header)
+  foreach(bits 32 64)
+    set(variant loss_${isa}_f${bits})
+    add_library(${variant} OBJECT ${kernel_sources})
+    target_include_directories(${variant} PRIVATE . ../include)
+    target_compile_definitions(${variant} PRIVATE
+      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
+      $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
+    target_compile_options(${variant} PRIVATE ${arithmetic_flags} -ftree-vectorize -fno-plt ${ARGN})
+    target_link_libraries(${variant} PRIVATE SLEEF::sleef)
+    set_target_properties(${variant} PROPERTIES C_VISIBILITY_PRESET hidden)
+    target_sources(loss PRIVATE $<TARGET_OBJECTS:${variant}>)
+  endforeach()
+endfunction()
+
+loss_add_kernels(scalar simd/scalar.h)
+if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_sources(loss PRIVATE x86/cpu.c)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  loss_add_kernels(avx2 x86/avx2.h ${avx2_flags})
+  loss_add_kernels(avx512 x86/avx512.h ${avx2_flags}
+                   -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+elseif(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  target_sources(loss PRIVATE arm/cpu.c)
+  loss_add_kernels(neon arm/neon.h)
+else()
+  target_sources(loss PRIVATE portable_cpu.c)
+endif()
+
+target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
+target_compile_options(loss PRIVATE ${arithmetic_flags}
+                       $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
+target_link_libraries(loss PRIVATE SLEEF::sleef m Threads::Threads)

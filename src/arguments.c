@@ -1,0 +1,157 @@
+#include "arguments.h"
+
+/* No version's struct is this large, so such a size was never set. */
+#define LARGEST_STRUCT 4096
+
+const void *loss_resize_struct(const void *given, const char *name, void *spare, size_t size)
+{
+    const unsigned char *bytes = given;
+    if (!bytes)
+        return FAIL(NULL, "%s is NULL", name);
+    const size_t given_size = *(const uint32_t *)given;
+    if (given_size < sizeof(uint32_t) || given_size > LARGEST_STRUCT || given_size % 4)
+        return FAIL(NULL, "%s.size is %zu; set it to the struct's size, as LOSS_INIT does", name,
+                    given_size);
+    for (size_t i = size; i < given_size; i++)
+        if (bytes[i])
+            return FAIL(
+                NULL,
+                "%s.size is %zu, and it sets a field at byte %zu that libloss %s does not know",
+                name, given_size, i, loss_version());
+    memset(spare, 0, size);
+    return memcpy(spare, bytes, given_size < size ? given_size : size);
+}
+
+loss_status loss_read_options(const loss_options **given, loss_options *spare)
+{
+    static const loss_options defaults = LOSS_INIT(loss_options);
+    const loss_options *options = *given ? *given : &defaults;
+    TRY(READ_STRUCT(options, *spare));
+    *given = options;
+    return LOSS_OK;
+}
+
+loss_status loss_check_size(shape batch)
+{
+    size_t rows;
+    size_t elements;
+    if (__builtin_mul_overflow(batch.outer, batch.inner, &rows) ||
+        __builtin_mul_overflow(rows, batch.classes, &elements) ||
+        (elements | batch.classes | batch.inner) > PTRDIFF_MAX / sizeof(double))
+        return REFUSE("the shape (%zu, %zu, %zu) is too large: its size overflows", batch.outer,
+                      batch.classes, batch.inner);
+    return LOSS_OK;
+}
+
+static loss_status choose_type(const loss_input *given, const array_argument *expected, int *type)
+{
+    static const unsigned allowed[] = {
+        [FLOATS] = 1 << LOSS_FLOAT32 | 1 << LOSS_FLOAT64 | 1 << LOSS_BFLOAT16 | 1 << LOSS_FLOAT16,
+        [INTEGERS] = 1 << LOSS_INT32 | 1 << LOSS_INT64,
+        [NUMBERS] = (2 << LOSS_UINT8) - 2,
+    };
+    static const char *const described[] = {[FLOATS] = "a floating type",
+                                            [INTEGERS] = "LOSS_INT32 or LOSS_INT64",
+                                            [NUMBERS] = "a loss_type"};
+    *type = given->type ? given->type : expected->default_type;
+    if ((unsigned)*type > LOSS_UINT8 || !(allowed[expected->content] >> *type & 1))
+        return REFUSE("%s.type is %d, but must be %s", expected->name, *type,
+                      described[expected->content]);
+    return LOSS_OK;
+}
+
+/* Whether every axis steps over all that the axes with smaller strides span. */
+static bool has_distinct_elements(const size_t extent[3], const ptrdiff_t stride[3], size_t size)
+{
+    for (int a = 0; a < 3; a++) {
+        size_t spanned = size;
+        for (int b = 0; b < 3; b++)
+            if (b != a && stride_size(stride[b]) <= stride_size(stride[a]))
+                spanned += (extent[b] - 1) * stride_size(stride[b]);
+        if (extent[a] > 1 && stride_size(stride[a]) < spanned)
+            return false;
+    }
+    return true;
+}
+
+static loss_status read_strides(const loss_input *given, const array_argument *expected,
+                                size_t size, ptrdiff_t stride[3], span *bytes)
+{
+    const size_t extent[] = {expected->shape.outer, expected->shape.classes, expected->shape.inner};
+    ptrdiff_t below = 0;
+    ptrdiff_t reach = (ptrdiff_t)size;
+    for (int a = 0; a < 3; a++) {
+        ptrdiff_t last = 0;
+        stride[a] = 0;
+        if (extent[a] > 1 &&
+            (__builtin_mul_overflow(given->stride[a], size, &stride[a]) ||
+             __builtin_mul_overflow(stride[a], extent[a] - 1, &last) ||
+             __builtin_add_overflow(reach, last < 0 ? -(size_t)last : (size_t)last, &reach)))
+            return REFUSE("%s.stride[%d] is %td: its offsets overflow", expected->name, a,
+                          given->stride[a]);
+        below += last < 0 ? -last : 0;
+    }
+    if (expected->is_output && !has_distinct_elements(extent, stride, size))
+        return REFUSE("%s has the strides (%td, %td, %td), by which its elements overlap",
+                      expected->name, given->stride[0], given->stride[1], given->stride[2]);
+    bytes->begin = (uintptr_t)given->data - (uintptr_t)below;
+    bytes->end = bytes->begin + (uintptr_t)reach;
+    return LOSS_OK;
+}
+
+loss_status loss_make_view(const loss_input *given, const array_argument *expected, shape batch,
+                           view *v, span *bytes)
+{
+    TRY(choose_type(given, expected, &v->type));
+    const size_t size = loss_type_size(v->type);
+    const shape own = expected->shape;
+    ptrdiff_t stride[3];
+    if (given->strided && own.outer > 0 && own.classes > 0) {
+        TRY(read_strides(given, expected, size, stride, bytes));
+    } else {
+        stride[0] = own.outer > 1 ? (ptrdiff_t)(own.classes * own.inner * size) : 0;
+        stride[1] = own.classes > 1 ? (ptrdiff_t)(own.inner * size) : 0;
+        stride[2] = own.inner > 1 ? (ptrdiff_t)size : 0;
+        bytes->begin = (uintptr_t)given->data;
+        bytes->end = bytes->begin + own.outer * own.classes * own.inner * size;
+    }
+    v->data = (char *)given->data;
+    v->slab_stride = stride[0];
+    v->class_stride = stride[1];
+    v->row_stride = stride[2];
+    view_join_slabs(v, batch.outer, batch.inner);
+    return LOSS_OK;
+}
+
+/* The arc that an array covers on a circle of `period` bytes. */
+static span arc_of(const view *v, shape s, size_t period)
+{
+    const size_t extent[] = {s.outer, s.classes, s.inner};
+    const ptrdiff_t stride[] = {v->slab_stride, v->class_stride, v->row_stride};
+    uintptr_t begin = (uintptr_t)v->data;
+    size_t length = loss_type_size(v->type);
+    for (int a = 0; a < 3; a++)
+        if (stride_size(stride[a]) % period != 0) {
+            const size_t reach = (extent[a] - 1) * stride_size(stride[a]);
+            begin -= stride[a] < 0 ? reach : 0;
+            length += reach;
+        }
+    return (span){begin % period, begin % period + length};
+}
+
+bool loss_views_interleave(const view *a, shape a_shape, const view *b, shape b_shape)
+{
+    const ptrdiff_t strides[] = {a->slab_stride, a->class_stride, a->row_stride,
+                                 b->slab_stride, b->class_stride, b->row_stride};
+    for (size_t i = 0; i < sizeof strides / sizeof *strides; i++) {
+        const size_t period = stride_size(strides[i]);
+        if (period == 0)
+            continue;
+        const span x = arc_of(a, a_shape, period);
+        const span y = arc_of(b, b_shape, period);
+        if ((x.end <= y.begin && y.end <= x.begin + period) ||
+            (y.end <= x.begin && x.end <= y.begin + period))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,182 @@
+/* How an elementwise loss is written. Its kernel first fills tiles with the transcendentals that it
+ * needs (`stage`), and then hands a call-free formula to the one loop that weights, masks, stores
+ * and sums (`evaluate`). */
+#ifndef LOSS_KERNELS_FORMULA_H
+#define LOSS_KERNELS_FORMULA_H
+
+#include "kernels/tile.h"
+#include "plan.h"
+#include "simd/math.h"
+#include "simd/sum.h"
+
+#define STAGES 3
+#define UNUSED __attribute__((unused))
+
+/* Up to TILE elements. All pointers but z and t are optional, and no output is an input. */
+typedef struct elements {
+    ALIGNED real staged[STAGES][TILE];
+    bool odds_staged; /* for formulas on logits: staged[0] holds exp(-|z|) already */
+    size_t count;
+    const real *z, *t, *parameter, *weight, *direction;
+    real *terms, *gradient, *hessian;
+    accumulator *sum;
+    const parameters *parameters;
+    double reciprocal, gradient_scale; /* both multiply the derivatives */
+} elements;
+
+typedef void formula_kernel(elements *e);
+
+#define KERNEL(name) VARIANT(formula_##name)
+#define FORMULA(name, ...) formula_kernel KERNEL(name);
+#include "formulas.def"
+#undef FORMULA
+formula_kernel KERNEL(sigmoid), KERNEL(sigmoid_backward);
+
+/* The plan's kernel, with `e` set up for it but given no arrays. */
+#define prepare_formula VARIANT(prepare_formula)
+formula_kernel *prepare_formula(const plan *p, elements *e);
+
+/* What a formula is given. */
+typedef struct element {
+    vec z, t, staged[STAGES];
+    vec parameter, parameter_complement; /* for a single parameter, 1 less it before rounding */
+} element;
+
+/* What it returns, with derivatives by z. The logarithm in loss + log_factor log1p(excess) is left
+ * to the loop, which needs only one per block when the terms are just summed. */
+typedef struct term {
+    vec loss, gradient, hessian, excess, log_factor;
+} term;
+
+typedef enum trait {
+    ARITHMETIC = 0,
+    ADDS_LOG1P = 1,   /* the term has an excess >= 0 */
+    SCALES_LOG1P = 3, /* and a log_factor other than 1 */
+    SATURATES = 4     /* weighted derivatives stop at the largest finite number */
+} trait;
+
+typedef vec stage_function(element x, const parameters *p);
+typedef term formula(element x, const parameters *p);
+
+INLINE bool wants_loss(const elements *e) { return e->sum || e->terms; }
+
+/* A copy of an `elements` that no store can alias, so that it stays in registers. */
+typedef struct cursor {
+    real (*staged)[TILE];
+    const real *z, *t, *parameter, *weight, *direction;
+    real *terms, *gradient, *hessian;
+    parameters parameters;
+} cursor;
+
+INLINE cursor cursor_on(elements *e)
+{
+    return (cursor){e->staged,    e->z,     e->t,        e->parameter, e->weight,
+                    e->direction, e->terms, e->gradient, e->hessian,   *e->parameters};
+}
+
+/* Loads that a formula does not use are compiled away. */
+INLINE element element_at(const cursor *c, size_t i, size_t n)
+{
+    const double level = c->parameters.level;
+    const vec parameter = c->parameter ? load_some(c->parameter + i, n) : splat(level);
+    return (element){
+        .z = load_some(c->z + i, n),
+        .t = load_some(c->t + i, n),
+        .parameter = parameter,
+        .parameter_complement = c->parameter ? 1 - parameter : splat(1 - level),
+        .staged = {load(c->staged[0] + i), load(c->staged[1] + i), load(c->staged[2] + i)},
+    };
+}
+
+/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile. */
+INLINE void stage(elements *e, int slot, stage_function *f)
+{
+    const cursor c = cursor_on(e);
+    const size_t count = e->count;
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        if (slot == 0) {
+            prefetch(c.z + i, TILE * sizeof(real));
+            prefetch(c.t + i, TILE * sizeof(real));
+            prefetch(c.gradient ? c.gradient + i : c.z, 0);
+        }
+        store(c.staged[slot] + i, f(element_at(&c, i, LANES), &c.parameters));
+    }
+    if (i < count)
+        store(c.staged[slot] + i, f(element_at(&c, i, count - i), &c.parameters));
+}
+
+/* Adds factor log1p(staged[0]) to the terms and the sum; `factor` may be NULL for 1. */
+#define add_logarithms VARIANT(add_logarithms)
+void add_logarithms(elements *e, const real *factor);
+
+typedef struct scales {
+    vec reciprocal, gradient_scale;
+} scales;
+
+INLINE vec weigh_derivative(vec x, const vec *weight, scales s, trait traits)
+{
+    vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
+    x = weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
+    if (traits & SATURATES)
+        x = clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale;
+    return x;
+}
+
+/* Evaluates n <= LANES elements, and returns their weighted losses but for the logarithm. */
+INLINE vec evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s)
+{
+    const term y = f(element_at(c, i, n), &c->parameters);
+    const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
+    const vec *weight = c->weight ? &w : NULL;
+    if (c->gradient)
+        store_some(c->gradient + i, weigh_derivative(y.gradient, weight, s, traits), n);
+    if (c->hessian) {
+        const vec curve = c->direction ? y.hessian * load_some(c->direction + i, n) : y.hessian;
+        store_some(c->hessian + i, weigh_derivative(curve, weight, s, traits), n);
+    }
+    if (traits & ADDS_LOG1P)
+        store(c->staged[0] + i, n == LANES ? y.excess : only(first_lanes(n), y.excess));
+    if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
+        store(c->staged[1] + i, weight ? times(w, y.log_factor) : y.log_factor);
+    const vec loss = weight ? times(w, y.loss) : y.loss;
+    if (c->terms)
+        store_some(c->terms + i, loss, n);
+    return n == LANES ? loss : only(first_lanes(n), loss);
+}
+
+/* Evaluates the whole vectors in [0, count). */
+INLINE void evaluate_vectors(const cursor *c, size_t count, accumulator *sum, formula *f,
+                             trait traits, scales s)
+{
+    for (size_t i = 0; i < count;) {
+        vec block_sum = splat(0);
+        for (const size_t end = least(count, i + SUM_BLOCK * LANES); i < end; i += LANES)
+            block_sum += evaluate_vector(c, i, LANES, f, traits, s);
+        if (sum)
+            add_block(sum, block_sum);
+    }
+}
+
+/* The loop is instantiated twice: for the value and gradient alone, and with run-time flags. */
+INLINE void evaluate(elements *e, formula *f, trait traits)
+{
+    cursor c = cursor_on(e);
+    const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
+    const size_t whole = e->count / LANES * LANES;
+    if (whole < e->count) {
+        const vec loss = evaluate_vector(&c, whole, e->count % LANES, f, traits, s);
+        if (e->sum)
+            add_block(e->sum, loss);
+    }
+    if (c.gradient && !c.weight && !c.hessian && !c.terms && !c.parameter) {
+        c.weight = c.parameter = c.hessian = c.terms = NULL;
+        evaluate_vectors(&c, whole, e->sum, f, traits, s);
+    } else {
+        evaluate_vectors(&c, whole, e->sum, f, traits, s);
+    }
+    if (traits & ADDS_LOG1P && wants_loss(e))
+        add_logarithms(e, (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
+}
+
+#endif

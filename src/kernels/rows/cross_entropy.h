@@ -1,0 +1,78 @@
+/* Softmax cross-entropy is scan -> merge -> finish -> emit. A shard stops after the scan, and
+ * resumes at the merge. */
+#ifndef LOSS_KERNELS_ROWS_CROSS_ENTROPY_H
+#define LOSS_KERNELS_ROWS_CROSS_ENTROPY_H
+
+#include "kernels/hyperbolic.h"
+#include "kernels/rows/softmax.h"
+
+enum { CAPPED = SOFTMAX_SPARE_MATRIX };
+
+#define scan_statistics VARIANT(scan_statistics)
+#define scan_target_sums VARIANT(scan_target_sums)
+#define cap_logits VARIANT(cap_logits)
+#define save_statistics VARIANT(save_statistics)
+#define merge_statistics VARIANT(merge_statistics)
+
+/* Fills the columns of the statistics that the options need, PEAK, and if wanted the best classes.
+ * The exponentials are kept. */
+void scan_statistics(sheet *s, int64_t *best);
+
+/* TARGET_MASS and TARGET_SUM of dense targets. */
+pass scan_target_sums;
+
+/* From here on, softmax reads the capped logits. */
+void cap_logits(sheet *s);
+
+void save_statistics(const sheet *s, const int64_t *best);
+
+/* Fills the same columns from all shards' statistics. */
+void merge_statistics(sheet *s, int64_t *best);
+
+INLINE bool smooths(const plan *p) { return p->parameters.smoothing != 0; }
+
+/* Whether a row's weight in the divisor depends on its dense target. */
+INLINE bool weighs_targets(const plan *p)
+{
+    return plan_has(p, TARGET) && plan_has(p, CLASS_WEIGHT);
+}
+
+typedef struct capped {
+    vec logit, slope;
+} capped;
+
+/* c tanh(z / c) and its derivative. A masked class passes unchanged. */
+INLINE capped soft_cap(vec z, vec cap, vec inverse_cap)
+{
+    const vec a = magnitude(z) * inverse_cap;
+    const hyperbolic y = hyperbolic_of(a, exp_nonpositive(-a));
+    const mask unmasked = is_unmasked(z);
+    return (capped){choose(unmasked, with_sign_of(z, cap * y.tanh), z),
+                    choose(unmasked, y.sech * y.sech, splat(1))};
+}
+
+INLINE vec peak_of(const plan *p, vec maximum)
+{
+    const double cap = p->parameters.softcap;
+    return cap == 0 ? maximum : soft_cap(maximum, splat(cap), splat(1 / cap)).logit;
+}
+
+/* The labelled class's value in each of a strip's rows, or `absent` if another segment has it. */
+INLINE vec get_labelled(const sheet *s, strip at, line x, vec absent)
+{
+    const real *places = s->column[LABEL_PLACE];
+    if (!at.panel) {
+        const lane place = places[at.row];
+        return place >= 0 && place < (lane)(int)s->part.classes ? splat(x.data[(int)place])
+                                                                : absent;
+    }
+    const vec place = get_row(at, places);
+    vec k = splat(0);
+    FOR_VECTORS (j, at) {
+        absent = choose(equal(k, place), load(x.data + (ptrdiff_t)j * x.step), absent);
+        k += 1;
+    }
+    return absent;
+}
+
+#endif

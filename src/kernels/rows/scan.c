@@ -1,0 +1,169 @@
+/* Softmax cross-entropy's scan: from a row's logits and targets to its mergeable statistics. */
+#include "kernels/check.h"
+#include "kernels/rows/cross_entropy.h"
+
+static void find_maximum(sheet *s) { find_maxima(s, PREDICTION, MAXIMUM); }
+
+/* Leaves the first class at the maximum in two exact parts, the segment's start in segments and the
+ * place within it. Both columns are free until the statistics are summed. */
+enum { BEST_SEGMENT = CURVATURE, BEST_PLACE = OUTER_CURVATURE };
+
+static void find_best_class(sheet *s)
+{
+    const size_t segment = s->part.first_class / s->segment;
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const vec m = get_row(at, s->column[MAXIMUM]);
+        vec place = splat(INFINITY);
+        for (size_t j = at.vectors; j-- > 0;)
+            place = choose(equal(get_logit(at, z, j), m), class_at(at, j), place);
+        place = -row_max(at, -place);
+        const vec earlier = segment ? get_row(at, s->column[BEST_PLACE]) : splat(INFINITY);
+        const vec its_segment = segment ? get_row(at, s->column[BEST_SEGMENT]) : splat(0);
+        const mask found = less(earlier, splat(INFINITY));
+        put_row(at, s->column[BEST_PLACE], choose(found, earlier, place));
+        put_row(at, s->column[BEST_SEGMENT], choose(found, its_segment, splat((double)segment)));
+    }
+}
+
+static void find_best_classes(sheet *s, int64_t *best)
+{
+    sweep(s, find_best_class, SCAN);
+    for (size_t i = 0; i < s->part.rows; i++) {
+        const lane place = s->column[BEST_PLACE][i];
+        best[i] = (int64_t)s->plan->first_class;
+        if (place < INFINITY) /* not in a row whose maximum is NaN */
+            best[i] += (int64_t)s->column[BEST_SEGMENT][i] * (int64_t)s->segment + (int64_t)place;
+    }
+}
+
+static void write_capped(sheet *s)
+{
+    const vec cap = splat(s->plan->parameters.softcap);
+    const vec inverse_cap = splat(1 / s->plan->parameters.softcap);
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const line logit = line_of(s, at, CAPPED);
+        const line slope = line_of(s, at, SLOPE);
+        FOR_VECTORS (j, at) {
+            const capped y = soft_cap(get(at, z, j), cap, inverse_cap);
+            put(at, logit, j, y.logit);
+            put(at, slope, j, y.slope);
+        }
+    }
+}
+
+void cap_logits(sheet *s)
+{
+    if (s->plan->parameters.softcap == 0)
+        return;
+    defer(s, write_capped);
+    s->logits = CAPPED;
+}
+
+static void scan_labels(sheet *s)
+{
+    const vec classes = splat((int)s->part.classes);
+    FOR_STRIPS (at, s) {
+        const vec place = get_row(at, s->column[LABEL_PLACE]);
+        const vec m = get_row(at, s->column[PEAK]);
+        const vec mass = only(less_equal(splat(0), place) & less(place, classes),
+                              get_row(at, s->in.label_weight));
+        const vec z = get_labelled(s, at, line_of(s, at, s->logits), m);
+        report_row_sum(s, at, TARGET_MASS, mass);
+        report_row_sum(s, at, TARGET_DISTANCE, times(mass, 0 - below_peak(z, m)));
+    }
+}
+
+INLINE vec target_mass(strip at, line t, const real *weights, size_t j)
+{
+    return weights ? both_weights(class_weight_at(at, weights, j), get(at, t, j)) : get(at, t, j);
+}
+
+static void scan_targets(sheet *s)
+{
+    const real *weights = s->class_weight;
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, s->logits);
+        const line t = line_of(s, at, TARGET);
+        const vec m = get_row(at, s->column[PEAK]);
+        accumulator mass = {0};
+        accumulator distance = {0};
+        FOR_VECTORS (j, at) {
+            const vec q = target_mass(at, t, weights, j);
+            add(&mass, q, j);
+            add(&distance, times(q, below_peak(m, get(at, z, j))), j);
+        }
+        report_sum(s, at, TARGET_MASS, &mass);
+        report_sum(s, at, TARGET_DISTANCE, &distance);
+    }
+}
+
+void scan_target_sums(sheet *s)
+{
+    const real *weights = s->class_weight;
+    FOR_STRIPS (at, s) {
+        const line t = line_of(s, at, TARGET);
+        accumulator mass = {0};
+        accumulator sum = {0};
+        FOR_VECTORS (j, at) {
+            add(&mass, target_mass(at, t, weights, j), j);
+            add(&sum, get(at, t, j), j);
+        }
+        report_sum(s, at, TARGET_MASS, &mass);
+        report_sum(s, at, TARGET_SUM, &sum);
+    }
+}
+
+static void scan_uniform(sheet *s)
+{
+    const real *weights = s->class_weight;
+    const vec share = splat(1 / (double)s->plan->vocabulary);
+    FOR_STRIPS (at, s) {
+        const line logits = line_of(s, at, s->logits);
+        const vec m = get_row(at, s->column[PEAK]);
+        vec count = splat(0);
+        accumulator mass = {0};
+        accumulator distance = {0};
+        FOR_VECTORS (j, at) {
+            const vec z = get_logit(at, logits, j);
+            const mask unmasked = is_unmasked(z);
+            vec part = below_peak(m, z) * share;
+            if (weights) {
+                const vec w = class_weight_at(at, weights, j);
+                add(&mass, only(unmasked, w), j);
+                part = times(w, part);
+            }
+            count += only(unmasked, splat(1));
+            add(&distance, only(unmasked, part), j);
+        }
+        count = row_sum(at, count);
+        report_row_sum(s, at, UNMASKED, count);
+        report_row_sum(s, at, UNIFORM_MASS, weights ? row_sum(at, lane_totals(&mass)) : count);
+        report_sum(s, at, UNIFORM_DISTANCE, &distance);
+    }
+}
+
+static void scan(sheet *s)
+{
+    exponentiate_logits(s);
+    if (s->replaying)
+        return;
+    (plan_has(s->plan, LABEL) ? scan_labels : scan_targets)(s);
+    if (smooths(s->plan))
+        scan_uniform(s);
+}
+
+void scan_statistics(sheet *s, int64_t *best)
+{
+    const plan *p = s->plan;
+    sweep(s, find_maximum, SCAN);
+    if (best)
+        find_best_classes(s, best);
+    if (p->scanned && weighs_targets(p))
+        sweep(s, scan_target_sums, SCAN);
+    FOR_ROWS (i, s)
+        put_column(s, PEAK, i, peak_of(p, get_column(s, MAXIMUM, i)));
+    cap_logits(s);
+    sweep(s, scan, KEEP);
+}

@@ -1,0 +1,114 @@
+/* Elementwise formulas where rows still matter: for terms per row, for smoothing over a row's
+ * classes, and for labels that stand for one-hot targets. */
+#include "kernels/rows/separable.h"
+
+#include "kernels/check.h"
+#include "kernels/formula.h"
+
+/* The binary cross-entropy smooths by itself, an element at a time. */
+INLINE bool smooths_rows(const plan *p) { return p->term_per_row && p->parameters.smoothing != 0; }
+
+INLINE mask takes_smoothing(const plan *p, strip at, line z, size_t j)
+{
+    return is_unmasked(
+        or_past_the_end(at, j, p->masks_classes ? get(at, z, j) : splat(0), -INFINITY));
+}
+
+static void count_unmasked(sheet *s)
+{
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        vec count = splat(0);
+        FOR_VECTORS (j, at)
+            count += only(takes_smoothing(s->plan, at, z, j), splat(1));
+        report_row_sum(s, at, UNMASKED, row_sum(at, count));
+    }
+}
+
+static void write_targets_and_weights(sheet *s)
+{
+    const plan *p = s->plan;
+    const real *class_weights = s->class_weight;
+    const bool smoothing = smooths_rows(p);
+    const vec kept = splat(1 - p->parameters.smoothing);
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const line dense = line_of(s, at, TARGET);
+        const line element_weight = line_of(s, at, SAMPLE_WEIGHT);
+        const line target = line_of(s, at, FORMULA_TARGET);
+        const line weight = line_of(s, at, FORMULA_WEIGHT);
+        const vec place = dense.data ? splat(0) : get_row(at, s->column[LABEL_PLACE]);
+        const vec row_weight = get_row(at, s->in.weight);
+        const vec spread = smoothing
+                               ? splat(p->parameters.smoothing) / get_row(at, s->column[UNMASKED])
+                               : splat(0);
+        FOR_VECTORS (j, at) {
+            vec t = dense.data ? get(at, dense, j) : only(equal(class_at(at, j), place), splat(1));
+            if (smoothing)
+                t = times(kept, t) + only(takes_smoothing(p, at, z, j), spread);
+            put(at, target, j, t);
+            const vec w = element_weight.data ? get(at, element_weight, j) : row_weight;
+            put(at, weight, j,
+                class_weights ? both_weights(w, class_weight_at(at, class_weights, j)) : w);
+        }
+    }
+}
+
+/* A run of a matrix: from value `first` of its n-th line in memory. */
+INLINE real *run_of(const sheet *s, int which, size_t n, size_t first)
+{
+    const matrix *m = &s->matrix[which];
+    return m->data ? m->data + (ptrdiff_t)n * (s->panel ? m->step : m->row) + first : NULL;
+}
+
+void apply_formula(sheet *s, int z, bool directed)
+{
+    write_targets_and_weights(s);
+    elements e;
+    formula_kernel *const apply = prepare_formula(s->plan, &e);
+    e.odds_staged = s->matrix[ODDS].data;
+    const size_t lines = s->panel ? s->part.classes : s->part.rows;
+    const size_t length = s->panel ? whole_vectors(s->part.rows) : s->part.classes;
+    for (size_t n = 0; n < lines; n++)
+        for (size_t first = 0; first < length; first += TILE) {
+            e.count = least(TILE, length - first);
+            e.z = run_of(s, z, n, first);
+            e.t = run_of(s, FORMULA_TARGET, n, first);
+            e.weight = run_of(s, FORMULA_WEIGHT, n, first);
+            e.parameter = run_of(s, PARAMETER, n, first);
+            e.direction = directed ? run_of(s, DIRECTION, n, first) : NULL;
+            e.terms = run_of(s, TERMS, n, first);
+            e.gradient = run_of(s, GRADIENT, n, first);
+            e.hessian = run_of(s, HESSIAN, n, first);
+            if (e.odds_staged) {
+                store(e.staged[0] + whole_vectors(e.count) - LANES, splat(0));
+                memcpy(e.staged[0], (const char *)run_of(s, ODDS, n, first),
+                       e.count * sizeof(real));
+            }
+            apply(&e);
+        }
+
+    if (!s->matrix[TERMS].data)
+        return;
+    FOR_STRIPS (at, s) {
+        const line terms = line_of(s, at, TERMS);
+        accumulator sum = {0};
+        FOR_VECTORS (j, at)
+            add(&sum, get(at, terms, j), j);
+        report_sum(s, at, ROW_TERM, &sum);
+    }
+}
+
+static void emit(sheet *s) { apply_formula(s, PREDICTION, true); }
+
+static void separable(sheet *s)
+{
+    if (smooths_rows(s->plan))
+        sweep(s, count_unmasked, SCAN);
+    sweep(s, emit, EMIT);
+}
+
+row_program separable_program(const plan *p)
+{
+    return (row_program){separable, FORMULA_MATRICES | (wants_terms(p) ? ROLE_BIT(TERMS) : 0)};
+}

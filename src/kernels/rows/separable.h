@@ -1,0 +1,17 @@
+/* Elementwise formulas on a sheet. */
+#ifndef LOSS_KERNELS_ROWS_SEPARABLE_H
+#define LOSS_KERNELS_ROWS_SEPARABLE_H
+
+#include "kernels/rows/sheet.h"
+
+/* The formula's targets and weights, and the odds that a softmax may hand it. */
+enum { FORMULA_TARGET = SPARE_MATRIX, FORMULA_WEIGHT, ODDS, FORMULA_SPARE_MATRIX };
+
+#define FORMULA_MATRICES (ROLE_BIT(FORMULA_TARGET) | ROLE_BIT(FORMULA_WEIGHT))
+
+/* Applies the plan's formula to the matrix z, writes the TERMS, GRADIENT and HESSIAN matrices that
+ * the sheet has, and reports ROW_TERM. If `directed`, any DIRECTION multiplies the Hessian. */
+#define apply_formula VARIANT(apply_formula)
+void apply_formula(sheet *s, int z, bool directed);
+
+#endif

@@ -1,0 +1,245 @@
+/* The driver for row programs: it cuts a block into sheets, and loads and stores their matrices. */
+#include "kernels/rows/sheet.h"
+
+#include <stdlib.h>
+
+#include "kernels/drivers.h"
+
+/* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
+#define STACK_ROOM (32768 / sizeof(real))
+#define HEAP_ROOM (4194304 / sizeof(real))
+#define MOST_IN_SEGMENT ((size_t)1 << 22)
+
+/* Up to this many classes, a transpose costs less than reducing each row across the lanes. */
+#define NARROW_CLASSES BY_TYPE(40, 24)
+
+/* The values in a matrix: near the L1 cache, or for class-major data, the L2 cache. */
+#define PANEL_VALUES (8192 / sizeof(real))
+#define WIDE_VALUES (16384 / sizeof(real))
+#define CLASS_MAJOR_VALUES (262144 / sizeof(real))
+
+static row_program program_for(const plan *p)
+{
+    switch (p->program) {
+    case SOFTMAX_CROSS_ENTROPY:
+        return cross_entropy_program(p);
+    case SEPARABLE_ROWS:
+        return separable_program(p);
+    case SOFTMAX_COMPOSED:
+        return composed_program(p);
+    case SOFTMAX_KL:
+        return divergence_program(p);
+    case WEIGH_TARGETS:
+        return weighing_program(p);
+    default:
+        return activation_program(p);
+    }
+}
+
+INLINE size_t within(size_t x, size_t low, size_t high) { return x < low ? low : least(x, high); }
+
+static size_t rows_per_sheet(const plan *p, bool panel)
+{
+    if (!panel)
+        return within(WIDE_VALUES / p->classes, 1, ROWS);
+    /* Class-major data is read in runs of many cache lines, which memory delivers best. */
+    if (view_is_class_major(&p->array[PREDICTION]) && p->classes * ROWS > PANEL_VALUES)
+        return within(CLASS_MAJOR_VALUES / p->classes / LANES * LANES, ROWS / 8, ROWS / 2);
+    return within(PANEL_VALUES / p->classes / LANES * LANES, 2 * LANES, ROWS);
+}
+
+/* Decides which matrices come from the job, and which of them cannot be used where they lie. */
+static void choose_matrices(sheet *s, unsigned asked)
+{
+    const plan *p = s->plan;
+    const unsigned weights = plan_weighs_elements(p) ? ROLE_BIT(SAMPLE_WEIGHT) : 0;
+    const unsigned terms = p->term_per_row ? 0 : ROLE_BIT(TERMS);
+    s->inputs = p->roles & ((ROLE_BIT(SAMPLE_WEIGHT) - 1) | weights);
+    s->outputs = p->roles & (ROLE_BIT(GRADIENT) | ROLE_BIT(HESSIAN) | terms);
+    s->buffered = asked & ~(s->inputs | s->outputs);
+    for (unsigned roles = s->inputs | s->outputs; roles;) {
+        const role r = take_role(&roles);
+        const view *v = &p->array[r];
+        if (s->panel || v->type != REAL_TYPE || v->class_stride != sizeof(real) ||
+            p->in_place & ROLE_BIT(r))
+            s->buffered |= ROLE_BIT(r);
+    }
+}
+
+/* A panel's pitch is an odd number of vectors, so that its lines spread over the cache's sets. */
+INLINE size_t pitch_of(const sheet *s, size_t rows)
+{
+    return s->panel ? whole_vectors(rows) | LANES : whole_vectors(s->segment);
+}
+
+INLINE size_t matrix_size(const sheet *s, size_t rows)
+{
+    return pitch_of(s, rows) * (s->panel ? s->segment : rows);
+}
+
+INLINE size_t room_needed(const sheet *s, size_t rows, bool class_weights)
+{
+    return (size_t)__builtin_popcount(s->buffered) * matrix_size(s, rows) +
+           (class_weights ? s->segment : 0);
+}
+
+/* Shortens the segment until the matrices fit, and returns the rows that a sheet then has. */
+static size_t fit(sheet *s, size_t rows, bool class_weights, size_t room)
+{
+    while (s->segment > MOST_IN_SEGMENT || room_needed(s, rows, class_weights) > room) {
+        const size_t shorter = whole_vectors(s->segment / 2);
+        if (shorter == 0 || shorter >= s->segment)
+            rows = (rows + 1) / 2;
+        else
+            s->segment = shorter;
+        rows = least(rows, ROWS / 2); /* merge_sum uses the rest of each column */
+    }
+    return rows;
+}
+
+static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
+{
+    const ptrdiff_t pitch = (ptrdiff_t)pitch_of(s, rows);
+    for (int m = 0; m < MATRICES; m++)
+        s->matrix[m].data = NULL;
+    for (unsigned left = s->buffered; left; room += matrix_size(s, rows))
+        s->matrix[take_role(&left)] =
+            s->panel ? (matrix){room, 1, pitch} : (matrix){room, pitch, LANES};
+    s->class_weight_room = class_weights ? room : NULL;
+    s->class_weight = NULL;
+}
+
+INLINE tile tile_of(const sheet *s, role r)
+{
+    return (tile){s->matrix[r].data, s->panel ? s->matrix[r].step : s->matrix[r].row, s->panel};
+}
+
+/* The next sheet's part of an array, or this one's. */
+INLINE upcoming upcoming_in(const sheet *s, role r, bool next)
+{
+    const view *v = &s->plan->array[r];
+    return (upcoming){view_at(v, s->part.first_row, s->part.first_class),
+                      next ? (ptrdiff_t)(s->part.rows * (size_t)v->row_stride) : 0, v->row_stride,
+                      view_is_class_major(v) ? v->class_stride
+                                             : (ptrdiff_t)(LANES * loss_type_size(v->type))};
+}
+
+static void load_segment(sheet *s, size_t first_class)
+{
+    const plan *p = s->plan;
+    s->part.first_class = first_class;
+    s->part.classes = least(s->segment, p->classes - first_class);
+    s->replayed = 0;
+    for (unsigned roles = s->inputs | s->outputs; roles;) {
+        const role r = take_role(&roles);
+        const view *v = &p->array[r];
+        if (!(s->buffered & ROLE_BIT(r))) {
+            s->matrix[r] = (matrix){(real *)view_at(v, s->part.first_row, first_class),
+                                    v->row_stride / (ptrdiff_t)sizeof(real), LANES};
+        } else if (s->inputs & ROLE_BIT(r)) {
+            const tile to = tile_of(s, r);
+            for (size_t k = 0; s->panel && s->part.rows % LANES && k < s->part.classes; k++)
+                store(to.data + (ptrdiff_t)k * to.pitch + s->part.rows / LANES * LANES, splat(0));
+            load_block(v, &s->part, &to);
+        }
+    }
+
+    const size_t start = p->first_class + first_class;
+    if (s->class_weight_room && (!s->class_weight || is_segmented(s)))
+        s->class_weight = load_run(&p->array[CLASS_WEIGHT], &(block){0, 1, start, s->part.classes},
+                                   s->class_weight_room);
+    if (plan_has(p, LABEL))
+        for (size_t i = 0; i < s->part.rows; i += LANES)
+            for (size_t lane_index = i; lane_index < i + LANES; lane_index++)
+                s->column[LABEL_PLACE][lane_index] =
+                    (lane)(s->in.label[lane_index] - (int32_t)start);
+
+    const upcoming next = upcoming_in(s, PREDICTION, true);
+    s->upcoming[0] = next;
+    s->upcoming[1] =
+        plan_has(p, TARGET) ? upcoming_in(s, TARGET, s->buffered & ROLE_BIT(TARGET)) : next;
+    s->upcoming[2] = plan_has(p, GRADIENT) ? upcoming_in(s, GRADIENT, false) : next;
+    if (!(s->buffered & ROLE_BIT(GRADIENT)))
+        s->upcoming[2].offset += 1024;
+}
+
+void sweep(sheet *s, pass *run, sweep_kind kind)
+{
+    for (size_t first = 0; first < s->plan->classes; first += s->segment) {
+        if (is_segmented(s))
+            load_segment(s, first);
+        for (s->replaying = true; s->replayed < s->kept_count;)
+            s->kept[s->replayed++](s);
+        s->replaying = false;
+        run(s);
+        for (unsigned roles = kind == EMIT ? s->outputs & s->buffered : 0; roles;) {
+            const role r = take_role(&roles);
+            const tile from = tile_of(s, r);
+            store_block(&from, &s->part, &s->plan->array[r]);
+        }
+    }
+    if (kind == KEEP) {
+        defer(s, run);
+        s->replayed++;
+    }
+}
+
+/* A segmented sheet uses half of each column, and the other half carries the compensation. */
+void merge_sum(sheet *s, size_t row, int column, vec sum)
+{
+    const strip at = {.panel = s->panel, .row = row};
+    real *sums = s->column[column];
+    real *excesses = sums + ROWS / 2;
+    accumulator a = {0};
+    if (s->part.first_class)
+        a = (accumulator){.sum = get_row(at, sums), .excess = get_row(at, excesses)};
+    add_block(&a, sum);
+    put_row(at, sums, a.sum);
+    put_row(at, excesses, a.excess);
+}
+
+outcome run_rows(const plan *p, block b)
+{
+    const row_program chosen = program_for(p);
+    sheet s;
+    s.plan = p;
+    s.panel = p->rows > 1 + LANES / 8 &&
+              (p->classes <= NARROW_CLASSES || view_is_class_major(&p->array[PREDICTION]));
+    s.segment = p->classes;
+    choose_matrices(&s, chosen.matrices);
+
+    const bool class_weights =
+        plan_has(p, CLASS_WEIGHT) &&
+        !(plan_has(p, LABEL) && p->term_per_row && p->parameters.smoothing == 0);
+    size_t rows = fit(&s, least(rows_per_sheet(p, s.panel), b.rows), class_weights, HEAP_ROOM);
+    ALIGNED real stack_room[STACK_ROOM];
+    real *heap_room = NULL;
+    const size_t needed = room_needed(&s, rows, class_weights);
+    if (needed > STACK_ROOM) {
+        heap_room = aligned_alloc(64, (needed * sizeof(real) + 63) / 64 * 64);
+        if (!heap_room) /* shorter segments are only slower */
+            rows = fit(&s, rows, class_weights, STACK_ROOM);
+    }
+    share_room(&s, rows, class_weights, heap_room ? heap_room : stack_room);
+
+    tally total = {0};
+    bool bad_data = false;
+    for (size_t row = b.first_row; row < b.first_row + b.rows; row += s.part.rows) {
+        s.part.first_row = row;
+        s.part.rows = least(rows, b.first_row + b.rows - row);
+        for (unsigned direct = (s.inputs | s.outputs) & ~s.buffered; direct;)
+            s.part.rows = view_run(&p->array[take_role(&direct)], row, s.part.rows);
+        bad_data |= !load_row_inputs(p, row, s.part.rows, &s.in);
+        s.kept_count = 0;
+        s.logits = PREDICTION;
+        if (!is_segmented(&s))
+            load_segment(&s, 0);
+        chosen.run(&s);
+        if (p->wants_sum)
+            add_terms(&total, s.column[ROW_TERM], s.part.rows);
+        if (p->term_per_row && plan_has(p, TERMS))
+            store_run(s.column[ROW_TERM], &(block){row, s.part.rows, 0, 1}, &p->array[TERMS]);
+    }
+    free(heap_room);
+    return (outcome){tally_total(&total), bad_data};
+}

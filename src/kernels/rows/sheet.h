@@ -1,0 +1,231 @@
+/* How a program that couples a row's classes is written.
+ *
+ * A sheet is a group of rows. A program sweeps it with passes, each of which reads and writes
+ * matrices (a value per element) and columns (a value per row), and between sweeps it works on the
+ * columns, a row to a lane.
+ *
+ * A pass walks strips of vectors, and is written once for both forms of a sheet. In a panel, a
+ * strip is LANES rows with a row to a lane, which suits few classes and class-major data.
+ * Otherwise a strip is one row with its classes across the lanes.
+ *
+ * Rows too long for the room are swept in segments. Sums then merge across the segments, and the
+ * passes whose matrices are kept are replayed on each segment as it is loaded again. */
+#ifndef LOSS_KERNELS_ROWS_SHEET_H
+#define LOSS_KERNELS_ROWS_SHEET_H
+
+#include "kernels/row_inputs.h"
+#include "simd/math.h"
+#include "simd/sum.h"
+
+/* Matrices are numbered by role, and programs may ask for a few more. */
+enum { SPARE_MATRIX = TERMS + 1, MATRICES = SPARE_MATRIX + 5 };
+
+/* Columns are numbered by statistic, and programs name the rest. */
+enum {
+    ROW_TERM = TARGET_SUM + 1, /* a program's result: the row's weighted loss */
+    LABEL_PLACE,               /* the label less the segment's first class */
+    SPARE_COLUMN,
+    COLUMNS = SPARE_COLUMN + 11
+};
+
+typedef struct matrix {
+    real *data;
+    ptrdiff_t row, step; /* from a strip's first row to the next row, and from vector to vector */
+} matrix;
+
+/* Memory that will soon be needed, laid out as a matrix with strides in bytes. */
+typedef struct upcoming {
+    const char *data;
+    ptrdiff_t offset, row, step;
+} upcoming;
+
+typedef struct sheet sheet;
+typedef void pass(sheet *s);
+
+struct sheet {
+    ALIGNED real column[COLUMNS][ROWS];
+    row_inputs in;
+    const plan *plan;
+    bool panel;
+    block part; /* the rows, and the segment that is loaded */
+    matrix matrix[MATRICES];
+    const real *class_weight; /* the segment's; NULL if there are none, or only labels need them */
+    upcoming upcoming[3];
+    int logits; /* the matrix that softmax reads */
+
+    /* The driver's own. */
+    size_t segment;
+    unsigned inputs, outputs, buffered;
+    real *class_weight_room;
+    pass *kept[6];
+    size_t kept_count, replayed;
+    bool replaying;
+};
+
+/* A program, and the matrices that it needs whether or not the job has them. */
+typedef struct row_program {
+    pass *run;
+    unsigned matrices;
+} row_program;
+
+#define separable_program VARIANT(separable_program)
+#define composed_program VARIANT(composed_program)
+#define cross_entropy_program VARIANT(cross_entropy_program)
+#define divergence_program VARIANT(divergence_program)
+#define activation_program VARIANT(activation_program)
+#define weighing_program VARIANT(weighing_program)
+row_program separable_program(const plan *p);
+row_program composed_program(const plan *p);
+row_program cross_entropy_program(const plan *p);
+row_program divergence_program(const plan *p);
+row_program activation_program(const plan *p);
+row_program weighing_program(const plan *p);
+
+typedef enum sweep_kind {
+    SCAN, /* the pass only makes columns */
+    KEEP, /* later passes read the matrices that it writes */
+    EMIT  /* the outputs are complete after it */
+} sweep_kind;
+
+#define sweep VARIANT(sweep)
+void sweep(sheet *s, pass *run, sweep_kind kind);
+
+/* Runs a pass for its matrices alone, when the next sweep comes. */
+INLINE void defer(sheet *s, pass *run) { s->kept[s->kept_count++] = run; }
+
+/* ---- Inside a pass ---- */
+
+typedef struct strip {
+    bool panel;
+    size_t row, rows;
+    size_t vectors, whole, tail; /* all are whole, or the last has `tail` classes */
+} strip;
+
+INLINE strip first_strip(const sheet *s)
+{
+    const size_t classes = s->part.classes;
+    if (s->panel)
+        return (strip){true, 0, s->part.rows, classes, classes, 0};
+    return (strip){false,          0, s->part.rows, (classes + LANES - 1) / LANES, classes / LANES,
+                   classes % LANES};
+}
+
+#define FOR_STRIPS(at, s) \
+    for (strip at = first_strip(s); (at).row < (at).rows; (at).row += (at).panel ? LANES : 1)
+#define FOR_VECTORS(j, at) for (size_t j = 0; (j) < (at).vectors; (j)++)
+
+/* A strip's part of a matrix. */
+typedef struct line {
+    real *data;
+    ptrdiff_t step;
+} line;
+
+INLINE line line_of(const sheet *s, strip at, int which)
+{
+    const matrix *m = &s->matrix[which];
+    return (line){m->data ? m->data + (ptrdiff_t)at.row * m->row : NULL, m->step};
+}
+
+/* Past the last class, lanes hold 0. */
+INLINE vec get(strip at, line x, size_t j)
+{
+    const real *from = x.data + (ptrdiff_t)j * x.step;
+    return __builtin_expect(j < at.whole, 1) ? load(from) : load_partial(from, at.tail);
+}
+
+INLINE vec or_past_the_end(strip at, size_t j, vec x, double filler)
+{
+    return __builtin_expect(j < at.whole, 1) ? x : choose(first_lanes(at.tail), x, splat(filler));
+}
+
+/* Past the last class, lanes are masked classes. */
+INLINE vec get_logit(strip at, line x, size_t j)
+{
+    return or_past_the_end(at, j, get(at, x, j), -INFINITY);
+}
+INLINE mask is_unmasked(vec logit) { return not_equal(logit, splat(-INFINITY)); }
+
+INLINE void put(strip at, line x, size_t j, vec value)
+{
+    real *to = x.data + (ptrdiff_t)j * x.step;
+    if (__builtin_expect(j < at.whole, 1))
+        store(to, value);
+    else
+        store_partial(to, value, at.tail);
+}
+
+INLINE vec class_weight_at(strip at, const real *weights, size_t j)
+{
+    return at.panel ? splat(weights[j]) : get(at, (line){(real *)weights, LANES}, j);
+}
+
+/* Counted from the segment's start, and so exact in a float. */
+INLINE vec class_at(strip at, size_t j)
+{
+    return at.panel ? splat((int)j) : splat((int)(j * LANES)) + lane_numbers();
+}
+
+INLINE vec get_row(strip at, const real *column)
+{
+    return at.panel ? load(column + at.row) : splat(column[at.row]);
+}
+
+INLINE void put_row(strip at, real *column, vec x)
+{
+    if (at.panel)
+        store(column + at.row, x);
+    else
+        memcpy(column + at.row, &x, sizeof(real));
+}
+
+INLINE vec row_sum(strip at, vec x) { return at.panel ? x : splat(reduce_sum(x)); }
+INLINE vec row_max(strip at, vec x) { return at.panel ? x : splat(reduce_max(x)); }
+
+INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->classes; }
+
+#define merge_sum VARIANT(merge_sum)
+void merge_sum(sheet *s, size_t row, int column, vec sum);
+
+/* Gives a column this segment's share of each row's sum. */
+INLINE void report_row_sum(sheet *s, strip at, int column, vec sum)
+{
+    if (s->replaying)
+        return;
+    if (is_segmented(s))
+        merge_sum(s, at.row, column, sum);
+    else
+        put_row(at, s->column[column], sum);
+}
+
+INLINE void report_sum(sheet *s, strip at, int column, const accumulator *sum)
+{
+    report_row_sum(s, at, column, row_sum(at, lane_totals(sum)));
+}
+
+INLINE void report_max(sheet *s, strip at, int column, vec x)
+{
+    x = row_max(at, x);
+    put_row(at, s->column[column],
+            s->part.first_class ? max(x, get_row(at, s->column[column])) : x);
+}
+
+/* ---- Between sweeps ---- */
+
+#define FOR_ROWS(i, s) for (size_t i = 0; (i) < (s)->part.rows; (i) += LANES)
+
+INLINE vec get_column(const sheet *s, int column, size_t i)
+{
+    return load_some(s->column[column] + i, least(LANES, s->part.rows - i));
+}
+
+INLINE void put_column(sheet *s, int column, size_t i, vec x) { store(s->column[column] + i, x); }
+
+INLINE bool wants_terms(const plan *p) { return p->wants_sum || plan_has(p, TERMS); }
+
+/* What multiplies the derivatives of LANES rows. */
+INLINE vec derivative_scale(const sheet *s, size_t i)
+{
+    return times(load(s->in.weight + i), splat(plan_reciprocal(s->plan) * s->plan->gradient_scale));
+}
+
+#endif

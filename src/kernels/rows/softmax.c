@@ -1,0 +1,130 @@
+#include "kernels/rows/softmax.h"
+
+void find_maxima(sheet *s, int logits, int maximum)
+{
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, logits);
+        vec m = splat(-INFINITY);
+        size_t j = 0;
+        for (; j + 4 <= at.whole; j += 4) {
+            const real *x = z.data + (ptrdiff_t)j * z.step;
+            m = max(m, max(max(load(x), load(x + z.step)),
+                           max(load(x + 2 * z.step), load(x + 3 * z.step))));
+        }
+        for (; j < at.vectors; j++)
+            m = max(m, get_logit(at, z, j));
+        report_max(s, at, maximum, m);
+    }
+}
+
+/* The exponentials are the one slow step, so they also hide the wait for the next data. */
+INLINE void fetch_ahead(const upcoming *u, size_t row, size_t j)
+{
+    prefetch(u->data, u->offset + (ptrdiff_t)row * u->row + (ptrdiff_t)j * u->step);
+}
+
+void exponentiate(sheet *s, int logits, int peak, int to, int rest)
+{
+    const vec to_base_2 = splat(LOG2_E * s->plan->parameters.inverse_temperature);
+    const upcoming ahead[] = {s->upcoming[0], s->upcoming[1], s->upcoming[2]};
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, logits);
+        const line out = line_of(s, at, to);
+        const vec m = get_row(at, s->column[peak]);
+        accumulator others = {0};
+        vec ones = splat(0);
+        FOR_VECTORS (j, at) {
+            fetch_ahead(&ahead[0], at.row, j);
+            fetch_ahead(&ahead[1], at.row, j);
+            fetch_ahead(&ahead[2], at.row, j);
+            const vec e = exp2_nonpositive(below_peak(get_logit(at, z, j), m) * to_base_2);
+            if (out.data)
+                put(at, out, j, e);
+            const vec other = only(not_equal(e, splat(1)), e);
+            add(&others, other, j);
+            ones += e - other;
+        }
+        /* The 1s are counted apart until all segments are in; ROW_TERM is still free for that. */
+        if (!is_segmented(s)) {
+            if (!at.panel)
+                ones = row_sum(at, ones);
+            report_row_sum(s, at, rest, row_sum(at, lane_totals(&others)) + (ones - 1));
+        } else {
+            report_sum(s, at, rest, &others);
+            report_row_sum(s, at, ROW_TERM, row_sum(at, ones));
+            if (!s->replaying && s->part.first_class + s->part.classes == s->plan->classes)
+                report_row_sum(s, at, rest, get_row(at, s->column[ROW_TERM]) - 1);
+        }
+    }
+}
+
+void find_peak(sheet *s) { find_maxima(s, PREDICTION, PEAK); }
+
+void exponentiate_logits(sheet *s)
+{
+    exponentiate(s, s->logits, PEAK, exponential_matrix(s), REST);
+}
+
+void normalise(sheet *s, int peak, int rest, int inverse_sum)
+{
+    FOR_ROWS (i, s) {
+        const vec defined = rest_if_defined(get_column(s, peak, i), get_column(s, rest, i));
+        put_column(s, rest, i, defined);
+        put_column(s, inverse_sum, i, 1 / (1 + defined));
+    }
+}
+
+INLINE vec direction_at(strip at, line direction, line slope, size_t j)
+{
+    return slope.data ? get(at, direction, j) * get(at, slope, j) : get(at, direction, j);
+}
+
+void scan_direction(sheet *s)
+{
+    FOR_STRIPS (at, s) {
+        const line exponential = line_of(s, at, exponential_matrix(s));
+        const line direction = line_of(s, at, DIRECTION);
+        const line slope = line_of(s, at, SLOPE);
+        accumulator at_peak = {0};
+        accumulator off_peak = {0};
+        FOR_VECTORS (j, at) {
+            const vec e = get(at, exponential, j);
+            const vec d = direction_at(at, direction, slope, j);
+            add(&at_peak, only(equal(e, splat(1)), d), j);
+            add(&off_peak, only(not_equal(e, splat(1)), times(e, d)), j);
+        }
+        report_sum(s, at, DIRECTION_AT_PEAK, &at_peak);
+        report_sum(s, at, DIRECTION_OFF_PEAK, &off_peak);
+    }
+}
+
+void emit_hessian(sheet *s)
+{
+    FOR_STRIPS (at, s) {
+        const line exponential = line_of(s, at, exponential_matrix(s));
+        const line direction = line_of(s, at, DIRECTION);
+        const line slope = line_of(s, at, SLOPE);
+        const line out = line_of(s, at, HESSIAN);
+        const vec rest = get_row(at, s->column[REST]);
+        const vec inverse = get_row(at, s->column[INVERSE_SUM]);
+        const vec curvature = get_row(at, s->column[CURVATURE]);
+        const vec outer = get_row(at, s->column[OUTER_CURVATURE]);
+        const vec at_peak = direction.data ? get_row(at, s->column[DIRECTION_AT_PEAK]) : splat(0);
+        const vec off_peak = direction.data ? get_row(at, s->column[DIRECTION_OFF_PEAK]) : splat(0);
+        const mask counts = is_nonzero(curvature) | is_nonzero(outer);
+        FOR_VECTORS (j, at) {
+            const vec e = get(at, exponential, j);
+            /* S times the direction's distance from its mean under s, and S times that mean. For
+             * the diagonal, the direction is 1 at this class alone. */
+            vec centred = (1 - e) + rest;
+            vec mean = e;
+            if (direction.data) {
+                const vec d = direction_at(at, direction, slope, j);
+                centred = (d - at_peak) + (d * rest - off_peak);
+                mean = at_peak + off_peak;
+            }
+            const vec y = times(e * inverse, (curvature * centred + outer * mean) * inverse);
+            put(at, out, j, only(counts, y));
+        }
+    }
+}

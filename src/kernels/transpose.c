@@ -1,0 +1,72 @@
+/* Transposes move LANES x PIECE values at a time, with 128-bit accesses on the side that has the
+ * short lines. A last, incomplete step moves back to overlap the one before it. */
+#include "kernels/transpose.h"
+
+static void gather_pieces(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length,
+                          real *to, ptrdiff_t to_pitch)
+{
+    for (size_t next_i = 0; next_i < lines; next_i += LANES) {
+        const ptrdiff_t i = (ptrdiff_t)least(next_i, lines - LANES);
+        for (size_t next_j = 0; next_j < length; next_j += PIECE) {
+            const ptrdiff_t j = (ptrdiff_t)least(next_j, length - PIECE);
+            vec x[PIECE];
+#pragma GCC unroll 4
+            for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)
+                x[k] = load_pieces(from + (i + k) * from_pitch + j, (ptrdiff_t)PIECE * from_pitch);
+            transpose_pieces(x);
+#pragma GCC unroll 4
+            for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)
+                store(to + (j + k) * to_pitch + i, x[k]);
+        }
+    }
+}
+
+static void scatter_pieces(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length,
+                           real *to, ptrdiff_t to_pitch)
+{
+    for (size_t next_j = 0; next_j < length; next_j += LANES) {
+        const ptrdiff_t j = (ptrdiff_t)least(next_j, length - LANES);
+        for (size_t next_i = 0; next_i < lines; next_i += PIECE) {
+            const ptrdiff_t i = (ptrdiff_t)least(next_i, lines - PIECE);
+            vec x[PIECE];
+#pragma GCC unroll 4
+            for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)
+                x[k] = load(from + (i + k) * from_pitch + j);
+            transpose_pieces(x);
+#pragma GCC unroll 4
+            for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)
+                store_pieces(to + (j + k) * to_pitch + i, (ptrdiff_t)PIECE * to_pitch, x[k]);
+        }
+    }
+}
+
+/* With a short axis that is constant and packed, compilers turn this into permutes. */
+INLINE void move_singly(const real *restrict from, ptrdiff_t from_long, ptrdiff_t from_short,
+                        real *restrict to, ptrdiff_t to_long, ptrdiff_t to_short, size_t long_size,
+                        size_t short_size)
+{
+#pragma GCC ivdep
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)long_size; i++)
+#pragma GCC unroll 3
+        for (ptrdiff_t j = 0; j < (ptrdiff_t)short_size; j++)
+            to[i * to_long + j * to_short] = from[i * from_long + j * from_short];
+}
+
+void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length, real *to,
+               ptrdiff_t to_pitch)
+{
+    if (length == 2 && from_pitch == 2)
+        move_singly(from, 2, 1, to, 1, to_pitch, lines, 2);
+    else if (length == 3 && from_pitch == 3)
+        move_singly(from, 3, 1, to, 1, to_pitch, lines, 3);
+    else if (lines == 2 && to_pitch == 2)
+        move_singly(from, 1, from_pitch, to, 2, 1, length, 2);
+    else if (lines == 3 && to_pitch == 3)
+        move_singly(from, 1, from_pitch, to, 3, 1, length, 3);
+    else if (lines >= PIECE && length >= LANES && (lines < LANES || to_pitch % (ptrdiff_t)LANES))
+        scatter_pieces(from, from_pitch, lines, length, to, to_pitch);
+    else if (lines >= LANES && length >= PIECE)
+        gather_pieces(from, from_pitch, lines, length, to, to_pitch);
+    else
+        move_singly(from, from_pitch, 1, to, 1, to_pitch, lines, length);
+}

@@ -1,0 +1,37 @@
+/* Logarithms and exponentials: the one header that calls SLEEF. A call spills every vector
+ * register, so hot loops keep these apart from the arithmetic around them. */
+#ifndef LOSS_SIMD_MATH_H
+#define LOSS_SIMD_MATH_H
+
+#include "simd/vec.h"
+
+#include <sleef.h>
+
+#define LOG2_E 1.4426950408889634074
+#define LN_2 0.69314718055994530942
+
+/* Within 1 ULP. exp2 is a fifth faster, for exponents that are rounded anyway. */
+INLINE vec vexp(vec x) { return SLEEF(exp, u10)(x); }
+INLINE vec vexp2(vec x) { return SLEEF(exp2, u10)(x); }
+INLINE vec vlog_precise(vec x) { return SLEEF(log, u10)(x); }
+
+/* Within 3.5 ULP, in half the time. */
+INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
+
+/* log(1 + x) = log u + (x - (u - 1)) / u with u = 1 + x rounded, within 4 ULP. The correction only
+ * matters near u = 1, where 2 - u serves for 1 / u. A third of the cost of SLEEF's log1p. */
+INLINE vec vlog1p(vec x)
+{
+    const vec u = 1 + x;
+    return vlog(u) + only(less(u, splat(2)), (x - (u - 1)) * (2 - u));
+}
+
+/* For x <= 0 or NaN; exactly 1 at 0. */
+#ifdef LOSS_INLINE_EXP
+#include "simd/inline_exp.h"
+#else
+INLINE vec exp_nonpositive(vec x) { return vexp(x); }
+INLINE vec exp2_nonpositive(vec x) { return vexp2(x); }
+#endif
+
+#endif

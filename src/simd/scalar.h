@@ -1,0 +1,66 @@
+/* The primitives with one lane, in portable C. Every instruction set defines these names. */
+#ifndef LOSS_SIMD_SCALAR_H
+#define LOSS_SIMD_SCALAR_H
+
+#include "storage.h"
+
+typedef lane vec;
+typedef bool mask;
+
+#define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f1_, d1_), accuracy##purec)
+
+/* a b + c, rounded once where the CPU can. */
+INLINE vec mul_add(vec a, vec b, vec c) { return a * b + c; }
+
+/* A NaN in x is kept. */
+INLINE vec min(vec x, vec bound) { return bound < x ? bound : x; }
+INLINE vec max(vec x, vec bound) { return bound > x ? bound : x; }
+INLINE vec magnitude(vec x) { return BY_TYPE(fabsf, fabs)(x); }
+
+/* As C's operators: with a NaN, only not_equal holds. */
+INLINE mask less(vec a, vec b) { return a < b; }
+INLINE mask less_equal(vec a, vec b) { return a <= b; }
+INLINE mask equal(vec a, vec b) { return a == b; }
+INLINE mask not_equal(vec a, vec b) { return a != b; }
+
+INLINE vec choose(mask m, vec yes, vec no) { return m ? yes : no; }
+INLINE vec only(mask m, vec x) { return m ? x : 0; }
+INLINE bool any(mask m) { return m; }
+
+/* Across the lanes, pairwise. */
+INLINE lane reduce_sum(vec x) { return x; }
+INLINE lane reduce_max(vec x) { return x; }
+
+/* The first n < LANES values, touching no others; the other lanes load as 0. */
+INLINE vec load_partial(const real *from, size_t n) { return n ? *from : 0; }
+INLINE void store_partial(real *to, vec x, size_t n) { memcpy((char *)to, &x, n * sizeof x); }
+
+/* A store to an aligned address that may bypass the cache, and the fence that such stores need. */
+INLINE void stream(real *to, vec x) { *to = x; }
+INLINE void finish_streaming(void) {}
+
+/* A vector is a run of pieces of PIECE lanes (128 bits), here loaded from and stored to addresses
+ * `stride` values apart. transpose_pieces transposes the PIECE x PIECE matrix that PIECE vectors
+ * hold at each piece's position. */
+#define PIECE ((size_t)1)
+INLINE vec load_pieces(const real *from, ptrdiff_t stride) { return from[0 * stride]; }
+INLINE void store_pieces(real *to, ptrdiff_t stride, vec x) { to[0 * stride] = x; }
+INLINE void transpose_pieces(const vec x[PIECE]) { (void)x; }
+
+/* HALVES values between float16 and float, rounding to nearest even. */
+#define HALVES ((size_t)1)
+
+INLINE void widen_halves(const void *from, float *to)
+{
+    uint16_t half;
+    memcpy(&half, from, sizeof half);
+    *to = loss_half_to_float(half);
+}
+
+INLINE void narrow_halves(const float *from, void *to)
+{
+    const uint16_t half = loss_float_to_half(*from);
+    memcpy(to, &half, sizeof half);
+}
+
+#endif

@@ -1,0 +1,83 @@
+/* Sums whose error does not grow with their length: plain addition within a block of
+ * SUM_BLOCK vectors, and Kahan's compensation between blocks. */
+#ifndef LOSS_SIMD_SUM_H
+#define LOSS_SIMD_SUM_H
+
+#include "simd/vec.h"
+
+#define SUM_BLOCK ((size_t)16)
+
+typedef struct accumulator {
+    vec recent, sum, excess; /* the total is recent + sum - excess */
+} accumulator;
+
+INLINE void add_block(accumulator *a, vec x)
+{
+    const vec corrected = x - a->excess;
+    const vec sum = a->sum + corrected;
+    /* An infinite sum has no excess, and must not turn into NaN. */
+    a->excess = only(less(magnitude(sum), splat(INFINITY)), (sum - a->sum) - corrected);
+    a->sum = sum;
+}
+
+/* Adds the i-th vector of a run. */
+INLINE void add(accumulator *a, vec x, size_t i)
+{
+    a->recent += x;
+    if (__builtin_expect(i % SUM_BLOCK == SUM_BLOCK - 1, 0)) {
+        add_block(a, a->recent);
+        a->recent = splat(0);
+    }
+}
+
+INLINE vec lane_totals(const accumulator *a) { return a->sum + (a->recent - a->excess); }
+
+/* In double, where float lanes can neither overflow nor lose another bit. */
+INLINE double grand_total(const accumulator *a)
+{
+#if LOSS_REAL_BITS == 32
+    real lanes[LANES];
+    double total[LANES];
+    store(lanes, lane_totals(a));
+    for (size_t i = 0; i < LANES; i++)
+        total[i] = lanes[i];
+#pragma GCC unroll 4
+    for (size_t width = LANES / 2; width > 0; width /= 2)
+        for (size_t i = 0; i < width; i++)
+            total[i] += total[i + width];
+    return total[0];
+#else
+    return reduce_sum(lane_totals(a));
+#endif
+}
+
+/* A sum of terms. Those that the lanes cannot hold (not finite, or so large that a float sum
+ * overflows) are added in double. */
+typedef struct tally {
+    accumulator lanes;
+    double overflow;
+} tally;
+
+/* True well before a lane, or a step of its compensation, could overflow. */
+INLINE bool is_overflowing(const accumulator *a) { return any(is_not_finite(a->sum * 4)); }
+
+INLINE void add_terms(tally *total, const real *terms, size_t n)
+{
+    accumulator lanes = total->lanes;
+    for (size_t i = 0; i < n; i += LANES)
+        add(&lanes, load_some(terms + i, least(LANES, n - i)), i / LANES);
+    add_block(&lanes, lanes.recent);
+    lanes.recent = splat(0);
+    if (!is_overflowing(&lanes))
+        total->lanes = lanes;
+    else
+        for (size_t i = 0; i < n; i++)
+            total->overflow += terms[i];
+}
+
+INLINE double tally_total(const tally *total)
+{
+    return grand_total(&total->lanes) + total->overflow;
+}
+
+#endif

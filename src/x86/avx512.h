@@ -1,0 +1,51 @@
+/* The primitives of simd/scalar.h on AVX-512 (F, DQ, BW and VL). */
+#ifndef LOSS_X86_AVX512_H
+#define LOSS_X86_AVX512_H
+
+#include <immintrin.h>
+
+typedef lane vec __attribute__((vector_size(64)));
+typedef BY_TYPE(__mmask16, __mmask8) mask;
+
+#define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f16_, d8_), accuracy##avx512f)
+#define OP(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
+#define COMPARE BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
+
+/* clang-format off */
+#include "x86/common.h"
+/* clang-format on */
+
+INLINE vec choose(mask m, vec yes, vec no) { return OP(mask_blend)(m, no, yes); }
+INLINE vec only(mask m, vec x) { return OP(maskz_mov)(m, x); }
+INLINE bool any(mask m) { return m != 0; }
+
+INLINE lane reduce_sum(vec x) { return OP(reduce_add)(x); }
+INLINE lane reduce_max(vec x) { return OP(reduce_max)(x); }
+
+INLINE vec load_partial(const real *from, size_t n)
+{
+    return OP(maskz_loadu)((mask)((1U << n) - 1), from);
+}
+
+INLINE void store_partial(real *to, vec x, size_t n)
+{
+    OP(mask_storeu)(to, (mask)((1U << n) - 1), x);
+}
+
+INLINE vec load_pieces(const real *from, ptrdiff_t stride)
+{
+    __m512 x = _mm512_broadcast_f32x4(load_piece(from));
+    x = _mm512_mask_broadcast_f32x4(x, 0x00F0, load_piece(from + stride));
+    x = _mm512_mask_broadcast_f32x4(x, 0x0F00, load_piece(from + 2 * stride));
+    return (vec)_mm512_mask_broadcast_f32x4(x, 0xF000, load_piece(from + 3 * stride));
+}
+
+INLINE void store_pieces(real *to, ptrdiff_t stride, vec x)
+{
+    store_piece(to, _mm512_castps512_ps128((__m512)x));
+    store_piece(to + stride, _mm512_extractf32x4_ps((__m512)x, 1));
+    store_piece(to + 2 * stride, _mm512_extractf32x4_ps((__m512)x, 2));
+    store_piece(to + 3 * stride, _mm512_extractf32x4_ps((__m512)x, 3));
+}
+
+#endif

@@ -1,0 +1,30 @@
+#include "cpu.h"
+
+#include <xmmintrin.h>
+
+extern const kernels loss_kernels_avx2_f32, loss_kernels_avx2_f64;
+extern const kernels loss_kernels_avx512_f32, loss_kernels_avx512_f64;
+
+const instruction_set *loss_cpu_instruction_sets(void)
+{
+    static const instruction_set sets[] = {INSTRUCTION_SET(avx512), INSTRUCTION_SET(avx2),
+                                           INSTRUCTION_SET(scalar)};
+    /* These also check that the system saves the wide registers. Every CPU with AVX2 has F16C. */
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return sets + 2;
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? sets : sets + 1;
+}
+
+uint64_t loss_cpu_enter_kernel_mode(void)
+{
+    const unsigned mode = _mm_getcsr();
+    _mm_setcsr((mode & _MM_EXCEPT_MASK) | _MM_MASK_MASK | _MM_FLUSH_ZERO_ON);
+    return mode;
+}
+
+void loss_cpu_restore_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+
+void loss_cpu_relax(void) { _mm_pause(); }
