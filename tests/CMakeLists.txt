@@ -1,0 +1,31 @@
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
+  pkg_check_modules(MPFR QUIET IMPORTED_TARGET mpfr)
+endif()
+if(NOT CHECK_FOUND OR NOT MPFR_FOUND)
+  message(STATUS "Not building the tests: install pkg-config, check and libmpfr-dev")
+  return()
+endif()
+
+# The reference and the harness, which do not need Check.
+add_library(loss-reference STATIC formulas.c harness.c problem.c real.c reference.c storage.c)
+target_include_directories(loss-reference PUBLIC .)
+target_link_libraries(loss-reference PUBLIC loss PkgConfig::MPFR m)
+
+file(GLOB topics CONFIGURE_DEPENDS test_*.c)
+add_executable(loss-tests suite.c ${topics})
+target_link_libraries(loss-tests PRIVATE loss-reference PkgConfig::CHECK Threads::Threads)
+# Table rows leave out the fields that they do not use.
+target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)
+
+set(isas scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND isas avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  list(APPEND isas neon)
+endif()
+foreach(isa IN LISTS isas)
+  add_test(NAME ${isa} COMMAND loss-tests)
+  set_tests_properties(${isa} PROPERTIES ENVIRONMENT LOSS_ISA=${isa} SKIP_RETURN_CODE 77)
+endforeach()
