@@ -4,10 +4,7 @@
 
 #include <math.h>
 
-static const type_traits *limits(const problem *p)
-{
-    return traits(arithmetic(p->input[PREDICTION].type));
-}
+static const type_traits *limits(const problem *p) { return traits(arithmetic(p)); }
 
 static double option(const problem *p, loss_flag flag, double value, double otherwise)
 {

@@ -7,8 +7,8 @@
 
 enum {
     ANY = DIRECTED | EXTREME | MIXED_TYPES,
-    DENSE = ANY | HARD_TARGETS | ROW_WEIGHTS | NEGATIVE_WEIGHTS | BATCH_MEAN | SUMMED | DIVISOR |
-            GRADIENT_SCALE,
+    DENSE = ANY | IN_DOUBLE | HARD_TARGETS | ROW_WEIGHTS | NEGATIVE_WEIGHTS | BATCH_MEAN | SUMMED |
+            DIVISOR | GRADIENT_SCALE,
     ROWS = DENSE | LABELS | IGNORED_ROWS | CLASS_WEIGHTS,
     ELEMENTS = ROWS | ELEMENT_WEIGHTS,
     BINARY = ELEMENTS | SMOOTHING | POS_WEIGHT | POS_WEIGHT_ARRAY,
@@ -92,6 +92,12 @@ unsigned applicable(const objective *l, unsigned features)
         if (features & rules[i].given)
             features = (features | rules[i].adds) & ~rules[i].removes;
     return features;
+}
+
+loss_type arithmetic(const problem *p)
+{
+    const bool wide = p->input[PREDICTION].type == LOSS_FLOAT64;
+    return wide || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
 
 size_t rows_of(const problem *p, extent e) { return e & PER_ROW ? p->rows : 1; }
@@ -195,6 +201,8 @@ static void draw_options(problem *p, uint64_t *s)
     }
     if (p->features & LOG_TARGET)
         o->flags |= LOSS_LOG_TARGET;
+    if (p->features & IN_DOUBLE)
+        o->flags |= LOSS_DOUBLE_ARITHMETIC;
     if (p->features & BATCH_MEAN)
         o->reduction = LOSS_BATCH_MEAN;
     if (p->features & SUMMED)
@@ -257,7 +265,7 @@ static double draw_pos_weight(const problem *p, uint64_t *s) { return fabs(draw_
 static void fill(problem *p, array a, extent e, loss_type type,
                  double (*draw)(const problem *, uint64_t *), uint64_t *s)
 {
-    const loss_type computed = a == LABEL ? type : arithmetic(p->input[PREDICTION].type);
+    const loss_type computed = a == LABEL ? type : arithmetic(p);
     const size_t width = classes_of(p, e);
     double *x = problem_add(p, a, e, type);
     for (size_t row = 0; row < rows_of(p, e); row++)

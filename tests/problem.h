@@ -65,7 +65,8 @@ enum feature {
     MASKS = 1 << 27,       /* some logits are -inf */
     EXTREME = 1 << 28,     /* tiny, saturated and far-off values */
     MIXED_TYPES = 1 << 29, /* each input has a type of its own */
-    LAST_FEATURE = MIXED_TYPES
+    IN_DOUBLE = 1 << 30,
+    LAST_FEATURE = IN_DOUBLE
 };
 
 /* A function with an activation. Function 0 is the activation by itself. */
@@ -115,6 +116,8 @@ problem problem_random(const objective *l, loss_type type, size_t rows, size_t c
 double *problem_add(problem *p, array a, extent e, loss_type type);
 void problem_free(problem *p);
 
+/* The type in which the library computes. */
+loss_type arithmetic(const problem *p);
 size_t rows_of(const problem *p, extent e);
 size_t classes_of(const problem *p, extent e);
 size_t index_of(const problem *p, extent e, size_t row, size_t k);

@@ -298,7 +298,7 @@ static const expected unspecified = {.tolerance = INFINITY};
 
 static expected expect(const problem *p, real x)
 {
-    const double epsilon = traits(arithmetic(p->input[PREDICTION].type))->epsilon;
+    const double epsilon = traits(arithmetic(p))->epsilon;
     x = in_range(p, x);
     const double value = to_double(x);
     const double tolerance = (double)((8 * x.size + x.slack) * epsilon);
@@ -315,7 +315,7 @@ static real settle(const problem *p, real x)
 static expected expect_derivative(const problem *p, real weighted, real factor)
 {
     const loss_options *o = &p->options;
-    const double largest = traits(arithmetic(p->input[PREDICTION].type))->largest;
+    const double largest = traits(arithmetic(p))->largest;
     real x = times(factor, weighted);
     if (takes_probabilities(p->loss) && magnitude(x) > largest)
         x = number(copysign(largest, to_double(x)));

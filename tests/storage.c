@@ -21,8 +21,6 @@ const type_traits *traits(loss_type type)
     return &table[type];
 }
 
-loss_type arithmetic(loss_type type) { return type == LOSS_FLOAT64 ? type : LOSS_FLOAT32; }
-
 double round_to(loss_type type, double x)
 {
     const type_traits *t = traits(type);

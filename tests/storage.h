@@ -11,8 +11,6 @@ typedef struct type_traits {
 } type_traits;
 
 const type_traits *traits(loss_type type);
-/* The type in which the library computes, for a prediction stored as `type`. */
-loss_type arithmetic(loss_type type);
 /* To nearest; a floating type overflows to infinity. */
 double round_to(loss_type type, double x);
 
