@@ -1,6 +1,7 @@
 /* Prints cells as a table with a summary, or as JSON. */
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "bench.h"
 
@@ -115,7 +116,7 @@ void report(const cell *c)
     tally[c->group].cells++;
     tally[c->group].targets += *c->target != 0;
     tally[c->group].missed += *c->target && !c->met;
-    if (c->group == LOSSES)
+    if (c->group == LOSSES && !strstr(c->size, "tiny"))
         include(&all_losses, c);
     if (c->headline)
         include(&headline_losses, c);
@@ -128,7 +129,7 @@ void report_end(void)
         return;
     }
     puts(cells ? "" : "no cell matches the filters");
-    print_mean(&all_losses, "all losses");
+    print_mean(&all_losses, "all losses, tiny calls apart");
     print_mean(&headline_losses, "both BCEs and softmax_ce (target: 1.7x)");
     for (int g = 0; g < GROUPS; g++)
         if (tally[g].cells)

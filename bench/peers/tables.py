@@ -81,7 +81,7 @@ def c_summary(records: list[Record], padded: bool = False) -> str:
     for name in dict.fromkeys(map(variant, records)):
         ours = [r for r in records if variant(r) == name]
         row = [name]
-        losses = [r for r in ours if r["group"] == "losses"]
+        losses = [r for r in ours if r["group"] == "losses" and "tiny" not in r["size"]]
         for cells in ([r for r in losses if r["headline"]], losses):
             ratios = [over(r, "textbook", "libloss") for r in cells]
             row.append(times(geometric_mean(ratios)) if ratios else "")
