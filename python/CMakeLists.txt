@@ -10,7 +10,8 @@ Python_add_library(_core MODULE WITH_SOABI
   src/losses.c
   src/module.c
   src/names.c
-  src/run.c)
+  src/run.c
+  src/tensors.c)
 target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)

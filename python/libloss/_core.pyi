@@ -50,36 +50,9 @@ def linear(
     /,
 ) -> LinearResult: ...
 
-# Enumerators of loss.h.
-FLOAT32: int
-FLOAT64: int
-BFLOAT16: int
-FLOAT16: int
-INT32: int
-INT64: int
-UINT8: int
-SQUARED_ERROR: int
-HALF_SQUARED_ERROR: int
-BINARY_CROSS_ENTROPY: int
-CATEGORICAL_CROSS_ENTROPY: int
-NLL: int
-KL_DIVERGENCE: int
-L1: int
-HUBER: int
-LOG_COSH: int
-QUANTILE: int
-POISSON: int
-GAMMA: int
-TWEEDIE: int
-HINGE: int
-SQUARED_HINGE: int
-SIGMOID_FOCAL: int
-IDENTITY: int
-SIGMOID: int
-SOFTMAX: int
-LOG_SOFTMAX: int
-MEAN: int
-BATCH_MEAN: int
-SUM: int
-NO_REDUCTION: int
+# For libloss.torch.
 SHARD_STATISTICS: int
+
+def bind_torch(tensor_type: type, exchange: object, parallel_for: bytes, /) -> None: ...
+def tensor_loss(loss: str, /, **fields: object) -> float | None: ...
+def tensor_linear(loss: str, /, **fields: object) -> float: ...

@@ -9,49 +9,6 @@ bool fail(PyObject *exception, const char *format, ...)
     return false;
 }
 
-/* The enumerators that libloss.torch needs, without their prefix. */
-#define CONSTANT(name)     \
-    {                      \
-#name, LOSS_##name \
-    }
-static const struct {
-    const char *name;
-    long value;
-} constants[] = {
-    CONSTANT(FLOAT32),
-    CONSTANT(FLOAT64),
-    CONSTANT(BFLOAT16),
-    CONSTANT(FLOAT16),
-    CONSTANT(INT32),
-    CONSTANT(INT64),
-    CONSTANT(UINT8),
-    CONSTANT(SQUARED_ERROR),
-    CONSTANT(HALF_SQUARED_ERROR),
-    CONSTANT(BINARY_CROSS_ENTROPY),
-    CONSTANT(CATEGORICAL_CROSS_ENTROPY),
-    CONSTANT(NLL),
-    CONSTANT(KL_DIVERGENCE),
-    CONSTANT(L1),
-    CONSTANT(HUBER),
-    CONSTANT(LOG_COSH),
-    CONSTANT(QUANTILE),
-    CONSTANT(POISSON),
-    CONSTANT(GAMMA),
-    CONSTANT(TWEEDIE),
-    CONSTANT(HINGE),
-    CONSTANT(SQUARED_HINGE),
-    CONSTANT(SIGMOID_FOCAL),
-    CONSTANT(IDENTITY),
-    CONSTANT(SIGMOID),
-    CONSTANT(SOFTMAX),
-    CONSTANT(LOG_SOFTMAX),
-    CONSTANT(MEAN),
-    CONSTANT(BATCH_MEAN),
-    CONSTANT(SUM),
-    CONSTANT(NO_REDUCTION),
-    CONSTANT(SHARD_STATISTICS),
-};
-
 static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     return PyUnicode_FromString(loss_isa());
@@ -66,6 +23,7 @@ static PyMethodDef methods[] = {
 static PyMethodDef *const method_tables[] = {
     loss_methods,
     linear_methods,
+    tensor_methods,
     thread_methods,
 };
 
@@ -74,11 +32,9 @@ static bool populate(PyObject *module)
     for (size_t i = 0; i < sizeof method_tables / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, method_tables[i]) < 0)
             return false;
-    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
-        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
-            return false;
-    return PyModule_AddStringConstant(module, "version", loss_version()) == 0 && init_arrays() &&
-           init_names() && init_losses(module) && init_linear(module);
+    return PyModule_AddStringConstant(module, "version", loss_version()) == 0 &&
+           PyModule_AddIntConstant(module, "SHARD_STATISTICS", LOSS_SHARD_STATISTICS) == 0 &&
+           init_arrays() && init_names() && init_losses(module) && init_linear(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void);

@@ -15,7 +15,7 @@
         (name), (PyCFunction)(void (*)(void))(function), flags, NULL \
     }
 
-extern PyMethodDef loss_methods[], linear_methods[], thread_methods[];
+extern PyMethodDef loss_methods[], linear_methods[], tensor_methods[], thread_methods[];
 
 bool init_arrays(void);
 bool init_names(void);

@@ -1,0 +1,110 @@
+"""Which calls the library covers, judged by types and shapes alone, so that it can be compiled.
+
+Each function gives the type of the result, or None if the call is PyTorch's.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+_CLASSES = (Tensor, torch.nn.Parameter)
+
+
+def _is_plain(tensor: Any) -> bool:
+    return (
+        type(tensor) in _CLASSES
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+    )
+
+
+def _result_type(variables: tuple[Any, ...], constants: tuple[Any, ...]) -> torch.dtype | None:
+    """Autocast runs the losses in float32; otherwise all tensors must have the result's type."""
+    autocast = torch.is_autocast_enabled("cpu")
+    result = None
+    for tensor in (*variables, *constants):
+        if tensor is None:
+            continue
+        if not _is_plain(tensor) or tensor.dtype not in _FLOATS:
+            return None
+        dtype = torch.float32 if autocast and tensor.dtype is not torch.float64 else tensor.dtype
+        if result is not None and dtype is not result:
+            return None
+        result = dtype
+    for tensor in constants:
+        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+            return None
+    return result
+
+
+def elementwise(input: Tensor, target: Tensor, *weights: Tensor | None) -> torch.dtype | None:
+    """For weights that broadcast."""
+    dtype = _result_type((input,), (target, *weights))
+    return dtype if dtype is not None and target.shape == input.shape else None
+
+
+def regression(input: Tensor, target: Tensor, weight: Tensor | None) -> torch.dtype | None:
+    """For a weight of the input's shape, with which PyTorch does not always follow autocast."""
+    dtype = elementwise(input, target, weight)
+    if dtype is None or weight is None:
+        return dtype
+    return dtype if weight.shape == input.shape and input.dtype is dtype else None
+
+
+def _categorical(
+    variables: tuple[Any, ...],
+    shape: tuple[int, ...],
+    target: Tensor,
+    weight: Tensor | None,
+    allow_dense: bool,
+    vocabulary: int | None = None,
+) -> torch.dtype | None:
+    """For scores of this shape, which are computed from `variables`."""
+    if not shape or not _is_plain(target):
+        return None
+    dim = 1 if len(shape) > 1 else 0
+    if target.dtype is torch.int64:
+        dtype = _result_type(variables, (weight,))
+        fits = target.shape == shape[:dim] + shape[dim + 1 :]
+    else:
+        dtype = _result_type(variables, (target, weight))
+        fits = allow_dense and target.shape == shape
+    if dtype is None or not fits or shape[dim] == 0:
+        return None
+    return dtype if weight is None or weight.shape == (vocabulary or shape[dim],) else None
+
+
+def scores(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    allow_dense: bool,
+    vocabulary: int | None = None,
+) -> tuple[torch.dtype | None, int]:
+    """Also gives the dimension of the classes."""
+    if not _is_plain(input):
+        return None, 1
+    dtype = _categorical((input,), input.shape, target, weight, allow_dense, vocabulary)
+    return dtype, min(1, input.dim() - 1)
+
+
+def linear(
+    input: Tensor,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    target: Tensor,
+    weight: Tensor | None,
+    allow_dense: bool,
+) -> torch.dtype | None:
+    variables = (input, linear_weight, linear_bias)
+    if _result_type(variables, ()) is None or input.dim() != 2 or linear_weight.dim() != 2:
+        return None
+    classes, features = linear_weight.shape
+    if input.shape[1] != features or input.numel() == 0:
+        return None
+    if linear_bias is not None and linear_bias.shape != (classes,):
+        return None
+    return _categorical(variables, (input.shape[0], classes), target, weight, allow_dense)

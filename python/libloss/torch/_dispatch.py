@@ -1,0 +1,75 @@
+"""Chooses who runs a call: PyTorch, or the library in eager or compiled form."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from libloss.torch import _compiled, _eager
+from libloss.torch._calls import (
+    LOSSES,
+    Call,
+    Tensors,
+    by_libloss,
+    by_pytorch,
+    is_transformed,
+)
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def run(
+    name: str,
+    dtype: torch.dtype | None,
+    tensors: Tensors,
+    options: dict[str, Any],
+    divisor: float | Tensor | None,
+    dim: int | None = None,
+) -> Tensor:
+    """The loss `name` as a `dtype`, which is None if the library does not cover the tensors."""
+    compiling = torch.compiler.is_compiling()
+    if divisor is not None:
+        if options["reduction"] != "mean":
+            raise ValueError(f"a divisor needs reduction='mean', not {options['reduction']!r}")
+        is_tensor = isinstance(divisor, Tensor)
+        if not is_tensor and not 0 < divisor < math.inf:
+            raise ValueError(f"divisor must be positive and finite, not {divisor}")
+        if compiling or (is_tensor and not _is_positive_constant(divisor)):
+            return run(name, dtype, tensors, {**options, "reduction": "sum"}, None, dim) / divisor
+        options["divisor"] = float(divisor)
+
+    if (
+        dtype is None
+        or options["reduction"] not in _REDUCTIONS
+        or is_transformed()
+        or forward_ad._current_level >= 0
+        or (torch.compiler.is_exporting() if compiling else torch._C._is_tracing())
+    ):
+        return by_pytorch(name, tensors, options)
+
+    call = Call(name, dtype, dim, options)
+    if compiling or torch._C._len_torch_dispatch_stack():
+        needs = [t is not None and t.requires_grad and torch.is_grad_enabled() for t in tensors]
+        return _compiled.apply(call, tensors, needs, None)[0]
+
+    differentiate = False
+    for tensor in tensors:
+        if tensor is not None:
+            differentiate |= tensor.requires_grad
+            if tensor.is_neg():  # its memory holds the opposite sign
+                return by_pytorch(name, tensors, options)
+    try:
+        if differentiate and torch.is_grad_enabled():
+            return _eager.apply(call, *tensors)
+        return by_libloss(call, tensors, [False] * len(tensors))[0]
+    except ValueError:
+        # PyTorch accepts more (any target for a logit, say), and has its own errors for the rest.
+        if LOSSES[name].operator is None:
+            raise
+        return by_pytorch(name, tensors, options)
+
+
+def _is_positive_constant(divisor: Any) -> bool:
+    return divisor.is_cpu and divisor.dim() == 0 and not divisor.requires_grad and divisor > 0

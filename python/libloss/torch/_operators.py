@@ -1,0 +1,85 @@
+"""The losses from PyTorch's own operators, for the calls that the library does not cover."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"{name} must be positive and finite, not {value}")
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    *,
+    softcap: float | None = None,
+    temperature: float | None = None,
+    z_loss: float | None = None,
+    **options: Any,
+) -> Tensor:
+    _check_positive(softcap=softcap, temperature=temperature, z_loss=z_loss or None)
+    if softcap is not None:
+        input = torch.where(input == -math.inf, input, softcap * torch.tanh(input / softcap))
+    if temperature is not None:
+        input = input / temperature
+    loss = F.cross_entropy(input, target, **options)
+    if not z_loss:
+        return loss
+
+    dim = min(1, input.dim() - 1)
+    weight, reduction = options["weight"], options["reduction"]
+    if target.is_floating_point():
+        counts = torch.ones_like(target.select(dim, 0))
+    else:
+        kept = target != options["ignore_index"]
+        counts = kept if weight is None else kept * weight[target * kept]
+        input = torch.where(kept.unsqueeze(dim), input, 0)
+        z_loss = z_loss * kept.to(loss.dtype)
+    penalty = z_loss * input.to(loss.dtype).logsumexp(dim).square()
+    if reduction == "none":
+        return loss + penalty
+    return loss + (penalty.sum() if reduction == "sum" else penalty.sum() / counts.sum())
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    target: Tensor,
+    ignore_index: int | None = None,
+    options: Any = None,
+    **rest: Any,
+) -> Tensor:
+    extras = [name for name in ("softcap", "temperature", "z_loss") if name in rest]
+    if not extras and hasattr(F, "linear_cross_entropy"):
+        return F.linear_cross_entropy(
+            input,
+            linear_weight,
+            target,
+            linear_bias=linear_bias,
+            ignore_index=ignore_index,
+            options=options,
+            **rest,
+        )
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = F.linear(input, linear_weight.flatten(0, -2), bias)
+    logits = logits.unflatten(-1, linear_weight.shape[:-1])
+    ignore_index = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, ignore_index=ignore_index, **rest)
+
+
+def distillation_kl_div(
+    input: Tensor, target: Tensor, *, reduction: str, dim: int, temperature: float
+) -> Tensor:
+    _check_positive(temperature=temperature)
+    student, teacher = (F.log_softmax(logits / temperature, dim) for logits in (input, target))
+    masked = teacher == -math.inf
+    student, teacher = student.masked_fill(masked, 0), teacher.masked_fill(masked, 0)
+    terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim)
+    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()

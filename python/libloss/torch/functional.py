@@ -1,0 +1,309 @@
+"""The losses of torch.nn.functional, under the same names and signatures, and a few more.
+
+Every function also takes the keyword `divisor`: what a mean divides by, such as the token count of
+a batch that is accumulated in parts. It is a positive number or a tensor of one.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn._reduction import legacy_get_string
+
+from libloss.torch import _coverage
+from libloss.torch._dispatch import run
+
+Divisor = float | Tensor | None
+
+
+def _options(size_average: bool | None, reduce: bool | None, reduction: str) -> dict[str, Any]:
+    if size_average is not None or reduce is not None:
+        reduction = legacy_get_string(size_average, reduce)
+    return {"reduction": reduction}
+
+
+def add_given(options: dict[str, Any], /, **extras: Any) -> None:
+    for name, value in extras.items():
+        if value is not None:
+            options[name] = value
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The squared error, as `torch.nn.functional.mse_loss`."""
+    dtype = _coverage.regression(input, target, weight)
+    options = _options(size_average, reduce, reduction)
+    return run("mse_loss", dtype, (input, target, weight), options, divisor)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The absolute error, as `torch.nn.functional.l1_loss`."""
+    dtype = _coverage.regression(input, target, weight)
+    options = _options(size_average, reduce, reduction)
+    return run("l1_loss", dtype, (input, target, weight), options, divisor)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """Huber's loss, as `torch.nn.functional.huber_loss`."""
+    dtype = _coverage.regression(input, target, weight)
+    options = {"reduction": reduction, "delta": delta}
+    return run("huber_loss", dtype, (input, target, weight), options, divisor)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """Huber's loss over `beta`, as `torch.nn.functional.smooth_l1_loss`."""
+    options = _options(size_average, reduce, reduction)
+    options["beta"] = beta
+    dtype = _coverage.elementwise(input, target)
+    return run("smooth_l1_loss", dtype, (input, target), options, divisor)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The Poisson negative log-likelihood, as `torch.nn.functional.poisson_nll_loss`."""
+    options = _options(size_average, reduce, reduction)
+    dtype = None
+    if log_input and not full:
+        dtype = _coverage.elementwise(input, target)
+    else:
+        options.update(log_input=log_input, full=full, eps=eps)
+    return run("poisson_nll_loss", dtype, (input, target), options, divisor)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The KL divergence from log-probabilities, as `torch.nn.functional.kl_div`."""
+    options = _options(size_average, reduce, reduction)
+    options["log_target"] = log_target
+    dtype = _coverage.elementwise(input, target)
+    divisor = _batch_mean(input, options, divisor)
+    return run("kl_div", dtype, (input, target), options, divisor)
+
+
+def _batch_mean(input: Tensor, options: dict[str, Any], divisor: Divisor) -> Divisor:
+    """Turn "batchmean" into a mean, and give its divisor."""
+    if options["reduction"] != "batchmean":
+        return divisor
+    options["reduction"] = "mean"
+    if divisor is not None or input.dim() == 0 or input.shape[0] == 0:
+        return divisor
+    return input.shape[0]
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """Cross-entropy on probabilities, as `torch.nn.functional.binary_cross_entropy`."""
+    dtype = _coverage.elementwise(input, target, weight)
+    options = _options(size_average, reduce, reduction)
+    return run("binary_cross_entropy", dtype, (input, target, weight), options, divisor)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """Sigmoid and cross-entropy, as `torch.nn.functional.binary_cross_entropy_with_logits`."""
+    tensors = (input, target, weight, pos_weight)
+    dtype = _coverage.elementwise(*tensors)
+    options = _options(size_average, reduce, reduction)
+    return run("binary_cross_entropy_with_logits", dtype, tensors, options, divisor)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The negative log-likelihood, as `torch.nn.functional.nll_loss`."""
+    options = _options(size_average, reduce, reduction)
+    options["ignore_index"] = ignore_index
+    dtype, dim = _coverage.scores(input, target, weight, allow_dense=False)
+    return run("nll_loss", dtype, (input, target, weight), options, divisor, dim)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    softcap: float | None = None,
+    temperature: float | None = None,
+    z_loss: float | None = None,
+    divisor: Divisor = None,
+) -> Tensor:
+    """Softmax cross-entropy, as `torch.nn.functional.cross_entropy`.
+
+    The softmax sees `softcap * tanh(input / softcap) / temperature`. Each row that is not ignored
+    also pays `z_loss` times the square of those logits' log-sum-exp.
+    """
+    options = _options(size_average, reduce, reduction)
+    options["ignore_index"], options["label_smoothing"] = ignore_index, label_smoothing
+    add_given(options, softcap=softcap, temperature=temperature, z_loss=z_loss)
+    dtype, dim = _coverage.scores(input, target, weight, allow_dense=ignore_index < 0)
+    return run("cross_entropy", dtype, (input, target, weight), options, divisor, dim)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+    softcap: float | None = None,
+    temperature: float | None = None,
+    z_loss: float | None = None,
+    divisor: Divisor = None,
+) -> Tensor:
+    """`cross_entropy` of a linear layer, as `torch.nn.functional.linear_cross_entropy`.
+
+    The logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
+    `options` matter only to calls that go to PyTorch.
+    """
+    given = {"reduction": reduction, "label_smoothing": label_smoothing}
+    add_given(given, ignore_index=ignore_index)
+    add_given(given, softcap=softcap, temperature=temperature, z_loss=z_loss)
+    dtype = _coverage.linear(
+        input, linear_weight, linear_bias, target, weight, ignore_index is None
+    )
+    if dtype is None:
+        add_given(given, options=options)
+    elif dtype is torch.float32 and torch.is_autocast_enabled("cpu"):
+        input = input.to(torch.get_autocast_dtype("cpu"))  # the head follows, slice by slice
+    tensors = (input, linear_weight, linear_bias, target, weight)
+    return run("linear_cross_entropy", dtype, tensors, given, divisor, 1)
+
+
+def distillation_kl_div(
+    input: Tensor,
+    target: Tensor,
+    *,
+    temperature: float = 1.0,
+    dim: int = -1,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+) -> Tensor:
+    """KL(softmax(target / T) || softmax(input / T)), from a student's and a teacher's logits.
+
+    There is a term for each row of classes along `dim`, with no factor T**2. "mean" averages the
+    rows, and "batchmean" divides their sum by `len(input)`.
+    """
+    if reduction not in ("mean", "batchmean", "sum", "none"):
+        raise ValueError(f"{reduction!r} is not a valid value for reduction")
+    if target.shape != input.shape:
+        raise ValueError(f"the target's shape {target.shape} is not the input's, {input.shape}")
+    if not -input.dim() <= dim < input.dim():
+        raise ValueError(f"dim {dim} is out of range for the shape {input.shape}")
+    dim %= input.dim()
+    options = {"reduction": reduction, "temperature": temperature, "dim": dim}
+    divisor = _batch_mean(input, options, divisor)
+    dtype = _coverage.elementwise(input, target)
+    return run("distillation_kl_div", dtype, (input, target), options, divisor, dim)
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "none",
+    *,
+    divisor: Divisor = None,
+) -> Tensor:
+    """The focal loss on logits, as `torchvision.ops.sigmoid_focal_loss`.
+
+    A negative `alpha` leaves the classes unweighted. PyTorch has no such operator to fall back on,
+    so what the library does not cover raises NotImplementedError.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{reduction!r} is not a valid value for reduction")
+    if targets.shape != inputs.shape:
+        raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
+    common = torch.promote_types(inputs.dtype, targets.dtype)
+    inputs, targets = inputs.to(common), targets.to(common)
+    options = {"reduction": reduction, "gamma": gamma}
+    add_given(options, alpha=None if alpha < 0 else alpha)
+    dtype = _coverage.elementwise(inputs, targets)
+    return run("sigmoid_focal_loss", dtype, (inputs, targets), options, divisor)

@@ -1,0 +1,382 @@
+"""libloss.torch gives PyTorch's results, with PyTorch's signatures and conventions."""
+
+import inspect
+import math
+import subprocess
+import sys
+
+import pytest
+from torch_support import (
+    ELEMENTWISE,
+    LOSSES,
+    REDUCTIONS,
+    RELATIVE_ERROR,
+    F,
+    assert_near,
+    batch,
+    compare,
+    labels,
+    normal,
+    ran_on_libloss,
+    torch,
+    uniform,
+)
+
+import libloss.torch as lt
+
+pytestmark = pytest.mark.filterwarnings("ignore:reduction. 'mean' divides")
+
+
+def same(name, *arguments, **options):
+    return compare(getattr(lt, name), getattr(F, name), *arguments, **options)
+
+
+@pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_loss_in_every_type(name, reduction, dtype):
+    assert same(name, *batch(name, (37, 11), dtype), reduction=reduction).dtype == dtype
+
+
+OPTIONS = [
+    ("mse_loss", {"weight": uniform(9, 5)}),
+    ("l1_loss", {"weight": uniform(9, 5)}),
+    ("huber_loss", {"delta": 0.3, "weight": normal(9, 5)}),
+    ("smooth_l1_loss", {"beta": 0.3}),
+    ("smooth_l1_loss", {"beta": 0.0}),
+    ("kl_div", {"log_target": True}),
+    ("binary_cross_entropy", {"weight": uniform(5)}),
+    ("binary_cross_entropy_with_logits", {"weight": normal(9, 1), "pos_weight": uniform(5)}),
+    ("binary_cross_entropy_with_logits", {"pos_weight": uniform(9, 5)}),
+    ("binary_cross_entropy_with_logits", {"pos_weight": uniform(1)}),
+    ("binary_cross_entropy_with_logits", {"pos_weight": torch.zeros(()).double()}),
+    ("nll_loss", {"weight": uniform(5)}),
+    ("cross_entropy", {"weight": uniform(10)[::2], "label_smoothing": 0.2}),
+]
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize(("name", "options"), OPTIONS)
+def test_options(name, options, reduction):
+    same(name, *batch(name), reduction=reduction, **options)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("shape", [(5,), (9, 5), (3, 5, 4, 2)])
+def test_dense_targets_are_averaged_over_rows(shape, reduction):
+    options = {"weight": uniform(5), "label_smoothing": 0.1, "reduction": reduction}
+    same("cross_entropy", normal(*shape), uniform(*shape), **options)
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (9, 5), (3, 5, 4)])
+def test_batchmean_divides_by_the_first_dimension(shape):
+    same("kl_div", normal(*shape), uniform(*shape), reduction="batchmean")
+
+
+def test_an_ignored_class_and_a_single_row():
+    same("cross_entropy", normal(6, 3), torch.tensor([0, 1, 2, 0, 1, 2]), ignore_index=0)
+    same("nll_loss", normal(3), torch.tensor(2), reduction="none")
+
+
+def test_legacy_reductions():
+    with pytest.warns(UserWarning, match="deprecated"):
+        same("mse_loss", *batch("mse_loss"), size_average=False)
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "reversed dimensions": lambda x: x.permute(3, 2, 1, 0).contiguous().permute(3, 2, 1, 0),
+    "padded classes": lambda x: F.pad(x, (0, 0, 0, 0, 0, 3))[:, :-3],
+    "cropped": lambda x: F.pad(x, (1, 1, 1, 1, 1, 1))[:, 1:-1, 1:-1, 1:-1],
+    "broadcast": lambda x: x[:1].expand_as(x),
+}
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", ["mse_loss", "kl_div", "cross_entropy"])
+def test_layouts(name, layout, reduction):
+    input, target = batch(name, (3, 5, 4, 6))
+    same(name, LAYOUTS[layout](input), target, reduction=reduction)
+
+
+@pytest.mark.parametrize("shape", [(5, 1, 1), (6,), (3, 1, 4, 1), (3, 1, 1, 1)])
+def test_weights_broadcast(shape):
+    name = "binary_cross_entropy_with_logits"
+    same(name, *batch(name, (3, 5, 4, 6)), weight=uniform(*shape), pos_weight=uniform(5, 1, 1))
+
+
+def test_a_lazily_negated_input():
+    input = torch.complex(normal(9), normal(9)).conj().imag
+    assert input.is_neg()
+    same("mse_loss", input, uniform(9), covered=False)
+
+
+def test_the_two_floors_of_binary_cross_entropy():
+    input = torch.tensor([0.0, 0.0, 1.0, 1.0, 1e-14, 1e-60], dtype=torch.float64)
+    target = torch.tensor([0.0, 1.0, 0.0, 1.0, 1.0, 1.0], dtype=torch.float64)
+    # PyTorch rounds its 1e-12 to a float.
+    loss = same("binary_cross_entropy", input, target, reduction="none", error=1e-8)
+    assert loss.tolist() == pytest.approx([0, 100, 100, 0, 14 * math.log(10), 100])
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_mean_of_nothing_is_nan(name, reduction):
+    loss = same(name, *batch(name, (0, 5)), reduction=reduction, covered=None)
+    assert loss.isnan().any() == (reduction == "mean")
+
+
+def test_all_rows_ignored():
+    assert same("cross_entropy", normal(4, 3), torch.full((4,), -100)).isnan()
+
+
+def test_a_float_sum_overflows_to_infinity():
+    input = torch.full((100,), 1e19)
+    assert lt.mse_loss(input, torch.zeros(100), reduction="sum") == math.inf
+
+
+def test_results_that_are_better_than_pytorchs():
+    confident = lt.cross_entropy(torch.tensor([[20.0, 0.0]]), torch.tensor([0]))
+    assert confident.item() == pytest.approx(math.log1p(math.exp(-20)), rel=1e-5)
+    masked = lt.cross_entropy(torch.tensor([[-math.inf, 0, 1]]), torch.tensor([[0.0, 0, 1]]))
+    assert masked.item() == pytest.approx(math.log1p(math.exp(-1)))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_autocast_gives_float32(name):
+    input, target = batch(name, dtype=torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = same(name, input.bfloat16(), target)
+        expected = getattr(F, name)(input.bfloat16(), target)
+    torch.testing.assert_close(loss, expected)
+
+
+@pytest.mark.parametrize("name", ["mse_loss", "cross_entropy"])
+def test_any_thread_count_gives_the_same_bits(name):
+    input, target = batch(name, (4000, 100), torch.float32)
+    threads, results = torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 3):
+            torch.set_num_threads(count)
+            loss = getattr(lt, name)(input.requires_grad_(), target)
+            results.append((loss, *torch.autograd.grad(loss, input)))
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+    same(name, input, target)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("imports", ["libloss, torch", "torch, libloss"])
+def test_loading_beside_pytorch_in_either_order(imports):
+    """Both give right results, though each uses SLEEF, and libloss starts no thread of its own."""
+    program = f"""
+import {imports}, libloss.torch, math, os
+torch.set_num_threads(2)
+z = torch.linspace(-9, 9, 1_000_000)
+assert math.isclose(torch.log1p(z.exp()).mean(), 2.3414, rel_tol=1e-4)
+threads = len(os.listdir("/proc/self/task"))
+loss = libloss.torch.binary_cross_entropy_with_logits(z, torch.zeros_like(z))
+assert math.isclose(loss, 2.3414, rel_tol=1e-4)
+assert len(os.listdir("/proc/self/task")) == threads
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+# ---- What goes to PyTorch ------------------------------------------------------------------------
+
+
+def test_input_that_only_pytorch_accepts():
+    x = normal(9, 5)
+    same("binary_cross_entropy_with_logits", x, 3 * x, covered=False)
+    same("poisson_nll_loss", x, -uniform(9, 5), covered=False)
+    same("poisson_nll_loss", x, 5 * uniform(9, 5), full=True, covered=False)
+    same("poisson_nll_loss", uniform(9, 5), x, log_input=False, covered=False)
+    same("mse_loss", x, uniform(9, 5), weight=normal(9, 5), covered=False)
+    same("l1_loss", x, uniform(9, 5, dtype=torch.float32), covered=False)
+    same("cross_entropy", x, torch.arange(9, dtype=torch.uint8) % 5, covered=False)
+    with pytest.warns(UserWarning, match="broadcasting"):
+        same("mse_loss", normal(9, 1), normal(9), covered=False)
+
+
+@pytest.mark.parametrize("name", [*ELEMENTWISE, "cross_entropy"])
+def test_a_gradient_by_the_target(name):
+    same(name, uniform(9, 5, seed=3), uniform(9, 5), variables=2, covered=False)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_another_device(name):
+    input, target = (tensor.to("meta") for tensor in batch(name))
+    assert getattr(lt, name)(input, target).is_meta
+
+
+def test_tensor_subclasses_keep_their_class():
+    class Tagged(torch.Tensor):
+        pass
+
+    assert type(lt.mse_loss(normal(4).as_subclass(Tagged), uniform(4))) is Tagged
+
+
+def test_bad_input_raises_pytorchs_error_after_the_librarys():
+    with pytest.raises(IndexError, match="7") as raised:
+        lt.cross_entropy(normal(2, 3), torch.tensor([0, 7]))
+    assert "label" in str(raised.value.__context__)
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        lt.binary_cross_entropy(3 * normal(9), uniform(9))
+    with pytest.raises(RuntimeError, match="size"):
+        lt.binary_cross_entropy_with_logits(normal(9), uniform(9), weight=uniform(4))
+    with pytest.raises(RuntimeError, match="weight"):
+        lt.cross_entropy(normal(9, 5), labels(5, 9), weight=uniform(4))
+    with pytest.raises(ValueError, match="batch"):
+        lt.cross_entropy(normal(9, 5), labels(5, 1))
+    with pytest.raises(ValueError, match="reduction"):
+        lt.mse_loss(normal(9), uniform(9), reduction="batchmean")
+    with pytest.raises(RuntimeError, match="beta"):
+        lt.smooth_l1_loss(normal(9), uniform(9), beta=-1.0)
+
+
+# ---- Signatures and modules ----------------------------------------------------------------------
+
+
+def parameters(function):
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+@pytest.mark.parametrize("name", [n for n in lt.__all__ if hasattr(F, n) or hasattr(torch.nn, n)])
+def test_signatures_add_only_keywords(name):
+    ours = parameters(getattr(lt, name))
+    theirs = parameters(getattr(F, name, None) or getattr(torch.nn, name))
+    assert [p for p in ours if p in theirs] == theirs
+    assert all(p[1] is inspect.Parameter.KEYWORD_ONLY for p in ours if p not in theirs)
+
+
+MODULES = [
+    ("MSELoss", "mse_loss", {}),
+    ("L1Loss", "l1_loss", {}),
+    ("HuberLoss", "huber_loss", {"delta": 0.3}),
+    ("SmoothL1Loss", "smooth_l1_loss", {"beta": 0.3}),
+    ("PoissonNLLLoss", "poisson_nll_loss", {}),
+    ("KLDivLoss", "kl_div", {"log_target": True}),
+    ("BCELoss", "binary_cross_entropy", {"weight": uniform(5)}),
+    ("BCEWithLogitsLoss", "mse_loss", {"weight": uniform(5), "pos_weight": uniform(5, seed=5)}),
+    ("NLLLoss", "nll_loss", {"weight": uniform(5)}),
+    ("CrossEntropyLoss", "cross_entropy", {"weight": uniform(5), "label_smoothing": 0.1}),
+]
+
+
+@pytest.mark.parametrize(("name", "data", "options"), MODULES)
+def test_modules(name, data, options):
+    ours, theirs = (getattr(home, name)(reduction="sum", **options) for home in (lt, torch.nn))
+    assert isinstance(ours, type(theirs))
+    compare(ours, theirs, *batch(data))
+
+
+# ---- Extras --------------------------------------------------------------------------------------
+
+
+def capped_cross_entropy(input, target, softcap, temperature, z_loss, reduction, weight):
+    logits = softcap * torch.tanh(input / softcap) / temperature
+    kept = target != -100
+    terms = F.cross_entropy(logits, target, weight, reduction="none")
+    terms = terms + z_loss * logits.logsumexp(1) ** 2 * kept
+    total = {"none": None, "sum": 1, "mean": weight[target[kept]].sum()}[reduction]
+    return terms if total is None else terms.sum() / total
+
+
+def through_pytorch(function):
+    """A transform is active, so the call takes the route that another device would."""
+    return lambda *arguments, **options: torch.vmap(lambda _: function(*arguments, **options))(
+        torch.zeros(1)
+    )[0]
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_softcap_temperature_and_z_loss(reduction):
+    options = {"softcap": 2.0, "temperature": 0.7, "z_loss": 0.1}
+    options |= {"weight": uniform(5), "reduction": reduction}
+    data = batch("cross_entropy")
+    loss = compare(lt.cross_entropy, capped_cross_entropy, *data, **options)
+    compare(
+        through_pytorch(lt.cross_entropy), capped_cross_entropy, *data, covered=False, **options
+    )
+    assert torch.equal(lt.CrossEntropyLoss(**options)(*data), loss)
+
+
+@pytest.mark.parametrize("divisor", [40, torch.tensor(40)])
+@pytest.mark.parametrize("name", LOSSES)
+def test_divisor(name, divisor):
+    def reference(input, target, divisor):
+        return getattr(F, name)(input, target, reduction="sum") / divisor
+
+    compare(getattr(lt, name), reference, *batch(name), divisor=divisor)
+    compare(
+        through_pytorch(getattr(lt, name)), reference, *batch(name), covered=False, divisor=divisor
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"softcap": 0.0},
+        {"temperature": -1.0},
+        {"z_loss": -1.0},
+        {"divisor": 0},
+        {"divisor": 2, "reduction": "sum"},
+    ],
+)
+def test_bad_extras_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        lt.cross_entropy(*batch("cross_entropy"), **options)
+
+
+@pytest.mark.parametrize("reduction", [*REDUCTIONS, "batchmean"])
+@pytest.mark.parametrize("dim", [-1, 1])
+def test_distillation(dim, reduction):
+    def reference(student, teacher, temperature, dim, reduction):
+        p, q = (torch.softmax(z / temperature, dim) for z in (teacher, student))
+        terms = (p * (p / q).log()).sum(dim)
+        total = {"none": None, "sum": 1, "mean": terms.numel(), "batchmean": 3}[reduction]
+        return terms if total is None else terms.sum() / total
+
+    options = {"temperature": 2.0, "dim": dim, "reduction": reduction}
+    data = normal(3, 4, 7), normal(3, 4, 7, seed=5)
+    loss = compare(lt.distillation_kl_div, reference, *data, **options)
+    compare(lt.distillation_kl_div, reference, *data, variables=2, covered=False, **options)
+    assert torch.equal(lt.DistillationKLDivLoss(**options)(*data), loss)
+
+
+def test_a_teacher_may_run_in_inference_mode():
+    with torch.inference_mode():
+        teacher = normal(4, 7, seed=5)
+    student = normal(4, 7).requires_grad_()
+    lt.distillation_kl_div(student, teacher, reduction="sum").backward()
+    assert_near(student.grad, student.detach().softmax(1) - teacher.softmax(1), 1e-12)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("alpha", [0.25, -1.0])
+def test_focal_loss(alpha, reduction):
+    def reference(z, t, alpha, gamma, reduction):
+        miss = torch.where(t == 1, torch.sigmoid(-z), torch.sigmoid(z))
+        terms = -torch.log1p(-miss) * miss**gamma
+        terms = terms * torch.where(t == 1, alpha, 1 - alpha) if alpha >= 0 else terms
+        return terms if reduction == "none" else getattr(terms, reduction)()
+
+    options = {"alpha": alpha, "gamma": 1.5, "reduction": reduction}
+    data = normal(9, 5), uniform(9, 5) > 0.5
+    loss = compare(lt.sigmoid_focal_loss, reference, *data, **options)
+    assert torch.equal(lt.SigmoidFocalLoss(**options)(*data), loss)
+
+
+def test_focal_loss_refuses_what_it_does_not_cover():
+    input = normal(9).requires_grad_()
+    with pytest.raises(NotImplementedError, match="no operator"):
+        lt.sigmoid_focal_loss(input, uniform(9).requires_grad_())
+    loss = lt.sigmoid_focal_loss(input, uniform(9), reduction="sum")
+    assert ran_on_libloss(loss)
+    with pytest.raises(NotImplementedError, match="first derivative"):
+        torch.autograd.grad(loss, input, create_graph=True)
+    with pytest.raises(ValueError, match="target"):
+        lt.sigmoid_focal_loss(input, 3 * uniform(9))

@@ -1,0 +1,223 @@
+"""libloss.torch under autograd's features, PyTorch's transforms and its compiler."""
+
+import math
+
+import pytest
+from torch_support import (
+    LOSSES,
+    REDUCTIONS,
+    F,
+    assert_near,
+    batch,
+    compare,
+    labels,
+    normal,
+    torch,
+    uniform,
+)
+
+import libloss.torch as lt
+from libloss.torch import _jobs
+
+pytestmark = pytest.mark.filterwarnings("ignore:reduction. 'mean' divides")
+
+
+@pytest.fixture
+def gradients_filled(monkeypatch):
+    """The address of the gradient, or None, for each job that the library is given."""
+    addresses, tensor_loss = [], _jobs.tensor_loss
+
+    def record(loss, *, gradient, **job):
+        addresses.append(None if gradient is None else gradient.data_ptr())
+        return tensor_loss(loss, gradient=gradient, **job)
+
+    monkeypatch.setattr(_jobs, "tensor_loss", record)
+    return addresses
+
+
+def variable_batch(name="cross_entropy", **options):
+    input, target = batch(name, **options)
+    return input.requires_grad_(), target
+
+
+def expected_gradient(input, target):
+    return torch.autograd.grad(F.cross_entropy(input, target), input)[0]
+
+
+@pytest.mark.parametrize(
+    ("reduction", "finish"), [("mean", lambda loss: loss), ("none", torch.sum)]
+)
+def test_backward_hands_over_the_forward_passs_gradient(gradients_filled, reduction, finish):
+    input, target = variable_batch()
+    finish(lt.cross_entropy(input, target, reduction=reduction)).backward()
+    assert gradients_filled == [input.grad.data_ptr()]
+    assert input.grad._version == 0
+
+
+def test_no_gradient_is_computed_unless_one_can_be_asked_for(gradients_filled):
+    input, target = variable_batch()
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert not lt.cross_entropy(input, target).requires_grad
+    assert not lt.cross_entropy(input.detach(), target).requires_grad
+    assert gradients_filled == [None] * 3
+
+
+def test_a_retained_graph_is_unaffected_by_earlier_gradients():
+    input, target = variable_batch()
+    loss, expected = lt.cross_entropy(input, target), expected_gradient(input, target)
+    for factor in (3.0, 1.0, -2.0):
+        (gradient,) = torch.autograd.grad(factor * loss, input, retain_graph=True)
+        assert_near(gradient, factor * expected, 1e-12)
+        gradient.zero_()
+    loss.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_a_changed_input_never_gives_a_wrong_gradient():
+    input, target = variable_batch()
+    logits = input * 1
+    loss = lt.cross_entropy(logits, target)
+    logits.zero_()
+    loss.backward(retain_graph=True)
+    assert_near(input.grad, expected_gradient(input, target), 1e-12)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+def test_the_loss_may_be_changed_in_place():
+    input, target = variable_batch()
+    loss = lt.cross_entropy(input, target)
+    loss /= 4
+    loss.backward()
+    assert_near(input.grad, expected_gradient(input, target) / 4, 1e-12)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_ignored_rows_get_zero_under_an_infinite_upstream_gradient(reduction):
+    input, target = variable_batch()
+    (lt.cross_entropy(input, target, reduction=reduction) * math.inf).sum().backward()
+    assert (input.grad[target == -100] == 0).all()
+    assert input.grad[target != -100].isinf().all()
+
+
+def test_a_loss_scale_keeps_float16_gradients_from_underflow():
+    input = torch.full((1 << 16,), 2.0**-12, dtype=torch.float16, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        loss = lt.mse_loss(input, torch.zeros_like(input))
+    (loss * 2.0**20).backward()
+    assert (input.grad == 2.0**-7).all()
+
+
+def test_checkpointing_keeps_no_gradient(gradients_filled):
+    from torch.utils.checkpoint import checkpoint
+
+    input, target = variable_batch()
+    loss = checkpoint(lambda x: lt.cross_entropy(x * 1, target), input, use_reentrant=False)
+    assert gradients_filled == [None]
+    loss.backward()
+    assert_near(input.grad, expected_gradient(input, target), 1e-12)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("name", LOSSES)
+def test_higher_forward_and_batched_derivatives(name, reduction):
+    input, target = variable_batch(name, shape=(4, 3))
+
+    def loss(x):
+        return getattr(lt, name)(x, target, reduction=reduction)
+
+    assert torch.autograd.gradcheck(loss, input, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(loss, input)
+
+
+def test_per_sample_gradients_with_torch_func():
+    input, target = normal(6, 5), torch.arange(6) % 5
+    ours, theirs = (torch.vmap(torch.func.grad(m.cross_entropy))(input, target) for m in (lt, F))
+    assert_near(ours, theirs, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_traces_hold_no_constant_result():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    data, other = batch("mse_loss"), (normal(9, 5, seed=7), uniform(9, 5))
+    module = lt.MSELoss()
+    exported = torch.export.export(module, data)
+    assert "libloss" not in exported.graph_module.code
+    traces = [make_fx(module)(*data), exported.module()]
+    if hasattr(torch.jit, "trace"):
+        traces.append(torch.jit.trace(module, data))
+    for traced in traces:
+        assert_near(traced(*other), F.mse_loss(*other), 1e-12)
+
+
+# ---- torch.compile -------------------------------------------------------------------------------
+
+
+@pytest.fixture
+def compiled():
+    """Compiles a whole graph, and checks that the library's operator is in it."""
+    torch.compiler.reset()
+
+    def compile(function, backend="aot_eager", **options):
+        def checked(graph, inputs):
+            assert "libloss.loss" in graph.code
+            return torch._dynamo.lookup_backend(backend)(graph, inputs)
+
+        return torch.compile(function, backend=checked, fullgraph=True, **options)
+
+    return compile
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_loss_compiles(compiled, name):
+    function = compiled(getattr(lt, name))
+    for reduction in ("mean", "none"):
+        compare(function, getattr(F, name), *batch(name), reduction=reduction, covered=None)
+
+
+def test_extras_compile(compiled):
+    def losses(x, y, t):
+        capped = lt.CrossEntropyLoss(softcap=3.0, z_loss=0.1)(x, y, divisor=(y >= 0).sum())
+        distilled = lt.distillation_kl_div(x, t, temperature=2.0, reduction="batchmean")
+        return capped + distilled + lt.sigmoid_focal_loss(x, t).sum()
+
+    function = compiled(losses, dynamic=True)
+    for rows in (9, 14):
+        compare(
+            function, losses, *batch("cross_entropy", (rows, 5)), uniform(rows, 5), covered=None
+        )
+
+
+def test_compiled_calls_still_go_to_pytorch_on_data_that_only_it_accepts(compiled):
+    name = "binary_cross_entropy_with_logits"
+    function = compiled(getattr(lt, name))
+    compare(function, getattr(F, name), normal(9, 5).T, 3 * normal(5, 9, seed=5), covered=None)
+
+
+def test_compiled_under_autocast_and_no_grad(compiled, gradients_filled):
+    input, target = variable_batch(dtype=torch.bfloat16)
+    with torch.autocast("cpu"), torch.no_grad():
+        loss = compiled(lt.cross_entropy)(input, target)
+        torch.testing.assert_close(loss, F.cross_entropy(input, target))
+    assert gradients_filled == [None]
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_linear_cross_entropy_compiles(compiled, reduction):
+    def reference(x, w, y, reduction):
+        return F.cross_entropy(x @ w.T, y, reduction=reduction)
+
+    data = normal(9, 4), normal(7, 4), labels(7, 9)
+    function = compiled(lt.linear_cross_entropy)
+    compare(function, reference, *data, variables=2, reduction=reduction, covered=None)
+
+
+def test_inductor(compiled):
+    def model(losses):
+        return lambda x, y: losses.cross_entropy(2 * x.transpose(1, 2), y, label_smoothing=0.1)
+
+    function = compiled(model(lt), "inductor")
+    compare(function, model(F), normal(3, 8, 5), labels(5, 3, 8), covered=None)
