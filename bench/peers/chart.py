@@ -13,13 +13,15 @@ FASTER, SLOWER, INK, FAINT = "#2a78b5", "#d1492e", "#222222", "#666666"
 
 def draw(path: Path, results: Results) -> None:
     rows = [(s.name, [*map(speedup, ours)]) for s in SECTIONS if (ours := s.of(results.peers))]
-    figure = Figure(figsize=(9.5, 1.7 + 0.42 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(10, 1.3 + 0.48 * len(rows)))
+    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.08)
     axes = figure.subplots()
     for y, (_, ratios) in enumerate(rows):
         # Ratios are sorted, so this fans out the neighbours that would hide each other.
         heights = [y + 0.11 * ((2 * i + 2) % 5 - 2) for i in range(len(ratios))]
         colours = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
         axes.scatter(ratios, heights, 24, colours, alpha=0.75, linewidths=0, zorder=2)
+        axes.axhspan(y - 0.46, y + 0.46, color="#f5f5f5", linewidth=0, zorder=0)
         mean = geometric_mean(ratios)
         axes.vlines(mean, y - 0.36, y + 0.36, INK, linewidth=2, zorder=3)
         axes.text(
@@ -39,20 +41,18 @@ def draw(path: Path, results: Results) -> None:
     axes.set_yticks(range(len(rows)), [name for name, _ in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.minorticks_off()
-    axes.tick_params(length=0)
-    axes.grid(axis="x", color="#e4e4e4")
+    axes.tick_params(length=0, pad=6)
+    axes.grid(axis="x", color="#dddddd")
     axes.axvline(1, color=FAINT, linewidth=1)
     axes.spines[:].set_visible(False)
-    axes.set_xlabel(
-        "A dot is one loss, type, size and thread count; red if libloss is slower.\n"
-        f"Bars and figures are geometric means. Log scale. {results.machine.partition(';')[0]}.",
+    figure.suptitle("libloss's speed-up over the fastest peer in each cell", weight="bold")
+    figure.supxlabel(
+        "A dot is one loss, type, size and thread count, red if libloss is slower. "
+        "Bars and figures are geometric means. Log scale.\n"
+        "Peers: PyTorch (eager and compiled), JAX and scikit-learn, where each applies. "
+        f"{results.machine.partition(';')[0]}.",
         color=FAINT,
         fontsize=9,
-        labelpad=8,
-    )
-    figure.suptitle(
-        "libloss's speed-up over the fastest of PyTorch, JAX and scikit-learn in each cell",
-        weight="bold",
     )
     with mpl.rc_context({"svg.hashsalt": "libloss"}):  # the same results give the same file
         figure.savefig(path, metadata={"Date": None})

@@ -43,6 +43,7 @@ def main(build: str, threads: int, quick: bool, groups: list[str], pattern: str)
         del contenders
         gc.collect()
         gc.freeze()  # or each collection would walk the compilers' growing caches
+    gc.unfreeze()  # extensions report what is left at exit as leaks
     return failures
 
 
