@@ -171,12 +171,16 @@ static term kink(real r, real left, real right)
     return make(mul(slope, r), slope, number(0));
 }
 
-static term huber(real r, double delta)
+static term huber(const problem *p, real r, double delta)
 {
     if (!is_less(number(delta), absolute(r)))
         return make(scaled(0.5, square(r)), r, number(1));
+    /* The Hessian jumps at delta, and r may round onto it. */
+    real hessian = number(0);
+    if (round_to(arithmetic(p), fabs(to_double(r))) <= round_to(arithmetic(p), delta))
+        hessian.size = INFINITY;
     return make(exact(scaled(delta, sub(absolute(r), number(delta / 2)))),
-                number(copysign(delta, to_double(r))), number(0));
+                number(copysign(delta, to_double(r))), hessian);
 }
 
 static term log_cosh(const problem *p, real r)
@@ -272,7 +276,7 @@ term plain_term(const problem *p, const element *e, real q)
     case LOSS_QUANTILE:
         return kink(r, number(-level), minus(1, level));
     case LOSS_HUBER:
-        return huber(r, option(p, 0, o->delta, 1));
+        return huber(p, r, option(p, 0, o->delta, 1));
     case LOSS_LOG_COSH:
         return log_cosh(p, r);
     case LOSS_POISSON:

@@ -78,7 +78,7 @@ unsigned applicable(const objective *l, unsigned features)
         unsigned given, adds, removes;
     } rules[] = {
         {IGNORED_ROWS, LABELS, 0},
-        {LABELS, 0, HARD_TARGETS},
+        {LABELS, 0, HARD_TARGETS | ELEMENT_WEIGHTS},
         {NEGATIVE_WEIGHTS, ROW_WEIGHTS, 0},
         {ELEMENT_WEIGHTS, 0, ROW_WEIGHTS},
         {SUMMED, 0, BATCH_MEAN | DIVISOR},

@@ -24,6 +24,7 @@ typedef struct row {
     size_t count, capacity;
     size_t *group_of; /* per class */
     size_t unmasked;
+bool has_nan;
     size_t top, teacher_top; /* the first class with the largest logit: a group by itself */
     real log_sum_exp;
 } row;
@@ -68,11 +69,13 @@ static bool is_top(const row *w, size_t k) { return k == w->top || k == w->teach
 static void read_row(row *w, size_t r)
 {
     w->count = w->unmasked = 0;
+w->has_nan = false;
     w->top = first_largest(w->p, PREDICTION, r);
     w->teacher_top = first_largest(w->p, TARGET, r);
     for (size_t k = 0; k < w->p->classes; k++) {
         const element e = element_at(w->p, r, k);
         w->unmasked += e.z != -INFINITY;
+w->has_nan |= isnan(e.z);
         if (k >= PERIOD && !is_top(w, k) && !is_top(w, k - PERIOD) &&
             same_bits(&e, &w->groups[w->group_of[k - PERIOD]].e, sizeof e)) {
             w->group_of[k] = w->group_of[k - PERIOD];
@@ -174,7 +177,7 @@ static void differentiate_logit(const problem *p, group *g)
     const real cap = number(p->options.softcap);
     g->slope = temper(p, number(1));
     g->curve = number(0);
-    if (is_zero(cap))
+    if (is_zero(cap) || g->e.z == -INFINITY)
         return;
     const real x = quotient(number(g->e.z), cap);
     g->slope = mul(g->slope, tanh_slope(p, x));
@@ -204,7 +207,7 @@ static real softmax(row *w, bool teacher)
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         probability *s = teacher ? &g->teacher : &g->s;
         s->h = mul(s->h, inverse);
-        s->log_h = sub(s->log_h, log_total);
+        s->log_h = in_range(p, sub(s->log_h, log_total));
         s->c = g == top ? mul(rest, inverse) : apply(mpfr_abs, sub(number(1), s->h));
         if (p->loss->function != LOSS_BINARY_CROSS_ENTROPY)
             continue;
@@ -315,10 +318,13 @@ static real settle(const problem *p, real x)
 static expected expect_derivative(const problem *p, real weighted, real factor)
 {
     const loss_options *o = &p->options;
-    const double largest = traits(arithmetic(p))->largest;
+    const type_traits *t = traits(arithmetic(p));
     real x = times(factor, weighted);
-    if (takes_probabilities(p->loss) && magnitude(x) > largest)
-        x = number(copysign(largest, to_double(x)));
+    /* Under softmax, this sums every term's derivative, and each may be flushed by itself. */
+    if (p->loss->activation == LOSS_SOFTMAX && !has_row_terms(p->loss) && x.size > 0)
+        x.size += (long double)p->classes * t->smallest / (8 * t->epsilon);
+    if (takes_probabilities(p->loss) && magnitude(x) > t->largest)
+        x = number(copysign(t->largest, to_double(x)));
     if (o->gradient_scale != 0 || o->flags & LOSS_HAS_GRADIENT_SCALE)
         x = times(number(o->gradient_scale), in_range(p, x));
     return expect(p, x);
@@ -402,7 +408,9 @@ static real evaluate_row(row *w, real factor)
     }
     expected *out = w->groups->output;
     out[LOG_SUM_EXP] = expect(p, w->log_sum_exp);
-    out[ARG_MAX] = isnan(out[LOG_SUM_EXP].value) ? unspecified : (expected){(double)w->top, 0, 0};
+    out[ARG_MAX] = w->has_nan ? unspecified : (expected){(double)w->top, 0, 0};
+if (isnan(out[LOG_SUM_EXP].value) && !w->has_nan) /* it has a limit where softmax has none */
+out[LOG_SUM_EXP] = (expected){w->groups[w->group_of[w->top]].e.z, 0, 0};
     return sum;
 }
 

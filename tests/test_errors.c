@@ -53,7 +53,9 @@ TEST(bad_jobs)
     REFUSED(&p, job->activation = 9, "activation");
     REFUSED(&p, job->reserved = 1, "reserved");
     REFUSED(&p, job->classes = 0, "classes");
-    REFUSED(&p, job->classes = (size_t)1 << 31, "classes");
+    require_invalid(
+        loss_softmax_ce_f32(1, (size_t)1 << 31, &(float){0}, &(int64_t){0}, NULL, NULL, NULL),
+        "classes");
     REFUSED(&p, job->outer = SIZE_MAX / 2, "overflow");
     REFUSED(&p, job->inner = SIZE_MAX / 16, "overflow");
     REFUSED(&p, job->prediction.data = NULL, "prediction");
@@ -68,7 +70,7 @@ TEST(bad_jobs)
     REFUSED(&p, job->gradient.type = LOSS_INT32, "gradient");
     REFUSED(&p, job->gradient.strided = 1, "gradient");
     REFUSED(&p, job->arg_max.type = LOSS_FLOAT32, "arg_max");
-    REFUSED(&p, job->activation = LOSS_SIGMOID, "log_sum_exp");
+    REFUSED(&p, (job->activation = LOSS_SIGMOID, job->arg_max.data = NULL), "log_sum_exp");
     REFUSED(&p, (job->activation = LOSS_SIGMOID, job->log_sum_exp.data = NULL), "arg_max");
     REFUSED(&p, options->size = 0, "size");
     REFUSED(&p, options->reserved = 1, "reserved");
