@@ -268,7 +268,8 @@ static void couple(row *w)
 
     /* z_loss lse^2 has the derivatives `second` lse and `second` by lse. */
     const real second = times(number(2 * p->options.z_loss), number(w->groups->e.sample_weight));
-    const real first = times(second, w->log_sum_exp);
+    const double lse = to_double(w->log_sum_exp);
+const real first = times(second, isinf(lse) ? approach(lse) : w->log_sum_exp);
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         const real h = g->s.h;
         const real other_a = without(w, &a, g, by_log(g));

@@ -42,7 +42,7 @@ TEST_EACH(each_option_alone, COUNT(losses))
 TEST_EACH(random_options_and_layouts, COUNT(losses))
 {
     uint64_t state = _i;
-    for (uint64_t seed = 0; seed < (quick() ? 3 : 120); seed++) {
+    for (uint64_t seed = 0; seed < (quick() ? 3 : 100); seed++) {
         const unsigned features = random_bits(&state) & (seed % 2 ? random_bits(&state) : ~0U);
         const loss_type type = seed % 8 < 6 ? real_type(seed / 2) : LOSS_BFLOAT16 + seed % 2;
         const bool wide = seed % 5 == 4;

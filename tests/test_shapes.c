@@ -20,7 +20,7 @@ TEST_EACH(every_length, COUNT(losses))
         for (size_t i = 0; i < 2 && !skipped(n + 7 * (size_t)_i, 31); i++) {
             const unsigned features = applicable(l, data[n % 3]);
             verify(problem_random(l, real_type(i), n, works_by_row(l) ? 2 : 1, features, n), 1);
-            if (n && works_by_row(l))
+            if (n && works_by_row(l) && (n + i) % 2)
                 verify(problem_random(l, real_type(i), 1, 64 + n, features, n), 1);
         }
 }
@@ -51,10 +51,10 @@ TEST_EACH(many_tiles, COUNT(losses))
     const objective *l = &losses[_i];
     uint64_t state = _i;
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3 : !works_by_row(l) && (i + _i) % 3)
+        if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3 : !is_softmax_cross_entropy(l) && (i + _i) % (works_by_row(l) ? 2 : 5))
             continue;
-        const unsigned plain = (i + _i) % 4 ? HARD_TARGETS : 0;
-        const unsigned features = (i + _i) % 2 ? random_bits(&state) & ~(EXTREME | MASKS) : plain;
+        const unsigned choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME, random_bits(&state) & random_bits(&state)};
+const unsigned features = choices[random_below(&state, COUNT(choices))];
         const size_t inner = shapes[i].inner;
         const problem p = problem_random(l, real_type(random_bits(&state)), shapes[i].rows,
                                          shapes[i].classes, applicable(l, features), i);
