@@ -193,12 +193,13 @@ typedef struct loss_options {
     /* A term whose weight is 0 is exactly 0, as are its derivatives, and its data is not checked.
      * Weights may be negative unless a mean has to find its divisor from them. */
     loss_input sample_weight; /* per row; per element if strided with stride[1] != 0, for a loss
-                                 with a term per element */
-    loss_input class_weight;  /* per class. In the divisor of a loss with a term per row, a row
-                                 counts sum(w t) / sum(t) times (once if sum(t) = 0). Not for KL */
-    int64_t ignore_label;     /* rows with this label have weight 0; default: none */
-    double divisor;           /* positive: a mean divides by this instead */
-    double gradient_scale;    /* multiplies the derivatives only; default 1 */
+ with a term per element and a dense target */
+    loss_input
+        class_weight;      /* per class. In the divisor of a loss with a term per row, a row
+                                  counts sum(w t) / sum(t) times (once if sum(t) = 0). Not for KL */
+    int64_t ignore_label;  /* rows with this label have weight 0; default: none */
+    double divisor;        /* positive: a mean divides by this instead */
+    double gradient_scale; /* multiplies the derivatives only; default 1 */
 
     /* Cross-entropies and NLL, in [0, 1]: t becomes (1 - s) t + s / K. K is 2 for the binary one,
      * and otherwise counts the classes whose logit or log-probability is not -inf. */
@@ -269,7 +270,7 @@ loss_status loss_softmax_ce_f64(size_t rows, size_t classes, const double *logit
 
 /* Every output is optional, and work that is not asked for is not done. An output may be exactly
  * the prediction, the target or the direction (same address, shape, type and strides). Any other
- * overlap with an output is refused. */
+ * overlap with an output array is refused. */
 typedef struct loss_job {
     uint32_t size;
     int32_t function;   /* a loss_function */

@@ -9,6 +9,9 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
+# GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
+set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
+
 function(loss_add_kernels isa header)
   foreach(bits 32 64)
     set(variant loss_${isa}_f${bits})
@@ -17,7 +20,7 @@ function(loss_add_kernels isa header)
     target_compile_definitions(${variant} PRIVATE
       LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
       $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
-    target_compile_options(${variant} PRIVATE ${arithmetic_flags} -ftree-vectorize -fno-plt ${ARGN})
+    target_compile_options(${variant} PRIVATE ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN})
     target_link_libraries(${variant} PRIVATE SLEEF::sleef)
     set_target_properties(${variant} PROPERTIES C_VISIBILITY_PRESET hidden)
     target_sources(loss PRIVATE $<TARGET_OBJECTS:${variant}>)
@@ -39,6 +42,7 @@ else()
 endif()
 
 target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
-target_compile_options(loss PRIVATE ${arithmetic_flags}
+# Outputs are read as inputs, whose layout they share.
+target_compile_options(loss PRIVATE ${arithmetic_flags} -fno-strict-aliasing
                        $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
 target_link_libraries(loss PRIVATE SLEEF::sleef m Threads::Threads)

@@ -43,23 +43,6 @@ loss_status loss_check_size(shape batch)
     return LOSS_OK;
 }
 
-static loss_status choose_type(const loss_input *given, const array_argument *expected, int *type)
-{
-    static const unsigned allowed[] = {
-        [FLOATS] = 1 << LOSS_FLOAT32 | 1 << LOSS_FLOAT64 | 1 << LOSS_BFLOAT16 | 1 << LOSS_FLOAT16,
-        [INTEGERS] = 1 << LOSS_INT32 | 1 << LOSS_INT64,
-        [NUMBERS] = (2 << LOSS_UINT8) - 2,
-    };
-    static const char *const described[] = {[FLOATS] = "a floating type",
-                                            [INTEGERS] = "LOSS_INT32 or LOSS_INT64",
-                                            [NUMBERS] = "a loss_type"};
-    *type = given->type ? given->type : expected->default_type;
-    if ((unsigned)*type > LOSS_UINT8 || !(allowed[expected->content] >> *type & 1))
-        return REFUSE("%s.type is %d, but must be %s", expected->name, *type,
-                      described[expected->content]);
-    return LOSS_OK;
-}
-
 /* Whether every axis steps over all that the axes with smaller strides span. */
 static bool has_distinct_elements(const size_t extent[3], const ptrdiff_t stride[3], size_t size)
 {
@@ -74,9 +57,11 @@ static bool has_distinct_elements(const size_t extent[3], const ptrdiff_t stride
     return true;
 }
 
-static loss_status read_strides(const loss_input *given, const array_argument *expected,
-                                size_t size, ptrdiff_t stride[3], span *bytes)
+loss_status loss_read_strides(const loss_input *given, const array_argument *expected, view *v,
+                              span *bytes)
 {
+    const size_t size = loss_type_size(v->type);
+    ptrdiff_t stride[3];
     const size_t extent[] = {expected->shape.outer, expected->shape.classes, expected->shape.inner};
     ptrdiff_t below = 0;
     ptrdiff_t reach = (ptrdiff_t)size;
@@ -94,32 +79,11 @@ static loss_status read_strides(const loss_input *given, const array_argument *e
     if (expected->is_output && !has_distinct_elements(extent, stride, size))
         return REFUSE("%s has the strides (%td, %td, %td), by which its elements overlap",
                       expected->name, given->stride[0], given->stride[1], given->stride[2]);
-    bytes->begin = (uintptr_t)given->data - (uintptr_t)below;
-    bytes->end = bytes->begin + (uintptr_t)reach;
-    return LOSS_OK;
-}
-
-loss_status loss_make_view(const loss_input *given, const array_argument *expected, shape batch,
-                           view *v, span *bytes)
-{
-    TRY(choose_type(given, expected, &v->type));
-    const size_t size = loss_type_size(v->type);
-    const shape own = expected->shape;
-    ptrdiff_t stride[3];
-    if (given->strided && own.outer > 0 && own.classes > 0) {
-        TRY(read_strides(given, expected, size, stride, bytes));
-    } else {
-        stride[0] = own.outer > 1 ? (ptrdiff_t)(own.classes * own.inner * size) : 0;
-        stride[1] = own.classes > 1 ? (ptrdiff_t)(own.inner * size) : 0;
-        stride[2] = own.inner > 1 ? (ptrdiff_t)size : 0;
-        bytes->begin = (uintptr_t)given->data;
-        bytes->end = bytes->begin + own.outer * own.classes * own.inner * size;
-    }
-    v->data = (char *)given->data;
     v->slab_stride = stride[0];
     v->class_stride = stride[1];
     v->row_stride = stride[2];
-    view_join_slabs(v, batch.outer, batch.inner);
+    bytes->begin = (uintptr_t)given->data - (uintptr_t)below;
+    bytes->end = bytes->begin + (uintptr_t)reach;
     return LOSS_OK;
 }
 

@@ -43,9 +43,45 @@ typedef struct span {
     uintptr_t begin, end;
 } span;
 
-/* Makes the view of an array within a batch of the shape `batch`. */
-loss_status loss_make_view(const loss_input *given, const array_argument *expected, shape batch,
-                           view *v, span *bytes);
+/* Sets the strides and the span of a strided array that is not empty. */
+loss_status loss_read_strides(const loss_input *given, const array_argument *expected, view *v,
+                              span *bytes);
+
+/* Makes the view of an array within a batch of the shape `batch`. Inlined, for small calls' sake.
+ */
+static inline __attribute__((always_inline)) loss_status
+loss_make_view(const loss_input *given, const array_argument *expected, shape batch, view *v,
+               span *bytes)
+{
+    const unsigned floats =
+        1 << LOSS_FLOAT32 | 1 << LOSS_FLOAT64 | 1 << LOSS_BFLOAT16 | 1 << LOSS_FLOAT16;
+    const unsigned integers = 1 << LOSS_INT32 | 1 << LOSS_INT64;
+    const unsigned allowed = expected->content == FLOATS     ? floats
+                             : expected->content == INTEGERS ? integers
+                                                             : floats | integers | 1 << LOSS_UINT8;
+    const int type = given->type ? given->type : expected->default_type;
+    if ((unsigned)type > LOSS_UINT8 || !(allowed >> type & 1))
+        return REFUSE("%s.type is %d, but must be %s", expected->name, type,
+                      allowed == floats     ? "a floating type"
+                      : allowed == integers ? "LOSS_INT32 or LOSS_INT64"
+                                            : "a loss_type");
+
+    const size_t size = loss_type_size(type);
+    const shape own = expected->shape;
+    *v = (view){.data = (char *)given->data, .type = type};
+    if (given->strided && own.outer > 0 && own.classes > 0) {
+        const array_argument copy = *expected;
+        TRY(loss_read_strides(given, &copy, v, bytes));
+    } else {
+        v->slab_stride = own.outer > 1 ? (ptrdiff_t)(own.classes * own.inner * size) : 0;
+        v->class_stride = own.classes > 1 ? (ptrdiff_t)(own.inner * size) : 0;
+        v->row_stride = own.inner > 1 ? (ptrdiff_t)size : 0;
+        bytes->begin = (uintptr_t)given->data;
+        bytes->end = bytes->begin + own.outer * own.classes * own.inner * size;
+    }
+    view_join_slabs(v, batch.outer, batch.inner);
+    return LOSS_OK;
+}
 
 /* An output has an input's layout. */
 static inline loss_input as_input(const loss_output *output)

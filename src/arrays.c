@@ -87,39 +87,31 @@ loss_status loss_plan_arrays(const void *const given[ROLES], shape batch, plan *
     p->inner = batch.inner;
     p->in_place = 0;
 
-    unsigned present = ROLE_BIT(PREDICTION);
-#pragma GCC unroll 16
-    for (role r = TARGET; r < ROLES; r++) {
-        const void *data = NULL;
-        if (given[r])
-            memcpy(&data, given[r], sizeof data);
-        present |= data ? ROLE_BIT(r) : 0;
-    }
+    p->roles = 0;
 
     shape shapes[ROLES];
     span spans[ROLES];
     size_t output_bytes = 0;
-    p->array[PREDICTION].type = 0;
-    for (unsigned left = present; left;) {
-        const role r = take_role(&left);
-        loss_input array;
-        memcpy(&array, given[r], sizeof array);
-        shapes[r] = shape_of(p, r, &array, batch);
-        const array_argument expected = {loss_role_name(p, r), roles[r].content,
-                                         roles[r].content == INTEGERS ? LOSS_INT64
-                                                                      : p->array[PREDICTION].type,
+#pragma GCC unroll 16
+    for (role r = PREDICTION; r < ROLES; r++) {
+        const loss_input *array = given[r];
+        if (r != PREDICTION && (!array || !array->data))
+            continue;
+        shapes[r] = shape_of(p, r, array, batch);
+        const int default_type = r == PREDICTION                ? 0
+                                 : roles[r].content == INTEGERS ? LOSS_INT64
+                                                                : p->array[PREDICTION].type;
+        const array_argument expected = {loss_role_name(p, r), roles[r].content, default_type,
                                          shapes[r], r >= GRADIENT};
-        TRY(loss_make_view(&array, &expected, batch, &p->array[r], &spans[r]));
-        if (!array.data)
-            present &= ~ROLE_BIT(r);
-        for (unsigned earlier = r >= GRADIENT ? present & (ROLE_BIT(r) - 1) : 0; earlier;) {
+        TRY(loss_make_view(array, &expected, batch, &p->array[r], &spans[r]));
+        for (unsigned earlier = r >= GRADIENT ? p->roles : 0; earlier;) {
             const role other = take_role(&earlier);
             if (spans_meet(spans[r], spans[other]))
                 TRY(check_overlap(p, r, other, shapes));
         }
+        p->roles |= array->data ? ROLE_BIT(r) : 0;
         output_bytes += r >= GRADIENT ? spans[r].end - spans[r].begin : 0;
     }
-    p->roles = present;
     p->keeps_outputs = p->in_place;
     p->streams = output_bytes >= STREAMING_BYTES;
     return LOSS_OK;

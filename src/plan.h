@@ -100,6 +100,8 @@ typedef struct plan {
     bool term_per_row;
     bool masks_classes; /* whether a prediction of -inf is a masked class */
     range range[PARAMETER + 1];
+    unsigned
+        ranged; /* the roles with a range that is yet to be checked, by the survey or the tiles */
     parameters parameters;
     bool ignores;
     int64_t ignore_label;
@@ -108,7 +110,6 @@ typedef struct plan {
     bool wants_sum, wants_total_weight;
     bool finds_divisor;  /* and so weights must not be negative */
     bool keeps_outputs;  /* a failure must leave them alone, so data is checked before any write */
-    bool ranges_checked; /* by the survey; otherwise on the tile */
     double divisor;      /* 1 for a sum; set by the survey if finds_divisor */
     bool streams;        /* the outputs are too large for the cache */
     double total_weight; /* set by the survey if finds_divisor or wants_total_weight */

@@ -2,6 +2,7 @@
 #ifndef LOSS_STORAGE_H
 #define LOSS_STORAGE_H
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -56,9 +57,12 @@ static inline uint16_t loss_float_to_bfloat(float x)
 /* Rounds to odd, after which rounding to a narrower type equals rounding x itself. */
 static inline float loss_round_to_odd(double x)
 {
-    const float nearest = (float)x;
-    const uint32_t toward_zero = loss_float_bits(nearest) - (fabs((double)nearest) > fabs(x));
-    return loss_bits_float(toward_zero | ((double)nearest != x));
+    const uint64_t dropped = (UINT64_C(1) << (DBL_MANT_DIG - FLT_MANT_DIG)) - 1;
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits = (bits | ((bits & dropped) + dropped)) & ~dropped;
+    memcpy(&x, &bits, sizeof x);
+    return (float)x;
 }
 
 static inline size_t loss_type_size(int type)

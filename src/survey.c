@@ -45,16 +45,14 @@ static loss_status survey_elements(const plan *p, unsigned roles, double *sum)
 
 static loss_status check_ranges(plan *p)
 {
-    unsigned ranged = 0;
-    for (role r = PREDICTION; r <= PARAMETER; r++)
-        ranged |= p->range[r] == ANY ? 0 : p->roles & ROLE_BIT(r);
+    unsigned ranged = p->ranged & p->roles;
     if (plan_has(p, LABEL)) /* the rows' survey knows which rows are ignored */
         ranged &= ~ROLE_BIT(PREDICTION);
     if (ranged) {
         double unused;
         TRY(survey_elements(p, ranged | ROLE_BIT(SAMPLE_WEIGHT) | ROLE_BIT(CLASS_WEIGHT), &unused));
     }
-    p->ranges_checked = plan_has(p, PREDICTION) || p->range[PREDICTION] == ANY;
+    p->ranged &= ~ranged;
     return LOSS_OK;
 }
 

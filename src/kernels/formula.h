@@ -15,11 +15,13 @@
 /* Up to TILE elements. All pointers but z and t are optional, and no output is an input. */
 typedef struct elements {
     ALIGNED real staged[STAGES][TILE];
+    vec sum;       /* a result, if wants_sum */
+    bool in_range; /* a result: the formula has itself seen that z and t are in range */
+    bool wants_sum;
     bool odds_staged; /* for formulas on logits: staged[0] holds exp(-|z|) already */
     size_t count;
     const real *z, *t, *parameter, *weight, *direction;
     real *terms, *gradient, *hessian;
-    accumulator *sum;
     const parameters *parameters;
     double reciprocal, gradient_scale; /* both multiply the derivatives */
 } elements;
@@ -46,6 +48,7 @@ typedef struct element {
  * to the loop, which needs only one per block when the terms are just summed. */
 typedef struct term {
     vec loss, gradient, hessian, excess, log_factor;
+    vec hessian_factor; /* if it SATURATES: multiplied in last, so that only the result overflows */
 } term;
 
 typedef enum trait {
@@ -58,7 +61,7 @@ typedef enum trait {
 typedef vec stage_function(element x, const parameters *p);
 typedef term formula(element x, const parameters *p);
 
-INLINE bool wants_loss(const elements *e) { return e->sum || e->terms; }
+INLINE bool wants_loss(const elements *e) { return e->wants_sum || e->terms; }
 
 /* A copy of an `elements` that no store can alias, so that it stays in registers. */
 typedef struct cursor {
@@ -106,56 +109,89 @@ INLINE void stage(elements *e, int slot, stage_function *f)
         store(c.staged[slot] + i, f(element_at(&c, i, count - i), &c.parameters));
 }
 
-/* Adds factor log1p(staged[0]) to the terms and the sum; `factor` may be NULL for 1. */
+/* Adds factor log1p(staged[0]), for `count` values, to the terms and the sum. `factor` may be NULL
+ * for 1. */
 #define add_logarithms VARIANT(add_logarithms)
-void add_logarithms(elements *e, const real *factor);
+void add_logarithms(elements *e, size_t count, const real *factor);
+
+/* The sum of log1p(x) is log1p of the x compounded, (1 + a)(1 + b) - 1, which in this form stays
+ * accurate however small they are. If that overflows, the driver asks for the terms instead. */
+INLINE vec compound(vec a, vec b) { return a + mul_add(a, b, b); }
+
+/* The losses of some vectors, but for their logarithms, and their excesses compounded. */
+typedef struct subtotal {
+    vec loss, excess;
+} subtotal;
+
+INLINE bool compounds(const cursor *c, trait traits)
+{
+    return (traits & SCALES_LOG1P) == ADDS_LOG1P && !c->weight && !c->terms;
+}
 
 typedef struct scales {
     vec reciprocal, gradient_scale;
 } scales;
 
-INLINE vec weigh_derivative(vec x, const vec *weight, scales s, trait traits)
+INLINE vec weighed(vec x, const vec *weight, scales s, trait traits)
 {
-    vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
-    x = weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
-    if (traits & SATURATES)
-        x = clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale;
-    return x;
+    const vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
+    return weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
 }
 
-/* Evaluates n <= LANES elements, and returns their weighted losses but for the logarithm. */
-INLINE vec evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s)
+INLINE vec saturated(vec x, scales s, trait traits)
+{
+    return traits & SATURATES ? clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale : x;
+}
+
+/* Evaluates n <= LANES elements. */
+INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s,
+                            subtotal *sum)
 {
     const term y = f(element_at(c, i, n), &c->parameters);
     const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
     const vec *weight = c->weight ? &w : NULL;
     if (c->gradient)
-        store_some(c->gradient + i, weigh_derivative(y.gradient, weight, s, traits), n);
+        store_some(c->gradient + i, saturated(weighed(y.gradient, weight, s, traits), s, traits),
+                   n);
     if (c->hessian) {
-        const vec curve = c->direction ? y.hessian * load_some(c->direction + i, n) : y.hessian;
-        store_some(c->hessian + i, weigh_derivative(curve, weight, s, traits), n);
+        vec curve =
+            weighed(c->direction ? times(load_some(c->direction + i, n), y.hessian) : y.hessian,
+                    weight, s, traits);
+        if (traits & SATURATES)
+            curve = times(curve, y.hessian_factor);
+        store_some(c->hessian + i, saturated(curve, s, traits), n);
     }
-    if (traits & ADDS_LOG1P)
-        store(c->staged[0] + i, n == LANES ? y.excess : only(first_lanes(n), y.excess));
+    const vec excess = n == LANES ? y.excess : only(first_lanes(n), y.excess);
+    if (compounds(c, traits))
+        sum->excess = compound(sum->excess, excess);
+    else if (traits & ADDS_LOG1P)
+        store(c->staged[0] + i, excess);
     if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
         store(c->staged[1] + i, weight ? times(w, y.log_factor) : y.log_factor);
     const vec loss = weight ? times(w, y.loss) : y.loss;
     if (c->terms)
         store_some(c->terms + i, loss, n);
-    return n == LANES ? loss : only(first_lanes(n), loss);
+
+    sum->loss += n == LANES ? loss : only(first_lanes(n), loss);
 }
 
-/* Evaluates the whole vectors in [0, count). */
-INLINE void evaluate_vectors(const cursor *c, size_t count, accumulator *sum, formula *f,
-                             trait traits, scales s)
+/* Evaluates the whole vectors in [0, count), on top of `sum`. The k-th block's compounded excess
+ * goes to the k-th vector of staged[0], which has been read by then. */
+INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait traits, scales s,
+                            subtotal sum)
 {
-    for (size_t i = 0; i < count;) {
-        vec block_sum = splat(0);
+    vec total = splat(0);
+    size_t i = 0;
+    do {
+        real *const excess = c->staged[0] + i / SUM_BLOCK;
         for (const size_t end = least(count, i + SUM_BLOCK * LANES); i < end; i += LANES)
-            block_sum += evaluate_vector(c, i, LANES, f, traits, s);
-        if (sum)
-            add_block(sum, block_sum);
-    }
+            evaluate_vector(c, i, LANES, f, traits, s, &sum);
+        if (compounds(c, traits))
+            store(excess, sum.excess);
+        total += sum.loss;
+        sum = (subtotal){0};
+    } while (i < count);
+    return total;
 }
 
 /* The loop is instantiated twice: for the value and gradient alone, and with run-time flags. */
@@ -164,19 +200,22 @@ INLINE void evaluate(elements *e, formula *f, trait traits)
     cursor c = cursor_on(e);
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
     const size_t whole = e->count / LANES * LANES;
-    if (whole < e->count) {
-        const vec loss = evaluate_vector(&c, whole, e->count % LANES, f, traits, s);
-        if (e->sum)
-            add_block(e->sum, loss);
-    }
+    subtotal tail = {0};
+    if (whole < e->count)
+        evaluate_vector(&c, whole, e->count % LANES, f, traits, s, &tail);
     if (c.gradient && !c.weight && !c.hessian && !c.terms && !c.parameter) {
         c.weight = c.parameter = c.hessian = c.terms = NULL;
-        evaluate_vectors(&c, whole, e->sum, f, traits, s);
+        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail);
     } else {
-        evaluate_vectors(&c, whole, e->sum, f, traits, s);
+        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail);
     }
-    if (traits & ADDS_LOG1P && wants_loss(e))
-        add_logarithms(e, (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
+    if (!(traits & ADDS_LOG1P) || !wants_loss(e))
+        return;
+    if (compounds(&c, traits))
+        add_logarithms(e, whole_vectors(whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1), NULL);
+    else
+        add_logarithms(e, e->count,
+                       (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
 }
 
 #endif

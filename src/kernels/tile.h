@@ -6,8 +6,9 @@
 #include "simd/vec.h"
 #include "view.h"
 
-/* Values that an elementwise formula takes at once: a dozen such tiles fit in the L1 cache. */
-#define TILE (2048 / sizeof(real))
+/* Values that an elementwise formula takes at once. A dozen such tiles fit in the L1 cache, and
+ * none has so many vectors that its sum needs compensation. */
+#define TILE (LANES > 1 ? 2048 / sizeof(real) : 128)
 
 /* A block in the compute type: lines of `pitch` values, each a row or, in a panel, a class. */
 typedef struct tile {
@@ -69,11 +70,15 @@ INLINE void fill(real *to, size_t n, vec x)
         store_partial(to + i, x, n - i);
 }
 
-/* Asks for a cache line that need not exist. */
+/* Asks for a cache line that need not exist, and so may be no pointer's to name. */
+INLINE void prefetch_address(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 INLINE void prefetch(const void *base, ptrdiff_t bytes)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array */
-    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)bytes), 0, 2);
+    prefetch_address((uintptr_t)base + (uintptr_t)bytes);
 }
 
 #endif

@@ -58,21 +58,26 @@ typedef struct tally {
     double overflow;
 } tally;
 
-/* True well before a lane, or a step of its compensation, could overflow. */
-INLINE bool is_overflowing(const accumulator *a) { return any(is_not_finite(a->sum * 4)); }
+/* Adds a vector, or returns false if the lanes cannot hold it. */
+INLINE bool try_to_add(tally *total, vec x)
+{
+    if (any(is_not_finite((magnitude(total->lanes.sum) + magnitude(x)) * 4)))
+        return false;
+    add_block(&total->lanes, x);
+    return true;
+}
 
 INLINE void add_terms(tally *total, const real *terms, size_t n)
 {
-    accumulator lanes = total->lanes;
-    for (size_t i = 0; i < n; i += LANES)
-        add(&lanes, load_some(terms + i, least(LANES, n - i)), i / LANES);
-    add_block(&lanes, lanes.recent);
-    lanes.recent = splat(0);
-    if (!is_overflowing(&lanes))
-        total->lanes = lanes;
-    else
-        for (size_t i = 0; i < n; i++)
-            total->overflow += terms[i];
+    for (size_t first = 0, end; first < n; first = end) {
+        end = least(n, first + SUM_BLOCK * LANES);
+        vec sum = splat(0);
+        for (size_t i = first; i < end; i += LANES)
+            sum += load_some(terms + i, least(LANES, end - i));
+        if (!try_to_add(total, sum))
+            for (size_t i = first; i < end; i++)
+                total->overflow += terms[i];
+    }
 }
 
 INLINE double tally_total(const tally *total)

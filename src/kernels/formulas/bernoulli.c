@@ -6,41 +6,41 @@ typedef struct masses {
     vec a, b;
 } masses;
 
-/* t and 1 - t, each smoothed by itself so that neither cancels. */
-INLINE masses smoothed(vec t, const parameters *p)
+INLINE vec smooth(vec t, const parameters *p)
 {
-    const vec kept = splat(1 - p->smoothing);
-    const vec spread = splat(p->smoothing / 2);
-    return (masses){mul_add(kept, t, spread), mul_add(kept, 1 - t, spread)};
+    return mul_add(splat(1 - p->smoothing), t, splat(p->smoothing / 2));
 }
 
-INLINE masses with_pos_weight(element x, const parameters *p)
+/* t and 1 - t are each smoothed by itself, so that neither cancels. */
+INLINE masses masses_of(element x, const parameters *p)
 {
-    const masses m = smoothed(x.t, p);
-    return (masses){times(m.a, x.parameter), m.b};
+    return (masses){times(smooth(x.t, p), x.parameter), smooth(1 - x.t, p)};
 }
 
 INLINE bool has_pos_weight(const elements *e) { return e->parameter || e->parameters->level != 1; }
 
-INLINE term on_logit(element x, masses m)
+/* With `against` the target's mass on the side that z speaks against, h - t = +-(against - rarer).
+ */
+INLINE term logistic(element x, const parameters *p)
 {
-    const probability s = sigmoid(x);
-    return (term){.loss = linear_entropy(x.z, m.a, m.b),
+    const mask positive = is_positive(x.z);
+    const vec against = smooth(choose(positive, 1 - x.t, x.t), p);
+    const vec rarer = x.staged[0] / (1 + x.staged[0]);
+    return (term){.loss = times(against, magnitude(x.z)),
                   .excess = x.staged[0],
-                  .gradient = mul_add(m.b, s.h, -m.a * s.complement),
-                  .hessian = s.h * s.complement};
+                  .gradient = choose(positive, against - rarer, rarer - against),
+                  .hessian = mul_add(-rarer, rarer, rarer)};
 }
-
-INLINE term logistic(element x, const parameters *p) { return on_logit(x, smoothed(x.t, p)); }
 
 INLINE term weighted_logistic(element x, const parameters *p)
 {
-    const masses m = with_pos_weight(x, p);
-    term y = on_logit(x, m);
-    y.log_factor = m.a + m.b;
-    y.gradient = only(is_nonzero(y.log_factor), y.gradient);
-    y.hessian = times(y.log_factor, y.hessian);
-    return y;
+    const masses m = masses_of(x, p);
+    const probability s = sigmoid(x);
+    return (term){.loss = linear_entropy(x.z, m.a, m.b),
+                  .excess = x.staged[0],
+                  .log_factor = m.a + m.b,
+                  .gradient = times(m.b, s.h) - times(m.a, s.complement),
+                  .hessian = times(m.a + m.b, s.h * s.complement)};
 }
 
 void KERNEL(sigmoid_bernoulli)(elements *e)
@@ -57,7 +57,7 @@ INLINE vec log_complement(element x, const parameters *p) { return floored_log(v
 
 INLINE term on_probability(element x, const parameters *p)
 {
-    const masses m = with_pos_weight(x, p);
+    const masses m = masses_of(x, p);
     const vec complement = 1 - x.z;
     vec over_h;
     vec over_complement;
@@ -69,45 +69,64 @@ INLINE term on_probability(element x, const parameters *p)
         over_h = floored_inverse(x.z, 0);
         over_complement = floored_inverse(complement, 0);
     }
+    const vec pull_up = times(m.a, over_h);
+    const vec pull_down = times(m.b, over_complement);
+    const vec largest =
+        max(max(only(is_nonzero(m.a), over_h), only(is_nonzero(m.b), over_complement)), splat(1));
     return (term){.loss = 0 - times(m.a, x.staged[0]) - times(m.b, x.staged[1]),
-                  .gradient = times(m.b, over_complement) - times(m.a, over_h),
-                  .hessian =
-                      times(m.b, over_complement * over_complement) + times(m.a, over_h * over_h)};
+                  .gradient = pull_down - pull_up,
+                  .hessian = times(pull_up, over_h / largest) +
+                             times(pull_down, over_complement / largest),
+                  .hessian_factor = largest};
 }
 
 /* With a target of 0 or 1 and no floor in reach, one logarithm is left: that of the probability h
  * of the true outcome. As log1p((1 - h) / h), the loop takes it once per block. */
 INLINE term on_probability_of_outcome(element x, const parameters *p UNUSED)
 {
-    const mask one = is_positive(x.t);
+    const mask one = equal(x.t, splat(1));
     const vec over_h = 1 / choose(one, x.z, 1 - x.z);
     return (term){.excess = choose(one, 1 - x.z, x.z) * over_h,
                   .gradient = choose(one, -over_h, over_h),
-                  .hessian = over_h * over_h};
+                  .hessian = over_h,
+                  .hessian_factor = over_h};
 }
 
+typedef struct extremes {
+    vec softness, least_h, least_denominator;
+} extremes;
+
+INLINE void widen(extremes *x, vec z, vec t)
+{
+    x->softness += magnitude(mul_add(-t, t, t));
+    x->least_h = min(x->least_h, magnitude(z + (t - 1)));
+    x->least_denominator = min(x->least_denominator, mul_add(-z, z, z));
+}
+
+/* If so, z and t are in [0, 1] as well. */
 static bool has_plain_outcomes(const elements *e)
 {
     const parameters *p = e->parameters;
     if (p->smoothing != 0 || has_pos_weight(e) || (e->t[0] != 0 && e->t[0] != 1))
         return false;
-    const vec least_h = max(splat(p->least_probability), splat(REAL_MIN));
-    const vec least_denominator = splat(p->denominator_floor);
-    mask unusual = is_nan(least_h);
-    for (size_t i = 0; i < e->count; i += LANES) {
-        const size_t n = least(LANES, e->count - i);
-        const vec t = load_some(e->t + i, n);
-        const vec z = load_some(e->z + i, n);
-        const mask here = not_equal(t * t, t) | less(magnitude(z + (t - 1)), least_h) |
-                          less(z * (1 - z), least_denominator);
-        unusual |= n == LANES ? here : here & first_lanes(n);
+    extremes x = {splat(0), splat(1), splat(1)};
+    size_t i = 0;
+    for (; i + LANES <= e->count; i += LANES)
+        widen(&x, load(e->z + i), load(e->t + i));
+    if (i < e->count) {
+        const size_t n = e->count - i;
+        widen(&x, choose(first_lanes(n), load_partial(e->z + i, n), splat(0.5)),
+              load_partial(e->t + i, n));
     }
-    return !any(unusual);
+    return !any(is_nonzero(x.softness) | is_nan(x.least_h) |
+                less(x.least_h, max(splat(p->least_probability), splat(REAL_MIN))) |
+                less(x.least_denominator, splat(p->denominator_floor)));
 }
 
 void KERNEL(bernoulli)(elements *e)
 {
-    if (has_plain_outcomes(e)) {
+    e->in_range = has_plain_outcomes(e);
+    if (e->in_range) {
         evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES);
         return;
     }

@@ -13,7 +13,8 @@ INLINE term on_probability(element x, const parameters *p)
     const vec over_h = floored_inverse(x.z, p->denominator_floor);
     return (term){.loss = times(x.t, -x.staged[0]),
                   .gradient = times(x.t, -over_h),
-                  .hessian = times(x.t, over_h * over_h)};
+                  .hessian = times(x.t, over_h),
+                  .hessian_factor = over_h};
 }
 
 void KERNEL(categorical)(elements *e)

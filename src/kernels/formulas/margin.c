@@ -1,11 +1,12 @@
 /* Hinge losses, on the shortfall max(0, 1 - y z) of a score from its margin. */
 #include "kernels/formula.h"
 
+/* A NaN target is kept. */
 INLINE vec side(vec t)
 {
-    return choose(less_equal(t, splat(0)), splat(-1), choose(is_nan(t), t, splat(1)));
+    return choose(is_positive(t), splat(1), min(max(t, splat(-1)), splat(-1)));
 }
-INLINE vec shortfall(vec y, vec z) { return max(1 - y * z, splat(0)); }
+INLINE vec shortfall(vec y, vec z) { return max(mul_add(-y, z, splat(1)), splat(0)); }
 
 /* 1 where the shortfall is positive; otherwise it is 0 or NaN. */
 INLINE vec is_short(vec gap) { return choose(is_positive(gap), splat(1), gap); }

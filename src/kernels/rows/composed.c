@@ -23,10 +23,11 @@ enum {
     DIRECTION_OF_LEADER,
     DIRECTION_OF_FOLLOWERS, /* weighted by their shares */
     OF_LEADER,
-    OF_FOLLOWERS = OF_LEADER + SUMS
+    OF_FOLLOWERS = OF_LEADER + SUMS,
+    CURVE_AT_LEADER = OF_FOLLOWERS + SUMS
 };
 
-_Static_assert(OF_FOLLOWERS + SUMS <= COLUMNS, "the sheet has these columns");
+_Static_assert((int)CURVE_AT_LEADER < COLUMNS, "the sheet has these columns");
 
 static void find_runner_up(sheet *s)
 {
@@ -155,9 +156,11 @@ static void scan_composed_direction(sheet *s)
 /* With v and H the formula's derivatives by y, and P[x]_j the sum of p_kj x_k over k != j:
  *
  *     gradient = v - P[v]
- *     diagonal = H - P[v] + P2[H + v],                  P2 being P with the p_kj squared
+ *     diagonal = H - P[v] + P2[H + v],   P2 being P with the p_kj squared
  *     H d      = H (d - mu) - d P[v] - P[H (d - mu) - v mu],   mu_k the sum of p_kj d_j over j != k
- */
+ *
+ * At a confident leader p_kj is near 1 and the diagonal cancels, so there it is summed directly, as
+ * H + the sum over k of p_kj (H p_kj - v (1 - p_kj)). */
 typedef struct derivatives {
     line gradient, hessian, direction;
     vec leader_direction, mean_direction, follower_direction;
@@ -207,6 +210,8 @@ static void collect(sheet *s)
         const derivatives y = derivatives_of(s, at, &f);
         vec leader[SUMS] = {0};
         accumulator followers[SUMS] = {0};
+        accumulator curve = {0};
+        const vec rest = f.unit * get_row(at, s->column[SHARE_SUM]);
         FOR_VECTORS (j, at) {
             const operands o = operands_at(&f, &y, at, j);
             leader[0] += only(o.first.leads, o.v);
@@ -214,8 +219,12 @@ static void collect(sheet *s)
             if (y.hessian.data) {
                 leader[1] += only(o.first.leads, o.x);
                 add(&followers[1], times(o.x, o.second.inverse_others), j);
+                const vec squared = o.second.inverse_others;
+                add(&curve, times(squared, o.own - o.v * (rest - o.first.e)), j);
             }
         }
+        if (y.hessian.data)
+            report_sum(s, at, CURVE_AT_LEADER, &curve);
         for (int n = 0; n < (y.hessian.data ? 2 : 1); n++) {
             report_row_sum(s, at, OF_LEADER + n, row_sum(at, leader[n]));
             report_sum(s, at, OF_FOLLOWERS + n, &followers[n]);
@@ -239,9 +248,12 @@ static void emit(sheet *s)
             const operands o = operands_at(&f, &y, at, j);
             const vec from_others = collected(s, at, 0, o.first, o.v);
             put(at, y.gradient, j, o.v - from_others);
-            if (y.hessian.data)
-                put(at, y.hessian, j,
-                    o.own - times(from_others, o.d) + collected(s, at, 1, o.second, o.x));
+            if (!y.hessian.data)
+                continue;
+            vec curve = collected(s, at, 1, o.second, o.x) - times(from_others, o.d);
+            if (!y.direction.data)
+                curve = choose(o.first.leads, get_row(at, s->column[CURVE_AT_LEADER]), curve);
+            put(at, y.hessian, j, o.own + curve);
         }
     }
 }

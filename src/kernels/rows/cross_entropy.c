@@ -11,7 +11,9 @@ enum {
     PULL,                        /* the z-loss adds PULL s to the gradient */
     SPREAD,                      /* a / K */
     SCALE, /* all that multiplies the gradient; 0 for a row that does not count */
-    ROW_LOG_SUM_EXP
+    ROW_LOG_SUM_EXP,
+    AT_LABEL,                     /* the gradient there */
+    LABEL_LOGIT = TARGET_DISTANCE /* once finish has used that */
 };
 
 static void finish(sheet *s)
@@ -107,43 +109,55 @@ static void emit_for_targets(sheet *s)
     }
 }
 
-/* Off the label, q is 0 or the smoothing's alone, and a e - b serves. */
-static void emit_for_labels(sheet *s)
+static void find_gradient_at_labels(sheet *s)
 {
-    const real *weights = s->class_weight;
     const bool smoothing = smooths(s->plan);
     const vec kept = splat(1 - s->plan->parameters.smoothing);
+    pick_labelled(s, GRADIENT, AT_LABEL);
+    if (smoothing)
+        pick_labelled(s, PREDICTION, LABEL_LOGIT);
+    FOR_ROWS (i, s) {
+        const coefficients c = coefficients_of(s, (strip){.panel = true, .row = i});
+        const vec q =
+            smoothing ? kept + only(is_unmasked(get_column(s, LABEL_LOGIT, i)), c.spread) : kept;
+        const vec g = gradient_at(&c, get_column(s, AT_LABEL, i), q * load(s->in.label_weight + i));
+        put_column(s, AT_LABEL, i, only(is_nonzero(c.scale), g));
+    }
+}
+
+/* Off the label, q is 0 or the smoothing's alone, and a e - b serves. */
+INLINE void emit_strips(sheet *s, bool smoothing, bool panel)
+{
+    const real *weights = s->class_weight;
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(s, at);
         const mask counts = is_nonzero(c.scale);
-        const vec place = get_row(at, s->column[LABEL_PLACE]);
-
-        vec q = kept;
-        if (smoothing)
-            q += only(is_unmasked(get_labelled(s, at, z, splat(0))), c.spread);
-        q *= get_row(at, s->in.label_weight);
-        const vec at_label = gradient_at(&c, get_labelled(s, at, out, splat(0)), q);
-
         const vec a = (c.mass + c.pull) * c.scale_over_sum;
         const vec b = c.spread * c.scale;
-        vec k = splat(0);
+        const vec place = get_row(at, s->column[LABEL_PLACE]);
+        const vec at_label = get_row(at, s->column[AT_LABEL]);
         FOR_VECTORS (j, at) {
             vec y = a * get(at, out, j);
             if (smoothing)
                 y -= only(is_unmasked(get(at, z, j)),
                           weights ? b * class_weight_at(at, weights, j) : b);
-            if (at.panel) {
-                y = choose(equal(k, place), at_label, y);
-                k += 1;
-            }
-            put(at, out, j, only(counts, y));
+            y = only(counts, y);
+            put(at, out, j, panel ? choose(equal(class_at(at, j), place), at_label, y) : y);
         }
-        const lane label = s->column[LABEL_PLACE][at.row];
-        if (!at.panel && label >= 0 && label < (lane)(int)s->part.classes)
-            put_row((strip){.row = (size_t)(int)label}, out.data, only(counts, at_label));
+        if (!panel && place_of_label(s, at.row) < s->part.classes)
+            out.data[place_of_label(s, at.row)] = s->column[AT_LABEL][at.row];
     }
+}
+
+static void emit_for_labels(sheet *s)
+{
+    find_gradient_at_labels(s);
+    if (s->panel)
+        emit_strips(s, smooths(s->plan), true);
+    else
+        emit_strips(s, smooths(s->plan), false);
 }
 
 /* The chain rule through u = c tanh(z / c), whose second derivative is -2 u u' / c^2. */
@@ -217,7 +231,8 @@ row_program cross_entropy_program(const plan *p)
     /* Through the cap, the Hessian needs the gradient. */
     const unsigned for_cap =
         ROLE_BIT(CAPPED) | ROLE_BIT(SLOPE) | (plan_has(p, HESSIAN) ? ROLE_BIT(GRADIENT) : 0);
-    return (row_program){cross_entropy, p->parameters.softcap != 0 ? for_cap : 0};
+    return (row_program){cross_entropy,
+                         softmax_matrices(p) | (p->parameters.softcap != 0 ? for_cap : 0)};
 }
 
 /* A row's weight in the divisor, which the survey asks for: its sample weight times

@@ -10,6 +10,7 @@ enum { CAPPED = SOFTMAX_SPARE_MATRIX };
 
 #define scan_statistics VARIANT(scan_statistics)
 #define scan_target_sums VARIANT(scan_target_sums)
+#define pick_labelled VARIANT(pick_labelled)
 #define cap_logits VARIANT(cap_logits)
 #define save_statistics VARIANT(save_statistics)
 #define merge_statistics VARIANT(merge_statistics)
@@ -57,22 +58,19 @@ INLINE vec peak_of(const plan *p, vec maximum)
     return cap == 0 ? maximum : soft_cap(maximum, splat(cap), splat(1 / cap)).logit;
 }
 
-/* The labelled class's value in each of a strip's rows, or `absent` if another segment has it. */
-INLINE vec get_labelled(const sheet *s, strip at, line x, vec absent)
+/* Fills a column with each row's value at its label, where this segment has that. */
+void pick_labelled(sheet *s, int from, int column);
+
+INLINE mask has_label(const sheet *s, size_t i)
 {
-    const real *places = s->column[LABEL_PLACE];
-    if (!at.panel) {
-        const lane place = places[at.row];
-        return place >= 0 && place < (lane)(int)s->part.classes ? splat(x.data[(int)place])
-                                                                : absent;
-    }
-    const vec place = get_row(at, places);
-    vec k = splat(0);
-    FOR_VECTORS (j, at) {
-        absent = choose(equal(k, place), load(x.data + (ptrdiff_t)j * x.step), absent);
-        k += 1;
-    }
-    return absent;
+    const vec place = load(s->column[LABEL_PLACE] + i);
+    return less_equal(splat(0), place) & less(place, splat((int)s->part.classes));
+}
+
+/* A label's place in this segment; past its end if another has it. */
+INLINE size_t place_of_label(const sheet *s, size_t row)
+{
+    return (size_t)s->in.label[row] - (s->plan->first_class + s->part.first_class);
 }
 
 #endif

@@ -85,6 +85,6 @@ static void divergence(sheet *s)
 
 row_program divergence_program(const plan *p)
 {
-    (void)p;
-    return (row_program){divergence, ROLE_BIT(TEACHER_EXPONENTIAL)};
+
+    return (row_program){divergence, softmax_matrices(p) | ROLE_BIT(TEACHER_EXPONENTIAL)};
 }

@@ -61,17 +61,38 @@ void cap_logits(sheet *s)
     s->logits = CAPPED;
 }
 
+void pick_labelled(sheet *s, int from, int column)
+{
+    const matrix m = s->matrix[from];
+    real *out = s->column[column];
+    if (!s->panel) {
+        const size_t last = s->part.classes - 1;
+        for (size_t i = 0; i < s->part.rows; i++)
+            out[i] = m.data[(ptrdiff_t)i * m.row + (ptrdiff_t)least(place_of_label(s, i), last)];
+        return;
+    }
+    FOR_STRIPS (at, s) {
+        vec place = load(s->column[LABEL_PLACE] + at.row);
+        vec x = splat(0);
+        FOR_VECTORS (j, at)
+            x = choose(equal(place, class_at(at, j)), load(m.data + at.row + (ptrdiff_t)j * m.step),
+                       x);
+        store(out + at.row, x);
+    }
+}
+
 static void scan_labels(sheet *s)
 {
-    const vec classes = splat((int)s->part.classes);
-    FOR_STRIPS (at, s) {
-        const vec place = get_row(at, s->column[LABEL_PLACE]);
-        const vec m = get_row(at, s->column[PEAK]);
-        const vec mass = only(less_equal(splat(0), place) & less(place, classes),
-                              get_row(at, s->in.label_weight));
-        const vec z = get_labelled(s, at, line_of(s, at, s->logits), m);
-        report_row_sum(s, at, TARGET_MASS, mass);
-        report_row_sum(s, at, TARGET_DISTANCE, times(mass, 0 - below_peak(z, m)));
+    pick_labelled(s, s->logits, ROW_TERM);
+    FOR_ROWS (i, s) {
+        vec mass = only(has_label(s, i), load(s->in.label_weight + i));
+        vec distance = times(mass, below_peak(get_column(s, PEAK, i), get_column(s, ROW_TERM, i)));
+        if (s->part.first_class) {
+            mass += get_column(s, TARGET_MASS, i);
+            distance += get_column(s, TARGET_DISTANCE, i);
+        }
+        put_column(s, TARGET_MASS, i, mass);
+        put_column(s, TARGET_DISTANCE, i, distance);
     }
 }
 

@@ -57,8 +57,8 @@ static void write_targets_and_weights(sheet *s)
 /* A run of a matrix: from value `first` of its n-th line in memory. */
 INLINE real *run_of(const sheet *s, int which, size_t n, size_t first)
 {
-    const matrix *m = &s->matrix[which];
-    return m->data ? m->data + (ptrdiff_t)n * (s->panel ? m->step : m->row) + first : NULL;
+    const runs r = runs_of(s, which);
+    return r.data ? r.data + (ptrdiff_t)n * r.pitch + first : NULL;
 }
 
 void apply_formula(sheet *s, int z, bool directed)
@@ -67,11 +67,10 @@ void apply_formula(sheet *s, int z, bool directed)
     elements e;
     formula_kernel *const apply = prepare_formula(s->plan, &e);
     e.odds_staged = s->matrix[ODDS].data;
-    const size_t lines = s->panel ? s->part.classes : s->part.rows;
-    const size_t length = s->panel ? whole_vectors(s->part.rows) : s->part.classes;
-    for (size_t n = 0; n < lines; n++)
-        for (size_t first = 0; first < length; first += TILE) {
-            e.count = least(TILE, length - first);
+    const runs r = runs_of(s, z);
+    for (size_t n = 0; n < r.count; n++)
+        for (size_t first = 0; first < r.length; first += TILE) {
+            e.count = least(TILE, r.length - first);
             e.z = run_of(s, z, n, first);
             e.t = run_of(s, FORMULA_TARGET, n, first);
             e.weight = run_of(s, FORMULA_WEIGHT, n, first);

@@ -69,12 +69,12 @@ static void choose_matrices(sheet *s, unsigned asked)
 /* A panel's pitch is an odd number of vectors, so that its lines spread over the cache's sets. */
 INLINE size_t pitch_of(const sheet *s, size_t rows)
 {
-    return s->panel ? whole_vectors(rows) | LANES : whole_vectors(s->segment);
+    return s->panel ? whole_vectors(rows) | LANES : s->segment;
 }
 
 INLINE size_t matrix_size(const sheet *s, size_t rows)
 {
-    return pitch_of(s, rows) * (s->panel ? s->segment : rows);
+    return whole_vectors(pitch_of(s, rows) * (s->panel ? s->segment : rows));
 }
 
 INLINE size_t room_needed(const sheet *s, size_t rows, bool class_weights)
@@ -118,10 +118,12 @@ INLINE tile tile_of(const sheet *s, role r)
 INLINE upcoming upcoming_in(const sheet *s, role r, bool next)
 {
     const view *v = &s->plan->array[r];
-    return (upcoming){view_at(v, s->part.first_row, s->part.first_class),
-                      next ? (ptrdiff_t)(s->part.rows * (size_t)v->row_stride) : 0, v->row_stride,
-                      view_is_class_major(v) ? v->class_stride
-                                             : (ptrdiff_t)(LANES * loss_type_size(v->type))};
+    const size_t size = loss_type_size(v->type);
+    const ptrdiff_t stride = s->panel ? v->class_stride : v->row_stride;
+    const uintptr_t address = (uintptr_t)view_at(v, s->part.first_row, s->part.first_class);
+    return (upcoming){address + (next ? s->part.rows * (uintptr_t)v->row_stride : 0),
+                      s->panel && !view_is_class_major(v) ? s->part.rows * size : (uintptr_t)stride,
+                      LANES * size};
 }
 
 static void load_segment(sheet *s, size_t first_class)
@@ -149,18 +151,16 @@ static void load_segment(sheet *s, size_t first_class)
         s->class_weight = load_run(&p->array[CLASS_WEIGHT], &(block){0, 1, start, s->part.classes},
                                    s->class_weight_room);
     if (plan_has(p, LABEL))
-        for (size_t i = 0; i < s->part.rows; i += LANES)
-            for (size_t lane_index = i; lane_index < i + LANES; lane_index++)
-                s->column[LABEL_PLACE][lane_index] =
-                    (lane)(s->in.label[lane_index] - (int32_t)start);
+        for (size_t i = 0, n = whole_vectors(s->part.rows); i < n; i++)
+            s->column[LABEL_PLACE][i] = (lane)(s->in.label[i] - (int32_t)start);
 
     const upcoming next = upcoming_in(s, PREDICTION, true);
     s->upcoming[0] = next;
     s->upcoming[1] =
         plan_has(p, TARGET) ? upcoming_in(s, TARGET, s->buffered & ROLE_BIT(TARGET)) : next;
-    s->upcoming[2] = plan_has(p, GRADIENT) ? upcoming_in(s, GRADIENT, false) : next;
-    if (!(s->buffered & ROLE_BIT(GRADIENT)))
-        s->upcoming[2].offset += 1024;
+    s->upcoming[2] = plan_has(p, GRADIENT)
+                         ? upcoming_in(s, GRADIENT, !(s->buffered & ROLE_BIT(GRADIENT)))
+                         : next;
 }
 
 void sweep(sheet *s, pass *run, sweep_kind kind)

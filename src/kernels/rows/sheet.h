@@ -25,7 +25,7 @@ enum {
     ROW_TERM = TARGET_SUM + 1, /* a program's result: the row's weighted loss */
     LABEL_PLACE,               /* the label less the segment's first class */
     SPARE_COLUMN,
-    COLUMNS = SPARE_COLUMN + 11
+    COLUMNS = SPARE_COLUMN + 12
 };
 
 typedef struct matrix {
@@ -33,10 +33,10 @@ typedef struct matrix {
     ptrdiff_t row, step; /* from a strip's first row to the next row, and from vector to vector */
 } matrix;
 
-/* Memory that will soon be needed, laid out as a matrix with strides in bytes. */
+/* Memory that will soon be needed, and the bytes that answer to a matrix's run and to its vector.
+ */
 typedef struct upcoming {
-    const char *data;
-    ptrdiff_t offset, row, step;
+    uintptr_t address, run, step;
 } upcoming;
 
 typedef struct sheet sheet;
@@ -207,6 +207,20 @@ INLINE void report_max(sheet *s, strip at, int column, vec x)
     x = row_max(at, x);
     put_row(at, s->column[column],
             s->part.first_class ? max(x, get_row(at, s->column[column])) : x);
+}
+
+/* A matrix as it lies in memory, for passes that take no notice of rows. */
+typedef struct runs {
+    real *data;
+    ptrdiff_t pitch;
+    size_t count, length;
+} runs;
+
+INLINE runs runs_of(const sheet *s, int which)
+{
+    const matrix *m = &s->matrix[which];
+    return s->panel ? (runs){m->data, m->step, s->part.classes, whole_vectors(s->part.rows)}
+                    : (runs){m->data, m->row, s->part.rows, s->part.classes};
 }
 
 /* ---- Between sweeps ---- */

@@ -17,45 +17,71 @@ void find_maxima(sheet *s, int logits, int maximum)
     }
 }
 
-/* The exponentials are the one slow step, so they also hide the wait for the next data. */
-INLINE void fetch_ahead(const upcoming *u, size_t row, size_t j)
-{
-    prefetch(u->data, u->offset + (ptrdiff_t)row * u->row + (ptrdiff_t)j * u->step);
-}
-
-void exponentiate(sheet *s, int logits, int peak, int to, int rest)
+static void write_exponents(sheet *s, int logits, int peak, int to)
 {
     const vec to_base_2 = splat(LOG2_E * s->plan->parameters.inverse_temperature);
-    const upcoming ahead[] = {s->upcoming[0], s->upcoming[1], s->upcoming[2]};
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, logits);
         const line out = line_of(s, at, to);
         const vec m = get_row(at, s->column[peak]);
+        FOR_VECTORS (j, at)
+            put(at, out, j, below_peak(get(at, z, j), m) * to_base_2);
+    }
+}
+
+/* The one slow loop, so it also hides the wait for the next sheet's data. */
+static __attribute__((noinline)) void exponentiate_run(real *x, size_t n, const upcoming ahead[3],
+                                                       size_t run)
+{
+    uintptr_t address[3];
+    for (int k = 0; k < 3; k++)
+        address[k] = ahead[k].address + run * ahead[k].run;
+    for (const real *end = x + n / LANES * LANES; x < end; x += LANES) {
+        for (int k = 0; k < 3; k++) {
+            prefetch_address(address[k]);
+            address[k] += ahead[k].step;
+        }
+        store(x, exp2_nonpositive(load(x)));
+    }
+    if (n % LANES)
+        store_partial(x, exp2_nonpositive(load_partial(x, n % LANES)), n % LANES);
+}
+
+static void report_rest(sheet *s, int exponentials, int rest)
+{
+    FOR_STRIPS (at, s) {
+        const line x = line_of(s, at, exponentials);
         accumulator others = {0};
         vec ones = splat(0);
         FOR_VECTORS (j, at) {
-            fetch_ahead(&ahead[0], at.row, j);
-            fetch_ahead(&ahead[1], at.row, j);
-            fetch_ahead(&ahead[2], at.row, j);
-            const vec e = exp2_nonpositive(below_peak(get_logit(at, z, j), m) * to_base_2);
-            if (out.data)
-                put(at, out, j, e);
+            const vec e = get(at, x, j);
             const vec other = only(not_equal(e, splat(1)), e);
             add(&others, other, j);
             ones += e - other;
         }
-        /* The 1s are counted apart until all segments are in; ROW_TERM is still free for that. */
+        ones = row_sum(at, ones);
         if (!is_segmented(s)) {
-            if (!at.panel)
-                ones = row_sum(at, ones);
-            report_row_sum(s, at, rest, row_sum(at, lane_totals(&others)) + (ones - 1));
-        } else {
-            report_sum(s, at, rest, &others);
-            report_row_sum(s, at, ROW_TERM, row_sum(at, ones));
-            if (!s->replaying && s->part.first_class + s->part.classes == s->plan->classes)
-                report_row_sum(s, at, rest, get_row(at, s->column[ROW_TERM]) - 1);
+            put_row(at, s->column[rest], row_sum(at, lane_totals(&others)) + (ones - 1));
+            continue;
         }
+        /* The 1s are counted apart until all segments are in; ROW_TERM is still free for that. */
+        report_sum(s, at, rest, &others);
+        report_row_sum(s, at, ROW_TERM, ones);
+        if (s->part.first_class + s->part.classes == s->plan->classes)
+            report_row_sum(s, at, rest, get_row(at, s->column[ROW_TERM]) - 1);
     }
+}
+
+void exponentiate(sheet *s, int logits, int peak, int to, int rest)
+{
+    write_exponents(s, logits, peak, to);
+    const runs r = runs_of(s, to);
+    const bool packed = !s->panel && r.pitch == (ptrdiff_t)r.length;
+    for (size_t n = 0; n < (packed ? 1 : r.count); n++)
+        exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, packed ? r.count * r.length : r.length,
+                         s->upcoming, n);
+    if (!s->replaying)
+        report_rest(s, to, rest);
 }
 
 void find_peak(sheet *s) { find_maxima(s, PREDICTION, PEAK); }

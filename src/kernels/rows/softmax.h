@@ -27,10 +27,16 @@ INLINE vec rest_if_defined(vec m, vec rest)
     return choose(undefined, splat(NAN), rest);
 }
 
-/* The matrix that holds e between the sweeps: an output, since that has room for it. */
+/* The matrix that holds e between the sweeps: an output, since that has room for it. A job with
+ * neither has to ask for one. */
 INLINE int exponential_matrix(const sheet *s)
 {
     return s->matrix[GRADIENT].data ? GRADIENT : HESSIAN;
+}
+
+INLINE unsigned softmax_matrices(const plan *p)
+{
+    return plan_has(p, HESSIAN) ? 0 : ROLE_BIT(GRADIENT);
 }
 
 #define find_maxima VARIANT(find_maxima)
@@ -42,7 +48,7 @@ INLINE int exponential_matrix(const sheet *s)
 #define emit_hessian VARIANT(emit_hessian)
 
 void find_maxima(sheet *s, int logits, int maximum);
-/* Writes e to the matrix `to`, if there is one, and reports its `rest`. */
+/* Writes e to the matrix `to`, and reports its `rest`. */
 void exponentiate(sheet *s, int logits, int peak, int to, int rest);
 
 /* The same two for the prediction, into PEAK, the exponential matrix and REST. */
