@@ -72,21 +72,16 @@ def to_floating(value: Any, name: str) -> Array:
     return array.astype(np.float64) if array.dtype.kind in "biu" else to_values(array, name)
 
 
-def to_labels(target: Array, sample_weight: Any) -> Array:
-    """Integer labels from bools, bytes or whole floats."""
-    if target.dtype.kind in "bu":
-        return target.astype(np.int32)
-    with np.errstate(invalid="ignore"):
-        labels = target.astype(np.int64)
-    wrong = labels != target
-    if wrong.any() and np.size(sample_weight) == wrong.size and sample_weight is not None:
-        wrong &= np.reshape(np.asarray(sample_weight), wrong.shape) != 0
+def check_labels(values: Array, labels: Array, sample_weight: Any) -> None:
+    """Refuses the first row that has weight, and whose label is not its value."""
+    wrong = np.ravel(labels != values)
+    if sample_weight is not None and np.size(sample_weight) == wrong.size:
+        wrong &= np.ravel(sample_weight) != 0
     if wrong.any():
         row = int(np.argmax(wrong))
         raise ValueError(
-            f"target has the shape of class labels, but row {row} holds {target.flat[row]}"
+            f"target has the shape of class labels, but row {row} holds {values.flat[row]}"
         )
-    return labels
 
 
 def to_features(x: Any, weight: Any) -> Array | tuple[Array, Array, Array, tuple[int, int]]:

@@ -159,6 +159,29 @@ static bool looks_like_labels(const call *c, PyArrayObject *target, loss_choice 
     return fits(&c->plan, target, PER_ROW, stride);
 }
 
+/* From bools, bytes or whole floats. Other values are an error, unless their weight is 0. */
+static PyArrayObject *to_labels(call *c, PyArrayObject *target)
+{
+    PyArrayObject *values =
+        hold(c, PyArray_FROM_OTF((PyObject *)target, NPY_DOUBLE, NPY_ARRAY_IN_ARRAY));
+    PyArrayObject *labels =
+        values ? hold(c, PyArray_SimpleNew(PyArray_NDIM(target), PyArray_DIMS(target), NPY_INT64))
+               : NULL;
+    if (!labels)
+        return NULL;
+
+    const double *value = PyArray_DATA(values);
+    int64_t *label = PyArray_DATA(labels);
+    bool whole = true;
+    for (npy_intp i = 0, count = PyArray_SIZE(labels); i < count; i++) {
+        label[i] = fabs(value[i]) < 0x1p63 ? (int64_t)value[i] : 0;
+        whole &= (double)label[i] == value[i];
+    }
+    PyObject *weight = c->sample_weight ? c->sample_weight : Py_None;
+    return whole || hold(c, convert("check_labels", "(OOO)", values, labels, weight)) ? labels
+                                                                                      : NULL;
+}
+
 bool match_target(call *c, PyObject *target, loss_choice choice, operand *out, bool *is_label)
 {
     PyArrayObject *array = as_values(c, target, "target");
@@ -177,8 +200,7 @@ bool match_target(call *c, PyObject *target, loss_choice choice, operand *out, b
     if (!labels || is_index(type_of((PyObject *)array)))
         return true;
 
-    PyObject *weight = c->sample_weight ? c->sample_weight : Py_None;
-    array = hold(c, convert("to_labels", "(OO)", array, weight));
+    array = to_labels(c, array);
     return array && match_shape(c, array, "target", PER_ROW, out);
 }
 
@@ -235,7 +257,7 @@ bool bind_input(call *c, PyObject *object, const char *name, int shapes, loss_in
 {
     if (!object)
         return true;
-    operand from;
+    operand from = {0};
     PyArrayObject *array = as_values(c, object, name);
     return array && match_shape(c, array, name, shapes, &from) && bind_operand(c, &from, to);
 }

@@ -204,14 +204,6 @@ static PyArray_Descr *bind_inputs(loss_call *c, PyObject *const *args, loss_choi
         !match_target(base, args[2], choice, &target, &is_label))
         return NULL;
 
-    PyArray_Descr *dtype = output_dtype(c, prediction.array);
-    if (dtype && !is_label && PyArray_TYPE(prediction.array) != NPY_DOUBLE &&
-        needs_double(choice, type_of((PyObject *)target.array))) {
-        PyArrayObject *wide = hold(base, PyArray_Cast(prediction.array, NPY_DOUBLE));
-        if (!wide || !match_shape(base, wide, "prediction", PER_ELEMENT, &prediction))
-            return NULL;
-    }
-
     const layout *plan = &base->plan;
     plan_layout(&base->plan, c_order ? NULL : prediction.stride, is_label ? NULL : target.stride);
     *job = (loss_job){.size = sizeof *job,
@@ -221,12 +213,14 @@ static PyArray_Descr *bind_inputs(loss_call *c, PyObject *const *args, loss_choi
                       .classes = plan->classes,
                       .inner = plan->inner};
     const size_t vocabulary = c->given.shard.vocabulary;
-    if (!dtype || !bind_operand(base, &prediction, &job->prediction) ||
+    if (!bind_operand(base, &prediction, &job->prediction) ||
         !bind_operand(base, &target, is_label ? &job->label : &job->target) ||
         !bind_input(base, c->given.direction, "direction", PER_ELEMENT, &job->direction) ||
         !bind_options(base, vocabulary ? vocabulary : (size_t)plan->shape[plan->axis]))
         return NULL;
-    return dtype;
+    if (needs_double(choice, job->target.type))
+        base->options.flags |= LOSS_DOUBLE_ARITHMETIC;
+    return output_dtype(c, prediction.array);
 }
 
 static size_t elements_of(const layout *plan) { return plan->outer * plan->classes * plan->inner; }

@@ -5,10 +5,19 @@
 
 bool check_status(loss_status status)
 {
-    if (status != LOSS_OK && !PyErr_Occurred())
-        PyErr_SetString(status == LOSS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
-                        loss_last_error());
-    return status == LOSS_OK;
+    if (status == LOSS_OK || PyErr_Occurred())
+        return status == LOSS_OK;
+    /* Taken first: any Python code may call the library again. */
+    PyObject *original = PyUnicode_FromString(loss_last_error());
+    PyObject *module = original ? PyImport_ImportModule("libloss._messages") : NULL;
+    PyObject *message = module ? PyObject_CallMethod(module, "reword", "O", original) : NULL;
+    if (message)
+        PyErr_SetObject(status == LOSS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
+                        message);
+    Py_XDECREF(message);
+    Py_XDECREF(module);
+    Py_XDECREF(original);
+    return false;
 }
 
 static long cpu_quota = MAX_THREADS;

@@ -58,13 +58,14 @@ def test_lightgbm(task):
     assert_close(value, expected_value / 2 if metric == "l2" else expected_value, 1e-5)
 
 
-def test_xgboost(task):
+def test_xgboost(task, rng):
     xgboost = pytest.importorskip("xgboost")
     loss, x, y, weight, shared = task
     objective, metric = BUILT_IN[loss][1]
     shared |= {"max_depth": 2, "nthread": 1}
     adapter = boosting.xgboost(loss)
     start = for_each_row(adapter.initial_score(y, weight), 400)
+    start += rng.normal(0, 0.1, start.shape)  # Otherwise splits tie, and rounding picks one.
     data = xgboost.DMatrix(x, y, weight=weight, base_margin=start)
 
     def train(params, **custom):
