@@ -19,6 +19,7 @@ import libloss
 
 from .definitions import LOGITS, SOFTMAX
 from .frameworks import autodiff_peers, torch_backward
+from .losses import F32, F64, QUICK
 from .timing import Cell, Contender
 
 TOLERANCE = 1e-4  # of the gradient at the end of a fit: scikit-learn's default
@@ -130,21 +131,28 @@ def fit(cell: Cell) -> dict[str, Contender]:
     }
 
 
+# Each is (group, name, dtype, (rows, features, outputs), threads) and perhaps QUICK.
+MODELS: list[tuple[Any, ...]] = [
+    ("linear", "logistic", F32, (500000, 100, 1), 1, QUICK),
+    ("linear", "logistic", F64, (200000, 100, 1), 2),
+    ("linear", "logistic", F32, (1000000, 7, 1), 1),
+    ("linear", "logistic:csr", F64, (100000, 20000, 1), 1),
+    ("linear", "softmax", F32, (60000, 784, 10), 1, QUICK),
+    ("linear", "softmax", F32, (60000, 784, 10), 2),
+    ("linear", "softmax", F64, (20000, 784, 10), 1),
+    ("linear", "softmax", F32, (200000, 100, 3), 1),
+    ("linear", "softmax", F32, (4000, 5000, 16), 1),
+    ("linear", "softmax", F32, (20000, 512, 100), 1),
+    ("fit", "logistic", F64, (200000, 100, 1), 1, QUICK),
+    ("fit", "logistic", F32, (500000, 100, 1), 2),
+    ("fit", "softmax", F32, (20000, 256, 10), 1),
+    ("fit", "softmax", F64, (20000, 256, 10), 2),
+    ("fit", "digits", F64, (1797, 64, 10), 1),
+    ("head", "linear_cross_entropy", F32, (2048, 768, 50257), 2),
+]
+
+
 def cells() -> Iterator[Cell]:
-    f32, f64 = "float32", "float64"
-    yield Cell("linear", "logistic", f32, (500000, 100, 1), 1, gradient, quick=True)
-    yield Cell("linear", "logistic", f64, (200000, 100, 1), 2, gradient)
-    yield Cell("linear", "logistic", f32, (1000000, 7, 1), 1, gradient)
-    yield Cell("linear", "logistic:csr", f64, (100000, 20000, 1), 1, gradient)
-    yield Cell("linear", "softmax", f32, (60000, 784, 10), 1, gradient, quick=True)
-    yield Cell("linear", "softmax", f32, (60000, 784, 10), 2, gradient)
-    yield Cell("linear", "softmax", f64, (20000, 784, 10), 1, gradient)
-    yield Cell("linear", "softmax", f32, (200000, 100, 3), 1, gradient)
-    yield Cell("linear", "softmax", f32, (4000, 5000, 16), 1, gradient)
-    yield Cell("linear", "softmax", f32, (20000, 512, 100), 1, gradient)
-    yield Cell("fit", "logistic", f64, (200000, 100, 1), 1, fit, quick=True)
-    yield Cell("fit", "logistic", f32, (500000, 100, 1), 2, fit)
-    yield Cell("fit", "softmax", f32, (20000, 256, 10), 1, fit)
-    yield Cell("fit", "softmax", f64, (20000, 256, 10), 2, fit)
-    yield Cell("fit", "digits", f64, (1797, 64, 10), 1, fit)
-    yield Cell("head", "linear_cross_entropy", f32, (2048, 768, 50257), 2, head)
+    contenders = {"linear": gradient, "fit": fit, "head": head}
+    for group, name, dtype, shape, threads, *quick in MODELS:
+        yield Cell(group, name, dtype, shape, threads, contenders[group], *quick)
