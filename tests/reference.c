@@ -24,7 +24,7 @@ typedef struct row {
     size_t count, capacity;
     size_t *group_of; /* per class */
     size_t unmasked;
-bool has_nan;
+    bool has_nan;
     size_t top, teacher_top; /* the first class with the largest logit: a group by itself */
     real log_sum_exp;
 } row;
@@ -69,13 +69,13 @@ static bool is_top(const row *w, size_t k) { return k == w->top || k == w->teach
 static void read_row(row *w, size_t r)
 {
     w->count = w->unmasked = 0;
-w->has_nan = false;
+    w->has_nan = false;
     w->top = first_largest(w->p, PREDICTION, r);
     w->teacher_top = first_largest(w->p, TARGET, r);
     for (size_t k = 0; k < w->p->classes; k++) {
         const element e = element_at(w->p, r, k);
         w->unmasked += e.z != -INFINITY;
-w->has_nan |= isnan(e.z);
+        w->has_nan |= isnan(e.z);
         if (k >= PERIOD && !is_top(w, k) && !is_top(w, k - PERIOD) &&
             same_bits(&e, &w->groups[w->group_of[k - PERIOD]].e, sizeof e)) {
             w->group_of[k] = w->group_of[k - PERIOD];
@@ -269,7 +269,7 @@ static void couple(row *w)
     /* z_loss lse^2 has the derivatives `second` lse and `second` by lse. */
     const real second = times(number(2 * p->options.z_loss), number(w->groups->e.sample_weight));
     const double lse = to_double(w->log_sum_exp);
-const real first = times(second, isinf(lse) ? approach(lse) : w->log_sum_exp);
+    const real first = times(second, isinf(lse) ? approach(lse) : w->log_sum_exp);
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         const real h = g->s.h;
         const real other_a = without(w, &a, g, by_log(g));
@@ -410,8 +410,8 @@ static real evaluate_row(row *w, real factor)
     expected *out = w->groups->output;
     out[LOG_SUM_EXP] = expect(p, w->log_sum_exp);
     out[ARG_MAX] = w->has_nan ? unspecified : (expected){(double)w->top, 0, 0};
-if (isnan(out[LOG_SUM_EXP].value) && !w->has_nan) /* it has a limit where softmax has none */
-out[LOG_SUM_EXP] = (expected){w->groups[w->group_of[w->top]].e.z, 0, 0};
+    if (isnan(out[LOG_SUM_EXP].value) && !w->has_nan) /* it has a limit where softmax has none */
+        out[LOG_SUM_EXP] = (expected){w->groups[w->group_of[w->top]].e.z, 0, 0};
     return sum;
 }
 

@@ -49,7 +49,7 @@ TEST_EACH(derivatives_match_finite_differences, LOSSES)
         memcpy(problem_add(&p, DIRECTION, PER_ELEMENT, LOSS_FLOAT32), direction, sizeof direction);
         answer product = reference(&p);
         const bool finite = isfinite(diagonal.output[VALUE]->value);
-for (size_t i = 0; i < SIZE && finite; i += quick() ? SIZE : 1) {
+        for (size_t i = 0; i < SIZE && finite; i += quick() ? SIZE : 1) {
             double axis[SIZE] = {0};
             axis[i] = 1;
             require_close(&p, "gradient", diagonal.output[GRADIENT][i].value,

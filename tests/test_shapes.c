@@ -51,10 +51,12 @@ TEST_EACH(many_tiles, COUNT(losses))
     const objective *l = &losses[_i];
     uint64_t state = _i;
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3 : !is_softmax_cross_entropy(l) && (i + _i) % (works_by_row(l) ? 2 : 5))
+        if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3
+                    : !is_softmax_cross_entropy(l) && (i + _i) % (works_by_row(l) ? 2 : 5))
             continue;
-        const unsigned choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME, random_bits(&state) & random_bits(&state)};
-const unsigned features = choices[random_below(&state, COUNT(choices))];
+        const unsigned choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME,
+                                    random_bits(&state) & random_bits(&state)};
+        const unsigned features = choices[random_below(&state, COUNT(choices))];
         const size_t inner = shapes[i].inner;
         const problem p = problem_random(l, real_type(random_bits(&state)), shapes[i].rows,
                                          shapes[i].classes, applicable(l, features), i);
