@@ -72,6 +72,7 @@ TEST(bad_jobs)
     REFUSED(&p, job->arg_max.type = LOSS_FLOAT32, "arg_max");
     REFUSED(&p, (job->activation = LOSS_SIGMOID, job->arg_max.data = NULL), "log_sum_exp");
     REFUSED(&p, (job->activation = LOSS_SIGMOID, job->log_sum_exp.data = NULL), "arg_max");
+    REFUSED(&p, (job->direction = job->prediction, job->hessian.data = NULL), "direction");
     REFUSED(&p, options->size = 0, "size");
     REFUSED(&p, options->reserved = 1, "reserved");
     REFUSED(&p, options->flags = 1U << 20, "flags");
@@ -280,6 +281,12 @@ TEST(bad_shards)
     REQUIRE_OK(loss_shard_scan(&job, &part, block, NULL));
     require_invalid(loss_shard_finish(&job, &whole, 0, block, NULL), "shards");
     require_invalid(loss_shard_finish(&job, &whole, 1, NULL, NULL), "statistics");
+    ck_assert_int_eq(loss_shard_finish(&job, &part, 1, block, NULL), LOSS_INVALID_DATA);
+    require_mention("vocabulary");
+    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 1, 0, 3}, block, NULL),
+                    "reserved");
+    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 0, 0, SIZE_MAX}, block, NULL),
+                    "vocabulary");
     job.direction = job.prediction;
     require_invalid(loss_shard_scan(&job, &whole, block, NULL), "direction");
     job = c->job;

@@ -9,7 +9,7 @@ static problem draw(size_t l, loss_type type, size_t rows, size_t classes, unsig
 
 TEST_EACH(defaults, COUNT(losses))
 {
-    const unsigned data[] = {0, LABELS, HARD_TARGETS};
+    const unsigned data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
     for (size_t i = 0; i < 2 * COUNT(data); i++) {
         verify(draw(_i, real_type(i), quick() ? 3 : 37, 7, data[i / 2], i), 1);
         if (!skipped(i + _i, 5))
