@@ -1,6 +1,6 @@
 /* The library's jobs on PyTorch's tensors and threads, for libloss.torch.
  *
- * A function takes the name of a loss, then keywords named after the fields of the C structs, where
+ * A job takes the name of a loss, then fields of the C structs by name, in a dict and as keywords;
  * None leaves one out. The caller allocates the outputs, and gets back the reduced value. */
 #include "dlpack.h"
 #include "keywords.h"
@@ -159,10 +159,10 @@ static bool parse(tensor_call *call, dlpack_tensor tensor[ROLES], PyObject *cons
         .shard = LOSS_INIT(loss_shard),
         .axis = -1,
     };
-    if (positional != 1)
-        return fail(PyExc_TypeError, "expected the name of a loss, and keywords");
-    if (!choose_loss(values[0], NULL, &call->loss) ||
-        !parse_keywords(&set, values + 1, names, call))
+    if (positional != 2 || !PyDict_Check(values[1]))
+        return fail(PyExc_TypeError, "expected the name of a loss, a dict and keywords");
+    if (!choose_loss(values[0], NULL, &call->loss) || !parse_keyword_dict(&set, values[1], call) ||
+        !parse_keywords(&set, values + 2, names, call))
         return false;
     for (role r = 0; r < ROLES; r++)
         if (call->object[r] && !view_tensor(call->object[r], &tensor[r]))
@@ -198,6 +198,23 @@ static PyObject *result(const tensor_call *call, int32_t type, double value, dou
     if (call->options.reduction == LOSS_MEAN && call->options.divisor == 0 && total_weight == 0)
         value = NAN;
     return PyFloat_FromDouble(type != LOSS_FLOAT64 && isinf((float)value) ? (float)value : value);
+}
+
+/* Whether an upstream gradient is a single 1, maybe broadcast. One that cannot be viewed is not. */
+static PyObject *is_one(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    dlpack_tensor tensor = {0};
+    bool single = view_tensor(object, &tensor) && tensor.data;
+    PyErr_Clear();
+    for (int d = 0; single && d < tensor.ndim; d++)
+        single = tensor.shape[d] == 1 || (tensor.shape[d] > 1 && tensor.strides[d] == 0);
+    const void *const one[] = {[LOSS_FLOAT32] = &(float){1},
+                               [LOSS_FLOAT64] = &(double){1},
+                               [LOSS_BFLOAT16] = &(uint16_t){0x3F80},
+                               [LOSS_FLOAT16] = &(uint16_t){0x3C00},
+                               [LOSS_INT64] = &(int64_t){1}};
+    return PyBool_FromLong(single &&
+                           memcmp(tensor.data, one[type_of(&tensor)], tensor.bits / 8) == 0);
 }
 
 /* ---- A loss ---------------------------------------------------------------------------------- */
@@ -376,6 +393,7 @@ static PyObject *tensor_linear(PyObject *Py_UNUSED(module), PyObject *const *val
 
 PyMethodDef tensor_methods[] = {
     METHOD("bind_torch", bind_torch, METH_VARARGS),
+    METHOD("is_one", is_one, METH_O),
     METHOD("tensor_loss", tensor_loss, METH_FASTCALL | METH_KEYWORDS),
     METHOD("tensor_linear", tensor_linear, METH_FASTCALL | METH_KEYWORDS),
     {0},

@@ -110,7 +110,7 @@ def test_weights_broadcast(shape):
 def test_a_lazily_negated_input():
     input = torch.complex(normal(9), normal(9)).conj().imag
     assert input.is_neg()
-    same("mse_loss", input, uniform(9), covered=False)
+    same("mse_loss", input, uniform(9))
 
 
 def test_the_two_floors_of_binary_cross_entropy():

@@ -27,9 +27,9 @@ def gradients_filled(monkeypatch):
     """The address of the gradient, or None, for each job that the library is given."""
     addresses, tensor_loss = [], _jobs.tensor_loss
 
-    def record(loss, *, gradient, **job):
+    def record(*arguments, gradient, **job):
         addresses.append(None if gradient is None else gradient.data_ptr())
-        return tensor_loss(loss, gradient=gradient, **job)
+        return tensor_loss(*arguments, gradient=gradient, **job)
 
     monkeypatch.setattr(_jobs, "tensor_loss", record)
     return addresses

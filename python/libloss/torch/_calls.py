@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, empty_like, float16, scalar_tensor
 
 from libloss.torch import _jobs, _linear, _operators
 from libloss.torch._jobs import Gradients
 
 Tensors = Sequence[Tensor | None]
+_CPU = torch.device("cpu")
 is_transformed = torch._C._are_functorch_transforms_active
 
 
 class Loss(NamedTuple):
-    job: Callable[..., float | None]
+    job: _jobs.Job
     operator: Callable[..., Tensor] | None
     tensors: tuple[str, ...]  # the operator's names for them
 
@@ -54,7 +55,7 @@ class Call(NamedTuple):
     name: str
     dtype: torch.dtype  # of the result
     dim: int | None  # the input's dimension that the terms lack, if any
-    options: dict[str, Any]  # `reduction`, and numbers
+    options: dict[str, Any]  # `reduction`, and numbers or None
 
 
 def by_pytorch(name: str, tensors: Tensors, options: dict[str, Any]) -> Tensor:
@@ -98,19 +99,19 @@ def differentiate_by_pytorch(
     return output, [next(found) if need else None for need in needs]
 
 
-def new_terms(call: Call, input: Tensor) -> Tensor | None:
-    if call.options["reduction"] != "none":
-        return None
+def new_terms(call: Call, input: Tensor) -> Tensor:
     if call.dim is None:
-        return torch.empty_like(input, dtype=call.dtype)
-    return input.new_empty(input.shape[: call.dim] + input.shape[call.dim + 1 :], dtype=call.dtype)
+        return empty_like(input, dtype=call.dtype)
+    shape = list(input.shape)
+    del shape[call.dim]
+    return input.new_empty(shape, dtype=call.dtype)
 
 
 def new_gradient(call: Call, tensor: Tensor) -> Tensor:
     """A mean's gradient would underflow in float16 before a loss scaler could multiply it."""
-    if tensor.dtype is torch.float16 and call.name != "linear_cross_entropy":
-        return torch.empty_like(tensor, dtype=torch.float32)
-    return torch.empty_like(tensor)
+    if tensor.dtype is float16 and call.name != "linear_cross_entropy":
+        return empty_like(tensor, dtype=torch.float32)
+    return empty_like(tensor)
 
 
 def by_libloss(
@@ -118,24 +119,30 @@ def by_libloss(
 ) -> tuple[Tensor, Gradients]:
     """The result, and the gradients of its sum (times `upstream`, if given) in the same pass."""
     name, dtype, dim, options = call
-    terms = new_terms(call, tensors[0])
-    gradients = [new_gradient(call, t) if need else None for t, need in zip(tensors, needs)]  # noqa: B905
+    terms = new_terms(call, tensors[0]) if options["reduction"] == "none" else None
+    gradients: Gradients = [None] * len(tensors)
+    for i, need in enumerate(needs):
+        if need:
+            gradients[i] = new_gradient(call, tensors[i])
     if upstream is not None:
         options = {**options, "sample_weight": upstream}
-    value = LOSSES[name].job(gradients, *tensors, terms=terms, **options)
+    value = LOSSES[name].job(gradients, terms, options, *tensors)
     if value is None:
-        if dim is None:
-            tensors = [t if t is None else t.expand_as(tensors[0]) for t in tensors]
-        return by_libloss(call, [t if t is None else t.contiguous() for t in tensors], needs)
-    if terms is None:
-        return torch.scalar_tensor(value, dtype=dtype, device="cpu"), gradients
-    return terms, gradients
+        return by_libloss(call, _contiguous(tensors, broadcast=dim is None), needs)
+    return scalar_tensor(value, dtype=dtype, device=_CPU) if terms is None else terms, gradients
+
+
+def _contiguous(tensors: Any, broadcast: bool) -> Tensors:
+    return [
+        t if t is None else (t.expand_as(tensors[0]) if broadcast else t).contiguous()
+        for t in tensors
+    ]
 
 
 def waits_for_upstream(call: Call, input: Any) -> bool:
     """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
     return call.name == "linear_cross_entropy" and (
-        call.options["reduction"] == "none" or input.dtype is torch.float16
+        call.options["reduction"] == "none" or input.dtype is float16
     )
 
 

@@ -28,7 +28,7 @@ def apply(
 ) -> tuple[Tensor, Gradients]:
     if upstream is None and waits_for_upstream(call, tensors[0]):
         needs = [False] * len(needs)
-    numbers = {name: value for name, value in call.options.items() if name != "reduction"}
+    numbers = {k: v for k, v in call.options.items() if k != "reduction" and v is not None}
     # Autograd passes over a list that holds a None, and takes an empty one for one of tensors.
     output, *gradients = torch.ops.libloss.loss(
         [t for t in tensors if t is not None],
@@ -58,8 +58,8 @@ def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tenso
 
 def _new_outputs(*inputs: Any) -> list[Tensor]:
     call, tensors, needs, _ = _unpack(inputs)
-    terms = new_terms(call, tensors[0])
-    output = tensors[0].new_empty((), dtype=call.dtype) if terms is None else terms
+    reduced = call.options["reduction"] != "none"
+    output = tensors[0].new_empty((), dtype=call.dtype) if reduced else new_terms(call, tensors[0])
     return [output, *(new_gradient(call, t) for t in itertools.compress(tensors, needs))]
 
 

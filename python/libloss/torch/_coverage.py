@@ -6,9 +6,10 @@ Each function gives the type of the result, or None if the call is PyTorch's.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, int64, is_autocast_enabled, is_grad_enabled, strided
 
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+_HALVES = (torch.bfloat16, torch.float16)
+_FLOATS = (torch.float32, torch.float64, *_HALVES)
 _CLASSES = (Tensor, torch.nn.Parameter)
 
 
@@ -16,42 +17,44 @@ def _is_plain(tensor: Any) -> bool:
     return (
         type(tensor) in _CLASSES
         and tensor.is_cpu
-        and tensor.layout is torch.strided
+        and tensor.layout is strided
         and not tensor.is_nested
     )
 
 
-def _result_type(variables: tuple[Any, ...], constants: tuple[Any, ...]) -> torch.dtype | None:
-    """Autocast runs the losses in float32; otherwise all tensors must have the result's type."""
-    autocast = torch.is_autocast_enabled("cpu")
+def _result_type(tensors: tuple[Any, ...], variables: int = 1) -> torch.dtype | None:
+    """Only the first `variables` of the tensors may ask for a gradient."""
     result = None
-    for tensor in (*variables, *constants):
+    for tensor in tensors:
+        variables -= 1
         if tensor is None:
             continue
-        if not _is_plain(tensor) or tensor.dtype not in _FLOATS:
+        if not _is_plain(tensor) or (variables < 0 and tensor.requires_grad and is_grad_enabled()):
             return None
-        dtype = torch.float32 if autocast and tensor.dtype is not torch.float64 else tensor.dtype
+        # Autocast runs the losses in float32; otherwise all tensors must have the result's type.
+        dtype = tensor.dtype
+        if dtype in _HALVES and is_autocast_enabled("cpu"):
+            dtype = torch.float32
         if result is not None and dtype is not result:
             return None
         result = dtype
-    for tensor in constants:
-        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-            return None
-    return result
+    return result if result in _FLOATS else None
 
 
 def elementwise(input: Tensor, target: Tensor, *weights: Tensor | None) -> torch.dtype | None:
     """For weights that broadcast."""
-    dtype = _result_type((input,), (target, *weights))
+    dtype = _result_type((input, target, *weights))
     return dtype if dtype is not None and target.shape == input.shape else None
 
 
 def regression(input: Tensor, target: Tensor, weight: Tensor | None) -> torch.dtype | None:
     """For a weight of the input's shape, with which PyTorch does not always follow autocast."""
-    dtype = elementwise(input, target, weight)
-    if dtype is None or weight is None:
-        return dtype
-    return dtype if weight.shape == input.shape and input.dtype is dtype else None
+    dtype = _result_type((input, target, weight))
+    if dtype is None or target.shape != input.shape:
+        return None
+    return (
+        dtype if weight is None or (weight.shape == input.shape and input.dtype is dtype) else None
+    )
 
 
 def _categorical(
@@ -66,11 +69,11 @@ def _categorical(
     if not shape or not _is_plain(target):
         return None
     dim = 1 if len(shape) > 1 else 0
-    if target.dtype is torch.int64:
-        dtype = _result_type(variables, (weight,))
+    if target.dtype is int64:
+        dtype = _result_type((*variables, weight), len(variables))
         fits = target.shape == shape[:dim] + shape[dim + 1 :]
     else:
-        dtype = _result_type(variables, (target, weight))
+        dtype = _result_type((*variables, target, weight), len(variables))
         fits = allow_dense and target.shape == shape
     if dtype is None or not fits or shape[dim] == 0:
         return None
@@ -87,8 +90,9 @@ def scores(
     """Also gives the dimension of the classes."""
     if not _is_plain(input):
         return None, 1
-    dtype = _categorical((input,), input.shape, target, weight, allow_dense, vocabulary)
-    return dtype, min(1, input.dim() - 1)
+    shape = tuple(input.shape)
+    dtype = _categorical((input,), shape, target, weight, allow_dense, vocabulary)
+    return dtype, 1 if len(shape) > 1 else 0
 
 
 def linear(
@@ -100,7 +104,7 @@ def linear(
     allow_dense: bool,
 ) -> torch.dtype | None:
     variables = (input, linear_weight, linear_bias)
-    if _result_type(variables, ()) is None or input.dim() != 2 or linear_weight.dim() != 2:
+    if _result_type(variables, 3) is None or input.dim() != 2 or linear_weight.dim() != 2:
         return None
     classes, features = linear_weight.shape
     if input.shape[1] != features or input.numel() == 0:

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_exporting
 
 from libloss.torch import _compiled, _eager
 from libloss.torch._calls import (
@@ -29,7 +31,7 @@ def run(
     dim: int | None = None,
 ) -> Tensor:
     """The loss `name` as a `dtype`, which is None if the library does not cover the tensors."""
-    compiling = torch.compiler.is_compiling()
+    compiling = is_compiling()
     if divisor is not None:
         if options["reduction"] != "mean":
             raise ValueError(f"a divisor needs reduction='mean', not {options['reduction']!r}")
@@ -45,30 +47,37 @@ def run(
         or options["reduction"] not in _REDUCTIONS
         or is_transformed()
         or forward_ad._current_level >= 0
-        or (torch.compiler.is_exporting() if compiling else torch._C._is_tracing())
+        or (is_exporting() if compiling else _is_tracing())
     ):
         return by_pytorch(name, tensors, options)
 
     call = Call(name, dtype, dim, options)
-    if compiling or torch._C._len_torch_dispatch_stack():
-        needs = [t is not None and t.requires_grad and torch.is_grad_enabled() for t in tensors]
+    if compiling or _len_torch_dispatch_stack():
+        needs = [t is not None and t.requires_grad and is_grad_enabled() for t in tensors]
         return _compiled.apply(call, tensors, needs, None)[0]
 
-    differentiate = False
+    differentiate = special = False
     for tensor in tensors:
         if tensor is not None:
             differentiate |= tensor.requires_grad
-            if tensor.is_neg():  # its memory holds the opposite sign
-                return by_pytorch(name, tensors, options)
+            special |= tensor.is_neg() or tensor.is_inference()
+    differentiate &= is_grad_enabled()
+    if special:
+        tensors = [t if t is None else _ordinary(t, differentiate) for t in tensors]
     try:
-        if differentiate and torch.is_grad_enabled():
+        if differentiate:
             return _eager.apply(call, *tensors)
-        return by_libloss(call, tensors, [False] * len(tensors))[0]
+        return by_libloss(call, tensors, ())[0]
     except ValueError:
         # PyTorch accepts more (any target for a logit, say), and has its own errors for the rest.
         if LOSSES[name].operator is None:
             raise
         return by_pytorch(name, tensors, options)
+
+
+def _ordinary(tensor: Tensor, to_be_saved: bool) -> Tensor:
+    """A lazy negation's memory has the wrong sign, and autograd saves no inference tensor."""
+    return tensor.clone() if to_be_saved and tensor.is_inference() else tensor.resolve_neg()
 
 
 def _is_positive_constant(divisor: Any) -> bool:

@@ -1,8 +1,8 @@
 """Each of PyTorch's losses as a job for the library.
 
-A job takes a list of gradients to fill (None where one is not wanted), the loss's tensors, and its
-options under PyTorch's names. It passes `terms`, `reduction`, `divisor` and the extras on as they
-are, and returns the reduced value, or None if the tensors must first be made contiguous.
+A job takes a list of gradients to fill (None where one is not wanted), a tensor for the terms if
+they are wanted, the options and the loss's tensors. It returns the reduced value, or None if the
+tensors must first be made contiguous.
 """
 
 import ctypes
@@ -16,7 +16,9 @@ from libloss import _core
 from libloss._core import tensor_loss
 
 Gradients = list[Tensor | None]
+Options = dict[str, Any]
 Value = float | None
+Job = Callable[..., Value]
 
 try:
     # The loader searches an extension's dependencies too, libtorch_cpu among them.
@@ -27,140 +29,99 @@ except AttributeError as error:
 _core.bind_torch(Tensor, _exchange, bytes(_parallel_for))
 
 
-def _mean_over(count: int, job: dict[str, Any]) -> None:
-    """Make a mean divide by `count`, where the library would use the total weight."""
-    if job["reduction"] == "mean" and job.get("divisor") is None:
-        job["divisor"] = count
+def _mean_over(count: int, options: Options) -> Options:
+    """Options with which a mean divides by `count`, where the library would use the total weight."""
+    if options["reduction"] == "mean" and "divisor" not in options:
+        return {**options, "divisor": count}
+    return options
 
 
-def _elementwise(loss: str) -> Callable[..., Value]:
-    """The job of a loss whose conventions are the library's."""
-
-    def run(
+def _elementwise(loss: str, *, weighted_mean: bool = False, **constants: float) -> Job:
+    def job(
         gradients: Gradients,
+        terms: Tensor | None,
+        options: Options,
         input: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        **job: Any,
+        pos_weight: Tensor | None = None,
     ) -> Value:
+        if weight is not None and not weighted_mean:
+            options = _mean_over(input.numel(), options)
+        if pos_weight is not None and pos_weight.numel() == 1 and pos_weight.dim() <= input.dim():
+            options, pos_weight = {**options, "pos_weight": pos_weight.item()}, None
         return tensor_loss(
             loss,
+            options | constants if constants else options,
             prediction=input,
             target=target,
             sample_weight=weight,
+            pos_weights=pos_weight,
+            terms=terms,
             gradient=gradients[0],
-            **job,
         )
 
-    return run
-
-
-mse_loss = _elementwise("mse")
-l1_loss = _elementwise("l1")
-kl_div = _elementwise("kl_divergence")
-sigmoid_focal_loss = _elementwise("sigmoid_focal")
-poisson_nll_loss = _elementwise("poisson")
-_huber = _elementwise("huber")
-_binary = _elementwise("binary_cross_entropy")
-_logistic = _elementwise("binary_cross_entropy_with_logits")
-_distillation = _elementwise("kl_divergence_with_logits")
-
-
-def huber_loss(
-    gradients: Gradients, input: Tensor, target: Tensor, weight: Tensor | None, **job: Any
-) -> Value:
-    _mean_over(input.numel(), job)
-    return _huber(gradients, input, target, weight, **job)
-
-
-def smooth_l1_loss(
-    gradients: Gradients, input: Tensor, target: Tensor, *, beta: float, **job: Any
-) -> Value:
-    """Huber's loss over beta."""
-    if beta == 0:
-        return l1_loss(gradients, input, target, **job)
-    if job["reduction"] == "none":
-        weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
-        return _huber(gradients, input, target, weight, delta=beta, **job)
-    _mean_over(input.numel(), job)
-    job.update(reduction="mean", divisor=job.get("divisor", 1) * beta)
-    return _huber(gradients, input, target, delta=beta, **job)
-
-
-def binary_cross_entropy(
-    gradients: Gradients, input: Tensor, target: Tensor, weight: Tensor | None, **job: Any
-) -> Value:
-    _mean_over(input.numel(), job)
-    return _binary(
-        gradients, input, target, weight, log_floor=-100.0, denominator_floor=1e-12, **job
-    )
-
-
-def binary_cross_entropy_with_logits(
-    gradients: Gradients,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    pos_weight: Tensor | None,
-    **job: Any,
-) -> Value:
-    _mean_over(input.numel(), job)
-    if pos_weight is not None and pos_weight.numel() == 1 and pos_weight.dim() <= input.dim():
-        job["pos_weight"] = pos_weight.item()
-    else:
-        job["pos_weights"] = pos_weight
-    return _logistic(gradients, input, target, weight, **job)
-
-
-def with_target(target: Tensor, rows: int, job: dict[str, Any]) -> dict[str, Any]:
-    """`job` with labels, or with a dense target, whose mean is over the rows."""
-    if target.dtype is torch.int64:
-        job["label"] = target
-    else:
-        job["target"], job["ignore_index"] = target, None
-        _mean_over(rows, job)
     return job
 
 
-def cross_entropy(
-    gradients: Gradients,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    statistics: Tensor | None = None,
-    **job: Any,
+mse_loss = _elementwise("mse", weighted_mean=True)
+l1_loss = _elementwise("l1", weighted_mean=True)
+huber_loss = _elementwise("huber")
+poisson_nll_loss = _elementwise("poisson")
+kl_div = _elementwise("kl_divergence")
+distillation_kl_div = _elementwise("kl_divergence_with_logits")
+sigmoid_focal_loss = _elementwise("sigmoid_focal")
+binary_cross_entropy = _elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12)
+binary_cross_entropy_with_logits = _elementwise("binary_cross_entropy_with_logits")
+
+
+def smooth_l1_loss(
+    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, target: Tensor
 ) -> Value:
-    axis = min(1, input.dim() - 1)
-    return tensor_loss(
-        "softmax_cross_entropy",
-        axis=axis,
-        prediction=input,
-        class_weight=weight,
-        statistics=statistics,
-        gradient=gradients[0],
-        **with_target(target, input.numel() // input.shape[axis], job),
-    )
+    """Huber's loss over beta."""
+    options = _mean_over(input.numel(), options).copy()
+    beta = options.pop("beta")
+    if beta == 0:
+        return l1_loss(gradients, terms, options, input, target)
+    options["delta"] = beta
+    if terms is None:
+        options.update(reduction="mean", divisor=options.get("divisor", 1) * beta)
+        return huber_loss(gradients, terms, options, input, target)
+    weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
+    return huber_loss(gradients, terms, options, input, target, weight)
 
 
-def nll_loss(
-    gradients: Gradients,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    **job: Any,
-) -> Value:
-    return tensor_loss(
-        "nll",
-        axis=min(1, input.dim() - 1),
-        prediction=input,
-        label=target,
-        class_weight=weight,
-        gradient=gradients[0],
-        **job,
-    )
+def dense(target: Tensor, options: Options) -> Options:
+    """The options for a dense target, which has no ignored label and is averaged over the rows."""
+    rows = target.numel() // target.shape[min(1, target.dim() - 1)]
+    return {**_mean_over(rows, options), "target": target, "ignore_index": None}
 
 
-def distillation_kl_div(
-    gradients: Gradients, input: Tensor, target: Tensor, *, dim: int, **job: Any
-) -> Value:
-    return _distillation(gradients, input, target, axis=dim, **job)
+def _categorical(loss: str) -> Job:
+    def job(
+        gradients: Gradients,
+        terms: Tensor | None,
+        options: Options,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        statistics: Tensor | None = None,
+    ) -> Value:
+        is_dense = target.is_floating_point()
+        return tensor_loss(
+            loss,
+            dense(target, options) if is_dense else options,
+            axis=1 if input.dim() > 1 else 0,
+            prediction=input,
+            label=None if is_dense else target,
+            class_weight=weight,
+            statistics=statistics,
+            terms=terms,
+            gradient=gradients[0],
+        )
+
+    return job
+
+
+cross_entropy = _categorical("softmax_cross_entropy")
+nll_loss = _categorical("nll")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from libloss import _core
-from libloss.torch._jobs import Gradients, Value, cross_entropy, with_target
+from libloss.torch._jobs import Gradients, Options, Value, cross_entropy, dense
 
 Operand = tuple[memoryview, tuple[int, int], tuple[int, int]]
 
@@ -21,19 +21,26 @@ MOST_ROUNDINGS = 4
 
 def linear_cross_entropy(
     gradients: Gradients,
+    terms: Tensor | None,
+    options: Options,
     input: Tensor,
     linear_weight: Tensor,
     linear_bias: Tensor | None,
     target: Tensor,
     weight: Tensor | None,
-    **job: Any,
 ) -> Value:
-    job.setdefault("ignore_index", -100)
+    options = options.copy()
+    if options.get("ignore_index") is None:
+        options["ignore_index"] = -100
     if input.element_size() == 2:
         head = _Head(linear_weight, linear_bias, input.dtype)
-        return _in_16_bits(gradients, input, head, target, weight, **job)
+        return _in_16_bits(gradients, terms, options, input, head, target, weight)
+    is_dense = target.is_floating_point()
     return _core.tensor_linear(
         "softmax_cross_entropy",
+        dense(target, options) if is_dense else options,
+        label=None if is_dense else target,
+        terms=terms,
         x=input,
         weight=linear_weight,
         bias=linear_bias,
@@ -42,7 +49,6 @@ def linear_cross_entropy(
         weight_gradient=gradients[1],
         bias_gradient=gradients[2],
         gemm=functools.partial(_gemm, input.dtype),
-        **with_target(target, len(input), job),
     )
 
 
@@ -74,43 +80,39 @@ class _Head:
 
 def _in_16_bits(
     gradients: Gradients,
+    terms: Tensor | None,
+    options: Options,
     input: Tensor,
     head: _Head,
     target: Tensor,
     weight: Tensor | None,
-    *,
-    terms: Tensor | None,
-    sample_weight: Tensor | None = None,
-    **job: Any,
 ) -> float:
     """The library's linear call has no 16-bit products, so this one blocks by rows itself."""
     x_gradient, weight_gradient, bias_gradient = gradients[:3]
-    dense = target.is_floating_point()
+    sample_weight = options.pop("sample_weight", None)
+    is_dense = target.is_floating_point()
     kept = torch.arange(len(input), device="cpu")
-    kept = kept if dense else kept[target != job["ignore_index"]]
+    kept = kept if is_dense else kept[target != options["ignore_index"]]
     for output in (terms, *gradients):
         if output is not None:
             output.zero_()
-    if job["reduction"] == "mean" and "divisor" not in job:
-        job["divisor"] = (
-            len(kept) if dense or weight is None else weight[target[kept]].double().sum()
+    if options["reduction"] == "mean" and "divisor" not in options:
+        options["divisor"] = (
+            len(kept) if is_dense or weight is None else weight[target[kept]].double().sum()
         )
-        if job["divisor"] == 0:
+        if options["divisor"] == 0:
             return math.nan
 
-    row_bytes = head.classes * (2 + dense * target.element_size()) + 10 * head.features
+    row_bytes = head.classes * (2 + is_dense * target.element_size()) + 10 * head.features
     blocks = kept.tensor_split(max(1, math.ceil(len(kept) / max(1, BLOCK_BYTES // row_bytes))))
     parts = head.slices(len(blocks[0]))
 
     def evaluate(logits: Tensor, rows: Tensor, part: slice, gradient: bool, **more: Any) -> float:
+        if sample_weight is not None:
+            more["sample_weight"] = sample_weight.expand(len(input))[rows]
+        own_target = target[rows, part] if is_dense else target[rows]
         value = cross_entropy(
-            [logits if gradient else None],
-            logits,
-            target[rows, part] if dense else target[rows],
-            weight,
-            sample_weight=None if sample_weight is None else sample_weight.expand(len(input))[rows],
-            **job,
-            **more,
+            [logits if gradient else None], None, options | more, logits, own_target, weight
         )
         assert value is not None  # a matrix always folds
         return value

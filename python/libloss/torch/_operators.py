@@ -75,11 +75,11 @@ def linear_cross_entropy(
 
 
 def distillation_kl_div(
-    input: Tensor, target: Tensor, *, reduction: str, dim: int, temperature: float
+    input: Tensor, target: Tensor, *, reduction: str, axis: int, temperature: float
 ) -> Tensor:
     _check_positive(temperature=temperature)
-    student, teacher = (F.log_softmax(logits / temperature, dim) for logits in (input, target))
+    student, teacher = (F.log_softmax(logits / temperature, axis) for logits in (input, target))
     masked = teacher == -math.inf
     student, teacher = student.masked_fill(masked, 0), teacher.masked_fill(masked, 0)
-    terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim)
+    terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(axis)
     return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()

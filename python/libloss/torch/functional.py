@@ -22,12 +22,6 @@ def _options(size_average: bool | None, reduce: bool | None, reduction: str) -> 
     return {"reduction": reduction}
 
 
-def add_given(options: dict[str, Any], /, **extras: Any) -> None:
-    for name, value in extras.items():
-        if value is not None:
-            options[name] = value
-
-
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -216,7 +210,8 @@ def cross_entropy(
     """
     options = _options(size_average, reduce, reduction)
     options["ignore_index"], options["label_smoothing"] = ignore_index, label_smoothing
-    add_given(options, softcap=softcap, temperature=temperature, z_loss=z_loss)
+    if softcap is not None or temperature is not None or z_loss is not None:
+        options.update(softcap=softcap, temperature=temperature, z_loss=z_loss)
     dtype, dim = _coverage.scores(input, target, weight, allow_dense=ignore_index < 0)
     return run("cross_entropy", dtype, (input, target, weight), options, divisor, dim)
 
@@ -242,14 +237,18 @@ def linear_cross_entropy(
     The logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
     `options` matter only to calls that go to PyTorch.
     """
-    given = {"reduction": reduction, "label_smoothing": label_smoothing}
-    add_given(given, ignore_index=ignore_index)
-    add_given(given, softcap=softcap, temperature=temperature, z_loss=z_loss)
+    given = {
+        "reduction": reduction,
+        "label_smoothing": label_smoothing,
+        "ignore_index": ignore_index,
+    }
+    if softcap is not None or temperature is not None or z_loss is not None:
+        given.update(softcap=softcap, temperature=temperature, z_loss=z_loss)
     dtype = _coverage.linear(
         input, linear_weight, linear_bias, target, weight, ignore_index is None
     )
     if dtype is None:
-        add_given(given, options=options)
+        given["options"] = options
     elif dtype is torch.float32 and torch.is_autocast_enabled("cpu"):
         input = input.to(torch.get_autocast_dtype("cpu"))  # the head follows, slice by slice
     tensors = (input, linear_weight, linear_bias, target, weight)
@@ -277,7 +276,7 @@ def distillation_kl_div(
     if not -input.dim() <= dim < input.dim():
         raise ValueError(f"dim {dim} is out of range for the shape {input.shape}")
     dim %= input.dim()
-    options = {"reduction": reduction, "temperature": temperature, "dim": dim}
+    options = {"reduction": reduction, "temperature": temperature, "axis": dim}
     divisor = _batch_mean(input, options, divisor)
     dtype = _coverage.elementwise(input, target)
     return run("distillation_kl_div", dtype, (input, target), options, divisor, dim)
@@ -303,7 +302,6 @@ def sigmoid_focal_loss(
         raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
     common = torch.promote_types(inputs.dtype, targets.dtype)
     inputs, targets = inputs.to(common), targets.to(common)
-    options = {"reduction": reduction, "gamma": gamma}
-    add_given(options, alpha=None if alpha < 0 else alpha)
+    options = {"reduction": reduction, "gamma": gamma, "alpha": None if alpha < 0 else alpha}
     dtype = _coverage.elementwise(inputs, targets)
     return run("sigmoid_focal_loss", dtype, (inputs, targets), options, divisor)

@@ -9,7 +9,7 @@ from torch import Tensor
 from libloss import _core
 from libloss.torch import _coverage, _jobs
 from libloss.torch._dispatch import run
-from libloss.torch.functional import Divisor, add_given
+from libloss.torch.functional import Divisor
 
 
 def sharded_cross_entropy(
@@ -40,15 +40,21 @@ def sharded_cross_entropy(
             "expected floating logits (rows x classes) on the CPU, with an int64 label for each "
             "row or a constant target like them, and any weight over the whole vocabulary"
         )
-    options = {"reduction": reduction, "ignore_index": ignore_index}
-    add_given(options, first_class=first_class, vocabulary=vocabulary)
-    add_given(options, label_smoothing=label_smoothing, z_loss=z_loss)
-    add_given(options, softcap=softcap, temperature=temperature)
+    options = {
+        "reduction": reduction,
+        "ignore_index": ignore_index,
+        "label_smoothing": label_smoothing,
+        "softcap": softcap,
+        "temperature": temperature,
+        "z_loss": z_loss,
+        "first_class": first_class,
+        "vocabulary": vocabulary,
+    }
 
     shards = torch.distributed.get_world_size(group)
     own = input.new_empty(len(input), _core.SHARD_STATISTICS, dtype=torch.float64)
     statistics = own.new_empty(shards, *own.shape)
-    _jobs.cross_entropy([None], input, target, weight, own, **options)
+    _jobs.cross_entropy([None], None, options, input, target, weight, own)
     torch.distributed.all_gather(list(statistics), own, group)
     tensors = (input, target, weight, statistics)
     return run("sharded_cross_entropy", dtype, tensors, options, divisor, dim)
