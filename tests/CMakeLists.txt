@@ -14,7 +14,7 @@ target_include_directories(loss-reference PUBLIC .)
 target_link_libraries(loss-reference PUBLIC loss PkgConfig::MPFR m)
 
 file(GLOB topics CONFIGURE_DEPENDS test_*.c)
-add_executable(loss-tests suite.c ${topics})
+add_executable(loss-tests linear_model.c suite.c ${topics})
 target_link_libraries(loss-tests PRIVATE loss-reference PkgConfig::CHECK Threads::Threads)
 # Table rows leave out the fields that they do not use.
 target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)

@@ -1,5 +1,6 @@
 #include "kernels/drivers.h"
 
+extern const struct linear_kernels VARIANT(linear_kernels);
 extern const kernels VARIANT(kernels);
 const kernels VARIANT(kernels) = {
     .type = REAL_TYPE,
@@ -8,4 +9,5 @@ const kernels VARIANT(kernels) = {
     .rows = run_rows,
     .element_survey = survey_elements,
     .row_survey = survey_rows,
+    .linear = &VARIANT(linear_kernels),
 };

@@ -4,6 +4,7 @@
  *
  * Only a row's leader, its one largest logit, can have a complement that vanishes. So the other
  * classes' exponentials are taken from the runner-up, where they cannot all underflow. */
+#include "kernels/check.h"
 #include "kernels/rows/separable.h"
 #include "kernels/rows/softmax.h"
 
@@ -220,7 +221,7 @@ static void collect(sheet *s)
                 leader[1] += only(o.first.leads, o.x);
                 add(&followers[1], times(o.x, o.second.inverse_others), j);
                 const vec squared = o.second.inverse_others;
-                add(&curve, times(squared, o.own - o.v * (rest - o.first.e)), j);
+                add(&curve, both_weights(squared, o.own - times(o.v, rest - o.first.e)), j);
             }
         }
         if (y.hessian.data)

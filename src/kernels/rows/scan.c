@@ -81,12 +81,15 @@ void pick_labelled(sheet *s, int from, int column)
     }
 }
 
+enum { LABELLED_LOGIT = INVERSE_SUM }; /* free until the finish */
+
 static void scan_labels(sheet *s)
 {
-    pick_labelled(s, s->logits, ROW_TERM);
+    pick_labelled(s, s->logits, LABELLED_LOGIT);
     FOR_ROWS (i, s) {
         vec mass = only(has_label(s, i), load(s->in.label_weight + i));
-        vec distance = times(mass, below_peak(get_column(s, PEAK, i), get_column(s, ROW_TERM, i)));
+        vec distance =
+            times(mass, below_peak(get_column(s, PEAK, i), get_column(s, LABELLED_LOGIT, i)));
         if (s->part.first_class) {
             mass += get_column(s, TARGET_MASS, i);
             distance += get_column(s, TARGET_DISTANCE, i);

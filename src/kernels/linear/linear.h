@@ -1,0 +1,22 @@
+/* This variant's functions for linear models. linear/operations.h says what each does. */
+#ifndef LOSS_KERNELS_LINEAR_LINEAR_H
+#define LOSS_KERNELS_LINEAR_LINEAR_H
+
+#include "kernels/tile.h"
+#include "linear/operations.h"
+
+#define multiply_dense VARIANT(multiply_dense)
+#define multiply_sparse VARIANT(multiply_sparse)
+#define scatter_sparse VARIANT(scatter_sparse)
+#define all_below VARIANT(all_below)
+
+void multiply_dense(const product *p);
+void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z);
+void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s);
+bool all_below(view indices, size_t count, size_t limit);
+
+/* One piece of a vector. */
+typedef lane piece __attribute__((vector_size(PIECE * sizeof(lane))));
+typedef piece stored_piece __attribute__((aligned(1), may_alias));
+
+#endif
