@@ -41,7 +41,8 @@ static view x_copy(const row_tile *t)
 
 static sparse_rows sparse_x(const row_tile *t)
 {
-    return (sparse_rows){t->model->x, t->model->row_start, t->model->column, t->first_row, t->rows};
+    const model *m = t->model;
+    return (sparse_rows){m->x, m->row_start, m->column, t->first_row, t->rows, m->outputs};
 }
 
 static void copy_x(row_tile *t)

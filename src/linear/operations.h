@@ -52,6 +52,7 @@ static inline product flipped(product p)
 typedef struct sparse_rows {
     view values, row_start, column;
     size_t first_row, rows;
+    size_t outputs; /* of the model: a line of scores is padded beyond them */
 } sparse_rows;
 
 /* Beside sparse rows, a dense matrix has one output, or lines padded to a multiple of this size. */

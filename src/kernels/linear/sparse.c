@@ -97,10 +97,10 @@ INLINE void scatter_rows(const sparse_rows *x, int type, const real *g, size_t p
 {
     for (size_t row = 0; row < x->rows; row++, g += pitch) {
         size_t zeros = 0;
-        while (zeros < pitch && g[zeros] == 0)
+        while (zeros < x->outputs && g[zeros] == 0)
             zeros++;
         const entries e = entries_of(x, row, type);
-        for (size_t i = 0; zeros < pitch && i < e.count; i++) {
+        for (size_t i = 0; zeros < x->outputs && i < e.count; i++) {
             real *line = s + index_at(e.column, i, type) * 2 * pitch;
             if (pitch == 1)
                 add_value(line, line + 1, e.value[i] * *g);
