@@ -126,7 +126,7 @@ static void find_gradient_at_labels(sheet *s)
 }
 
 /* Off the label, q is 0 or the smoothing's alone, and a e - b serves. */
-INLINE void emit_strips(sheet *s, bool smoothing, bool panel)
+INLINE void emit_strips(sheet *s, bool smoothing)
 {
     const real *weights = s->class_weight;
     FOR_STRIPS (at, s) {
@@ -136,7 +136,7 @@ INLINE void emit_strips(sheet *s, bool smoothing, bool panel)
         const mask counts = is_nonzero(c.scale);
         const vec a = (c.mass + c.pull) * c.scale_over_sum;
         const vec b = c.spread * c.scale;
-        const vec place = get_row(at, s->column[LABEL_PLACE]);
+        vec place = get_row(at, s->column[LABEL_PLACE]);
         const vec at_label = get_row(at, s->column[AT_LABEL]);
         FOR_VECTORS (j, at) {
             vec y = a * get(at, out, j);
@@ -144,9 +144,10 @@ INLINE void emit_strips(sheet *s, bool smoothing, bool panel)
                 y -= only(is_unmasked(get(at, z, j)),
                           weights ? b * class_weight_at(at, weights, j) : b);
             y = only(counts, y);
-            put(at, out, j, panel ? choose(equal(class_at(at, j), place), at_label, y) : y);
+            put(at, out, j, at.panel ? choose(equal(place, splat(0)), at_label, y) : y);
+ place -= 1;
         }
-        if (!panel && place_of_label(s, at.row) < s->part.classes)
+        if (!at.panel && place_of_label(s, at.row) < s->part.classes)
             out.data[place_of_label(s, at.row)] = s->column[AT_LABEL][at.row];
     }
 }
@@ -154,10 +155,10 @@ INLINE void emit_strips(sheet *s, bool smoothing, bool panel)
 static void emit_for_labels(sheet *s)
 {
     find_gradient_at_labels(s);
-    if (s->panel)
-        emit_strips(s, smooths(s->plan), true);
-    else
-        emit_strips(s, smooths(s->plan), false);
+    if (smooths(s->plan))
+ emit_strips(s, true);
+ else
+ emit_strips(s, false);
 }
 
 /* The chain rule through u = c tanh(z / c), whose second derivative is -2 u u' / c^2. */

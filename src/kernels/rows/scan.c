@@ -15,8 +15,8 @@ static void find_best_class(sheet *s)
         const line z = line_of(s, at, PREDICTION);
         const vec m = get_row(at, s->column[MAXIMUM]);
         vec place = splat(INFINITY);
-        for (size_t j = at.vectors; j-- > 0;)
-            place = choose(equal(get_logit(at, z, j), m), class_at(at, j), place);
+        FOR_VECTORS (j, at)
+            place = min(place, choose(equal(get_logit(at, z, j), m), class_at(at, j), place));
         place = -row_max(at, -place);
         const vec earlier = segment ? get_row(at, s->column[BEST_PLACE]) : splat(INFINITY);
         const vec its_segment = segment ? get_row(at, s->column[BEST_SEGMENT]) : splat(0);
@@ -63,21 +63,20 @@ void cap_logits(sheet *s)
 
 void pick_labelled(sheet *s, int from, int column)
 {
-    const matrix m = s->matrix[from];
-    real *out = s->column[column];
-    if (!s->panel) {
-        const size_t last = s->part.classes - 1;
-        for (size_t i = 0; i < s->part.rows; i++)
-            out[i] = m.data[(ptrdiff_t)i * m.row + (ptrdiff_t)least(place_of_label(s, i), last)];
-        return;
-    }
+    const size_t last = s->part.classes - 1;
     FOR_STRIPS (at, s) {
-        vec place = load(s->column[LABEL_PLACE] + at.row);
-        vec x = splat(0);
-        FOR_VECTORS (j, at)
-            x = choose(equal(place, class_at(at, j)), load(m.data + at.row + (ptrdiff_t)j * m.step),
-                       x);
-        store(out + at.row, x);
+        const line x = line_of(s, at, from);
+        if (!at.panel) {
+            s->column[column][at.row] = x.data[least(place_of_label(s, at.row), last)];
+            continue;
+        }
+        vec place = get_row(at, s->column[LABEL_PLACE]);
+        vec picked = splat(0);
+        FOR_VECTORS (j, at) {
+            picked = choose(equal(place, splat(0)), get(at, x, j), picked);
+            place -= 1;
+        }
+        put_row(at, s->column[column], picked);
     }
 }
 

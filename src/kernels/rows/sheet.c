@@ -104,14 +104,14 @@ static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
         s->matrix[m].data = NULL;
     for (unsigned left = s->buffered; left; room += matrix_size(s, rows))
         s->matrix[take_role(&left)] =
-            s->panel ? (matrix){room, 1, pitch} : (matrix){room, pitch, LANES};
+            (matrix){room, pitch};
     s->class_weight_room = class_weights ? room : NULL;
     s->class_weight = NULL;
 }
 
 INLINE tile tile_of(const sheet *s, role r)
 {
-    return (tile){s->matrix[r].data, s->panel ? s->matrix[r].step : s->matrix[r].row, s->panel};
+    return (tile){s->matrix[r].data, s->matrix[r].pitch, s->panel};
 }
 
 /* The next sheet's part of an array, or this one's. */
@@ -137,7 +137,7 @@ static void load_segment(sheet *s, size_t first_class)
         const view *v = &p->array[r];
         if (!(s->buffered & ROLE_BIT(r))) {
             s->matrix[r] = (matrix){(real *)view_at(v, s->part.first_row, first_class),
-                                    v->row_stride / (ptrdiff_t)sizeof(real), LANES};
+                                    v->row_stride / (ptrdiff_t)sizeof(real)};
         } else if (s->inputs & ROLE_BIT(r)) {
             const tile to = tile_of(s, r);
             for (size_t k = 0; s->panel && s->part.rows % LANES && k < s->part.classes; k++)
@@ -182,20 +182,6 @@ void sweep(sheet *s, pass *run, sweep_kind kind)
         defer(s, run);
         s->replayed++;
     }
-}
-
-/* A segmented sheet uses half of each column, and the other half carries the compensation. */
-void merge_sum(sheet *s, size_t row, int column, vec sum)
-{
-    const strip at = {.panel = s->panel, .row = row};
-    real *sums = s->column[column];
-    real *excesses = sums + ROWS / 2;
-    accumulator a = {0};
-    if (s->part.first_class)
-        a = (accumulator){.sum = get_row(at, sums), .excess = get_row(at, excesses)};
-    add_block(&a, sum);
-    put_row(at, sums, a.sum);
-    put_row(at, excesses, a.excess);
 }
 
 outcome run_rows(const plan *p, block b)

@@ -30,7 +30,7 @@ enum {
 
 typedef struct matrix {
     real *data;
-    ptrdiff_t row, step; /* from a strip's first row to the next row, and from vector to vector */
+    ptrdiff_t pitch; /* from row to row or, in a panel, from class to class */
 } matrix;
 
 /* Memory that will soon be needed, and the bytes that answer to a matrix's run and to its vector.
@@ -98,21 +98,30 @@ INLINE void defer(sheet *s, pass *run) { s->kept[s->kept_count++] = run; }
 typedef struct strip {
     bool panel;
     size_t row, rows;
-    size_t vectors, whole, tail; /* all are whole, or the last has `tail` classes */
+    size_t whole, tail; /* its whole vectors, and the classes that are left for one more */
+    int at_tail;                 /* whether FOR_VECTORS has come to that one */
 } strip;
 
-INLINE strip first_strip(const sheet *s)
+INLINE strip first_strip(const sheet *s, bool panel)
 {
     const size_t classes = s->part.classes;
-    if (s->panel)
-        return (strip){true, 0, s->part.rows, classes, classes, 0};
-    return (strip){false,          0, s->part.rows, (classes + LANES - 1) / LANES, classes / LANES,
-                   classes % LANES};
+    const size_t width = panel ? 1 : LANES;
+    return (strip){.panel = panel,
+                   .rows = panel == s->panel ? s->part.rows : 0,
+                   
+                   .whole = classes / width,
+                   .tail = classes % width};
 }
 
-#define FOR_STRIPS(at, s) \
-    for (strip at = first_strip(s); (at).row < (at).rows; (at).row += (at).panel ? LANES : 1)
-#define FOR_VECTORS(j, at) for (size_t j = 0; (j) < (at).vectors; (j)++)
+/* Each outer loop is unrolled, so that the form and the tail are constants in the body. */
+#define TWICE _Pragma("GCC unroll 2")
+#define FOR_STRIPS(at, s)                                                \
+    TWICE for (int form = 0; form < 2; form++) /* NOLINT(bugprone-macro-parentheses) */ \
+        for (strip at = first_strip(s, form); (at).row < (at).rows;      \
+             (at).row += (at).panel ? LANES : 1)
+#define FOR_VECTORS(j, at)                                               \
+    TWICE for (size_t j = (size_t)((at).at_tail = 0); (at).at_tail < 2; (at).at_tail++) \
+        for (; (at).at_tail ? (at).tail && (j) == (at).whole : (j) < (at).whole; (j)++)
 
 /* A strip's part of a matrix. */
 typedef struct line {
@@ -123,35 +132,37 @@ typedef struct line {
 INLINE line line_of(const sheet *s, strip at, int which)
 {
     const matrix *m = &s->matrix[which];
-    return (line){m->data ? m->data + (ptrdiff_t)at.row * m->row : NULL, m->step};
+    if (at.panel)
+        return (line){m->data ? m->data + at.row : NULL, m->pitch};
+    return (line){m->data ? m->data + (ptrdiff_t)at.row * m->pitch : NULL, LANES};
 }
 
 /* Past the last class, lanes hold 0. */
 INLINE vec get(strip at, line x, size_t j)
 {
     const real *from = x.data + (ptrdiff_t)j * x.step;
-    return __builtin_expect(j < at.whole, 1) ? load(from) : load_partial(from, at.tail);
+    return at.at_tail ? load_partial(from, at.tail) : load(from);
 }
 
-INLINE vec or_past_the_end(strip at, size_t j, vec x, double filler)
+INLINE vec or_past_the_end(strip at, vec x, double filler)
 {
-    return __builtin_expect(j < at.whole, 1) ? x : choose(first_lanes(at.tail), x, splat(filler));
+    return at.at_tail ? choose(first_lanes(at.tail), x, splat(filler)) : x;
 }
 
 /* Past the last class, lanes are masked classes. */
 INLINE vec get_logit(strip at, line x, size_t j)
 {
-    return or_past_the_end(at, j, get(at, x, j), -INFINITY);
+    return or_past_the_end(at, get(at, x, j), -INFINITY);
 }
 INLINE mask is_unmasked(vec logit) { return not_equal(logit, splat(-INFINITY)); }
 
 INLINE void put(strip at, line x, size_t j, vec value)
 {
     real *to = x.data + (ptrdiff_t)j * x.step;
-    if (__builtin_expect(j < at.whole, 1))
-        store(to, value);
-    else
-        store_partial(to, value, at.tail);
+    if (at.at_tail)
+ store_partial(to, value, at.tail);
+ else
+ store(to, value);
 }
 
 INLINE vec class_weight_at(strip at, const real *weights, size_t j)
@@ -183,8 +194,18 @@ INLINE vec row_max(strip at, vec x) { return at.panel ? x : splat(reduce_max(x))
 
 INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->classes; }
 
-#define merge_sum VARIANT(merge_sum)
-void merge_sum(sheet *s, size_t row, int column, vec sum);
+/* A segmented sheet uses half of each column, and the other half carries the compensation. */
+INLINE void merge_sum(sheet *s, strip at, int column, vec sum)
+{
+    real *sums = s->column[column];
+    real *excesses = sums + ROWS / 2;
+    accumulator a = {0};
+    if (s->part.first_class)
+        a = (accumulator){.sum = get_row(at, sums), .excess = get_row(at, excesses)};
+    add_block(&a, sum);
+    put_row(at, sums, a.sum);
+    put_row(at, excesses, a.excess);
+}
 
 /* Gives a column this segment's share of each row's sum. */
 INLINE void report_row_sum(sheet *s, strip at, int column, vec sum)
@@ -192,7 +213,7 @@ INLINE void report_row_sum(sheet *s, strip at, int column, vec sum)
     if (s->replaying)
         return;
     if (is_segmented(s))
-        merge_sum(s, at.row, column, sum);
+        merge_sum(s, at, column, sum);
     else
         put_row(at, s->column[column], sum);
 }
@@ -219,8 +240,8 @@ typedef struct runs {
 INLINE runs runs_of(const sheet *s, int which)
 {
     const matrix *m = &s->matrix[which];
-    return s->panel ? (runs){m->data, m->step, s->part.classes, whole_vectors(s->part.rows)}
-                    : (runs){m->data, m->row, s->part.rows, s->part.classes};
+    return s->panel ? (runs){m->data, m->pitch, s->part.classes, whole_vectors(s->part.rows)}
+                    : (runs){m->data, m->pitch, s->part.rows, s->part.classes};
 }
 
 /* ---- Between sweeps ---- */

@@ -3,16 +3,15 @@
 void find_maxima(sheet *s, int logits, int maximum)
 {
     FOR_STRIPS (at, s) {
-        const line z = line_of(s, at, logits);
         vec m = splat(-INFINITY);
-        size_t j = 0;
-        for (; j + 4 <= at.whole; j += 4) {
-            const real *x = z.data + (ptrdiff_t)j * z.step;
-            m = max(m, max(max(load(x), load(x + z.step)),
-                           max(load(x + 2 * z.step), load(x + 3 * z.step))));
-        }
-        for (; j < at.vectors; j++)
-            m = max(m, get_logit(at, z, j));
+        /* Four at a time, to shorten the chain of dependent instructions. */
+        line rest = line_of(s, at, logits);
+        strip left = at;
+        for (; left.whole >= 4; left.whole -= 4, rest.data += 4 * rest.step)
+            m = max(m, max(max(get(left, rest, 0), get(left, rest, 1)),
+                           max(get(left, rest, 2), get(left, rest, 3))));
+        FOR_VECTORS (j, left)
+            m = max(m, get_logit(left, rest, j));
         report_max(s, at, maximum, m);
     }
 }
