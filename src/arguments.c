@@ -22,10 +22,11 @@ const void *loss_resize_struct(const void *given, const char *name, void *spare,
     return memcpy(spare, bytes, given_size < size ? given_size : size);
 }
 
+const loss_options loss_default_options = LOSS_INIT(loss_options);
+
 loss_status loss_read_options(const loss_options **given, loss_options *spare)
 {
-    static const loss_options defaults = LOSS_INIT(loss_options);
-    const loss_options *options = *given ? *given : &defaults;
+    const loss_options *options = *given ? *given : &loss_default_options;
     TRY(READ_STRUCT(options, *spare));
     *given = options;
     return LOSS_OK;

@@ -16,6 +16,8 @@ const void *loss_resize_struct(const void *given, const char *name, void *spare,
          ? LOSS_OK                                                                  \
          : LOSS_INVALID_ARGUMENT)
 
+extern const loss_options loss_default_options;
+
 /* Likewise for options, where NULL stands for the defaults. */
 loss_status loss_read_options(const loss_options **given, loss_options *spare);
 

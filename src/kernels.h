@@ -22,7 +22,7 @@ typedef struct kernels {
 
     /* These check data and sum weights, and write nothing. */
     kernel element_survey; /* any block: the ranges; sums the elements' weights */
-    kernel row_survey;     /* whole rows: the labels; sums the rows' weights */
+    kernel row_survey;     /* whole labelled rows: the labels; sums the rows' weights */
 
     const struct linear_kernels *linear;
 } kernels;

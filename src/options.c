@@ -118,8 +118,10 @@ loss_status loss_plan_options(const loss_options *options, unsigned groups, cons
                                  .log_target = options->flags & LOSS_LOG_TARGET};
     p->divisor = 1;
     p->gradient_scale = 1;
-    TRY(read_numbers(options, groups, loss_name, p));
+    if (options != &loss_default_options) {
+TRY(read_numbers(options, groups, loss_name, p));
     TRY(check_others(options, groups, loss_name));
+}
 
     p->parallel_for = options->parallel_for;
     p->parallel_context = options->parallel_context;

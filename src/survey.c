@@ -8,17 +8,21 @@ static loss_status take_sum(const plan *p, outcome result, double *sum)
     return result.bad_data ? loss_diagnose(p, 0) : LOSS_OK;
 }
 
-/* Surveys the class weights as if they were a batch's sample weights. */
+/* Checks and sums `count` weights, as if they were those of a batch with one class. */
+static loss_status sum_weights(const plan *p, view weights, size_t count, double *sum)
+{
+    plan column = *p;
+    column.roles = 0;
+    column.rows = count;
+    column.classes = 1;
+    plan_set(&column, SAMPLE_WEIGHT, weights);
+    return take_sum(p, loss_run_on_elements(&column, p->kernels->element_survey), sum);
+}
+
 static loss_status sum_class_weights(const plan *p, double *sum)
 {
-    plan classes = *p;
-    const view *weights = &p->array[CLASS_WEIGHT];
-    classes.roles = 0;
-    classes.rows = p->vocabulary;
-    classes.classes = 1;
-    plan_set(&classes, SAMPLE_WEIGHT,
-             (view){weights->data, weights->class_stride, 0, 0, SIZE_MAX, weights->type});
-    return take_sum(p, loss_run_on_rows(&classes, p->kernels->row_survey, 1), sum);
+    const view *w = &p->array[CLASS_WEIGHT];
+    return sum_weights(p, (view){w->data, w->class_stride, 0, 0, SIZE_MAX, w->type}, p->vocabulary, sum);
 }
 
 static loss_status sum_target_weights(const plan *p, double *sum)
@@ -71,8 +75,10 @@ loss_status loss_survey(plan *p)
     double rows = (double)p->rows;
     if (by_class)
         TRY(sum_class_weights(p, &classes));
-    if (by_row || checks_predictions || (plan_has(p, LABEL) && p->keeps_outputs))
-        TRY(take_sum(
+    if (by_row && !plan_has(p, LABEL) && plan_has(p, SAMPLE_WEIGHT))
+        TRY(sum_weights(p, p->array[SAMPLE_WEIGHT], p->rows, &rows));
+    if (plan_has(p, LABEL) && (by_row || checks_predictions || p->keeps_outputs))
+TRY(take_sum(
             p, loss_run_on_rows(p, p->kernels->row_survey, checks_predictions ? p->classes : 1),
             &rows));
     if (by_class && p->term_per_row && plan_has(p, TARGET))

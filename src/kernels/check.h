@@ -5,20 +5,22 @@
 #include "plan.h"
 #include "simd/vec.h"
 
-/* Not negative just where x is in range, which for [0, 1] is where x (1 - x) is. */
-INLINE vec slack(vec x, bool unit) { return unit ? mul_add(-x, x, x) : x; }
-
-/* A quick look at n values, a multiple of two vectors, that may miss only subnormal ones. */
-INLINE bool has_slack(const real *x, size_t n, bool unit, vec low)
+/* A quick look at n values, a multiple of four vectors. A NaN may make it false. */
+INLINE bool is_within(const real *x, size_t n, vec low, vec high, bool has_high)
 {
-    vec even = splat(1);
-    vec odd = splat(1);
-    for (size_t i = 0; i < n; i += 2 * LANES) {
-        even = min(even, slack(load(x + i), unit));
-        odd = min(odd, slack(load(x + i + LANES), unit));
+    /* A NaN as the bound is either passed over or kept, and so hides no other value. */
+    vec least_of[4] = {low, low, low, low};
+    vec most_of[4] = {high, high, high, high};
+    for (size_t i = 0; i < n; i += 4 * LANES) {
+#pragma GCC unroll 4
+        for (size_t k = 0; k < 4; k++) {
+            least_of[k] = min(least_of[k], load(x + i + k * LANES));
+            most_of[k] = has_high ? max(most_of[k], load(x + i + k * LANES)) : high;
+        }
     }
-    const vec lowest = min(even, odd);
-    return !any(less(lowest, low) | is_nan(even + odd));
+    const vec lowest = min(min(least_of[0], least_of[1]), min(least_of[2], least_of[3]));
+    const vec highest = max(max(most_of[0], most_of[1]), max(most_of[2], most_of[3]));
+    return !any(not_equal(lowest, low) | not_equal(highest, high));
 }
 
 /* Whether a value is out of range, other than where `weight`, if given, is 0. */
@@ -29,11 +31,11 @@ INLINE bool is_out_of_range(const real *x, const real *weight, size_t n, range r
     const vec low = splat(range_low(r, REAL_TYPE));
     const vec high = splat(range_high(r, REAL_TYPE));
     mask outside = less(high, low);
-    size_t i = n / (2 * LANES) * 2 * LANES;
-    if (r == FINITE_NONNEGATIVE ||
-        !(r == UNIT ? has_slack(x, i, true, low) : has_slack(x, i, false, low)))
+    size_t i = n / (4 * LANES) * 4 * LANES;
+    if (i > 0 && !(r == NONNEGATIVE || r == POSITIVE ? is_within(x, i, low, high, false)
+                                                      : is_within(x, i, low, high, true)))
         i = 0;
-    for (; i < n; i += LANES) {
+for (; i < n; i += LANES) {
         const size_t lanes = least(LANES, n - i);
         const vec value = load_some(x + i, lanes);
         const mask counted = weight ? is_nonzero(load_some(weight + i, lanes)) : first_lanes(lanes);

@@ -176,40 +176,55 @@ INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, tra
 }
 
 /* Evaluates the whole vectors in [0, count), on top of `sum`. The k-th block's compounded excess
- * goes to the k-th vector of staged[0], which has been read by then. */
+ * goes to the k-th vector of staged[0], which has been read by then. Going `in_pairs` halves the
+ * chains of dependent instructions. */
 INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait traits, scales s,
-                            subtotal sum)
+                            subtotal sum, bool in_pairs)
 {
     vec total = splat(0);
     size_t i = 0;
     do {
         real *const excess = c->staged[0] + i / SUM_BLOCK;
-        for (const size_t end = least(count, i + SUM_BLOCK * LANES); i < end; i += LANES)
+        const size_t end = least(count, i + SUM_BLOCK * LANES);
+        subtotal odd = {0};
+        for (; i < end; i += LANES) {
             evaluate_vector(c, i, LANES, f, traits, s, &sum);
+            if (in_pairs && i + LANES < end)
+                evaluate_vector(c, i += LANES, LANES, f, traits, s, &odd);
+        }
         if (compounds(c, traits))
-            store(excess, sum.excess);
-        total += sum.loss;
+            store(excess, compound(sum.excess, odd.excess));
+        total += sum.loss + odd.loss;
         sum = (subtotal){0};
     } while (i < count);
     return total;
 }
 
-/* The loop is instantiated twice: for the value and gradient alone, and with run-time flags. */
+/* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more with
+ * run-time flags. */
 INLINE void evaluate(elements *e, formula *f, trait traits)
 {
-    cursor c = cursor_on(e);
+    const cursor c = cursor_on(e);
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
     const size_t whole = e->count / LANES * LANES;
     subtotal tail = {0};
     if (whole < e->count)
         evaluate_vector(&c, whole, e->count % LANES, f, traits, s, &tail);
-    if (c.gradient && !c.weight && !c.hessian && !c.terms && !c.parameter) {
-        c.weight = c.parameter = c.hessian = c.terms = NULL;
-        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail);
+    const bool is_plain = !c.parameter && !c.hessian && !c.terms;
+    cursor plain = c;
+    plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;
+    if (is_plain && c.gradient && !c.weight) {
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
+    } else if (is_plain && c.gradient) {
+        plain.weight = c.weight;
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, false);
+    } else if (is_plain && !c.weight) {
+        plain.gradient = NULL;
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
     } else {
-        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail);
+        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail, false);
     }
-    if (!(traits & ADDS_LOG1P) || !wants_loss(e))
+if (!(traits & ADDS_LOG1P) || !wants_loss(e))
         return;
     if (compounds(&c, traits))
         add_logarithms(e, whole_vectors(whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1), NULL);

@@ -6,7 +6,7 @@
 #include "plan.h"
 
 /* The most rows in a tile. */
-#define ROWS (TILE / 2)
+#define ROWS (LANES > 1 ? 1024 / sizeof(real) : 64)
 
 /* Each array is filled to a whole number of vectors, with rows of weight 0. */
 typedef struct row_inputs {

@@ -58,18 +58,14 @@ INLINE vec log_complement(element x, const parameters *p) { return floored_log(v
 INLINE term on_probability(element x, const parameters *p)
 {
     const masses m = masses_of(x, p);
-    const vec complement = 1 - x.z;
-    vec over_h;
-    vec over_complement;
-    if (p->denominator_floor > 0) {
-        const vec inverse = floored_inverse(x.z * complement, p->denominator_floor);
-        over_h = complement * inverse;
-        over_complement = x.z * inverse;
-    } else {
-        over_h = floored_inverse(x.z, 0);
-        over_complement = floored_inverse(complement, 0);
-    }
-    const vec pull_up = times(m.a, over_h);
+    /* One division gives both inverses. By default h and 1 - h are floored, and not their product. */
+    const vec least = splat(p->denominator_floor > 0 ? 0 : REAL_MIN);
+    const vec h = max(x.z, least);
+    const vec complement = max(1 - x.z, least);
+    const vec inverse = floored_inverse(h * complement, p->denominator_floor);
+    const vec over_h = complement * inverse;
+    const vec over_complement = h * inverse;
+const vec pull_up = times(m.a, over_h);
     const vec pull_down = times(m.b, over_complement);
     const vec largest =
         max(max(only(is_nonzero(m.a), over_h), only(is_nonzero(m.b), over_complement)), splat(1));
@@ -100,7 +96,7 @@ INLINE void widen(extremes *x, vec z, vec t)
 {
     x->softness += magnitude(mul_add(-t, t, t));
     x->least_h = min(x->least_h, magnitude(z + (t - 1)));
-    x->least_denominator = min(x->least_denominator, mul_add(-z, z, z));
+    x->least_denominator = min(x->least_denominator, z * (1 - z));
 }
 
 /* If so, z and t are in [0, 1] as well. */

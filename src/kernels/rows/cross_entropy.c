@@ -95,7 +95,8 @@ static void emit_for_targets(sheet *s)
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         const line t = line_of(s, at, TARGET);
-        const line out = line_of(s, at, GRADIENT);
+        const line e = line_of(s, at, exponential_matrix(s));
+const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(s, at);
         const mask counts = is_nonzero(c.scale);
         FOR_VECTORS (j, at) {
@@ -104,7 +105,7 @@ static void emit_for_targets(sheet *s)
                 q = times(kept, q) + only(is_unmasked(get(at, z, j)), c.spread);
             if (weights)
                 q = both_weights(class_weight_at(at, weights, j), q);
-            put(at, out, j, only(counts, gradient_at(&c, get(at, out, j), q)));
+            put(at, out, j, only(counts, gradient_at(&c, get(at, e, j), q)));
         }
     }
 }
@@ -113,7 +114,7 @@ static void find_gradient_at_labels(sheet *s)
 {
     const bool smoothing = smooths(s->plan);
     const vec kept = splat(1 - s->plan->parameters.smoothing);
-    pick_labelled(s, GRADIENT, AT_LABEL);
+    pick_labelled(s, exponential_matrix(s), AT_LABEL);
     if (smoothing)
         pick_labelled(s, PREDICTION, LABEL_LOGIT);
     FOR_ROWS (i, s) {
@@ -131,7 +132,8 @@ INLINE void emit_strips(sheet *s, bool smoothing)
     const real *weights = s->class_weight;
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
-        const line out = line_of(s, at, GRADIENT);
+        const line e = line_of(s, at, exponential_matrix(s));
+const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(s, at);
         const mask counts = is_nonzero(c.scale);
         const vec a = (c.mass + c.pull) * c.scale_over_sum;
@@ -139,7 +141,7 @@ INLINE void emit_strips(sheet *s, bool smoothing)
         vec place = get_row(at, s->column[LABEL_PLACE]);
         const vec at_label = get_row(at, s->column[AT_LABEL]);
         FOR_VECTORS (j, at) {
-            vec y = a * get(at, out, j);
+            vec y = a * get(at, e, j);
             if (smoothing)
                 y -= only(is_unmasked(get(at, z, j)),
                           weights ? b * class_weight_at(at, weights, j) : b);

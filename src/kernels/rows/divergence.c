@@ -41,14 +41,15 @@ static void emit(sheet *s)
     if (!plan_has(s->plan, GRADIENT))
         return;
     FOR_STRIPS (at, s) {
-        const line out = line_of(s, at, GRADIENT);
+        const line e = line_of(s, at, exponential_matrix(s));
+const line out = line_of(s, at, GRADIENT);
         const line teacher = line_of(s, at, TEACHER_EXPONENTIAL);
         const vec inverse = get_row(at, s->column[INVERSE_SUM]);
         const vec teacher_inverse = get_row(at, s->column[TEACHER_INVERSE_SUM]);
         const vec scale = get_row(at, s->column[SCALE]);
         FOR_VECTORS (j, at)
             put(at, out, j,
-                times(scale, get(at, out, j) * inverse - get(at, teacher, j) * teacher_inverse));
+                times(scale, get(at, e, j) * inverse - get(at, teacher, j) * teacher_inverse));
     }
 }
 
@@ -85,6 +86,5 @@ static void divergence(sheet *s)
 
 row_program divergence_program(const plan *p)
 {
-
     return (row_program){divergence, softmax_matrices(p) | ROLE_BIT(TEACHER_EXPONENTIAL)};
 }

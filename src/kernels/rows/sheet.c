@@ -10,9 +10,6 @@
 #define HEAP_ROOM (4194304 / sizeof(real))
 #define MOST_IN_SEGMENT ((size_t)1 << 22)
 
-/* Up to this many classes, a transpose costs less than reducing each row across the lanes. */
-#define NARROW_CLASSES BY_TYPE(40, 24)
-
 /* The values in a matrix: near the L1 cache, or for class-major data, the L2 cache. */
 #define PANEL_VALUES (8192 / sizeof(real))
 #define WIDE_VALUES (16384 / sizeof(real))
@@ -41,7 +38,7 @@ INLINE size_t within(size_t x, size_t low, size_t high) { return x < low ? low :
 static size_t rows_per_sheet(const plan *p, bool panel)
 {
     if (!panel)
-        return within(WIDE_VALUES / p->classes, 1, ROWS);
+        return within(WIDE_VALUES / whole_vectors(p->classes), 1, ROWS);
     /* Class-major data is read in runs of many cache lines, which memory delivers best. */
     if (view_is_class_major(&p->array[PREDICTION]) && p->classes * ROWS > PANEL_VALUES)
         return within(CLASS_MAJOR_VALUES / p->classes / LANES * LANES, ROWS / 8, ROWS / 2);
@@ -69,12 +66,12 @@ static void choose_matrices(sheet *s, unsigned asked)
 /* A panel's pitch is an odd number of vectors, so that its lines spread over the cache's sets. */
 INLINE size_t pitch_of(const sheet *s, size_t rows)
 {
-    return s->panel ? whole_vectors(rows) | LANES : s->segment;
+    return s->panel ? whole_vectors(rows) | LANES : whole_vectors(s->segment);
 }
 
 INLINE size_t matrix_size(const sheet *s, size_t rows)
 {
-    return whole_vectors(pitch_of(s, rows) * (s->panel ? s->segment : rows));
+    return pitch_of(s, rows) * (s->panel ? s->segment : rows);
 }
 
 INLINE size_t room_needed(const sheet *s, size_t rows, bool class_weights)
@@ -102,10 +99,13 @@ static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
     const ptrdiff_t pitch = (ptrdiff_t)pitch_of(s, rows);
     for (int m = 0; m < MATRICES; m++)
         s->matrix[m].data = NULL;
-    for (unsigned left = s->buffered; left; room += matrix_size(s, rows))
-        s->matrix[take_role(&left)] =
-            (matrix){room, pitch};
-    s->class_weight_room = class_weights ? room : NULL;
+    for (unsigned left = s->buffered; left; room += matrix_size(s, rows)) {
+        const role r = take_role(&left);
+        /* Packed rows are converted from and to the caller's in one run. */
+        const bool packed = !s->panel && (s->inputs | s->outputs) & ROLE_BIT(r);
+        s->matrix[r] = (matrix){room, packed ? (ptrdiff_t)s->segment : pitch};
+    }
+s->class_weight_room = class_weights ? room : NULL;
     s->class_weight = NULL;
 }
 
@@ -189,9 +189,8 @@ outcome run_rows(const plan *p, block b)
     const row_program chosen = program_for(p);
     sheet s;
     s.plan = p;
-    s.panel = p->rows > 1 + LANES / 8 &&
-              (p->classes <= NARROW_CLASSES || view_is_class_major(&p->array[PREDICTION]));
-    s.segment = p->classes;
+    s.panel = takes_panels(p);
+s.segment = p->classes;
     choose_matrices(&s, chosen.matrices);
 
     const bool class_weights =

@@ -28,6 +28,15 @@ enum {
     COLUMNS = SPARE_COLUMN + 12
 };
 
+/* Up to this many classes, a transpose costs less than reducing each row across the lanes. */
+#define NARROW_CLASSES BY_TYPE(40, 24)
+
+INLINE bool takes_panels(const plan *p)
+{
+    return p->rows > 1 + LANES / 8 &&
+           (p->classes <= NARROW_CLASSES || view_is_class_major(&p->array[PREDICTION]));
+}
+
 typedef struct matrix {
     real *data;
     ptrdiff_t pitch; /* from row to row or, in a panel, from class to class */

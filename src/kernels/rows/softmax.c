@@ -16,6 +16,13 @@ void find_maxima(sheet *s, int logits, int maximum)
     }
 }
 
+/* The rows of a spare matrix are padded to whole vectors, and exponentiated in one run. */
+INLINE void put_padded(strip at, line x, size_t j, vec value, bool padded)
+{
+    at.at_tail &= !padded;
+    put(at, x, j, value);
+}
+
 static void write_exponents(sheet *s, int logits, int peak, int to)
 {
     const vec to_base_2 = splat(LOG2_E * s->plan->parameters.inverse_temperature);
@@ -24,7 +31,7 @@ static void write_exponents(sheet *s, int logits, int peak, int to)
         const line out = line_of(s, at, to);
         const vec m = get_row(at, s->column[peak]);
         FOR_VECTORS (j, at)
-            put(at, out, j, below_peak(get(at, z, j), m) * to_base_2);
+            put_padded(at, out, j, below_peak(get(at, z, j), m) * to_base_2, to >= SPARE_MATRIX);
     }
 }
 
@@ -75,11 +82,12 @@ void exponentiate(sheet *s, int logits, int peak, int to, int rest)
 {
     write_exponents(s, logits, peak, to);
     const runs r = runs_of(s, to);
-    const bool packed = !s->panel && r.pitch == (ptrdiff_t)r.length;
-    for (size_t n = 0; n < (packed ? 1 : r.count); n++)
-        exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, packed ? r.count * r.length : r.length,
+    const size_t length = to >= SPARE_MATRIX ? whole_vectors(r.length) : r.length;
+    const bool adjoin = !s->panel && r.pitch == (ptrdiff_t)length;
+    for (size_t n = 0; n < (adjoin ? 1 : r.count); n++)
+        exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, adjoin ? r.count * length : length,
                          s->upcoming, n);
-    if (!s->replaying)
+if (!s->replaying)
         report_rest(s, to, rest);
 }
 

@@ -27,16 +27,26 @@ INLINE vec rest_if_defined(vec m, vec rest)
     return choose(undefined, splat(NAN), rest);
 }
 
-/* The matrix that holds e between the sweeps: an output, since that has room for it. A job with
- * neither has to ask for one. */
+#define SHORT_ROW (128 * LANES)
+
+enum {
+    EXPONENTIAL = SPARE_MATRIX,
+    SLOPE, /* where the logits are a function of the prediction, its derivative */
+    SOFTMAX_SPARE_MATRIX
+};
+
+/* The matrix that holds e between the sweeps. */
 INLINE int exponential_matrix(const sheet *s)
 {
-    return s->matrix[GRADIENT].data ? GRADIENT : HESSIAN;
+    return s->matrix[EXPONENTIAL].data ? EXPONENTIAL : s->matrix[GRADIENT].data ? GRADIENT : HESSIAN;
 }
 
+/* An output has room for e. But a load from a short row of it would wait for the store to the end of
+ * the row before. */
 INLINE unsigned softmax_matrices(const plan *p)
 {
-    return plan_has(p, HESSIAN) ? 0 : ROLE_BIT(GRADIENT);
+    const bool short_rows = !takes_panels(p) && p->classes <= SHORT_ROW;
+    return short_rows || !(plan_has(p, GRADIENT) || plan_has(p, HESSIAN)) ? ROLE_BIT(EXPONENTIAL) : 0;
 }
 
 #define find_maxima VARIANT(find_maxima)
@@ -60,8 +70,5 @@ void normalise(sheet *s, int peak, int rest, int inverse_sum);
 /* The Hessian's diagonal or, given a DIRECTION, its product with that, which scan_direction must
  * have summed. Both take any slope of the logits into account. */
 pass scan_direction, emit_hessian;
-
-/* Where the logits are a function of the prediction, this matrix holds its derivative. */
-enum { SLOPE = SPARE_MATRIX, SOFTMAX_SPARE_MATRIX };
 
 #endif
