@@ -192,11 +192,13 @@ typedef struct loss_options {
 
     /* A term whose weight is 0 is exactly 0, as are its derivatives, and its data is not checked.
      * Weights may be negative unless a mean has to find its divisor from them. */
-    loss_input sample_weight; /* per row; per element if strided with stride[1] != 0, for a loss
- with a term per element and a dense target */
-    loss_input
-        class_weight;      /* per class. In the divisor of a loss with a term per row, a row
-                                  counts sum(w t) / sum(t) times (once if sum(t) = 0). Not for KL */
+
+    /* Per row. Per element if strided with stride[1] != 0, for a loss with a term per element and
+     * a dense target. */
+    loss_input sample_weight;
+    /* Per class; not for KL. In the divisor of a loss with a term per row, a row counts
+     * sum(w t) / sum(t) times (once if sum(t) = 0). */
+    loss_input class_weight;
     int64_t ignore_label;  /* rows with this label have weight 0; default: none */
     double divisor;        /* positive: a mean divides by this instead */
     double gradient_scale; /* multiplies the derivatives only; default 1 */
@@ -406,7 +408,7 @@ typedef struct loss_linear_job {
 
     loss_gemm gemm; /* optional: used where it is likely to be faster, as for many outputs */
     void *gemm_context;
-    void *scratch;       /* optional: with it, the call allocates nothing */
+    void *scratch; /* optional: with it, the call allocates no more than loss_evaluate would */
     size_t scratch_size; /* in bytes; at least what loss_linear_scratch_size gives */
 } loss_linear_job;
 

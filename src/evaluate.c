@@ -17,7 +17,9 @@ loss_status loss_complete(plan *p, double *value, double *sum, double *total_wei
     if (p->rows > 0 && !plan_has(p, PREDICTION))
         return REFUSE("%s is NULL", loss_role_name(p, PREDICTION));
     TRY(loss_survey(p));
-    const outcome result = loss_run(p);
+    const bool only_weighs =
+        p->wants_total_weight && !p->wants_sum && !p->scanned && !(p->roles & ~INPUT_ROLES);
+    const outcome result = only_weighs ? (outcome){0} : loss_run(p);
     if (result.bad_data)
         return loss_diagnose(p, 0);
     loss_report(p, result.sum, value, sum, total_weight);

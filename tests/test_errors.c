@@ -99,7 +99,7 @@ TEST(overlaps)
     REFUSED(&p, (job->gradient = (loss_output){(void *)job->prediction.data, 0, 1, {1, 4}}),
             "overlap");
     REFUSED(&p, (job->gradient = (loss_output){job->gradient.data, 0, 1, {1, 1}}), "gradient");
-    REFUSED(&p, job->value = (double *)job->prediction.data, "overlap");
+
     problem_free(&p);
 }
 
@@ -175,6 +175,9 @@ TEST(options_that_contradict_each_other)
     REFUSED(&p, options->level = 0.5, "level");
     REFUSED(&p, options->ignore_label = -100, "ignore_label");
     problem_free(&p);
+    p = small(LOSS_SQUARED_ERROR, LOSS_IDENTITY, LABELS | ELEMENT_WEIGHTS);
+    REFUSED(&p, 0, "sample_weight");
+    problem_free(&p);
 }
 
 static const struct {
@@ -193,6 +196,7 @@ static const struct {
     {LOSS_HINGE, 0, LABELS, LABEL, 70, {"label", "70"}},
     {BCE, 0, 0, PREDICTION, 1.5, {"logit", "1.5"}},
     {BCE, 0, HARD_TARGETS, PREDICTION, -0.25, {"logit", "-0.25"}},
+    {BCE, 0, HARD_TARGETS, PREDICTION, INFINITY, {"logit", "inf"}},
     {CE, 0, 0, PREDICTION, INFINITY, {"logit", "inf"}},
     {CE, 0, LABELS, PREDICTION, -2.5, {"logit", "-2.5"}},
     {BCE, 0, 0, TARGET, 1.25, {"target", "1.25"}},

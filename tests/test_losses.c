@@ -56,11 +56,6 @@ TEST_EACH(random_options_and_layouts, COUNT(losses))
     }
 }
 
-TEST_EACH(labels_take_a_weight_per_element, 3)
-{
-    verify(problem_random(&losses[_i], real_type(_i), 9, 4, LABELS | ELEMENT_WEIGHTS, _i), 1);
-}
-
 /* The typed calls, for both types, beside the general call. */
 static loss_status call_typed(const loss_job *j, const loss_options *o)
 {

@@ -14,7 +14,7 @@ INLINE int32_t narrow_labels(const plan *p, const char *restrict from, int type,
     for (size_t i = 0; i < n; i++) {
         int64_t label = loss_read_integer(from + (ptrdiff_t)i * step, type);
         const int64_t is_ignored = (label == ignored ? -1 : 0) & ignorable;
-        label = (label >= 0) & (label < classes) ? label : OUT_OF_RANGE;
+        label = ((label >= 0) & (label < classes)) ? label : OUT_OF_RANGE;
         to[i] = (int32_t)(label | is_ignored);
         marks |= to[i];
     }

@@ -159,12 +159,14 @@ INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t 
 {
     const ptrdiff_t row_stride = v->row_stride;
     const ptrdiff_t class_stride = v->class_stride;
-    for (size_t i = 0; i < n;) {
-        const char *const last = packed + size * view_run(v, first_row + i, n - i);
-        char *first = view_at(v, first_row + i, 0);
-        for (ptrdiff_t row = 0; packed < last; packed += size, row += row_stride, i++) {
-            char *stored = first + (row + classes[i] * class_stride);
-            memcpy(way == IN ? packed : stored, way == IN ? stored : packed, size);
+    for (size_t done = 0, rows; done < n; done += rows) {
+        rows = view_run(v, first_row + done, n - done);
+        char *first = view_at(v, first_row + done, 0);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; i++) {
+            char *stored = first + ((ptrdiff_t)i * row_stride + classes[done + i] * class_stride);
+            char *value = packed + (done + i) * size;
+            memcpy(way == IN ? value : stored, way == IN ? stored : value, size);
         }
     }
 }

@@ -45,7 +45,9 @@ INLINE void move_singly(const real *restrict from, ptrdiff_t from_long, ptrdiff_
                         real *restrict to, ptrdiff_t to_long, ptrdiff_t to_short, size_t long_size,
                         size_t short_size)
 {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (ptrdiff_t i = 0; i < (ptrdiff_t)long_size; i++)
 #pragma GCC unroll 3
         for (ptrdiff_t j = 0; j < (ptrdiff_t)short_size; j++)

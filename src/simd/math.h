@@ -20,11 +20,13 @@ INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
 
 /* log(1 + x) = log u + (x - (u - 1)) / u with u = 1 + x rounded, within 4 ULP. The correction only
  * matters near u = 1, where 2 - u serves for 1 / u. A third of the cost of SLEEF's log1p. */
-INLINE vec vlog1p(vec x)
+INLINE vec log1p_from(vec x, vec log_u)
 {
     const vec u = 1 + x;
-    return vlog(u) + only(less(u, splat(2)), (x - (u - 1)) * (2 - u));
+    return log_u + only(less(u, splat(2)), (x - (u - 1)) * (2 - u));
 }
+
+INLINE vec vlog1p(vec x) { return log1p_from(x, vlog(1 + x)); }
 
 /* For x <= 0 or NaN; exactly 1 at 0. */
 #ifdef LOSS_INLINE_EXP

@@ -5,7 +5,7 @@
 #include "storage.h"
 
 typedef lane vec;
-typedef bool mask;
+typedef int mask;
 
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f1_, d1_), accuracy##purec)
 

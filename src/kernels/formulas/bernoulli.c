@@ -52,24 +52,26 @@ void KERNEL(sigmoid_bernoulli)(elements *e)
         evaluate(e, logistic, ADDS_LOG1P);
 }
 
-INLINE vec log_h(element x, const parameters *p) { return floored_log(vlog(x.z), p); }
-INLINE vec log_complement(element x, const parameters *p) { return floored_log(vlog1p(-x.z), p); }
+INLINE vec log_h(element x, const parameters *p UNUSED) { return vlog(x.z); }
+INLINE vec log_complement(element x, const parameters *p UNUSED) { return vlog(1 - x.z); }
 
 INLINE term on_probability(element x, const parameters *p)
 {
     const masses m = masses_of(x, p);
-    /* One division gives both inverses. By default h and 1 - h are floored, and not their product. */
+    /* One division gives both inverses. By default h and 1 - h are floored, and not their product.
+     */
     const vec least = splat(p->denominator_floor > 0 ? 0 : REAL_MIN);
     const vec h = max(x.z, least);
     const vec complement = max(1 - x.z, least);
     const vec inverse = floored_inverse(h * complement, p->denominator_floor);
     const vec over_h = complement * inverse;
     const vec over_complement = h * inverse;
-const vec pull_up = times(m.a, over_h);
+    const vec pull_up = times(m.a, over_h);
     const vec pull_down = times(m.b, over_complement);
     const vec largest =
         max(max(only(is_nonzero(m.a), over_h), only(is_nonzero(m.b), over_complement)), splat(1));
-    return (term){.loss = 0 - times(m.a, x.staged[0]) - times(m.b, x.staged[1]),
+    return (term){.loss = 0 - times(m.a, floored_log(x.staged[0], p)) -
+                          times(m.b, floored_log(log1p_from(-x.z, x.staged[1]), p)),
                   .gradient = pull_down - pull_up,
                   .hessian = times(pull_up, over_h / largest) +
                              times(pull_down, over_complement / largest),

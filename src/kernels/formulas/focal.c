@@ -15,25 +15,27 @@ INLINE vec modulation(element x, const parameters *p)
     return vexp2(times(splat(p->gamma * LOG2_E), log_miss));
 }
 
-/* With u = m' / m, the modulation's derivatives are gamma u and gamma u ((gamma - 1) u + 1 - 2 h)
- * times itself, so no negative power of m appears. */
+/* With u = m' / m = (1 - 2 t) h (1 - h) / m, the modulation's derivatives are gamma u and
+ * gamma u ((gamma - 1) u + 1 - 2 h) times itself, so no negative power of m appears. The ratio in u
+ * may be nearly subnormal, and is multiplied in last. */
 INLINE term focal(element x, const parameters *p)
 {
     const probability s = sigmoid(x);
     const vec m = miss(s, x.t);
-    const vec slope = s.h * s.complement;
-    const vec u = (1 - 2 * x.t) * (slope / max(m, splat(REAL_MIN)));
+    const vec ratio = s.h * s.complement / max(m, splat(REAL_MIN));
     const vec entropy = linear_entropy(x.z, x.t, 1 - x.t) + x.staged[1];
     const vec residual = s.h * (1 - x.t) - s.complement * x.t;
 
     vec factor = p->gamma == 2 ? m * m : x.staged[2];
     if (p->alpha >= 0)
         factor = times(splat(p->alpha) * x.t + splat(1 - p->alpha) * (1 - x.t), factor);
-    const vec first = splat(p->gamma) * u;
-    const vec second = first * (splat(p->gamma - 1) * u + (s.complement - s.h));
+    const vec sign = 1 - 2 * x.t;
+    const vec pull = splat(p->gamma) * sign;
+    const vec bend = splat(p->gamma - 1) * sign * ratio + (s.complement - s.h);
     return (term){.loss = times(factor, entropy),
-                  .gradient = times(factor, times(first, entropy) + residual),
-                  .hessian = times(factor, times(second, entropy) + 2 * first * residual + slope)};
+                  .gradient = times(factor, times(ratio, pull * entropy) + residual),
+                  .hessian =
+                      times(factor, times(ratio, pull * (bend * entropy + 2 * residual) + m))};
 }
 
 void KERNEL(sigmoid_focal)(elements *e)

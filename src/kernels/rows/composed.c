@@ -161,7 +161,8 @@ static void scan_composed_direction(sheet *s)
  *     H d      = H (d - mu) - d P[v] - P[H (d - mu) - v mu],   mu_k the sum of p_kj d_j over j != k
  *
  * At a confident leader p_kj is near 1 and the diagonal cancels, so there it is summed directly, as
- * H + the sum over k of p_kj (H p_kj - v (1 - p_kj)). */
+ * H + the sum over k of p_kj (H p_kj - v (1 - p_kj)). H d would cancel likewise, but does not
+ * change when a constant is added to d, which is therefore taken as 0 at the leader. */
 typedef struct derivatives {
     line gradient, hessian, direction;
     vec leader_direction, mean_direction, follower_direction;
@@ -179,7 +180,7 @@ INLINE derivatives derivatives_of(const sheet *s, strip at, const field *f)
                      .direction = line_of(s, at, DIRECTION)};
     if (y.direction.data) {
         y.leader_direction = get_row(at, s->column[DIRECTION_OF_LEADER]);
-        y.mean_direction = get_row(at, s->column[DIRECTION_OF_FOLLOWERS]);
+        y.mean_direction = get_row(at, s->column[DIRECTION_OF_FOLLOWERS]) - y.leader_direction;
         y.follower_direction = y.mean_direction * f->unit * get_row(at, s->column[SHARE_SUM]);
     }
     return y;
@@ -190,8 +191,8 @@ INLINE operands operands_at(const field *f, const derivatives *y, strip at, size
     const entrant k = entrant_at(f, at, j);
     operands o = {.first = k, .second = k, .v = get(at, y->gradient, j), .d = splat(1)};
     if (y->direction.data) {
-        o.d = get(at, y->direction, j);
-        const vec others = y->leader_direction + (y->follower_direction - times(k.e, o.d));
+        o.d = get(at, y->direction, j) - y->leader_direction;
+        const vec others = y->follower_direction - times(k.e, o.d);
         const vec mu = choose(k.leads, y->mean_direction, others * k.inverse_others);
         o.own = times(get(at, y->hessian, j), o.d - mu);
         o.x = times(o.v, mu) - o.own;

@@ -84,7 +84,7 @@ INLINE coefficients coefficients_of(const sheet *s, strip at)
 /* (sum q - q) s - q (1 - s), which does not cancel when a confident prediction is right. */
 INLINE vec gradient_at(const coefficients *c, vec e, vec q)
 {
-    return mul_add((c->mass - q) + c->pull, e, -q * ((1 - e) + c->rest)) * c->scale_over_sum;
+    return mul_add(-q, (1 - e) + c->rest, times(e, (c->mass - q) + c->pull)) * c->scale_over_sum;
 }
 
 static void emit_for_targets(sheet *s)
@@ -96,7 +96,7 @@ static void emit_for_targets(sheet *s)
         const line z = line_of(s, at, PREDICTION);
         const line t = line_of(s, at, TARGET);
         const line e = line_of(s, at, exponential_matrix(s));
-const line out = line_of(s, at, GRADIENT);
+        const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(s, at);
         const mask counts = is_nonzero(c.scale);
         FOR_VECTORS (j, at) {
@@ -133,21 +133,21 @@ INLINE void emit_strips(sheet *s, bool smoothing)
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         const line e = line_of(s, at, exponential_matrix(s));
-const line out = line_of(s, at, GRADIENT);
+        const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(s, at);
         const mask counts = is_nonzero(c.scale);
-        const vec a = (c.mass + c.pull) * c.scale_over_sum;
+        const vec a = c.mass + c.pull; /* infinite for the z-loss of an infinite logit */
         const vec b = c.spread * c.scale;
         vec place = get_row(at, s->column[LABEL_PLACE]);
         const vec at_label = get_row(at, s->column[AT_LABEL]);
         FOR_VECTORS (j, at) {
-            vec y = a * get(at, e, j);
+            vec y = times(get(at, e, j), a) * c.scale_over_sum;
             if (smoothing)
                 y -= only(is_unmasked(get(at, z, j)),
                           weights ? b * class_weight_at(at, weights, j) : b);
             y = only(counts, y);
             put(at, out, j, at.panel ? choose(equal(place, splat(0)), at_label, y) : y);
- place -= 1;
+            place -= 1;
         }
         if (!at.panel && place_of_label(s, at.row) < s->part.classes)
             out.data[place_of_label(s, at.row)] = s->column[AT_LABEL][at.row];
@@ -158,9 +158,9 @@ static void emit_for_labels(sheet *s)
 {
     find_gradient_at_labels(s);
     if (smooths(s->plan))
- emit_strips(s, true);
- else
- emit_strips(s, false);
+        emit_strips(s, true);
+    else
+        emit_strips(s, false);
 }
 
 /* The chain rule through u = c tanh(z / c), whose second derivative is -2 u u' / c^2. */
