@@ -1,7 +1,7 @@
 /* From a job's arrays to a plan's views. */
 #include "pipeline.h"
 
-/* Outputs are streamed past the cache once they and the prediction outgrow a common last level. */
+/* Outputs are streamed past the cache once they take much of a common last level. */
 #define STREAMING_BYTES ((size_t)12 << 20)
 
 typedef enum extent { PER_ELEMENT, PER_ROW, PER_CLASS } extent;

@@ -296,6 +296,17 @@ static void couple(row *w)
     }
 }
 
+/* Under softmax, an elementwise loss's Hessian is a sum of dense matrices. As for any product with
+ * a dense matrix, the error is relative to the largest of the row's sums. */
+static void judge_products_together(row *w)
+{
+    long double size = 0;
+    for (const group *g = w->groups; g < w->groups + w->count; g++)
+        size = fmaxl(size, g->term.hessian.size);
+    for (group *g = w->groups; g < w->groups + w->count; g++)
+        g->term.hessian.size = size;
+}
+
 /* ---- Results --------------------------------------------------------------------------------- */
 
 static const expected unspecified = {.tolerance = INFINITY};
@@ -393,6 +404,8 @@ static real evaluate_row(row *w, real factor)
     }
     if (coupled)
         couple(w);
+    if (coupled && !has_row_terms(p->loss) && p->input[DIRECTION].data)
+        judge_products_together(w);
     const real z_loss = times(number(p->options.z_loss), number(w->groups->e.sample_weight));
     const real sum = add(has_row_terms(p->loss) ? series_sum(&terms) : terms.sum,
                          times(z_loss, mul(w->log_sum_exp, w->log_sum_exp)));

@@ -28,12 +28,16 @@ static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs
     for (size_t done = 0, n; done < rows; done += n) {
         n = view_run(v, first_row + done, rows - done);
         const char *from = view_at(v, first_row + done, 0);
-        if (v->type == LOSS_INT64 && v->row_stride == sizeof(int64_t))
-            marks |= narrow_labels(p, from, LOSS_INT64, sizeof(int64_t), n, to->label + done);
-        else if (v->type == LOSS_INT32 && v->row_stride == sizeof(int32_t))
-            marks |= narrow_labels(p, from, LOSS_INT32, sizeof(int32_t), n, to->label + done);
+        int32_t *label = to->label + done;
+        /* The type is always a constant: GCC 12 would vectorise both loads, and overrun int32s. */
+        if (v->type == LOSS_INT64)
+            marks |= v->row_stride == sizeof(int64_t)
+                         ? narrow_labels(p, from, LOSS_INT64, sizeof(int64_t), n, label)
+                         : narrow_labels(p, from, LOSS_INT64, v->row_stride, n, label);
         else
-            marks |= narrow_labels(p, from, v->type, v->row_stride, n, to->label + done);
+            marks |= v->row_stride == sizeof(int32_t)
+                         ? narrow_labels(p, from, LOSS_INT32, sizeof(int32_t), n, label)
+                         : narrow_labels(p, from, LOSS_INT32, v->row_stride, n, label);
     }
     if (marks >= 0)
         return true;

@@ -87,7 +87,7 @@ void exponentiate(sheet *s, int logits, int peak, int to, int rest)
     for (size_t n = 0; n < (adjoin ? 1 : r.count); n++)
         exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, adjoin ? r.count * length : length,
                          s->upcoming, n);
-if (!s->replaying)
+    if (!s->replaying)
         report_rest(s, to, rest);
 }
 
@@ -156,7 +156,8 @@ void emit_hessian(sheet *s)
                 centred = (d - at_peak) + (d * rest - off_peak);
                 mean = at_peak + off_peak;
             }
-            const vec y = times(e * inverse, (curvature * centred + outer * mean) * inverse);
+            const vec y =
+                times(e * inverse, mul_add(outer, mean, times(centred, curvature)) * inverse);
             put(at, out, j, only(counts, y));
         }
     }
