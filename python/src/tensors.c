@@ -143,7 +143,13 @@ static bool view_tensor(PyObject *object, dlpack_tensor *tensor)
         return fail(PyExc_TypeError, "expected a tensor, not %.80R", object);
     if (torch.exchange->view(object, tensor) != 0)
         return false;
-    tensor->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
+    bool empty = false;
+    for (int d = 0; d < tensor->ndim; d++)
+        empty |= tensor->shape[d] == 0;
+    if (tensor->data)
+        tensor->data += tensor->byte_offset;
+    else if (!empty) /* a lazy zero, which the library would take for an absent array */
+        return fail(PyExc_ValueError, "a tensor has no memory");
     return (tensor->device_type == DLPACK_CPU && type_of(tensor) &&
             tensor->ndim < MAX_DIMENSIONS) ||
            fail(PyExc_ValueError, "libloss takes floating and int64 tensors on the CPU");

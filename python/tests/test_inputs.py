@@ -278,7 +278,8 @@ def test_calls_leak_nothing():
         for _ in range(repeats):
             calls()
         gc.collect()
+        sys._clear_type_cache()  # it keeps the names of methods that were looked up from C
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (Z, LABELS, Z.dtype))])
 
     before = usage(200)
-    assert (abs(usage(500) - before) < 250).all()
+    assert (abs(usage(500) - before) < 100).all()

@@ -113,6 +113,19 @@ def test_a_lazily_negated_input():
     same("mse_loss", input, uniform(9))
 
 
+def test_a_lazy_zero_is_not_taken_for_an_absent_weight():
+    zero = torch._efficientzerotensor(9, 5, dtype=torch.float64)
+    name = "binary_cross_entropy_with_logits"
+    assert getattr(lt, name)(*batch(name), weight=zero) == 0
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("beta", [1e-50, 1e-36, 1e-12, 1e12, 1e30])
+def test_smooth_l1_with_an_extreme_beta(beta, reduction):
+    input, target = (1e-9 if beta < 1 else 1) * normal(99, dtype=torch.float32), torch.zeros(99)
+    same("smooth_l1_loss", input, target, beta=beta, reduction=reduction, covered=None)
+
+
 def test_the_two_floors_of_binary_cross_entropy():
     input = torch.tensor([0.0, 0.0, 1.0, 1.0, 1e-14, 1e-60], dtype=torch.float64)
     target = torch.tensor([0.0, 1.0, 0.0, 1.0, 1.0, 1.0], dtype=torch.float64)
@@ -171,9 +184,11 @@ def test_any_thread_count_gives_the_same_bits(name):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("imports", ["libloss, torch", "torch, libloss"])
 def test_loading_beside_pytorch_in_either_order(imports):
-    """Both give right results, though each uses SLEEF, and libloss starts no thread of its own."""
+    """Both give right results, PyTorch keeps its SLEEF, and libloss starts no thread of its own."""
     program = f"""
-import {imports}, libloss.torch, math, os
+import {imports}, libloss.torch, math, os, pathlib, sys
+for sleef in pathlib.Path(sys.prefix).glob("lib/libsleef.so.3"):  # conda's
+    assert str(sleef.resolve()) in pathlib.Path("/proc/self/maps").read_text()
 torch.set_num_threads(2)
 z = torch.linspace(-9, 9, 1_000_000)
 assert math.isclose(torch.log1p(z.exp()).mean(), 2.3414, rel_tol=1e-4)

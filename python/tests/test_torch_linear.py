@@ -63,6 +63,12 @@ def test_bfloat16_keeps_its_accuracy_over_many_blocks(monkeypatch, block_bytes, 
     same(*model(rows, 8, 30, dtype), target, reduction=reduction, **options)
 
 
+def test_a_lazily_zero_upstream_gradient():
+    x, w, b = model(9, 4, 5)
+    fused(x, w.requires_grad_(), b, labels(5, 9), reduction="none").sgn().sum().backward()
+    assert (w.grad == 0).all()
+
+
 def test_transposed_operands():
     x, w, b = model(130, 40, 1500)
     same(x.T.contiguous().T, w.T.contiguous().T, b, labels(1500, 130))

@@ -1,6 +1,7 @@
 """One call of a loss: run by the library where it can be, and otherwise by PyTorch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +50,8 @@ LOSSES = {
 }
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """All of a call but its tensors."""
 
     name: str
@@ -118,18 +120,19 @@ def by_libloss(
     call: Call, tensors: Any, needs: Sequence[bool], upstream: Tensor | None = None
 ) -> tuple[Tensor, Gradients]:
     """The result, and the gradients of its sum (times `upstream`, if given) in the same pass."""
-    name, dtype, dim, options = call
+    options = call.options
     terms = new_terms(call, tensors[0]) if options["reduction"] == "none" else None
     gradients: Gradients = [None] * len(tensors)
     for i, need in enumerate(needs):
         if need:
             gradients[i] = new_gradient(call, tensors[i])
-    if upstream is not None:
-        options = {**options, "sample_weight": upstream}
-    value = LOSSES[name].job(gradients, terms, options, *tensors)
+    if upstream is not None:  # autograd may hand over a lazy zero or negation
+        options = {**options, "sample_weight": upstream.clone()}
+    value = LOSSES[call.name].job(gradients, terms, options, *tensors)
     if value is None:
-        return by_libloss(call, _contiguous(tensors, broadcast=dim is None), needs)
-    return scalar_tensor(value, dtype=dtype, device=_CPU) if terms is None else terms, gradients
+        return by_libloss(call, _contiguous(tensors, broadcast=call.dim is None), needs)
+    output = scalar_tensor(value, dtype=call.dtype, device=_CPU) if terms is None else terms
+    return output, gradients
 
 
 def _contiguous(tensors: Any, broadcast: bool) -> Tensors:

@@ -3,13 +3,14 @@
 Each function gives the type of the result, or None if the call is PyTorch's.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, int64, is_autocast_enabled, is_grad_enabled, strided
 
-_HALVES = (torch.bfloat16, torch.float16)
-_FLOATS = (torch.float32, torch.float64, *_HALVES)
+_HALVES = {torch.bfloat16, torch.float16}
+_FLOATS = {torch.float32, torch.float64, *_HALVES}
 _CLASSES = (Tensor, torch.nn.Parameter)
 
 
@@ -58,26 +59,25 @@ def regression(input: Tensor, target: Tensor, weight: Tensor | None) -> torch.dt
 
 
 def _categorical(
-    variables: tuple[Any, ...],
-    shape: tuple[int, ...],
+    dtype: torch.dtype | None,
+    shape: Sequence[int],
     target: Tensor,
     weight: Tensor | None,
     allow_dense: bool,
     vocabulary: int | None = None,
 ) -> torch.dtype | None:
-    """For scores of this shape, which are computed from `variables`."""
-    if not shape or not _is_plain(target):
+    """For scores of this type and shape."""
+    if dtype is None or not _is_plain(target) or not (rows := [*shape]):
         return None
-    dim = 1 if len(shape) > 1 else 0
+    classes = rows.pop(1 if len(rows) > 1 else 0)
     if target.dtype is int64:
-        dtype = _result_type((*variables, weight), len(variables))
-        fits = target.shape == shape[:dim] + shape[dim + 1 :]
+        fits = [*target.shape] == rows
     else:
-        dtype = _result_type((*variables, target, weight), len(variables))
-        fits = allow_dense and target.shape == shape
-    if dtype is None or not fits or shape[dim] == 0:
-        return None
-    return dtype if weight is None or weight.shape == (vocabulary or shape[dim],) else None
+        fits = allow_dense and target.shape == shape and _result_type((target,), 0) is dtype
+    if weight is not None:
+        fits = fits and _result_type((weight,), 0) is dtype
+        fits = fits and weight.shape == (vocabulary or classes,)
+    return dtype if fits and classes > 0 else None
 
 
 def scores(
@@ -88,11 +88,10 @@ def scores(
     vocabulary: int | None = None,
 ) -> tuple[torch.dtype | None, int]:
     """Also gives the dimension of the classes."""
-    if not _is_plain(input):
-        return None, 1
-    shape = tuple(input.shape)
-    dtype = _categorical((input,), shape, target, weight, allow_dense, vocabulary)
-    return dtype, 1 if len(shape) > 1 else 0
+    dtype = _result_type((input,))
+    shape = () if dtype is None else input.shape
+    dim = 1 if len(shape) > 1 else 0
+    return _categorical(dtype, shape, target, weight, allow_dense, vocabulary), dim
 
 
 def linear(
@@ -103,12 +102,12 @@ def linear(
     weight: Tensor | None,
     allow_dense: bool,
 ) -> torch.dtype | None:
-    variables = (input, linear_weight, linear_bias)
-    if _result_type(variables, 3) is None or input.dim() != 2 or linear_weight.dim() != 2:
+    dtype = _result_type((input, linear_weight, linear_bias), 3)
+    if dtype is None or input.dim() != 2 or linear_weight.dim() != 2:
         return None
     classes, features = linear_weight.shape
     if input.shape[1] != features or input.numel() == 0:
         return None
     if linear_bias is not None and linear_bias.shape != (classes,):
         return None
-    return _categorical(variables, (input.shape[0], classes), target, weight, allow_dense)
+    return _categorical(dtype, (input.shape[0], classes), target, weight, allow_dense)

@@ -59,9 +59,9 @@ def run(
     differentiate = special = False
     for tensor in tensors:
         if tensor is not None:
-            differentiate |= tensor.requires_grad
-            special |= tensor.is_neg() or tensor.is_inference()
-    differentiate &= is_grad_enabled()
+            differentiate = differentiate or tensor.requires_grad
+            special = special or tensor.is_neg() or tensor.is_inference()
+    differentiate = differentiate and is_grad_enabled()
     if special:
         tensors = [t if t is None else _ordinary(t, differentiate) for t in tensors]
     try:

@@ -5,6 +5,7 @@ a multiplication in place unless the upstream gradient is 1.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -63,5 +64,5 @@ class LibLoss(torch.autograd.Function):
 
 # PyTorch's wrappers around these two serve features that are not used here (torch.func, which the
 # caller rules out, and `vjp`), and take a tenth of the time of a small loss.
-apply = super(torch.autograd.Function, LibLoss).apply
+apply: Callable[..., Tensor] = super(torch.autograd.Function, LibLoss).apply
 LibLoss._backward_cls.apply = LibLoss.backward  # type: ignore[attr-defined, unused-ignore]

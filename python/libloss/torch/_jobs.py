@@ -30,7 +30,7 @@ _core.bind_torch(Tensor, _exchange, bytes(_parallel_for))
 
 
 def _mean_over(count: int, options: Options) -> Options:
-    """Options with which a mean divides by `count`, where the library would use the total weight."""
+    """Options with which a mean divides by `count`, instead of the total weight."""
     if options["reduction"] == "mean" and "divisor" not in options:
         return {**options, "divisor": count}
     return options

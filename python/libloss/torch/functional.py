@@ -82,7 +82,8 @@ def smooth_l1_loss(
     """Huber's loss over `beta`, as `torch.nn.functional.smooth_l1_loss`."""
     options = _options(size_average, reduce, reduction)
     options["beta"] = beta
-    dtype = _coverage.elementwise(input, target)
+    # Huber's terms are beta times these, which an extreme beta would push out of a float's range.
+    dtype = _coverage.elementwise(input, target) if beta == 0 or 1e-12 <= beta <= 1e12 else None
     return run("smooth_l1_loss", dtype, (input, target), options, divisor)
 
 
