@@ -9,13 +9,14 @@ if(NOT CHECK_FOUND OR NOT MPFR_FOUND)
 endif()
 
 # The reference and the harness, which do not need Check.
-add_library(loss-reference STATIC formulas.c harness.c problem.c real.c reference.c storage.c)
-target_include_directories(loss-reference PUBLIC .)
-target_link_libraries(loss-reference PUBLIC loss PkgConfig::MPFR m)
+add_library(loss-reference STATIC
+  flushing.c formulas.c harness.c problem.c real.c reference.c storage.c)
+target_include_directories(loss-reference PUBLIC . ../include)
+target_link_libraries(loss-reference PUBLIC PkgConfig::MPFR m)
 
 file(GLOB topics CONFIGURE_DEPENDS test_*.c)
 add_executable(loss-tests linear_model.c suite.c ${topics})
-target_link_libraries(loss-tests PRIVATE loss-reference PkgConfig::CHECK Threads::Threads)
+target_link_libraries(loss-tests PRIVATE loss-reference loss PkgConfig::CHECK Threads::Threads)
 # Table rows leave out the fields that they do not use.
 target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)
 
@@ -29,3 +30,25 @@ foreach(isa IN LISTS isas)
   add_test(NAME ${isa} COMMAND loss-tests)
   set_tests_properties(${isa} PROPERTIES ENVIRONMENT LOSS_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()
+
+# The library's own objects, with a switch in place of its choice of an instruction set.
+get_target_property(kernel_objects loss SOURCES)
+list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
+add_library(loss-switched STATIC EXCLUDE_FROM_ALL isa_switch.c ${kernel_objects}
+            "$<FILTER:$<TARGET_OBJECTS:loss>,EXCLUDE,/dispatch[.]c[.]o$>")
+target_include_directories(loss-switched PRIVATE ../include ../src)
+target_link_libraries(loss-switched PRIVATE SLEEF::sleef m Threads::Threads)
+
+# Needs Clang. With -fsanitize=fuzzer-no-link in CFLAGS, the library's coverage guides it.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
+add_executable(loss-fuzz EXCLUDE_FROM_ALL linear_model.c ${fuzz_sources})
+target_include_directories(loss-fuzz PRIVATE ${CHECK_INCLUDE_DIRS})
+target_link_libraries(loss-fuzz PRIVATE loss-reference loss-switched -fsanitize=fuzzer)
+target_compile_options(loss-reference PUBLIC $<$<C_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
+
+# For this machine's CPU only: its loops over all floats have to be vectorised.
+file(GLOB accuracy_sources CONFIGURE_DEPENDS accuracy/*.c)
+add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources})
+target_link_libraries(loss-accuracy PRIVATE loss-reference loss-switched)
+target_compile_options(loss-accuracy PRIVATE -fno-math-errno -fno-trapping-math
+                       $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)

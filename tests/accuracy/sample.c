@@ -1,0 +1,71 @@
+#include "accuracy.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static void note(const call *c, array a, const expected *exact, worst *w)
+{
+    const problem *p = c->problem;
+    const loss_type type = c->buffer[a].view.type;
+    const type_traits *t = traits(arithmetic(p));
+    const size_t width = classes_of(p, extent_of(p, a));
+    w->measured = true;
+    for (size_t i = 0; i < rows_of(p, extent_of(p, a)) * width; i++) {
+        const double result = call_result(c, a, i / width, i % width);
+        const double error = BOUND * error_share(result, exact[i], type);
+        /* A result that may be flushed to 0 passes or fails, but says nothing of rounding. */
+        const bool tiny = fabs(exact[i].value) < t->smallest / t->epsilon;
+        if (error <= w->error || (tiny && error <= BOUND))
+            continue;
+        w->error = error;
+        (void)snprintf(w->where, sizeof w->where,
+                       "%s, %zu x %zu, features %#x, seed %llu, item %zu: %.17g for %.17g",
+                       loss_isa(), p->rows, p->classes, p->features, (unsigned long long)p->seed, i,
+                       result, exact[i].value);
+    }
+}
+
+static void measure(const problem *p, const answer *exact, const layout *l, record *r)
+{
+    call *c = call_new(p, l);
+    if (call_run(c) != LOSS_OK)
+        note_refusal(r);
+    for (size_t i = 0; i < FIGURES; i++) {
+        const array a = measured_outputs[i];
+        if (c->buffer[a].view.data)
+            note(c, a, exact->output[a], &r->of[i]);
+    }
+    call_free(c);
+}
+
+/* Half of the problems have no option, and the others about a quarter of those that apply. */
+static problem draw(const objective *l, loss_type type, uint64_t seed)
+{
+    uint64_t state = ~seed;
+    unsigned features = random_bits(&state) & (LABELS | HARD_TARGETS | EXTREME);
+    if (seed % 2) {
+        const uint64_t bits = random_bits(&state);
+        features |= bits & bits >> 32 & ~(unsigned)(MIXED_TYPES | IN_DOUBLE);
+    }
+    const size_t classes = 1 + random_below(&state, random_below(&state, 4) ? 8 : PERIOD);
+    const size_t rows = 1 + random_below(&state, 1 + PERIOD / classes);
+    return problem_random(l, type, rows, classes, applicable(l, features), seed);
+}
+
+void sample(const objective *l, loss_type type, size_t elements, record *r)
+{
+    /* Every output at once, and the two that have loops of their own. */
+    static const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}};
+    for (uint64_t seed = 0, done = 0; done < elements; seed++) {
+        problem p = draw(l, type, seed);
+        answer exact = reference_with_flushing(&p);
+        for (size_t isa = 0; isa < isa_count(); isa++) {
+            use_isa(isa);
+            for (size_t i = 0; i < COUNT(layouts); i++)
+                measure(&p, &exact, &layouts[i], r);
+        }
+        done += p.rows * p.classes;
+        answer_free(&exact);
+        problem_free(&p);
+    }
+}

@@ -1,0 +1,131 @@
+/* loss_evaluate and loss_activate. */
+#include "fuzz.h"
+
+#include "flushing.h"
+
+#include <math.h>
+
+enum { MOST_ELEMENTS = 1 << 16, MOST_SPOILT_ELEMENTS = 600 };
+
+/* Gives one of the problem's arrays a run of one value, or one of its options any value. */
+static void edit(choices *c, problem *p)
+{
+    const array a = choose(c, 2) ? (array)choose(c, INPUTS) : PREDICTION;
+    const values *v = &p->input[a];
+    const size_t count = v->data ? rows_of(p, v->extent) * classes_of(p, v->extent) : 0;
+    if (!count) {
+        choose_option(c, &p->options);
+        return;
+    }
+    /* The contract speaks of inputs as the arithmetic holds them. */
+    const bool narrows = a != LABEL && traits(v->type)->bytes >= traits(arithmetic(p))->bytes;
+    double x = choose_number(c, v->type);
+    if (narrows && round_to(arithmetic(p), x) != x && !isnan(x))
+        x = traits(v->type)->epsilon > 0 ? round_to(arithmetic(p), x) : 3;
+    const size_t first = choose(c, count);
+    const size_t last = first + choose_length(c, count - 1 - first);
+    for (size_t i = first; i <= last; i++)
+        v->data[i] = x;
+}
+
+/* Two results that are both within the contract differ by at most twice its tolerance, and by one
+ * rounding if they are stored in a narrower type. */
+static void expect_results_of(const call *scalar, answer *exact)
+{
+    const problem *p = scalar->problem;
+    const type_traits *computed = traits(arithmetic(p));
+    for (array a = INPUTS; a < ARRAYS; a++) {
+        const loss_output *view = &scalar->buffer[a].view;
+        const type_traits *stored = traits(view->type);
+        const size_t width = classes_of(p, extent_of(p, a));
+        for (size_t i = 0; view->data && i < rows_of(p, extent_of(p, a)) * width; i++) {
+            expected *e = &exact->output[a][i];
+            const double result = call_result(scalar, a, i / width, i % width);
+            const double rounding = stored->epsilon * fmax(fabs(result), stored->smallest);
+            /* Whether a sum of huge parts overflows depends on their order. And where both factors
+             * of 0 times infinity could mask, the reference may have no size to go by. */
+            const bool comparable = e->tolerance < computed->largest * computed->epsilon &&
+                                    (isfinite(e->value) || !isfinite(result));
+            *e = comparable ? (expected){result, 0, 2 * e->tolerance + rounding}
+                            : (expected){.tolerance = INFINITY};
+        }
+    }
+}
+
+/* A problem as it was drawn must also agree with the reference itself. */
+static void compare(const problem *p, const layout *l, bool as_drawn)
+{
+    answer exact = {0};
+    for (size_t isa = isa_count(); isa--;) {
+        use_isa(isa);
+        call *run = call_new(p, l);
+        const loss_status status = call_run(run);
+        require_same_outcome(status);
+        if (status != LOSS_OK) {
+            require_no_fault(call_kept_inputs(run) ? NULL : "a call that failed changed an input");
+        } else if (exact.output[GRADIENT]) {
+            require_no_fault(call_judge(run, &exact));
+        } else {
+            exact = reference_with_flushing(p);
+            if (!as_drawn)
+                expect_results_of(run, &exact);
+            require_no_fault(call_judge(run, &exact));
+        }
+        call_free(run);
+    }
+    answer_free(&exact);
+}
+
+static void run_spoilt(const choices *c, const problem *p, const layout *l)
+{
+    for (size_t isa = isa_count(); isa--;) {
+        use_isa(isa);
+        choices same = *c;
+        call *run = call_new(p, l);
+        reset_spoilt_memory();
+        for (size_t faults = 1 + choose(&same, 4); faults--;)
+            if (rarely(&same, 3))
+                spoil_options(&same, &run->options);
+            else
+                spoil_job(&same, &run->job);
+        const loss_status status = call_run(run);
+        require_same_outcome(status);
+        if (status != LOSS_OK && !call_kept_inputs(run))
+            require_no_fault("a call that failed changed an input");
+        call_free(run);
+    }
+}
+
+static layout choose_layout(choices *c, const problem *p)
+{
+    uint64_t state = p->seed;
+    layout l = choose(c, 2) ? layout_random(p, &state) : (layout){0};
+    l.outputs = p->loss->function ? (unsigned)choose(c, BIT(ARRAYS - INPUTS)) << INPUTS : 0;
+    if (l.overwritten == BIT(DIRECTION) && l.outputs) /* without a Hessian, it is no input */
+        l.outputs |= BIT(HESSIAN);
+    return l;
+}
+
+void fuzz_general(choices *c)
+{
+    const bool spoilt = rarely(c, 4);
+    const size_t most = spoilt ? MOST_SPOILT_ELEMENTS : rarely(c, 64) ? MOST_ELEMENTS : 1100;
+    const objective *l = &CHOOSE_FROM(c, losses);
+    const loss_type type = (loss_type)(LOSS_FLOAT32 + choose(c, 6) % 4);
+    const size_t classes = 1 + choose_length(c, most - 1);
+    const size_t rows = choose_length(c, most / classes);
+    const unsigned features = applicable(l, (unsigned)choose_bytes(c, 4));
+    problem p = problem_random(l, type, rows, classes, features, choose_bytes(c, 2));
+    p.options.parallel_for = choose(c, 2) ? backwards : NULL;
+    layout how = choose_layout(c, &p);
+    if (spoilt) /* what was to be overwritten may cease to be an input */
+        how.overwritten = 0;
+    const size_t edits = choose(c, 6);
+    for (size_t i = 0; i < edits; i++)
+        edit(c, &p);
+    if (spoilt)
+        run_spoilt(c, &p, &how);
+    else
+        compare(&p, &how, edits == 0);
+    problem_free(&p);
+}

@@ -1,0 +1,151 @@
+/* loss_linear. */
+#include "fuzz.h"
+
+#include "linear_model.h"
+
+enum { MOST_PRODUCTS = 1 << 17, MOST_SPOILT_PRODUCTS = 200 };
+
+static recipe choose_recipe(choices *c, size_t most)
+{
+    recipe r = {.loss = &losses[choose(c, LOSSES)]};
+    r.type = choose(c, 2) ? LOSS_FLOAT64 : LOSS_FLOAT32;
+    r.outputs = 1 + choose_length(c, most / 2);
+    r.features = choose_length(c, most / r.outputs - 1);
+    r.rows = choose_length(c, most / r.outputs / (r.features + 1));
+    r.options = (unsigned)choose_bytes(c, 4);
+    r.absent = (unsigned)choose_bytes(c, 2) & ~(BIT(X) | BIT(WEIGHT));
+    if (takes_probabilities(r.loss)) /* at a score of 0, derivatives are too large to sum */
+        r.absent &= ~BIT(BIAS);
+    for (part p = 0; p < PARTS; p++)
+        r.arrangement[p] = choose(c, 2) ? (arrangement)choose(c, ARRANGEMENTS) : CONTIGUOUS;
+    r.indices = rarely(c, 3) ? (loss_type)(LOSS_INT32 + choose(c, 2)) : LOSS_DEFAULT_TYPE;
+    r.accumulates = choose(c, 2);
+    r.uses_gemm = choose(c, 2);
+    r.spoils_idle_rows = choose(c, 2);
+    r.l2 = 0.25 * (double)choose(c, 2);
+    r.seed = choose_bytes(c, 2);
+    return r;
+}
+
+static void *item(const void *data, loss_type type, ptrdiff_t index)
+{
+    return (char *)data + index * (ptrdiff_t)traits(type)->bytes;
+}
+
+/* Changes an index, a label or an operand. Scores stay exact, or cease to be finite. */
+static void edit(choices *c, linear_model *m)
+{
+    static const double operands[] = {NAN, INFINITY, -INFINITY};
+    const loss_linear_job *j = &m->job;
+    const struct {
+        const loss_input *array;
+        size_t count, bound;
+    } indices[] = {{&j->row_start, j->rows + 1, j->nonzeros + 1},
+                   {&j->column, j->nonzeros, j->features},
+                   {&j->label, j->label.strided ? j->rows > 0 : j->rows, j->outputs}};
+    const size_t which = choose(c, 2 * COUNT(indices));
+    const matrix *a = &m->part[choose(c, WEIGHT_GRADIENT)];
+    if (which < COUNT(indices) && indices[which].array->data && indices[which].count) {
+        const loss_input *array = indices[which].array;
+        const loss_type type = array->type ? (loss_type)array->type : LOSS_INT64;
+        void *index = item(array->data, type, (ptrdiff_t)choose(c, indices[which].count));
+        store(type, index,
+              rarely(c, 4) ? choose_number(c, type) : (double)choose(c, indices[which].bound + 1));
+        const buffer *labels = &m->call->buffer[LABEL];
+        if (labels->memory)
+            memcpy(labels->before, labels->memory, labels->bytes);
+    } else if (a == &m->part[X] && j->nonzeros) {
+        void *entry = item(j->x.data, m->recipe.type, (ptrdiff_t)choose(c, j->nonzeros));
+        store(m->recipe.type, entry, CHOOSE_FROM(c, operands));
+    } else if (a->memory && a->rows && a->columns) {
+        const ptrdiff_t row = (ptrdiff_t)choose(c, a->rows) * a->view.stride[0];
+        const ptrdiff_t column = (ptrdiff_t)choose(c, a->columns) * a->view.stride[1];
+        store(m->recipe.type, item(a->view.data, m->recipe.type, row + column),
+              CHOOSE_FROM(c, operands));
+    }
+}
+
+/* With scratch memory of exactly the size that is asked for, if the choices say so. */
+static loss_status run(choices *c, linear_model *m)
+{
+    m->call->options.parallel_for = choose(c, 2) ? backwards : NULL;
+    if (choose(c, 2) &&
+        loss_linear_scratch_size(&m->job, &m->call->options, &m->job.scratch_size) == LOSS_OK)
+        m->job.scratch = allocate(m->job.scratch_size, 1);
+    const loss_status status = model_run(m);
+    free(m->job.scratch);
+    require_same_outcome(status);
+    return status;
+}
+
+static void require_nothing_added(const linear_model *m)
+{
+    for (part p = WEIGHT_GRADIENT; p < PARTS && m->recipe.accumulates; p++) {
+        const matrix *a = &m->part[p];
+        for (size_t i = 0; a->memory && i < a->rows * a->columns; i++)
+            REQUIRE(model_result(m, p, i / a->columns, i % a->columns) == a->values[i],
+                    "a call that failed added to part %d: %s", p, loss_last_error());
+    }
+}
+
+/* The reference does not see edits. But all numbers are of moderate size, so two results must be
+ * close if they are finite, and otherwise of the same kind. */
+static void require_close(const linear_model *m, const char *name, double result, double scalar)
+{
+    const recipe *r = &m->recipe;
+    const double scale = fmax(1, fabs(m->problem.options.gradient_scale));
+    const double tolerance = sqrt(traits(r->type)->epsilon) * (16 * scale + fabs(scalar));
+    REQUIRE(isfinite(scalar) ? fabs(result - scalar) <= tolerance : !isfinite(result),
+            "%s: %s has %.17g, but %.17g on the scalar kernels [%s, %zu x %zu x %zu]",
+            r->loss->name, name, result, scalar, traits(r->type)->name, r->rows, r->features,
+            r->outputs);
+}
+
+static void compare(const linear_model *m, const linear_model *scalar)
+{
+    for (size_t i = 0; i < COUNT(m->call->totals); i++)
+        require_close(m, "a total", m->call->totals[i], scalar->call->totals[i]);
+    for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
+        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+            for (size_t j = 0; j < m->part[p].columns; j++)
+                require_close(m, "a derivative", model_result(m, p, i, j),
+                              model_result(scalar, p, i, j));
+}
+
+void fuzz_linear(choices *c)
+{
+    const bool spoilt = rarely(c, 4);
+    const recipe r = choose_recipe(c, spoilt          ? MOST_SPOILT_PRODUCTS
+                                      : rarely(c, 64) ? MOST_PRODUCTS
+                                                      : 2000);
+    const size_t changes = choose(c, 4);
+    linear_model *scalar = NULL;
+    for (size_t isa = isa_count(); isa--;) {
+        use_isa(isa);
+        choices same = *c;
+        linear_model *m = model_new(&r);
+        if (spoilt)
+            reset_spoilt_memory();
+        for (size_t i = 0; i < changes; i++)
+            if (!spoilt)
+                edit(&same, m);
+            else if (rarely(&same, 4))
+                spoil_options(&same, &m->call->options);
+            else
+                spoil_linear_job(&same, &m->job);
+
+        const loss_status status = run(&same, m);
+        REQUIRE(status == LOSS_OK || changes, "%s", loss_last_error());
+        if (status != LOSS_OK)
+            require_nothing_added(m);
+        else if (!changes)
+            model_judge(m);
+        else if (!spoilt && scalar && !takes_probabilities(r.loss))
+            compare(m, scalar);
+        if (scalar)
+            model_free(m);
+        else
+            scalar = m;
+    }
+    model_free(scalar);
+}

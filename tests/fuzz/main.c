@@ -1,0 +1,55 @@
+#include "fuzz.h"
+
+#include <check.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Stands in for Check's function, through which the linear models report a fault. */
+void _ck_assert_failed(const char *file, int line, const char *expr, const char *msg, ...)
+{
+    va_list arguments;
+    va_start(arguments, msg);
+    (void)fprintf(stderr, "%s:%d: %s on %s: ", file, line, expr, loss_isa());
+    (void)vfprintf(stderr, msg, arguments);
+    (void)fputc('\n', stderr);
+    va_end(arguments);
+    abort();
+}
+
+void require_no_fault(const char *fault)
+{
+    if (fault)
+        ck_abort_msg("%s", fault);
+}
+
+void require_same_outcome(loss_status status)
+{
+    static char scalar[512];
+    char outcome[sizeof scalar];
+    (void)snprintf(outcome, sizeof outcome, "%d, %s", status, status ? loss_last_error() : "OK");
+    outcome[strcspn(outcome, "(")] = '\0'; /* addresses differ */
+    if (strcmp(loss_isa(), "scalar") == 0)
+        memcpy(scalar, outcome, sizeof scalar);
+    else if (strcmp(outcome, scalar) != 0)
+        ck_abort_msg("the outcome is \"%s\", but the scalar one is \"%s\"", outcome, scalar);
+}
+
+void backwards(void *context, size_t count, loss_task task, void *task_context)
+{
+    (void)context;
+    while (count--)
+        task(task_context, count, count + 1);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    choices c = {data, data + size};
+    if (rarely(&c, 3))
+        fuzz_linear(&c);
+    else
+        fuzz_general(&c);
+    return 0;
+}
