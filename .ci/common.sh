@@ -14,6 +14,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 need "${essentials[@]}" ninja-build ccache pkg-config check libmpfr-dev
 export CMAKE_GENERATOR=Ninja CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_EXPORT_COMPILE_COMMANDS=ON
+export CC=${CC:-cc} # or scikit-build-core names the same compiler otherwise, and misses the cache
 export CCACHE_DIR=$out/ccache CCACHE_NOHASHDIR=1 CFLAGS=-Werror
 
 fail() {

@@ -2,16 +2,15 @@
 #include "kernels/formula.h"
 #include "kernels/hyperbolic.h"
 
-/* The slope of a kink at r = 0: there 0, and NaN for NaN. */
-INLINE vec kink(vec r, vec left, vec right)
+/* The slope of a kink at r = 0: there 0, and NaN for NaN. A tiny r is flushed, and has no sign. */
+INLINE vec kink(element x, vec left, vec right)
 {
-    return choose(is_positive(r), right, choose(less(r, splat(0)), left, r));
+    return choose(less(x.t, x.z), right, choose(less(x.z, x.t), left, x.z - x.t));
 }
 
 INLINE term l1(element x, const parameters *p UNUSED)
 {
-    const vec r = x.z - x.t;
-    return (term){.loss = magnitude(r), .gradient = kink(r, splat(-1), splat(1))};
+    return (term){.loss = magnitude(x.z - x.t), .gradient = kink(x, splat(-1), splat(1))};
 }
 
 void KERNEL(l1)(elements *e) { evaluate(e, l1, ARITHMETIC); }
@@ -19,7 +18,7 @@ void KERNEL(l1)(elements *e) { evaluate(e, l1, ARITHMETIC); }
 INLINE term quantile(element x, const parameters *p UNUSED)
 {
     const vec r = x.z - x.t;
-    const vec slope = kink(r, -x.parameter, x.parameter_complement);
+    const vec slope = kink(x, -x.parameter, x.parameter_complement);
     return (term){.loss = times(slope, r), .gradient = slope};
 }
 

@@ -146,6 +146,20 @@ INLINE line line_of(const sheet *s, strip at, int which)
     return (line){m->data ? m->data + (ptrdiff_t)at.row * m->pitch : NULL, LANES};
 }
 
+/* Takes a line's first four vectors if it has them, which are then no part of `x` and `at`. Reducing
+ * them as a tree shortens the chain of dependent instructions. */
+INLINE bool take_four(strip *at, line *x, vec four[4])
+{
+    if (at->whole < 4)
+        return false;
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; k++)
+        four[k] = load(x->data + k * x->step);
+    at->whole -= 4;
+    x->data += 4 * x->step;
+    return true;
+}
+
 /* Past the last class, lanes hold 0. */
 INLINE vec get(strip at, line x, size_t j)
 {

@@ -4,14 +4,12 @@ void find_maxima(sheet *s, int logits, int maximum)
 {
     FOR_STRIPS (at, s) {
         vec m = splat(-INFINITY);
-        /* Four at a time, to shorten the chain of dependent instructions. */
-        line rest = line_of(s, at, logits);
+        line z = line_of(s, at, logits);
         strip left = at;
-        for (; left.whole >= 4; left.whole -= 4, rest.data += 4 * rest.step)
-            m = max(m, max(max(get(left, rest, 0), get(left, rest, 1)),
-                           max(get(left, rest, 2), get(left, rest, 3))));
+        for (vec x[4]; take_four(&left, &z, x);)
+            m = max(m, max(max(x[0], x[1]), max(x[2], x[3])));
         FOR_VECTORS (j, left)
-            m = max(m, get_logit(left, rest, j));
+            m = max(m, get_logit(left, z, j));
         report_max(s, at, maximum, m);
     }
 }
@@ -53,28 +51,34 @@ static __attribute__((noinline)) void exponentiate_run(real *x, size_t n, const 
         store_partial(x, exp2_nonpositive(load_partial(x, n % LANES)), n % LANES);
 }
 
+INLINE vec summand(vec e, bool without_ones) { return without_ones ? only(not_equal(e, splat(1)), e) : e; }
+
+INLINE vec sum_exponentials(strip at, line e, bool without_ones)
+{
+    accumulator sum = {0};
+    vec x[4];
+    for (size_t n = 0; take_four(&at, &e, x); n++)
+        add(&sum, (summand(x[0], without_ones) + summand(x[1], without_ones)) + (summand(x[2], without_ones) + summand(x[3], without_ones)), n);
+    FOR_VECTORS (j, at)
+        sum.recent += summand(get(at, e, j), without_ones);
+    return row_sum(at, lane_totals(&sum));
+}
+
+/* The sum less 1 does not cancel if it is 1 or more. Otherwise just one exponential is 1, and the
+ * others are summed without it. */
 static void report_rest(sheet *s, int exponentials, int rest)
 {
     FOR_STRIPS (at, s) {
-        const line x = line_of(s, at, exponentials);
-        accumulator others = {0};
-        vec ones = splat(0);
-        FOR_VECTORS (j, at) {
-            const vec e = get(at, x, j);
-            const vec other = only(not_equal(e, splat(1)), e);
-            add(&others, other, j);
-            ones += e - other;
-        }
-        ones = row_sum(at, ones);
-        if (!is_segmented(s)) {
-            put_row(at, s->column[rest], row_sum(at, lane_totals(&others)) + (ones - 1));
-            continue;
-        }
-        /* The 1s are counted apart until all segments are in; ROW_TERM is still free for that. */
-        report_sum(s, at, rest, &others);
-        report_row_sum(s, at, ROW_TERM, ones);
-        if (s->part.first_class + s->part.classes == s->plan->classes)
-            report_row_sum(s, at, rest, get_row(at, s->column[ROW_TERM]) - 1);
+        const line e = line_of(s, at, exponentials);
+        const vec sum = sum_exponentials(at, e, false);
+        report_row_sum(s, at, ROW_TERM, sum); /* which is still free */
+        report_row_sum(s, at, rest, any(less(sum, splat(2))) ? sum_exponentials(at, e, true) : sum);
+    }
+if (s->part.first_class + s->part.classes < s->plan->classes)
+        return;
+    FOR_ROWS (i, s) {
+        const vec sum = get_column(s, ROW_TERM, i);
+        put_column(s, rest, i, choose(less(sum, splat(2)), get_column(s, rest, i), sum - 1));
     }
 }
 
