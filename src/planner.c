@@ -85,6 +85,17 @@ static loss_status check_combination(const loss_job *job, const loss_options *op
     return LOSS_OK;
 }
 
+/* A factor that overflowed would turn derivatives of 0 into NaN. */
+static loss_status check_scale(const plan *p)
+{
+    const double largest = p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX;
+    const double scale = fabs(p->gradient_scale);
+    if (scale > largest || (scale > 1 ? scale : 1) > largest * p->divisor)
+        return REFUSE("gradient_scale is %g and divisor %g, but the arithmetic's factors end at %g",
+                      p->gradient_scale, p->divisor, largest);
+    return LOSS_OK;
+}
+
 /* An elementwise formula runs flat unless its rows matter. */
 static program program_for_formula(const plan *p)
 {
@@ -154,6 +165,7 @@ loss_status loss_plan(const loss_job *job, const loss_options *options, const lo
     TRY(check_combination(job, options, p, entry->name));
     if (plan_has(p, DIRECTION) && !plan_has(p, HESSIAN))
         return REFUSE("direction is given, but hessian, which takes their product, is NULL");
+    TRY(check_scale(p));
     if (p->program == BY_ELEMENTS)
         p->program = program_for_formula(p);
     return LOSS_OK;

@@ -166,6 +166,15 @@ TEST_EACH(parameters_out_of_range_or_out_of_place, COUNT(parameters))
     }
 }
 
+TEST(factors_beyond_float)
+{
+    problem p = small(LOSS_L1, LOSS_IDENTITY, 0);
+    REFUSED(&p, options->gradient_scale = -1e39, "gradient_scale");
+    REFUSED(&p, options->divisor = 1e-39, "divisor");
+    REFUSED(&p, (options->gradient_scale = 1e20, options->divisor = 1e-20), "divisor");
+    problem_free(&p);
+}
+
 TEST(options_that_contradict_each_other)
 {
     problem p = small(BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY);

@@ -78,6 +78,13 @@ TEST_EACH(limits_and_kinks, COUNT(losses))
         verify_pairs(_i, scores, COUNT(scores), targets, ts);
 }
 
+TEST_EACH(subnormal_residuals_have_a_sign, 2)
+{
+    const double scores[] = {0x1p-141, -0x1p-141, 0x1p-1070, -0x1p-1070};
+    const objective *l = find_loss(_i ? LOSS_L1 : LOSS_QUANTILE, LOSS_IDENTITY);
+    verify_pairs((size_t)(l - losses), scores, COUNT(scores), &(double){0}, 1);
+}
+
 /* Rows with the first class labelled, repeated to both widths with masked classes. */
 static const double rows[][3] = {
     {0, -INFINITY, -INFINITY},
@@ -95,6 +102,8 @@ static const double rows[][3] = {
     {1, 1, 1},
     {-1e30, -1e30, -INFINITY},
     {16777216, 16777214, 16777215},
+    {0, -0x1p-149, -1},
+
 };
 
 TEST_EACH(infinite_and_distant_logits, COUNT(losses))

@@ -77,7 +77,7 @@ static void finish_softmax(sheet *s)
         const vec log_rest =
             vlog_precise(choose(underflows, share_sum, rest)) - only(underflows, gap);
         put_column(s, FOLLOWER_UNIT, i, unit);
-        put_column(s, EXP_SUM, i, only(is_positive(gap), splat(1)) + rest);
+        put_column(s, EXP_SUM, i, only(less(get_column(s, RUNNER_UP, i), peak), splat(1)) + rest);
         put_column(s, LEADER_LOGIT, i, -log_rest);
         put_column(s, LEADER_ODDS, i, choose(less(rest, splat(1)), rest, 1 / rest));
     }

@@ -138,6 +138,7 @@ INLINE void emit_strips(sheet *s, bool smoothing)
         const mask counts = is_nonzero(c.scale);
         const vec a = c.mass + c.pull; /* infinite for the z-loss of an infinite logit */
         const vec b = c.spread * c.scale;
+        const bool compares = compares_labels(s, at);
         vec place = get_row(at, s->column[LABEL_PLACE]);
         const vec at_label = get_row(at, s->column[AT_LABEL]);
         FOR_VECTORS (j, at) {
@@ -146,11 +147,14 @@ INLINE void emit_strips(sheet *s, bool smoothing)
                 y -= only(is_unmasked(get(at, z, j)),
                           weights ? b * class_weight_at(at, weights, j) : b);
             y = only(counts, y);
-            put(at, out, j, at.panel ? choose(equal(place, splat(0)), at_label, y) : y);
+            put(at, out, j, compares ? choose(equal(place, splat(0)), at_label, y) : y);
             place -= 1;
         }
-        if (!at.panel && place_of_label(s, at.row) < s->part.classes)
-            out.data[place_of_label(s, at.row)] = s->column[AT_LABEL][at.row];
+        for (size_t i = 0; !compares && i < rows_in(at); i++) {
+            real *labelled = at_label_of(s, at, out, i);
+            if (labelled)
+                *labelled = s->column[AT_LABEL][at.row + i];
+        }
     }
 }
 

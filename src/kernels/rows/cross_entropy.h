@@ -67,10 +67,20 @@ INLINE mask has_label(const sheet *s, size_t i)
     return less_equal(splat(0), place) & less(place, splat((int)s->part.classes));
 }
 
-/* A label's place in this segment; past its end if another has it. */
-INLINE size_t place_of_label(const sheet *s, size_t row)
+/* In a narrow panel, comparing every class with the labels beats reaching for each label. */
+INLINE bool compares_labels(const sheet *s, strip at)
 {
-    return (size_t)s->in.label[row] - (s->plan->first_class + s->part.first_class);
+    return at.panel && s->part.classes <= 3 * LANES;
+}
+
+INLINE size_t rows_in(strip at) { return at.panel ? least(LANES, at.rows - at.row) : 1; }
+
+/* Where the i-th row of a strip has its label; NULL if another segment has that. */
+INLINE real *at_label_of(const sheet *s, strip at, line x, size_t i)
+{
+    const size_t place =
+        (size_t)s->in.label[at.row + i] - (s->plan->first_class + s->part.first_class);
+    return place < s->part.classes ? x.data + (ptrdiff_t)place * (at.panel ? x.step : 1) + i : NULL;
 }
 
 #endif

@@ -63,11 +63,14 @@ void cap_logits(sheet *s)
 
 void pick_labelled(sheet *s, int from, int column)
 {
-    const size_t last = s->part.classes - 1;
+
     FOR_STRIPS (at, s) {
         const line x = line_of(s, at, from);
-        if (!at.panel) {
-            s->column[column][at.row] = x.data[least(place_of_label(s, at.row), last)];
+        if (!compares_labels(s, at)) {
+            for (size_t i = 0; i < rows_in(at); i++) {
+                const real *value = at_label_of(s, at, x, i);
+                s->column[column][at.row + i] = value ? *value : 0;
+            }
             continue;
         }
         vec place = get_row(at, s->column[LABEL_PLACE]);
@@ -138,6 +141,18 @@ void scan_target_sums(sheet *s)
     }
 }
 
+/* Not finite if a class is masked. */
+INLINE vec sum_distances(strip at, line z, vec m)
+{
+    accumulator sum = {0};
+    vec x[4];
+    for (size_t n = 0; take_four(&at, &z, x); n++)
+        add(&sum, ((m - x[0]) + (m - x[1])) + ((m - x[2]) + (m - x[3])), n);
+    FOR_VECTORS (j, at)
+        sum.recent += or_past_the_end(at, m - get(at, z, j), 0);
+    return row_sum(at, lane_totals(&sum));
+}
+
 static void scan_uniform(sheet *s)
 {
     const real *weights = s->class_weight;
@@ -145,25 +160,28 @@ static void scan_uniform(sheet *s)
     FOR_STRIPS (at, s) {
         const line logits = line_of(s, at, s->logits);
         const vec m = get_row(at, s->column[PEAK]);
-        vec count = splat(0);
-        accumulator mass = {0};
-        accumulator distance = {0};
-        FOR_VECTORS (j, at) {
-            const vec z = get_logit(at, logits, j);
-            const mask unmasked = is_unmasked(z);
-            vec part = below_peak(m, z) * share;
-            if (weights) {
-                const vec w = class_weight_at(at, weights, j);
-                add(&mass, only(unmasked, w), j);
-                part = times(w, part);
+        vec count = splat((int)s->part.classes);
+        vec mass = count;
+        vec distance = weights ? splat(NAN) : sum_distances(at, logits, m) * share;
+        if (any(is_not_finite(distance))) {
+            accumulator masses = {0};
+            accumulator distances = {0};
+            count = splat(0);
+            FOR_VECTORS (j, at) {
+                const vec z = get_logit(at, logits, j);
+                const vec w =
+                    only(is_unmasked(z), weights ? class_weight_at(at, weights, j) : splat(1));
+                count += only(is_unmasked(z), splat(1));
+                add(&masses, w, j);
+                add(&distances, times(w, below_peak(m, z) * share), j);
             }
-            count += only(unmasked, splat(1));
-            add(&distance, only(unmasked, part), j);
+            count = row_sum(at, count);
+            mass = row_sum(at, lane_totals(&masses));
+            distance = row_sum(at, lane_totals(&distances));
         }
-        count = row_sum(at, count);
         report_row_sum(s, at, UNMASKED, count);
-        report_row_sum(s, at, UNIFORM_MASS, weights ? row_sum(at, lane_totals(&mass)) : count);
-        report_sum(s, at, UNIFORM_DISTANCE, &distance);
+        report_row_sum(s, at, UNIFORM_MASS, mass);
+        report_row_sum(s, at, UNIFORM_DISTANCE, distance);
     }
 }
 
