@@ -274,9 +274,9 @@ static void couple(row *w)
         const real h = g->s.h;
         const real other_a = without(w, &a, g, by_log(g));
         real gradient = sub(g->term.gradient, times(other_a, h));
-        if (has_row_terms(p->loss) &&
-            (!is_zero(other_a) ||
-             p->options.label_smoothing > 0)) /* a soft target: (sum q) h - q */
+        const bool is_soft =
+            !is_zero(other_a) || (p->options.label_smoothing > 0 && !is_zero(a.all));
+        if (has_row_terms(p->loss) && is_soft) /* (sum q) h - q */
             gradient = sub(by_log(g), mul(a.all, h));
         gradient = add(gradient, times(first, h));
 
