@@ -3,16 +3,10 @@
 #include "run.h"
 
 const keyword call_keywords[] = {
-    {"reduction", KEYWORD_REDUCTION, 0, offsetof(loss_options, reduction)},
-    {"ignore_index", KEYWORD_INT64, LOSS_HAS_IGNORE_LABEL, offsetof(loss_options, ignore_label)},
-    CALL_KEYWORD(call, activation, OBJECT),
-    CALL_KEYWORD(call, labels, OBJECT),
-    CALL_KEYWORD(call, threads, OBJECT),
-    CALL_KEYWORD(call, sample_weight, OBJECT),
-    CALL_KEYWORD(call, class_weight, OBJECT),
-    CALL_KEYWORD(call, pos_weight, OBJECT),
-    CALL_KEYWORD(call, level, OBJECT),
-    {0},
+    CALL_KEYWORD(call, activation, OBJECT),   CALL_KEYWORD(call, labels, OBJECT),
+    CALL_KEYWORD(call, threads, OBJECT),      CALL_KEYWORD(call, sample_weight, OBJECT),
+    CALL_KEYWORD(call, class_weight, OBJECT), CALL_KEYWORD(call, pos_weight, OBJECT),
+    CALL_KEYWORD(call, level, OBJECT),        {0},
 };
 
 /* ---- References ------------------------------------------------------------------------------ */

@@ -7,6 +7,8 @@
 #field, kind, flag, offsetof(loss_options, field) \
     }
 const keyword option_keywords[] = {
+    OPTION(reduction, KEYWORD_REDUCTION, 0),
+    {"ignore_index", KEYWORD_INT64, LOSS_HAS_IGNORE_LABEL, offsetof(loss_options, ignore_label)},
     OPTION(divisor, KEYWORD_POSITIVE, 0),
     OPTION(gradient_scale, KEYWORD_DOUBLE, LOSS_HAS_GRADIENT_SCALE),
     OPTION(label_smoothing, KEYWORD_DOUBLE, 0),

@@ -31,7 +31,7 @@ typedef struct keyword_set {
     PyObject *by_name; /* built on first use */
 } keyword_set;
 
-/* The numbers and flags of loss_options, under their C names. */
+/* The fields of loss_options that hold a single value. */
 extern const keyword option_keywords[];
 
 /* From a vectorcall's values and tuple of names, which may be NULL. */

@@ -163,11 +163,12 @@ static PyArray_Descr *output_dtype(loss_call *c, PyArrayObject *prediction)
     return NULL;
 }
 
-static bool bind_outputs(loss_call *c, loss_choice choice, PyArray_Descr *dtype, evaluation *e)
+static bool bind_outputs(loss_call *c, PyArray_Descr *dtype, evaluation *e)
 {
     call *base = &c->base;
     arguments *given = &c->given;
     loss_job *job = &e->job;
+    const loss_choice choice = {job->function, job->activation};
     job->total_weight = &e->total_weight;
     if (given->value) {
         job->sum = &e->sum;
@@ -191,11 +192,14 @@ static bool bind_outputs(loss_call *c, loss_choice choice, PyArray_Descr *dtype,
            (!hess || bind_output(base, &given->hessian, "hess_out", dtype, &job->hessian));
 }
 
-/* Binds everything but the outputs, and returns their dtype. */
-static PyArray_Descr *bind_inputs(loss_call *c, PyObject *const *args, loss_choice choice,
-                                  bool c_order, loss_job *job)
+/* Chooses the loss, binds everything but the outputs, and returns their dtype. */
+static PyArray_Descr *bind_inputs(loss_call *c, PyObject *const *args, bool c_order, loss_job *job)
 {
     call *base = &c->base;
+    loss_choice choice;
+    if (!choose_loss(args[0], base->activation, &choice))
+        return NULL;
+
     operand prediction;
     operand target;
     bool is_label = false;
@@ -245,14 +249,12 @@ static PyObject *evaluate_in_order(PyObject *const *args, Py_ssize_t count, bool
 {
     static keyword_set keywords = {.tables = {option_keywords, call_keywords, loss_keywords}};
     loss_call c;
-    loss_choice choice;
-    if (!begin(&c, &keywords, args, count) || !choose_loss(args[0], c.base.activation, &choice))
+    if (!begin(&c, &keywords, args, count))
         return NULL;
 
     evaluation e = {0};
-    PyArray_Descr *dtype = bind_inputs(&c, args, choice, c_order, &e.job);
-    if (!dtype || !bind_outputs(&c, choice, dtype, &e) ||
-        !bind_threads(&c.base, elements_of(&c.base.plan)))
+    PyArray_Descr *dtype = bind_inputs(&c, args, c_order, &e.job);
+    if (!dtype || !bind_outputs(&c, dtype, &e) || !bind_threads(&c.base, elements_of(&c.base.plan)))
         return end_call(&c.base, NULL);
 
     PyThreadState *state = release_gil(elements_of(&c.base.plan));
@@ -309,17 +311,16 @@ static PyObject *shard(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     static keyword_set keywords = {
         .tables = {option_keywords, call_keywords, loss_keywords, shard_keywords}};
     loss_call c;
-    loss_choice choice;
-    if (!begin(&c, &keywords, args, count) || !choose_loss(args[0], c.base.activation, &choice))
+    if (!begin(&c, &keywords, args, count))
         return NULL;
 
     evaluation e = {0};
-    PyArray_Descr *dtype = bind_inputs(&c, args, choice, true, &e.job);
+    PyArray_Descr *dtype = bind_inputs(&c, args, true, &e.job);
     if (!dtype || !bind_threads(&c.base, elements_of(&c.base.plan)))
         return end_call(&c.base, NULL);
     if (!c.given.statistics)
         return end_call(&c.base, shard_scan(&c, &e.job));
-    return end_call(&c.base, bind_outputs(&c, choice, dtype, &e) ? shard_finish(&c, &e) : NULL);
+    return end_call(&c.base, bind_outputs(&c, dtype, &e) ? shard_finish(&c, &e) : NULL);
 }
 
 /* ---- Activations ----------------------------------------------------------------------------- */

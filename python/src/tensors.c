@@ -114,8 +114,6 @@ static const keyword tensor_keywords[] = {
     FIELD("gemm", KEYWORD_OBJECT, gemm),
     FIELD("first_class", KEYWORD_SIZE, shard.first_class),
     FIELD("vocabulary", KEYWORD_SIZE, shard.vocabulary),
-    FIELD("reduction", KEYWORD_REDUCTION, options.reduction),
-    {"ignore_index", KEYWORD_INT64, LOSS_HAS_IGNORE_LABEL, offsetof(loss_options, ignore_label)},
     {0},
 };
 
