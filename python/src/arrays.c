@@ -24,7 +24,8 @@ loss_type type_of_dtype(const PyArray_Descr *dtype)
     case NPY_LONGLONG:
         return PyDataType_ELSIZE(dtype) == sizeof(int64_t) ? LOSS_INT64 : LOSS_INT32;
     default:
-        return strcmp(dtype->typeobj->tp_name, "ml_dtypes.bfloat16") == 0 ? LOSS_BFLOAT16 : 0;
+        /* Only newer versions of ml_dtypes put the module's name in front. */
+        return strstr(dtype->typeobj->tp_name, "bfloat16") ? LOSS_BFLOAT16 : 0;
     }
 }
 

@@ -144,9 +144,11 @@ def test_traces_hold_no_constant_result():
 
     data, other = batch("mse_loss"), (normal(9, 5, seed=7), uniform(9, 5))
     module = lt.MSELoss()
-    exported = torch.export.export(module, data)
-    assert "libloss" not in exported.graph_module.code
-    traces = [make_fx(module)(*data), exported.module()]
+    traces = [make_fx(module)(*data)]
+    for strict in (False, True):
+        exported = torch.export.export(module, data, strict=strict)
+        assert "libloss" not in exported.graph_module.code
+        traces.append(exported.module())
     if hasattr(torch.jit, "trace"):
         traces.append(torch.jit.trace(module, data))
     for traced in traces:

@@ -47,7 +47,7 @@ def run(
         or options["reduction"] not in _REDUCTIONS
         or is_transformed()
         or forward_ad._current_level >= 0
-        or (is_exporting() if compiling else _is_tracing())
+        or (_is_exporting() if compiling else _is_tracing())
     ):
         return by_pytorch(name, tensors, options)
 
@@ -73,6 +73,15 @@ def run(
         if LOSSES[name].operator is None:
             raise
         return by_pytorch(name, tensors, options)
+
+
+def _is_exporting() -> bool:
+    """PyTorch 2.10's compiler takes is_exporting() for True, unless it is made to run it."""
+    return is_exporting()
+
+
+# As by torch.compiler.assume_constant_result, which would spend a second importing the compiler.
+vars(_is_exporting)["_dynamo_marked_constant"] = True
 
 
 def _ordinary(tensor: Tensor, to_be_saved: bool) -> Tensor:
