@@ -1,6 +1,8 @@
 """libloss.torch gives PyTorch's results, with PyTorch's signatures and conventions."""
 
+import functools
 import inspect
+import itertools
 import math
 import subprocess
 import sys
@@ -17,7 +19,6 @@ from torch_support import (
     compare,
     labels,
     normal,
-    ran_on_libloss,
     torch,
     uniform,
 )
@@ -382,16 +383,38 @@ def test_focal_loss(alpha, reduction):
     options = {"alpha": alpha, "gamma": 1.5, "reduction": reduction}
     data = normal(9, 5), uniform(9, 5) > 0.5
     loss = compare(lt.sigmoid_focal_loss, reference, *data, **options)
+    compare(through_pytorch(lt.sigmoid_focal_loss), reference, *data, covered=False, **options)
     assert torch.equal(lt.SigmoidFocalLoss(**options)(*data), loss)
 
 
-def test_focal_loss_refuses_what_it_does_not_cover():
-    input = normal(9).requires_grad_()
-    with pytest.raises(NotImplementedError, match="no operator"):
-        lt.sigmoid_focal_loss(input, uniform(9).requires_grad_())
-    loss = lt.sigmoid_focal_loss(input, uniform(9), reduction="sum")
-    assert ran_on_libloss(loss)
+def test_focal_loss_has_a_second_derivative_and_one_by_the_target():
+    def loss(z, t):
+        return lt.sigmoid_focal_loss(z, t, gamma=0.5)
+
+    input, target = normal(9).requires_grad_(), uniform(9)
+    assert torch.autograd.gradgradcheck(lambda z: loss(z, target), input)
+    assert torch.autograd.gradcheck(loss, (input, target.requires_grad_()))
+    sure = torch.tensor([900.0], requires_grad=True)
+    assert torch.autograd.grad(loss(sure, torch.ones(1)), sure, create_graph=True) == (0,)
+
+
+@pytest.mark.parametrize("options", [{"gamma": -1.0}, {"alpha": 2.0}, {"reduction": "all"}])
+def test_focal_loss_names_a_bad_option(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        lt.sigmoid_focal_loss(normal(9), uniform(9), **options)
+
+
+# ---- A sharded vocabulary ------------------------------------------------------------------------
+
+
+def test_a_single_shard_has_a_first_derivative_and_refuses_a_second(monkeypatch):
+    """The example torch_sharded.py has two processes."""
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 1)
+    monkeypatch.setattr(torch.distributed, "all_gather", lambda to, own, group: to[0].copy_(own))
+    sharded = functools.partial(lt.sharded_cross_entropy, first_class=0, vocabulary=5)
+    input, target = batch("cross_entropy")
+    for reduction, each in itertools.product(REDUCTIONS, (target, uniform(9, 5))):
+        options = {"weight": uniform(5), "label_smoothing": 0.1, "reduction": reduction}
+        compare(sharded, F.cross_entropy, input, each, **options)
     with pytest.raises(NotImplementedError, match="first derivative"):
-        torch.autograd.grad(loss, input, create_graph=True)
-    with pytest.raises(ValueError, match="target"):
-        lt.sigmoid_focal_loss(input, 3 * uniform(9))
+        torch.autograd.grad(sharded(input.requires_grad_(), target), input, create_graph=True)

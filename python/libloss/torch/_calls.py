@@ -46,7 +46,7 @@ LOSSES = {
     ),
     "distillation_kl_div": Loss(_jobs.distillation_kl_div, _operators.distillation_kl_div, _PAIR),
     "sharded_cross_entropy": Loss(_jobs.cross_entropy, None, (*_WEIGHTED, "statistics")),
-    "sigmoid_focal_loss": Loss(_jobs.sigmoid_focal_loss, None, _PAIR),
+    "sigmoid_focal_loss": Loss(_jobs.sigmoid_focal_loss, _operators.sigmoid_focal_loss, _PAIR),
 }
 
 
@@ -64,8 +64,8 @@ def by_pytorch(name: str, tensors: Tensors, options: dict[str, Any]) -> Tensor:
     _, operator, names = LOSSES[name]
     if operator is None:
         raise NotImplementedError(
-            f"PyTorch has no operator for {name}, and libloss covers only plain floating tensors "
-            "on the CPU, and the first derivative by the input through backward() or grad()"
+            f"PyTorch has no operator for {name}, and libloss covers only its first derivative, "
+            "through backward() or grad()"
         )
     arguments = {**dict(zip(names, tensors, strict=True)), **options}
     divisor = arguments.pop("divisor", None)

@@ -14,6 +14,10 @@ def _check_positive(**options: float | None) -> None:
             raise ValueError(f"{name} must be positive and finite, not {value}")
 
 
+def _reduce(terms: Tensor, reduction: str) -> Tensor:
+    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -82,4 +86,19 @@ def distillation_kl_div(
     masked = teacher == -math.inf
     student, teacher = student.masked_fill(masked, 0), teacher.masked_fill(masked, 0)
     terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(axis)
-    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+    return _reduce(terms, reduction)
+
+
+def sigmoid_focal_loss(
+    input: Tensor, target: Tensor, *, reduction: str, gamma: float, alpha: float | None = None
+) -> Tensor:
+    if not 0 <= gamma < math.inf:
+        raise ValueError(f"gamma must be finite and not negative, not {gamma}")
+    if alpha is not None and not alpha <= 1:
+        raise ValueError(f"alpha must be at most 1, not {alpha}")
+    miss = torch.sigmoid(input) * (1 - target) + torch.sigmoid(-input) * target
+    # At 0 a power below 1 has no derivative.
+    focus = miss.clamp(min=torch.finfo(miss.dtype).tiny) ** gamma
+    weight = focus if alpha is None else focus * (alpha * target + (1 - alpha) * (1 - target))
+    terms = weight * F.binary_cross_entropy_with_logits(input, target, reduction="none")
+    return _reduce(terms, reduction)

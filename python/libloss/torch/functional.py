@@ -294,8 +294,7 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """The focal loss on logits, as `torchvision.ops.sigmoid_focal_loss`.
 
-    A negative `alpha` leaves the classes unweighted. PyTorch has no such operator to fall back on,
-    so what the library does not cover raises NotImplementedError.
+    A negative `alpha` leaves the classes unweighted.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{reduction!r} is not a valid value for reduction")
