@@ -26,7 +26,8 @@ target() {
     debian_arch=$([[ $arch == x86_64 ]] && echo amd64 || echo arm64)
     need qemu-user
     toolchain=()
-    qemu=("qemu-$arch")
+    # QEMU 7.2 aborts when the forked child of a threaded process starts a thread.
+    qemu=("qemu-$arch" -E CK_EXCLUDE_TAGS=the_pool_works_after_fork -E CK_DEFAULT_TIMEOUT=0)
     [[ $arch == "$(uname -m)" ]] && return
 
     need "gcc-${triplet/_/-}" "libc6-dev-$debian_arch-cross"

@@ -1,3 +1,6 @@
+# A request to unroll is only a hint, which Clang cannot always follow at a low optimisation level.
+add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
+
 # Compiled once, for the baseline CPU.
 add_library(loss
   arguments.c arrays.c diagnose.c dispatch.c evaluate.c options.c planner.c pool.c schedule.c
@@ -10,8 +13,6 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
-# A request to unroll is only a hint, which Clang cannot always follow at a low optimisation level.
-add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 
 # GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)

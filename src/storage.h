@@ -54,11 +54,12 @@ static inline uint16_t loss_float_to_bfloat(float x)
     return (uint16_t)(x != x ? 0x7FC0U : loss_round_off(loss_float_bits(x), 16));
 }
 
-/* Rounds to odd, after which rounding to a narrower type equals rounding x itself. */
+/* Rounds to odd at 13 bits, after which rounding to a 16-bit type equals rounding x itself. So few
+ * bits also fit in a subnormal float, wherever bfloat16 has any. */
 static inline float loss_round_to_odd(double x)
 {
-    const uint64_t dropped = (UINT64_C(1) << (DBL_MANT_DIG - FLT_MANT_DIG)) - 1;
-    uint64_t bits;
+    const uint64_t dropped = (UINT64_C(1) << (DBL_MANT_DIG - 13)) - 1;
+uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
     bits = (bits | ((bits & dropped) + dropped)) & ~dropped;
     memcpy(&x, &bits, sizeof x);

@@ -24,6 +24,7 @@ void add_test(const char *file, const TTest *test, size_t count)
         last_file = file;
     }
     TCase *c = tcase_create(test->name);
+    tcase_set_tags(c, test->name); /* for CK_EXCLUDE_TAGS */
     tcase_set_timeout(c, 600);
     tcase_add_loop_test(c, test, 0, (int)count);
     suite_add_tcase(suite, c);
