@@ -5,7 +5,8 @@ add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 add_library(loss
   arguments.c arrays.c diagnose.c dispatch.c evaluate.c options.c planner.c pool.c schedule.c
   shard.c status.c survey.c typed.c
-  linear/check.c linear/chunk.c linear/layout.c linear/linear.c linear/share.c)
+  linear/check.c linear/chunk.c linear/layout.c linear/linear.c linear/products.c
+  linear/scores.c linear/share.c)
 
 # Compiled once for each instruction set and type.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)

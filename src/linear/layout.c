@@ -9,8 +9,9 @@
 #define NARROW_OUTPUTS 1024
 #define NARROW_WEIGHTS (4 * MB)
 #define NARROW_ROW (64 * KB)
-#define GEMM_OUTPUTS 64 /* below this, packing X costs a GEMM more than its kernel gains */
-#define FEW_FEATURES 24 /* fill vectors better along the rows */
+#define GEMM_OUTPUTS 64  /* below this, packing X costs a GEMM more than its kernel gains */
+#define PACKING_ROWS 256 /* repay a copy of W */
+#define FEW_FEATURES 24  /* fill vectors better along the rows */
 
 #define NARROW_TILE (128 * KB) /* of X and scores: this tile and the next share the L2 cache */
 #define WIDE_TILE (104 * MB)
@@ -38,7 +39,8 @@ static size_t sides_used(const model *m) { return m->side[DIRECTIONS].used ? 2 :
 static void choose_sparse_tiles(model *m)
 {
     m->score_column = m->size;
-    m->score_row = m->outputs == 1 ? m->size : round_up(m->outputs * m->size, SPARSE_GRAIN);
+    const size_t bytes = m->outputs * m->size;
+    m->score_row = m->outputs == 1 ? bytes : round_up(bytes, bytes <= LINE / 2 ? 16 : LINE);
     m->tile_rows = within(NARROW_TILE / m->score_row, 1, 256);
     m->x_row = round_up(m->score_row, LINE); /* X is not copied: its place takes a tile's sums */
 }
@@ -64,8 +66,10 @@ static void choose_dense_tiles(model *m)
         const size_t fitting = larger(WIDE_TILE / (row_bytes + 4 * LINE), 1);
         m->tile_rows = smaller(fitting > 64 ? fitting / 64 * 64 : fitting, 1024);
     } else {
-        /* Columns are read in long runs, and each pass over many weights serves many rows. */
-        const size_t least_rows = m->x_by_column ? 1024 / m->size : m->outputs > 32 ? 64 : 32;
+        /* Columns are read in long runs. A pass over the weights serves 64 rows, unless they are
+         * few beside rows that crowd the cache. */
+        const bool crowds = m->outputs <= 32 && row_bytes > NARROW_TILE / 32;
+        const size_t least_rows = m->x_by_column ? 1024 / m->size : crowds ? 32 : 64;
         m->tile_rows = within(NARROW_TILE / row_bytes / 64 * 64, least_rows, 1024);
     }
     const size_t rows = within(m->rows, 1, m->tile_rows);
@@ -96,6 +100,25 @@ static void place_sums(model *m, side *s)
     }
 }
 
+/* Sparse rows read W' in padded lines. Dense ones read W faster if its lines are aligned. */
+static void place_weights(model *m, side *s)
+{
+    const view w = s->weight;
+    if (m->sparse) {
+        s->packed = matrix_at(NULL, m->size, m->score_row, m->type);
+        const bool fits = w.class_stride == s->packed.class_stride &&
+                          m->score_row == m->outputs * m->size &&
+                          (m->outputs == 1 || w.row_stride == s->packed.row_stride);
+        s->packs = w.data && !fits;
+        s->packed_place = reserve(&m->scratch_bytes, s->packs ? m->features : 0, m->score_row);
+    } else {
+        const size_t pitch = pitch_for(m->features * m->size);
+        s->packed = matrix_at(NULL, pitch, m->size, m->type);
+        s->packs = w.data && !m->wide && m->rows >= PACKING_ROWS;
+        s->packed_place = reserve(&m->scratch_bytes, s->packs ? m->outputs : 0, pitch);
+    }
+}
+
 /* Returns a number of chunks that grows with the rows, and bounds the useful slots. */
 static size_t choose_chunks(model *m)
 {
@@ -107,9 +130,11 @@ static size_t choose_chunks(model *m)
     size_t chunks;
     if (m->sparse) {
         /* Its sums are compensated as they go, and a chunk must outweigh clearing and folding. */
-        const size_t least_entries = larger(m->sums_bytes ? 8 * m->features : 0, 16384);
+        const size_t least_entries = larger(m->sums_bytes ? 16 * m->features : 0, 16384);
         chunks = m->sums_bytes > ALL_SLOTS / 4 ? 1 : m->job->nonzeros / least_entries;
         chunks = within(chunks, 1, MOST_SLOTS);
+        while (chunks & (chunks - 1)) /* a power of 2 divides best among threads */
+            chunks--;
         m->chunk_rows = larger(divide_up(m->rows, chunks), 1);
     } else {
         /* A chunk's sums are plain, so it is short: at most 16 partial sums of 64 rows or lanes. */
@@ -140,11 +165,7 @@ loss_status loss_linear_lay_out(model *m)
             by_class ? m->score_column : m->score_row);
     for (side *s = m->side; s < m->side + sides_used(m); s++) {
         s->scores = reserve(&m->slot_bytes, 1, m->score_bytes);
-        s->packs = m->sparse && s->weight.data &&
-                   (s->weight.class_stride != (ptrdiff_t)m->score_row ||
-                    m->score_row != m->outputs * m->size ||
-                    (m->outputs > 1 && s->weight.row_stride != (ptrdiff_t)m->size));
-        s->packed_weight = reserve(&m->scratch_bytes, s->packs ? m->features : 0, m->score_row);
+        place_weights(m, s);
     }
     m->x_copy = reserve(&m->slot_bytes,
                         m->sparse        ? 1

@@ -76,12 +76,11 @@ static void prepare_scratch(const model *m)
                          false);
     memset(m->scratch + m->total, 0, m->first_slot - m->total);
     for (const side *s = m->side; s < m->side + SIDES; s++) {
-        if (!s->packs)
+        if (!s->packs || m->features == 0)
             continue;
-        char *packed = m->scratch + s->packed_weight;
-        memset(packed, 0, m->features * m->score_row);
-        m->kernels->transfer(matrix_at(packed, m->size, m->score_row, m->type), s->weight,
-                             m->outputs, m->features, 1, false);
+        if (m->sparse) /* which computes with the padding */
+            memset(weights_of(m, s).data, 0, m->features * m->score_row);
+        m->kernels->transfer(weights_of(m, s), s->weight, m->outputs, m->features, 1, false);
     }
 }
 

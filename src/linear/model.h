@@ -26,9 +26,10 @@ typedef struct side {
     bool derives; /* whether the loss writes the derivative over the scores */
     view weight, bias;
     derivative by[DERIVATIVES];
-    size_t scores;        /* its place in a slot */
-    bool packs;           /* whether sparse rows need a copy of W', */
-    size_t packed_weight; /* and its place in the scratch */
+    size_t scores;       /* its place in a slot */
+    bool packs;          /* whether products read a copy of the weights, */
+    view packed;         /* with these strides, */
+    size_t packed_place; /* at this place in the scratch */
 } side;
 
 typedef struct model {
@@ -70,6 +71,14 @@ static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 static inline char *slot_at(const model *m, size_t slot)
 {
     return m->scratch + m->first_slot + slot * m->slot_bytes;
+}
+
+/* The weights as the products read them. */
+static inline view weights_of(const model *m, const side *s)
+{
+    view packed = s->packed;
+    packed.data = m->scratch + s->packed_place;
+    return s->packs ? packed : s->weight;
 }
 
 static inline view derivative_in(const model *m, const derivative *d, char *sums)

@@ -34,6 +34,7 @@ typedef struct product {
     /* Memory to fetch meanwhile, at an even pace. */
     const char *upcoming;
     size_t upcoming_bytes;
+    bool from_memory; /* instead: the long operand is not in the cache, and fetches its own lines */
 } product;
 
 /* C' = B' A' */
@@ -55,13 +56,11 @@ typedef struct sparse_rows {
     size_t outputs; /* of the model: a line of scores is padded beyond them */
 } sparse_rows;
 
-/* Beside sparse rows, a dense matrix has one output, or lines padded to a multiple of this size. */
-#define SPARSE_GRAIN 16
-
 typedef struct linear_kernels {
     void (*multiply)(const product *p);
 
-    /* Z += X W', for contiguous Z and W' with lines of `pitch` values. */
+    /* Z += X W', for contiguous Z and W' with lines of `pitch` values: one value, 16 or 32 bytes,
+     * or a multiple of 64. */
     void (*multiply_sparse)(const sparse_rows *x, const void *w, size_t pitch, void *z);
     /* S += X' G, leaving out rows of G that are 0. A line of S is followed by Kahan's excess. */
     void (*scatter_sparse)(const sparse_rows *x, const void *g, size_t pitch, void *s);

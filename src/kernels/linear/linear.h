@@ -15,6 +15,9 @@ void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z)
 void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s);
 bool all_below(view indices, size_t count, size_t limit);
 
+/* A short loop with a constant count, unrolled so that arrays indexed by it live in registers. */
+#define UNROLL(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; i != (count); i++)
+
 /* One piece of a vector. */
 typedef lane piece __attribute__((vector_size(PIECE * sizeof(lane))));
 typedef piece stored_piece __attribute__((aligned(1), may_alias));

@@ -70,14 +70,14 @@ static double sum_of_squares(view v, size_t rows, size_t columns)
 static bool column_is_finite(view v, size_t rows)
 {
     ALIGNED real spare[TILE];
-    vec zeros = splat(0);
+    mask found = first_lanes(0);
     for (size_t first = 0; first < rows; first += TILE) {
         const size_t n = least(TILE, rows - first);
         const real *x = load_run(&v, &(block){first, n, 0, 1}, spare);
         for (size_t i = 0; i < n; i += LANES)
-            zeros += load_some(x + i, least(LANES, n - i)) * 0;
+            found |= is_not_finite(load_some(x + i, least(LANES, n - i)));
     }
-    return !any(is_nan(zeros));
+    return !any(found);
 }
 
 static size_t list_rows(const plan *p, size_t *next, size_t end, size_t most, size_t *list)

@@ -16,9 +16,36 @@
 
 #define SHORT_SUM ((size_t)64)
 #define LONG_SUM ((size_t)(ROOMY ? 128 : 256))
-#define PACKING_ROWS 24 /* from this many rows of A on, even a contiguous B is packed */
+#define PACKING_ROWS 24      /* from this many rows of A on, even a contiguous B is packed */
+#define MOST_INNER_ROWS 24   /* of A */
+#define RESIDENT_BYTES 20480 /* of a thin A at a time, which then stays in the L1 cache */
 
-#define UNROLLED _Pragma("GCC unroll 6")
+/* A prefetch that moves on by `pace` bytes with each step of a block. It asks for STEP_BYTES at
+ * `address`, and for as many `lead` bytes further on. */
+typedef struct fetch {
+    uintptr_t address, pace, lead;
+} fetch;
+
+#define STEP_BYTES ((size_t)(ROOMY ? 128 : 64))
+
+INLINE void fetch_step(fetch *f)
+{
+    UNROLL (line, STEP_BYTES / 64) {
+        prefetch_address(f->address + 64 * line);
+        prefetch_address(f->address + 64 * line + f->lead);
+    }
+    f->address += f->pace;
+}
+
+/* Each line is asked for twice, first a page ahead, since Zen 5 drops some requests. With nothing
+ * to come, the fetch rests on A: an unmapped address would cost a page walk each time. */
+static fetch fetch_upcoming(const product *p, size_t steps)
+{
+    if (p->upcoming_bytes == 0)
+        return (fetch){(uintptr_t)p->a.data, 0, 0};
+    return (fetch){(uintptr_t)p->upcoming, least(divide_up(p->upcoming_bytes, steps), STEP_BYTES),
+                   4096};
+}
 
 /* One block's share of a product. Strides are in bytes. */
 typedef struct operands {
@@ -27,21 +54,22 @@ typedef struct operands {
     ptrdiff_t a_row, a_step, b_line, c_row, c_column;
     size_t depth, columns;
     bool adds;
-    ptrdiff_t fetched, pace; /* how far into `upcoming` the fetch is, and its advance in a step */
-    const char *upcoming;
+    fetch fetch;
 } operands;
 
-INLINE void fetch_ahead(const char *upcoming, ptrdiff_t *fetched, ptrdiff_t pace)
+/* The operands, to be read afresh. Otherwise GCC holds their fields through a block's loop, and
+ * spills the loop's own pointers. */
+INLINE const operands *reread(const operands *o)
 {
-    prefetch(upcoming, *fetched);
-    if (ROOMY)
-        prefetch(upcoming, *fetched + 64);
-    *fetched += pace;
+    __asm__("" : "+r"(o));
+    return o;
 }
 
-static ptrdiff_t pace_of(const product *p, size_t steps)
+/* A load that stays one load. GCC would repeat it in each of up to three multiply-adds. */
+INLINE vec load_once(const real *from)
 {
-    return (ptrdiff_t)least(divide_up(p->upcoming_bytes, steps), ROOMY ? 128 : 64);
+    typedef vec stored_vec __attribute__((aligned(1), may_alias));
+    return *(const volatile stored_vec *)from;
 }
 
 /* The rows of the next block, such that the last blocks are about equal. */
@@ -50,58 +78,57 @@ INLINE size_t block_rows(size_t left, size_t most)
     return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
 
+INLINE void put(char *to, lane x, bool adds) { *(real *)to = adds ? *(real *)to + x : x; }
+
 /* ---- The outer form ---- */
 
 /* The last vector moves back to end with the columns, and repeats what it overlaps. */
-INLINE void outer_block(operands *o, size_t rows, size_t vectors)
+INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
 {
     size_t at[MOST_VECTORS];
     vec sum[OUTER_ROWS][MOST_VECTORS];
-    UNROLLED for (size_t j = 0; j < vectors; j++)
-    {
+    UNROLL (j, vectors) {
         at[j] = j + 1 < vectors ? j * LANES : o->columns - LANES;
-        UNROLLED for (size_t i = 0; i < rows; i++) sum[i][j] = splat(0);
+        UNROLL (i, rows)
+            sum[i][j] = splat(0);
     }
-    const operands in = *o;
-    ptrdiff_t fetched = in.fetched;
-    for (ptrdiff_t k = 0; k < (ptrdiff_t)in.depth; k++) {
-        vec b[MOST_VECTORS];
-        UNROLLED for (size_t j = 0; j < vectors; j++) b[j] =
-            load((const real *)(in.b + k * in.b_line) + at[j]);
-        UNROLLED for (size_t i = 0; i < rows; i++)
-        {
-            const vec a =
-                *(const real *)(in.a + k * in.a_step + (ptrdiff_t)i * in.a_row) - splat(0);
-            UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] = mul_add(a, b[j], sum[i][j]);
+    const char *a = o->a;
+    const char *b = o->b;
+    fetch ahead = o->fetch;
+    for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += o->b_line) {
+        vec line[MOST_VECTORS];
+        UNROLL (j, vectors)
+            line[j] = load_once((const real *)b + at[j]);
+        UNROLL (i, rows) {
+            const vec x = *(const real *)(a + (ptrdiff_t)i * o->a_row) - splat(0);
+            UNROLL (j, vectors)
+                sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }
-        fetch_ahead(in.upcoming, &fetched, in.pace);
+        fetch_step(&ahead);
     }
-    o->fetched = fetched;
-    UNROLLED for (size_t i = 0; i < rows; i++)
-    {
-        real *c = (real *)(in.c + (ptrdiff_t)i * in.c_row);
-        if (in.adds) {
-            UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] += load(c + at[j]);
-        }
-        UNROLLED for (size_t j = 0; j < vectors; j++) store(c + at[j], sum[i][j]);
+
+    const operands out = *reread(o);
+    UNROLL (i, rows) {
+        real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
+        if (out.adds)
+            UNROLL (j, vectors)
+                sum[i][j] += load(c + at[j]);
+        UNROLL (j, vectors)
+            store(c + at[j], sum[i][j]);
     }
 }
 
-static __attribute__((noinline)) void any_outer_block(operands *o, size_t rows)
+static __attribute__((noinline)) void any_outer_block(const operands *o, size_t rows)
 {
     const size_t vectors = divide_up(o->columns, LANES);
-    UNROLLED for (size_t i = 1; i <= OUTER_ROWS; i++)
-    {
-        UNROLLED for (size_t j = 1; j <= MOST_VECTORS;
-                      j++) if (rows == i && vectors == j && (j <= OUTER_VECTORS || i <= THIN_ROWS))
-            outer_block(o, i, j);
-    }
+    UNROLL (i, OUTER_ROWS)
+        UNROLL (j, MOST_VECTORS)
+            if (rows == i + 1 && vectors == j + 1 && (j < OUTER_VECTORS || i < THIN_ROWS))
+                outer_block(o, i + 1, j + 1);
 }
 
-INLINE void put(char *to, lane x, bool adds) { *(real *)to = adds ? *(real *)to + x : x; }
-
 /* For rows of C that are not whole vectors in memory. */
-static void scattered_outer_block(operands *o, size_t rows)
+static void scattered_outer_block(const operands *o, size_t rows)
 {
     ALIGNED real sums[OUTER_ROWS][MOST_VECTORS * LANES];
     operands whole = *o;
@@ -110,10 +137,24 @@ static void scattered_outer_block(operands *o, size_t rows)
     whole.columns = o->columns < LANES ? LANES : o->columns;
     whole.adds = false;
     any_outer_block(&whole, rows);
-    o->fetched = whole.fetched;
     for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
         for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++)
             put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
+}
+
+/* All rows of A times the panel of B that starts at (k, j). */
+static void outer_panel(const product *p, size_t k, size_t j, operands *o)
+{
+    for (size_t i = 0, rows; i < p->m; i += rows) {
+        rows = block_rows(p->m - i, OUTER_ROWS);
+        o->a = corner(p->a, i, k).data;
+        o->c = corner(p->c, i, j).data;
+        if (o->c_column == sizeof(real) && o->columns >= LANES)
+            any_outer_block(o, rows);
+        else
+            scattered_outer_block(o, rows);
+        o->fetch.address += o->depth * o->fetch.pace;
+    }
 }
 
 static void multiply_outer(const product *p)
@@ -122,14 +163,14 @@ static void multiply_outer(const product *p)
     const size_t width = (p->m <= THIN_ROWS ? MOST_VECTORS : OUTER_VECTORS) * LANES;
     const size_t depth = p->short_sums ? SHORT_SUM : LONG_SUM;
     const bool packs = p->b.class_stride != sizeof(real) || p->m >= PACKING_ROWS || p->n < LANES;
-    operands o = {.a_row = p->a.row_stride,
-                  .a_step = p->a.class_stride,
-                  .b = (const char *)packed,
-                  .b_line = packs ? (ptrdiff_t)(width * sizeof(real)) : p->b.row_stride,
-                  .c_row = p->c.row_stride,
-                  .c_column = p->c.class_stride,
-                  .upcoming = p->upcoming,
-                  .pace = pace_of(p, divide_up(p->m, OUTER_ROWS) * divide_up(p->n, width) * p->k)};
+    operands o = {
+        .a_row = p->a.row_stride,
+        .a_step = p->a.class_stride,
+        .b = (const char *)packed,
+        .b_line = packs ? (ptrdiff_t)(width * sizeof(real)) : p->b.row_stride,
+        .c_row = p->c.row_stride,
+        .c_column = p->c.class_stride,
+        .fetch = fetch_upcoming(p, divide_up(p->m, OUTER_ROWS) * divide_up(p->n, width) * p->k)};
     for (size_t k = 0; k < p->k; k += depth) {
         o.depth = least(depth, p->k - k);
         o.adds = p->adds || k > 0;
@@ -143,15 +184,12 @@ static void multiply_outer(const product *p)
                            &(tile){packed, (ptrdiff_t)width, false});
             else
                 o.b = corner(p->b, k, j).data;
-            for (size_t i = 0, rows; i < p->m; i += rows) {
-                rows = block_rows(p->m - i, OUTER_ROWS);
-                o.a = corner(p->a, i, k).data;
-                o.c = corner(p->c, i, j).data;
-                if (o.c_column == sizeof(real) && o.columns >= LANES)
-                    any_outer_block(&o, rows);
-                else
-                    scattered_outer_block(&o, rows);
-            }
+            if (!packs && p->from_memory) /* the next panel: to the right, or else down and left */
+                o.fetch = (fetch){(uintptr_t)o.b +
+                                      (left > width ? width * sizeof(real)
+                                                    : depth * (size_t)o.b_line - j * sizeof(real)),
+                                  (uintptr_t)o.b_line, STEP_BYTES};
+            outer_panel(p, k, j, &o);
         }
     }
 }
@@ -162,81 +200,100 @@ static void multiply_outer(const product *p)
 INLINE piece sum_each(const vec *given)
 {
     vec x[PIECE];
-    UNROLLED for (size_t i = 0; i < PIECE; i++) x[i] = given[i];
+    UNROLL (i, PIECE)
+        x[i] = given[i];
     transpose_pieces(x);
-    UNROLLED for (size_t i = 1; i < PIECE; i++) x[0] += x[i];
+    UNROLL (i, PIECE - 1)
+        x[0] += x[i + 1];
     piece pieces[LANES / PIECE];
     memcpy(pieces, x, sizeof pieces);
-    UNROLLED for (size_t i = 1; i < LANES / PIECE; i++) pieces[0] += pieces[i];
+    UNROLL (i, LANES / PIECE - 1)
+        pieces[0] += pieces[i + 1];
     return pieces[0];
 }
 
-INLINE void inner_step(const operands *o, size_t rows, const real *const b[INNER_COLUMNS], size_t k,
+INLINE void inner_step(const real *const a[], size_t rows, const real *const b[], ptrdiff_t k,
                        size_t count, vec sum[][INNER_COLUMNS])
 {
-    vec a[INNER_ROWS];
-    UNROLLED for (size_t i = 0; i < rows; i++) a[i] =
-        load_some((const real *)(o->a + (ptrdiff_t)i * o->a_row) + k, count);
-    UNROLLED for (size_t j = 0; j < INNER_COLUMNS; j++)
-    {
-        const vec x = load_some(b[j] + k, count);
-        UNROLLED for (size_t i = 0; i < rows; i++) sum[i][j] = mul_add(a[i], x, sum[i][j]);
+    vec along_a[INNER_ROWS];
+    UNROLL (i, rows)
+        along_a[i] = count == LANES ? load_once(a[i] + k) : load_partial(a[i] + k, count);
+    UNROLL (j, INNER_COLUMNS) {
+        const vec along_b = count == LANES ? load_once(b[j] + k) : load_partial(b[j] + k, count);
+        UNROLL (i, rows)
+            sum[i][j] = mul_add(along_a[i], along_b, sum[i][j]);
     }
 }
 
-/* Columns past the last repeat it, and are not stored. */
-INLINE void inner_block(operands *o, size_t rows)
+/* For a C whose rows have INNER_COLUMNS contiguous values. Columns past the last repeat it. */
+INLINE void inner_block(const operands *o, size_t rows)
 {
-    const operands in = *o;
+    /* Lines are held by the end of their whole vectors, so that k counts up to 0. */
+    const size_t tail = o->depth % LANES;
+    const size_t whole = o->depth - tail;
+    const real *a[INNER_ROWS];
     const real *b[INNER_COLUMNS];
     vec sum[INNER_ROWS][INNER_COLUMNS];
-    UNROLLED for (size_t j = 0; j < INNER_COLUMNS; j++)
-    {
-        b[j] = (const real *)(in.b + (ptrdiff_t)least(j, in.columns - 1) * in.b_line);
-        UNROLLED for (size_t i = 0; i < rows; i++) sum[i][j] = splat(0);
+    UNROLL (i, rows)
+        a[i] = (const real *)(o->a + (ptrdiff_t)i * o->a_row) + whole;
+    UNROLL (j, INNER_COLUMNS) {
+        b[j] = (const real *)(o->b + (ptrdiff_t)least(j, o->columns - 1) * o->b_line) + whole;
+        UNROLL (i, rows)
+            sum[i][j] = splat(0);
     }
-    ptrdiff_t fetched = in.fetched;
-    const size_t tail = in.depth % LANES;
+    fetch ahead = o->fetch;
     if (tail) {
-        inner_step(&in, rows, b, in.depth - tail, tail, sum);
-        fetch_ahead(in.upcoming, &fetched, in.pace);
+        inner_step(a, rows, b, 0, tail, sum);
+        fetch_step(&ahead);
     }
-    for (size_t k = 0; k < in.depth - tail; k += LANES) {
-        inner_step(&in, rows, b, k, LANES, sum);
-        fetch_ahead(in.upcoming, &fetched, in.pace);
+    for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES) {
+        inner_step(a, rows, b, k, LANES, sum);
+        fetch_step(&ahead);
     }
-    o->fetched = fetched;
 
-    UNROLLED for (size_t i = 0; i < rows; i++)
-    {
-        UNROLLED for (size_t j = 0; j < INNER_COLUMNS; j += PIECE)
-        {
-            const piece x = sum_each(&sum[i][j]);
-            const ptrdiff_t at = (ptrdiff_t)i * in.c_row + (ptrdiff_t)j * in.c_column;
-            if (in.c_column == sizeof(real) && in.columns == INNER_COLUMNS) {
-                stored_piece *c = (stored_piece *)(in.c + at);
-                if (in.adds)
-                    *c += x;
-                else
-                    *c = x;
-            } else {
-                for (size_t l = 0; l < PIECE && j + l < in.columns; l++)
-                    put(in.c + at + (ptrdiff_t)l * in.c_column, x[l], in.adds);
-            }
+    const operands out = *reread(o);
+    UNROLL (i, rows)
+        UNROLL (j, INNER_COLUMNS / PIECE) {
+            stored_piece *c = (stored_piece *)(out.c + (ptrdiff_t)i * out.c_row) + j;
+            piece x = sum_each(&sum[i][j * PIECE]);
+            if (out.adds)
+                x += *c;
+            *c = x;
         }
-    }
+}
+
+static __attribute__((noinline)) void any_inner_block(const operands *o, size_t rows)
+{
+    UNROLL (i, INNER_ROWS)
+        if (rows == i + 1)
+            inner_block(o, i + 1);
+}
+
+/* For any other C. */
+static void scattered_inner_block(const operands *o, size_t rows)
+{
+    ALIGNED real sums[INNER_ROWS][INNER_COLUMNS];
+    operands whole = *o;
+    whole.c = (char *)sums;
+    whole.c_row = sizeof sums[0];
+    whole.adds = false;
+    any_inner_block(&whole, rows);
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
+        for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++)
+            put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
 }
 
 static void multiply_inner(const product *p)
 {
     const size_t blocks = divide_up(p->m, INNER_ROWS) * divide_up(p->n, INNER_COLUMNS);
-    const size_t depth = (p->short_sums ? SHORT_SUM : LONG_SUM) * LANES;
+    const size_t resident = RESIDENT_BYTES / sizeof(vec) / p->m;
+    const size_t most = least(p->short_sums ? SHORT_SUM : LONG_SUM, resident) * LANES;
+    const size_t depth = whole_vectors(divide_up(p->k, divide_up(p->k, most)));
     operands o = {.a_row = p->a.row_stride,
                   .b_line = p->b.class_stride,
                   .c_row = p->c.row_stride,
                   .c_column = p->c.class_stride,
-                  .upcoming = p->upcoming,
-                  .pace = pace_of(p, blocks * divide_up(p->k, LANES))};
+                  .fetch = fetch_upcoming(p, blocks * divide_up(p->k, LANES))};
     for (size_t k = 0; k < p->k; k += depth) {
         o.depth = least(depth, p->k - k);
         o.adds = p->adds || k > 0;
@@ -247,8 +304,11 @@ static void multiply_inner(const product *p)
                 rows = block_rows(p->m - i, INNER_ROWS);
                 o.a = corner(p->a, i, k).data;
                 o.c = corner(p->c, i, j).data;
-                UNROLLED for (size_t constant = 1; constant <= INNER_ROWS;
-                              constant++) if (rows == constant) inner_block(&o, constant);
+                if (o.c_column == sizeof(real) && o.columns == INNER_COLUMNS)
+                    any_inner_block(&o, rows);
+                else
+                    scattered_inner_block(&o, rows);
+                o.fetch.address += divide_up(o.depth, LANES) * o.fetch.pace;
             }
         }
     }
@@ -258,8 +318,8 @@ void multiply_dense(const product *p)
 {
     const product other = flipped(*p);
     const size_t thinness = least(p->m, p->n);
-    if (p->a.class_stride == sizeof(real) && p->b.row_stride == sizeof(real) && thinness <= 32 &&
-        thinness * LANES <= p->k)
+    if (p->a.class_stride == sizeof(real) && p->b.row_stride == sizeof(real) &&
+        thinness <= MOST_INNER_ROWS && thinness * LANES <= p->k)
         multiply_inner(p->m <= p->n ? p : &other);
     else
         multiply_outer(p->n == 1 || (p->m > 1 && view_is_class_major(&p->c)) ? &other : p);

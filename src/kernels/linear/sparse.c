@@ -1,8 +1,7 @@
-/* Products with rows of a CSR matrix. An entry meets one value, or a line of whole pieces. */
+/* Products with rows of a CSR matrix. An entry meets one value, or a padded line of them. */
 #include "kernels/linear/linear.h"
 
-/* Pieces that a pass over a row's entries keeps in registers. */
-#define MOST_PIECES ((size_t)4)
+#define FETCH_DISTANCE 512 /* entries */
 
 typedef struct entries {
     const real *value;
@@ -24,31 +23,48 @@ INLINE size_t index_at(const char *indices, size_t i, int type)
     return (size_t)loss_read_integer(indices + i * loss_type_size(type), type);
 }
 
-INLINE void gather_value(entries e, int type, const real *w, real *z)
+/* The loops are too slow to start the hardware's prefetch in time. */
+INLINE void fetch_entries(entries e, int type, size_t i)
 {
-    lane even = 0;
-    lane odd = 0;
-    for (size_t i = 0; i + 1 < e.count; i += 2) {
-        even += e.value[i] * w[index_at(e.column, i, type)];
-        odd += e.value[i + 1] * w[index_at(e.column, i + 1, type)];
-    }
-    if (e.count % 2)
-        even += e.value[e.count - 1] * w[index_at(e.column, e.count - 1, type)];
-    *z += even + odd;
+    prefetch(e.value + i, FETCH_DISTANCE * sizeof(real));
+    prefetch(e.column + i * loss_type_size(type), FETCH_DISTANCE * loss_type_size(type));
 }
 
-INLINE void gather_pieces(entries e, int type, const real *w, size_t pitch, size_t pieces, real *z)
+/* ---- Z += X W' ---- */
+
+/* W is volatile so that GCC does not build vectors from single loads, at a third of the speed. */
+INLINE void gather_value(entries e, int type, const volatile real *w, real *z)
 {
-    piece sum[MOST_PIECES] = {0};
-    for (size_t i = 0; i < e.count; i++) {
-        const stored_piece *line = (const stored_piece *)(w + index_at(e.column, i, type) * pitch);
-#pragma GCC unroll 4
-        for (size_t j = 0; j < pieces; j++)
-            sum[j] += (lane)e.value[i] * line[j];
+    lane sum[4] = {0};
+    size_t i = 0;
+    for (; i + 4 <= e.count; i += 4) {
+        fetch_entries(e, type, i);
+        UNROLL (j, 4)
+            sum[j] += e.value[i + j] * w[index_at(e.column, i + j, type)];
     }
-#pragma GCC unroll 4
-    for (size_t j = 0; j < pieces; j++)
-        ((stored_piece *)z)[j] += sum[j];
+    for (; i < e.count; i++)
+        sum[0] += e.value[i] * w[index_at(e.column, i, type)];
+    *z += (sum[0] + sum[1]) + (sum[2] + sum[3]);
+}
+
+INLINE void gather_piece(entries e, int type, const real *w, size_t pitch, real *z)
+{
+    piece sum = {0};
+    for (size_t i = 0; i < e.count; i++) {
+        fetch_entries(e, type, i);
+        sum += (lane)e.value[i] * *(const stored_piece *)(w + index_at(e.column, i, type) * pitch);
+    }
+    *(stored_piece *)z += sum;
+}
+
+INLINE void gather_vector(entries e, int type, const real *w, size_t pitch, real *z)
+{
+    vec sum = splat(0);
+    for (size_t i = 0; i < e.count; i++) {
+        fetch_entries(e, type, i);
+        sum += (lane)e.value[i] * load(w + index_at(e.column, i, type) * pitch);
+    }
+    store(z, load(z) + sum);
 }
 
 INLINE void gather_rows(const sparse_rows *x, int type, const real *w, size_t pitch, real *z)
@@ -57,11 +73,12 @@ INLINE void gather_rows(const sparse_rows *x, int type, const real *w, size_t pi
         const entries e = entries_of(x, row, type);
         if (pitch == 1)
             gather_value(e, type, w, z);
-        for (size_t k = 0; pitch > 1 && k < pitch; k += MOST_PIECES * PIECE)
-#pragma GCC unroll 4
-            for (size_t pieces = 1; pieces <= MOST_PIECES; pieces++)
-                if (pieces == least(MOST_PIECES, (pitch - k) / PIECE))
-                    gather_pieces(e, type, w + k, pitch, pieces, z + k);
+        else if (pitch < LANES)
+            for (size_t k = 0; k < x->outputs; k += PIECE)
+                gather_piece(e, type, w + k, pitch, z + k);
+        else
+            for (size_t k = 0; k < x->outputs; k += LANES)
+                gather_vector(e, type, w + k, pitch, z + k);
     }
 }
 
@@ -73,63 +90,84 @@ void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z)
         gather_rows(x, LOSS_INT64, w, pitch, z);
 }
 
-/* Kahan's step. An infinite sum, whose excess is NaN, stays infinite. */
-INLINE void add_value(real *sum, real *excess, lane x)
+/* ---- S += X' G ---- */
+
+/* Kahan's step for `count` values, which compilers make one vector. An infinite sum has no
+ * excess, and must not turn into NaN. */
+INLINE void add_line(real *restrict sum, real *restrict excess, lane x, const lane *restrict g,
+                     size_t count)
 {
-    const lane corrected = x - *excess;
-    const lane next = *sum + corrected;
-    const lane lost = (next - *sum) - corrected;
-    *excess = next - next == 0 ? lost : 0;
-    *sum = next;
+#pragma GCC unroll 1
+    for (size_t k = 0; k < count; k++) {
+        const lane corrected = x * g[k] - excess[k];
+        const lane next = sum[k] + corrected;
+        const lane lost = (next - sum[k]) - corrected;
+        excess[k] = isnan(next - next) ? 0 : lost;
+        sum[k] = next;
+    }
 }
 
-INLINE void add_line(real *restrict sum, real *restrict excess, lane x, const real *restrict g,
-                     size_t pitch)
+/* One row's share of the first `outputs` values of each line, `count` at a time. */
+INLINE void scatter_row(entries e, int type, const real *g, size_t outputs, size_t pitch,
+                        size_t count, real *s)
 {
-    const size_t grain = SPARSE_GRAIN / sizeof(real);
-    for (size_t k = 0; k < pitch; k += grain)
-#pragma GCC unroll 1
-        for (size_t j = 0; j < grain; j++) /* which the compiler makes one piece */
-            add_value(sum + k + j, excess + k + j, x * g[k + j]);
+    for (size_t k = 0; k < outputs; k += count) {
+        lane factors[LANES];
+        memcpy(factors, (const char *)(g + k), count * sizeof(lane));
+        for (size_t i = 0; i < e.count; i++) {
+            real *line = s + index_at(e.column, i, type) * 2 * pitch + k;
+            add_line(line, line + pitch, e.value[i], factors, count);
+        }
+    }
+}
+
+INLINE bool are_zero(const real *g, size_t count)
+{
+    size_t zeros = 0;
+    while (zeros < count && g[zeros] == 0)
+        zeros++;
+    return zeros == count;
 }
 
 INLINE void scatter_rows(const sparse_rows *x, int type, const real *g, size_t pitch, real *s)
 {
     for (size_t row = 0; row < x->rows; row++, g += pitch) {
-        size_t zeros = 0;
-        while (zeros < x->outputs && g[zeros] == 0)
-            zeros++;
+        if (are_zero(g, x->outputs))
+            continue;
         const entries e = entries_of(x, row, type);
-        for (size_t i = 0; zeros < x->outputs && i < e.count; i++) {
-            real *line = s + index_at(e.column, i, type) * 2 * pitch;
-            if (pitch == 1)
-                add_value(line, line + 1, e.value[i] * *g);
-            else
-                add_line(line, line + pitch, e.value[i], g, pitch);
-        }
+        if (pitch == 1)
+            scatter_row(e, type, g, 1, 1, 1, s);
+        else if (pitch < LANES)
+            scatter_row(e, type, g, x->outputs, pitch, PIECE, s);
+        else
+            scatter_row(e, type, g, x->outputs, pitch, LANES, s);
     }
 }
 
 void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s)
 {
-    if (x->column.type == LOSS_INT64)
-        scatter_rows(x, LOSS_INT64, g, pitch, s);
-    else if (pitch == 1)
-        scatter_rows(x, LOSS_INT32, g, 1, s);
-    else
+    if (x->column.type == LOSS_INT32)
         scatter_rows(x, LOSS_INT32, g, pitch, s);
+    else
+        scatter_rows(x, LOSS_INT64, g, pitch, s);
 }
 
-INLINE bool indices_are_below(const char *indices, int type, size_t count, size_t limit)
-{
-    size_t signs = 0;
-    for (size_t i = 0; i < count; i++)
-        signs |= index_at(indices, i, type) | (limit - 1 - index_at(indices, i, type));
-    return signs <= PTRDIFF_MAX;
-}
+/* ---- Indices ---- */
 
 bool all_below(view indices, size_t count, size_t limit)
 {
-    return indices.type == LOSS_INT32 ? indices_are_below(indices.data, LOSS_INT32, count, limit)
-                                      : indices_are_below(indices.data, LOSS_INT64, count, limit);
+    if (indices.type == LOSS_INT64) {
+        size_t signs = 0;
+        for (size_t i = 0; i < count; i++) {
+            const size_t index = index_at(indices.data, i, LOSS_INT64);
+            signs |= index | (limit - 1 - index);
+        }
+        return signs <= PTRDIFF_MAX;
+    }
+    uint32_t largest = 0; /* as which a negative index counts */
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t index = (uint32_t)index_at(indices.data, i, LOSS_INT32);
+        largest = index > largest ? index : largest;
+    }
+    return largest <= INT32_MAX && largest < limit;
 }
