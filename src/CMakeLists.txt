@@ -14,7 +14,6 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
-
 # GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
 

@@ -100,7 +100,7 @@ static loss_status check_row(const plan *p, position at)
 
 loss_status loss_diagnose(const plan *p, size_t first_row)
 {
-    if (plan_has(p, CLASS_WEIGHT) && (p->term_per_row || p->reduction != LOSS_BATCH_MEAN))
+    if (plan_divides_by_class_weights(p))
         for (size_t k = 0; k < p->vocabulary; k++)
             TRY(check_weight(p, CLASS_WEIGHT, (position){.class_index = k}));
     for (size_t row = 0; row < p->rows; row++)

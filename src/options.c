@@ -30,17 +30,17 @@ static const number_option numbers[] = {
     {OPTION(divisor, divisor), REDUCTION, 0, &positive},
     {OPTION(gradient_scale, gradient_scale), REDUCTION, LOSS_HAS_GRADIENT_SCALE, &finite_number},
     {OPTION(label_smoothing, parameters.smoothing), SMOOTHING, 0, &unit},
-    {OPTION(pos_weight, parameters.level), POS_WEIGHT, LOSS_HAS_POS_WEIGHT, &not_negative},
+    {OPTION(pos_weight, parameters.parameter), POS_WEIGHT, LOSS_HAS_POS_WEIGHT, &not_negative},
     {OPTION(log_floor, parameters.log_floor), FLOORS, 0, &negative},
     {OPTION(denominator_floor, parameters.denominator_floor), FLOORS, 0, &positive},
     {OPTION(softcap, parameters.softcap), SOFTCAP, 0, &moderate},
     {OPTION(temperature, parameters.inverse_temperature), TEMPERATURE, 0, &moderate},
     {OPTION(z_loss, parameters.z_loss), SOFTCAP, 0, &not_negative},
     {OPTION(delta, parameters.delta), DELTA, 0, &up_to_infinity},
-    {OPTION(level, parameters.level), LEVEL, LOSS_HAS_LEVEL, &unit},
+    {OPTION(level, parameters.parameter), LEVEL, LOSS_HAS_LEVEL, &unit},
     {OPTION(power, parameters.power), POWER, LOSS_HAS_POWER, &finite_number},
-    {OPTION(gamma, parameters.gamma), FOCUS, LOSS_HAS_GAMMA, &not_negative},
-    {OPTION(alpha, parameters.alpha), FOCUS, LOSS_HAS_ALPHA, &unit},
+    {OPTION(gamma, parameters.gamma), FOCAL, LOSS_HAS_GAMMA, &not_negative},
+    {OPTION(alpha, parameters.alpha), FOCAL, LOSS_HAS_ALPHA, &unit},
 };
 
 static loss_status read_number(const number_option *option, double value, unsigned groups,
@@ -110,7 +110,7 @@ loss_status loss_plan_options(const loss_options *options, unsigned groups, cons
                               plan *p)
 {
     p->parameters = (parameters){.inverse_temperature = 1,
-                                 .level = groups & LEVEL ? 0.5 : 1,
+                                 .parameter = groups & LEVEL ? 0.5 : 1,
                                  .delta = 1,
                                  .power = 1.5,
                                  .gamma = 2,
@@ -119,9 +119,9 @@ loss_status loss_plan_options(const loss_options *options, unsigned groups, cons
     p->divisor = 1;
     p->gradient_scale = 1;
     if (options != &loss_default_options) {
-TRY(read_numbers(options, groups, loss_name, p));
-    TRY(check_others(options, groups, loss_name));
-}
+        TRY(read_numbers(options, groups, loss_name, p));
+        TRY(check_others(options, groups, loss_name));
+    }
 
     p->parallel_for = options->parallel_for;
     p->parallel_context = options->parallel_context;

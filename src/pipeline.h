@@ -40,7 +40,7 @@ enum option_group {
     DELTA = 1 << 6,
     LEVEL = 1 << 7,
     POWER = 1 << 8,
-    FOCUS = 1 << 9,
+    FOCAL = 1 << 9,
     REDUCTION = 1 << 10 /* and the weights: all that a loss takes and an activation does not */
 };
 

@@ -77,7 +77,7 @@ typedef struct parameters {
     double log_floor, denominator_floor; /* 0: the compute type's smallest normal number decides */
     double least_probability;            /* exp(log_floor), or 0 */
     double softcap, inverse_temperature, z_loss;
-    double level; /* the quantile's, or pos_weight: the default for the PARAMETER array */
+    double parameter; /* the quantile's level or pos_weight, where there is no PARAMETER array */
     double delta, power, gamma;
     double alpha; /* negative: none */
     bool log_target;
@@ -100,8 +100,7 @@ typedef struct plan {
     bool term_per_row;
     bool masks_classes; /* whether a prediction of -inf is a masked class */
     range range[PARAMETER + 1];
-    unsigned
-        ranged; /* the roles with a range that is yet to be checked, by the survey or the tiles */
+    unsigned unchecked; /* the roles whose range the survey or the tiles have yet to check */
     parameters parameters;
     bool ignores;
     int64_t ignore_label;
@@ -127,6 +126,12 @@ typedef struct plan {
 static inline double plan_reciprocal(const plan *p) { return p->divisor == 0 ? 0 : 1 / p->divisor; }
 
 static inline bool plan_has(const plan *p, role r) { return p->roles & ROLE_BIT(r); }
+
+/* Whether class weights enter a mean's divisor. */
+static inline bool plan_divides_by_class_weights(const plan *p)
+{
+    return plan_has(p, CLASS_WEIGHT) && (p->term_per_row || p->reduction != LOSS_BATCH_MEAN);
+}
 
 static inline bool plan_weighs_elements(const plan *p)
 {

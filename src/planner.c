@@ -117,9 +117,9 @@ static loss_status plan_batch(const void *const given[ROLES], shape batch,
     p->scanned = NULL;
     p->gathered = NULL;
     p->scans_best_class = false;
-    p->ranged = 0;
+    p->unchecked = 0;
     for (role r = PREDICTION; r <= PARAMETER; r++)
-        p->ranged |= p->range[r] == ANY ? 0 : ROLE_BIT(r);
+        p->unchecked |= p->range[r] == ANY ? 0 : ROLE_BIT(r);
     TRY(loss_plan_arrays(given, batch, p));
     p->kernels = loss_kernels(options->flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64
                                                                       : p->array[PREDICTION].type);

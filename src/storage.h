@@ -59,7 +59,7 @@ static inline uint16_t loss_float_to_bfloat(float x)
 static inline float loss_round_to_odd(double x)
 {
     const uint64_t dropped = (UINT64_C(1) << (DBL_MANT_DIG - 13)) - 1;
-uint64_t bits;
+    uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
     bits = (bits | ((bits & dropped) + dropped)) & ~dropped;
     memcpy(&x, &bits, sizeof x);

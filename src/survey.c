@@ -22,7 +22,8 @@ static loss_status sum_weights(const plan *p, view weights, size_t count, double
 static loss_status sum_class_weights(const plan *p, double *sum)
 {
     const view *w = &p->array[CLASS_WEIGHT];
-    return sum_weights(p, (view){w->data, w->class_stride, 0, 0, SIZE_MAX, w->type}, p->vocabulary, sum);
+    return sum_weights(p, (view){w->data, w->class_stride, 0, 0, SIZE_MAX, w->type}, p->vocabulary,
+                       sum);
 }
 
 static loss_status sum_target_weights(const plan *p, double *sum)
@@ -49,22 +50,22 @@ static loss_status survey_elements(const plan *p, unsigned roles, double *sum)
 
 static loss_status check_ranges(plan *p)
 {
-    unsigned ranged = p->ranged & p->roles;
+    unsigned unchecked = p->unchecked & p->roles;
     if (plan_has(p, LABEL)) /* the rows' survey knows which rows are ignored */
-        ranged &= ~ROLE_BIT(PREDICTION);
-    if (ranged) {
+        unchecked &= ~ROLE_BIT(PREDICTION);
+    if (unchecked) {
         double unused;
-        TRY(survey_elements(p, ranged | ROLE_BIT(SAMPLE_WEIGHT) | ROLE_BIT(CLASS_WEIGHT), &unused));
+        TRY(survey_elements(p, unchecked | ROLE_BIT(SAMPLE_WEIGHT) | ROLE_BIT(CLASS_WEIGHT),
+                            &unused));
     }
-    p->ranged &= ~ranged;
+    p->unchecked &= ~unchecked;
     return LOSS_OK;
 }
 
 loss_status loss_survey(plan *p)
 {
     const bool weighs = p->finds_divisor || p->wants_total_weight;
-    const bool by_class =
-        weighs && plan_has(p, CLASS_WEIGHT) && (p->term_per_row || p->reduction != LOSS_BATCH_MEAN);
+    const bool by_class = weighs && plan_divides_by_class_weights(p);
     const bool by_element = weighs && plan_weighs_elements(p);
     const bool by_row =
         weighs && !by_element && (plan_has(p, SAMPLE_WEIGHT) || p->ignores || by_class);
@@ -78,7 +79,7 @@ loss_status loss_survey(plan *p)
     if (by_row && !plan_has(p, LABEL) && plan_has(p, SAMPLE_WEIGHT))
         TRY(sum_weights(p, p->array[SAMPLE_WEIGHT], p->rows, &rows));
     if (plan_has(p, LABEL) && (by_row || checks_predictions || p->keeps_outputs))
-TRY(take_sum(
+        TRY(take_sum(
             p, loss_run_on_rows(p, p->kernels->row_survey, checks_predictions ? p->classes : 1),
             &rows));
     if (by_class && p->term_per_row && plan_has(p, TARGET))

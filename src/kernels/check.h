@@ -33,9 +33,9 @@ INLINE bool is_out_of_range(const real *x, const real *weight, size_t n, range r
     mask outside = less(high, low);
     size_t i = n / (4 * LANES) * 4 * LANES;
     if (i > 0 && !(r == NONNEGATIVE || r == POSITIVE ? is_within(x, i, low, high, false)
-                                                      : is_within(x, i, low, high, true)))
+                                                     : is_within(x, i, low, high, true)))
         i = 0;
-for (; i < n; i += LANES) {
+    for (; i < n; i += LANES) {
         const size_t lanes = least(LANES, n - i);
         const vec value = load_some(x + i, lanes);
         const mask counted = weight ? is_nonzero(load_some(weight + i, lanes)) : first_lanes(lanes);

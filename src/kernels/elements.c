@@ -110,7 +110,7 @@ INLINE const real *weights_of(walk *w)
 
 INLINE bool has_bad_data(const walk *w, const real *weight)
 {
-    for (unsigned roles = w->plan->roles & w->plan->ranged; roles;) {
+    for (unsigned roles = w->plan->roles & w->plan->unchecked; roles;) {
         const role r = take_role(&roles);
         if (is_out_of_range(w->tile[r], weight, w->count, w->plan->range[r]))
             return true;
@@ -138,7 +138,7 @@ outcome run_elements(const plan *p, block b)
         e.hessian = w.tile[HESSIAN];
         e.terms = w.tile[TERMS];
 
-apply(&e);
+        apply(&e);
         if (e.wants_sum && !try_to_add(&total, e.sum)) {
             e.terms = e.terms ? e.terms : w.spare[TERMS];
             apply(&e);
@@ -148,8 +148,8 @@ apply(&e);
         bad_data |= !e.in_range && has_bad_data(&w, e.weight);
 
         if (w.stored)
- store_tiles(&w);
-}
+            store_tiles(&w);
+    }
     if (p->streams)
         finish_streaming();
     return (outcome){tally_total(&total), bad_data};

@@ -80,13 +80,13 @@ INLINE cursor cursor_on(elements *e)
 /* Loads that a formula does not use are compiled away. */
 INLINE element element_at(const cursor *c, size_t i, size_t n)
 {
-    const double level = c->parameters.level;
-    const vec parameter = c->parameter ? load_some(c->parameter + i, n) : splat(level);
+    const double single = c->parameters.parameter;
+    const vec parameter = c->parameter ? load_some(c->parameter + i, n) : splat(single);
     return (element){
         .z = load_some(c->z + i, n),
         .t = load_some(c->t + i, n),
         .parameter = parameter,
-        .parameter_complement = c->parameter ? 1 - parameter : splat(1 - level),
+        .parameter_complement = c->parameter ? 1 - parameter : splat(1 - single),
         .staged = {load(c->staged[0] + i), load(c->staged[1] + i), load(c->staged[2] + i)},
     };
 }
@@ -200,8 +200,8 @@ INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait tra
     return total;
 }
 
-/* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more with
- * run-time flags. */
+/* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more
+ * with run-time flags. */
 INLINE void evaluate(elements *e, formula *f, trait traits)
 {
     const cursor c = cursor_on(e);
@@ -224,7 +224,7 @@ INLINE void evaluate(elements *e, formula *f, trait traits)
     } else {
         e->sum = evaluate_vectors(&c, whole, f, traits, s, tail, false);
     }
-if (!(traits & ADDS_LOG1P) || !wants_loss(e))
+    if (!(traits & ADDS_LOG1P) || !wants_loss(e))
         return;
     if (compounds(&c, traits))
         add_logarithms(e, whole_vectors(whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1), NULL);

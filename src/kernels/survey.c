@@ -42,7 +42,7 @@ static bool has_bad_prediction(const plan *p, size_t first_row, size_t rows, con
 
 outcome survey_rows(const plan *p, block b)
 {
-    
+
     tally total = {0};
     bool bad_data = false;
     for (size_t done = 0; done < b.rows; done += ROWS) {
@@ -51,9 +51,9 @@ outcome survey_rows(const plan *p, block b)
         bad_data |= !load_row_inputs(p, b.first_row + done, rows, &in);
         if (p->finds_divisor && plan_has(p, SAMPLE_WEIGHT))
             bad_data |= is_out_of_range(in.weight, NULL, rows, NONNEGATIVE);
-        if ( plan_has(p, PREDICTION) && p->range[PREDICTION] != ANY)
+        if (plan_has(p, PREDICTION) && p->range[PREDICTION] != ANY)
             bad_data |= has_bad_prediction(p, b.first_row + done, rows, in.weight);
-        if ( plan_has(p, CLASS_WEIGHT))
+        if (plan_has(p, CLASS_WEIGHT))
             for (size_t i = 0; i < rows; i += LANES)
                 store(in.weight + i, both_weights(load(in.weight + i), load(in.label_weight + i)));
         add_terms(&total, in.weight, whole_vectors(rows));

@@ -6,8 +6,8 @@
 #include "simd/vec.h"
 #include "view.h"
 
-/* Values that an elementwise formula takes at once. The tiles of a job fit in the L1 cache, and none
- * has so many vectors that its sum needs compensation. */
+/* Values that an elementwise formula takes at once. The tiles of a job fit in the L1 cache, and
+ * none has so many vectors that its sum needs compensation. */
 #define TILE (LANES * (sizeof(vec) == 64 ? 64 : 128))
 
 /* A block in the compute type: lines of `pitch` values, each a row or, in a panel, a class. */

@@ -17,7 +17,10 @@ INLINE masses masses_of(element x, const parameters *p)
     return (masses){times(smooth(x.t, p), x.parameter), smooth(1 - x.t, p)};
 }
 
-INLINE bool has_pos_weight(const elements *e) { return e->parameter || e->parameters->level != 1; }
+INLINE bool has_pos_weight(const elements *e)
+{
+    return e->parameter || e->parameters->parameter != 1;
+}
 
 /* With `against` the target's mass on the side that z speaks against, h - t = +-(against - rarer).
  */

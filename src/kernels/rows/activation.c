@@ -14,8 +14,8 @@ static void emit_softmax(sheet *s)
 {
     FOR_STRIPS (at, s) {
         const line e = line_of(s, at, exponential_matrix(s));
-const line out = line_of(s, at, GRADIENT);
-const vec inverse = get_row(at, s->column[INVERSE_SUM]);
+        const line out = line_of(s, at, GRADIENT);
+        const vec inverse = get_row(at, s->column[INVERSE_SUM]);
         FOR_VECTORS (j, at)
             put(at, out, j, get(at, e, j) * inverse);
     }
@@ -63,6 +63,7 @@ static void softmax_backward(sheet *s)
 row_program activation_program(const plan *p)
 {
     pass *const run = p->program == SOFTMAX_FORWARD    ? softmax
- : p->program == SOFTMAX_BACKWARD ? softmax_backward : log_softmax;
+                      : p->program == SOFTMAX_BACKWARD ? softmax_backward
+                                                       : log_softmax;
     return (row_program){run, softmax_matrices(p)};
 }

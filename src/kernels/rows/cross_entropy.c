@@ -19,7 +19,7 @@ enum {
 static void finish(sheet *s)
 {
     const plan *p = s->plan;
-    const vec coldness = splat(p->parameters.inverse_temperature);
+    const vec inverse_temperature = splat(p->parameters.inverse_temperature);
     const vec z_loss = splat(p->parameters.z_loss);
     const bool pulls = p->parameters.z_loss != 0;
     const bool wants_log = wants_terms(p) || pulls || plan_has(p, LOG_SUM_EXP);
@@ -37,10 +37,10 @@ static void finish(sheet *s)
             distance = mul_add(spread * splat((double)p->vocabulary),
                                get_column(s, UNIFORM_DISTANCE, i), times(kept, distance));
         }
-        vec loss = mul_add(distance, coldness, times(mass, log_sum));
+        vec loss = mul_add(distance, inverse_temperature, times(mass, log_sum));
         vec pull = splat(0);
         if (pulls || plan_has(p, LOG_SUM_EXP)) {
-            const vec log_sum_exp = mul_add(peak, coldness, log_sum);
+            const vec log_sum_exp = mul_add(peak, inverse_temperature, log_sum);
             /* An infinite peak is the limit even where the softmax has none. */
             const mask infinite = equal(magnitude(peak), splat(INFINITY)) &
                                   equal(get_column(s, REST, i), get_column(s, REST, i));
@@ -52,7 +52,7 @@ static void finish(sheet *s)
 
         /* A row without mass has no derivatives, whatever its logits. */
         const mask massless = is_nan(rest) & equal(loss, splat(0));
-        const vec scale = choose(massless, splat(0), derivative_scale(s, i) * coldness);
+        const vec scale = choose(massless, splat(0), derivative_scale(s, i) * inverse_temperature);
         put_column(s, REST, i, rest);
         put_column(s, INVERSE_SUM, i, 1 / (1 + rest));
         put_column(s, MASS, i, mass);
@@ -60,8 +60,8 @@ static void finish(sheet *s)
         put_column(s, SPREAD, i, spread);
         put_column(s, SCALE, i, scale);
         if (plan_has(p, HESSIAN)) {
-            put_column(s, CURVATURE, i, times(scale, coldness * (mass + pull)));
-            put_column(s, OUTER_CURVATURE, i, times(scale, coldness * 2 * z_loss));
+            put_column(s, CURVATURE, i, times(scale, inverse_temperature * (mass + pull)));
+            put_column(s, OUTER_CURVATURE, i, times(scale, inverse_temperature * 2 * z_loss));
         }
     }
 }

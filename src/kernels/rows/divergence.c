@@ -42,7 +42,7 @@ static void emit(sheet *s)
         return;
     FOR_STRIPS (at, s) {
         const line e = line_of(s, at, exponential_matrix(s));
-const line out = line_of(s, at, GRADIENT);
+        const line out = line_of(s, at, GRADIENT);
         const line teacher = line_of(s, at, TEACHER_EXPONENTIAL);
         const vec inverse = get_row(at, s->column[INVERSE_SUM]);
         const vec teacher_inverse = get_row(at, s->column[TEACHER_INVERSE_SUM]);
@@ -66,18 +66,18 @@ static void divergence(sheet *s)
     if (plan_has(p, DIRECTION))
         sweep(s, scan_direction, SCAN);
 
-    const vec coldness = splat(p->parameters.inverse_temperature);
+    const vec inverse_temperature = splat(p->parameters.inverse_temperature);
     FOR_ROWS (i, s) {
         if (wants_terms(p)) {
-            const vec lead =
-                get_column(s, LEAD, i) * get_column(s, TEACHER_INVERSE_SUM, i) * coldness;
+            const vec lead = get_column(s, LEAD, i) * get_column(s, TEACHER_INVERSE_SUM, i) *
+                             inverse_temperature;
             const vec logs =
                 vlog1p(get_column(s, REST, i)) - vlog1p(get_column(s, TEACHER_REST, i));
             put_column(s, ROW_TERM, i, times(load(s->in.weight + i), lead + logs));
         }
-        const vec scale = derivative_scale(s, i) * coldness;
+        const vec scale = derivative_scale(s, i) * inverse_temperature;
         put_column(s, SCALE, i, scale);
-        put_column(s, CURVATURE, i, scale * coldness);
+        put_column(s, CURVATURE, i, scale * inverse_temperature);
         put_column(s, OUTER_CURVATURE, i, splat(0));
     }
     if (s->outputs)

@@ -10,8 +10,7 @@ INLINE bool smooths_rows(const plan *p) { return p->term_per_row && p->parameter
 
 INLINE mask takes_smoothing(const plan *p, strip at, line z, size_t j)
 {
-    return is_unmasked(
-        or_past_the_end(at, p->masks_classes ? get(at, z, j) : splat(0), -INFINITY));
+    return is_unmasked(or_past_the_end(at, p->masks_classes ? get(at, z, j) : splat(0), -INFINITY));
 }
 
 static void count_unmasked(sheet *s)

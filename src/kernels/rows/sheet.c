@@ -105,7 +105,7 @@ static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
         const bool packed = !s->panel && (s->inputs | s->outputs) & ROLE_BIT(r);
         s->matrix[r] = (matrix){room, packed ? (ptrdiff_t)s->segment : pitch};
     }
-s->class_weight_room = class_weights ? room : NULL;
+    s->class_weight_room = class_weights ? room : NULL;
     s->class_weight = NULL;
 }
 
@@ -190,7 +190,7 @@ outcome run_rows(const plan *p, block b)
     sheet s;
     s.plan = p;
     s.panel = takes_panels(p);
-s.segment = p->classes;
+    s.segment = p->classes;
     choose_matrices(&s, chosen.matrices);
 
     const bool class_weights =

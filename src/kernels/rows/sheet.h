@@ -108,29 +108,35 @@ typedef struct strip {
     bool panel;
     size_t row, rows;
     size_t whole, tail; /* its whole vectors, and the classes that are left for one more */
-    int at_tail;                 /* whether FOR_VECTORS has come to that one */
+    int at_tail;        /* whether FOR_VECTORS has come to that one */
 } strip;
 
+/* In the form that the sheet does not have, a strip has no rows. */
 INLINE strip first_strip(const sheet *s, bool panel)
 {
-    const size_t classes = s->part.classes;
     const size_t width = panel ? 1 : LANES;
     return (strip){.panel = panel,
                    .rows = panel == s->panel ? s->part.rows : 0,
-                   
-                   .whole = classes / width,
-                   .tail = classes % width};
+                   .whole = s->part.classes / width,
+                   .tail = s->part.classes % width};
+}
+
+INLINE bool has_vector(strip at, size_t j)
+{
+    return at.at_tail ? at.tail > 0 && j == at.whole : j < at.whole;
 }
 
 /* Each outer loop is unrolled, so that the form and the tail are constants in the body. */
-#define TWICE _Pragma("GCC unroll 2")
-#define FOR_STRIPS(at, s)                                                \
-    TWICE for (int form = 0; form < 2; form++) /* NOLINT(bugprone-macro-parentheses) */ \
-        for (strip at = first_strip(s, form); (at).row < (at).rows;      \
-             (at).row += (at).panel ? LANES : 1)
-#define FOR_VECTORS(j, at)                                               \
-    TWICE for (size_t j = (size_t)((at).at_tail = 0); (at).at_tail < 2; (at).at_tail++) \
-        for (; (at).at_tail ? (at).tail && (j) == (at).whole : (j) < (at).whole; (j)++)
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define FOR_STRIPS(at, s)                                                                    \
+    _Pragma("GCC unroll 2") for (int form = 0; form < 2; form++)                             \
+        for (strip at = first_strip(s, form); at.row < at.rows; at.row += at.panel ? LANES : 1)
+#define FOR_VECTORS(j, at)                                                                   \
+    _Pragma("GCC unroll 2") for (size_t j = at.at_tail = 0; at.at_tail < 2; at.at_tail++)    \
+        for (; has_vector(at, j); j++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
 
 /* A strip's part of a matrix. */
 typedef struct line {
@@ -146,8 +152,8 @@ INLINE line line_of(const sheet *s, strip at, int which)
     return (line){m->data ? m->data + (ptrdiff_t)at.row * m->pitch : NULL, LANES};
 }
 
-/* Takes a line's first four vectors if it has them, which are then no part of `x` and `at`. Reducing
- * them as a tree shortens the chain of dependent instructions. */
+/* Takes a line's first four vectors if it has them, which are then no part of `x` and `at`.
+ * Reducing them as a tree shortens the chain of dependent instructions. */
 INLINE bool take_four(strip *at, line *x, vec four[4])
 {
     if (at->whole < 4)
@@ -183,9 +189,9 @@ INLINE void put(strip at, line x, size_t j, vec value)
 {
     real *to = x.data + (ptrdiff_t)j * x.step;
     if (at.at_tail)
- store_partial(to, value, at.tail);
- else
- store(to, value);
+        store_partial(to, value, at.tail);
+    else
+        store(to, value);
 }
 
 INLINE vec class_weight_at(strip at, const real *weights, size_t j)

@@ -51,14 +51,20 @@ static __attribute__((noinline)) void exponentiate_run(real *x, size_t n, const 
         store_partial(x, exp2_nonpositive(load_partial(x, n % LANES)), n % LANES);
 }
 
-INLINE vec summand(vec e, bool without_ones) { return without_ones ? only(not_equal(e, splat(1)), e) : e; }
+INLINE vec summand(vec e, bool without_ones)
+{
+    return without_ones ? only(not_equal(e, splat(1)), e) : e;
+}
 
 INLINE vec sum_exponentials(strip at, line e, bool without_ones)
 {
     accumulator sum = {0};
     vec x[4];
     for (size_t n = 0; take_four(&at, &e, x); n++)
-        add(&sum, (summand(x[0], without_ones) + summand(x[1], without_ones)) + (summand(x[2], without_ones) + summand(x[3], without_ones)), n);
+        add(&sum,
+            (summand(x[0], without_ones) + summand(x[1], without_ones)) +
+                (summand(x[2], without_ones) + summand(x[3], without_ones)),
+            n);
     FOR_VECTORS (j, at)
         sum.recent += summand(get(at, e, j), without_ones);
     return row_sum(at, lane_totals(&sum));
@@ -74,7 +80,7 @@ static void report_rest(sheet *s, int exponentials, int rest)
         report_row_sum(s, at, ROW_TERM, sum); /* which is still free */
         report_row_sum(s, at, rest, any(less(sum, splat(2))) ? sum_exponentials(at, e, true) : sum);
     }
-if (s->part.first_class + s->part.classes < s->plan->classes)
+    if (s->part.first_class + s->part.classes < s->plan->classes)
         return;
     FOR_ROWS (i, s) {
         const vec sum = get_column(s, ROW_TERM, i);

@@ -38,15 +38,18 @@ enum {
 /* The matrix that holds e between the sweeps. */
 INLINE int exponential_matrix(const sheet *s)
 {
-    return s->matrix[EXPONENTIAL].data ? EXPONENTIAL : s->matrix[GRADIENT].data ? GRADIENT : HESSIAN;
+    return s->matrix[EXPONENTIAL].data ? EXPONENTIAL
+           : s->matrix[GRADIENT].data  ? GRADIENT
+                                       : HESSIAN;
 }
 
-/* An output has room for e. But a load from a short row of it would wait for the store to the end of
- * the row before. */
+/* An output has room for e. But a load from a short row of it would wait for the store to the end
+ * of the row before. */
 INLINE unsigned softmax_matrices(const plan *p)
 {
     const bool short_rows = !takes_panels(p) && p->classes <= SHORT_ROW;
-    return short_rows || !(plan_has(p, GRADIENT) || plan_has(p, HESSIAN)) ? ROLE_BIT(EXPONENTIAL) : 0;
+    return short_rows || !(plan_has(p, GRADIENT) || plan_has(p, HESSIAN)) ? ROLE_BIT(EXPONENTIAL)
+                                                                          : 0;
 }
 
 #define find_maxima VARIANT(find_maxima)
