@@ -126,7 +126,7 @@ def main() -> None:
     add("--build", nargs="+", choices=list(C_RUNS), help="inline turns on LOSS_INLINE_EXP")
     add("--no-build", action="store_true", help="time the builds that the last run made")
     add("--json", type=Path, help="the results to merge into; default: under build-bench/")
-    add("--publish", action="store_true", help="time nothing: refresh docs/performance.*")
+    add("--publish", action="store_true", help="time nothing: refresh the docs and the chart")
     args = parser.parse_args()
     args.build = args.build or (["default"] if args.quick else list(C_RUNS))
 
@@ -135,7 +135,8 @@ def main() -> None:
     if args.publish:
         if not (results.peers and results.c):
             sys.exit(f"{results.path} lacks the results of one benchmark: run bench/run first")
-        tables.refresh(ROOT / "docs/performance.md", results)
+        for page in ("README.md", "docs/performance.md"):
+            tables.refresh(ROOT / page, results)
         chart.draw(ROOT / "docs/performance.svg", results)
     else:
         results.machine = machine()

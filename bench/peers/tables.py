@@ -40,6 +40,20 @@ def summary(records: list[Record], padded: bool = False) -> str:
     return table(["", "cells", "mean", "worst", "best", "target", "verdict"], rows, padded)
 
 
+def headline(results: Results) -> str:
+    def mean(group: str) -> str:
+        section = next(s for s in SECTIONS if s.group == group)
+        return times(geometric_mean(map(speedup, section.of(results.peers))))
+
+    return (
+        "Against the fastest of PyTorch, JAX and scikit-learn, as a geometric mean, a loss and its\n"
+        f"gradient are {mean('core')} as fast for MSE and the cross-entropies, and {mean('other')}"
+        " for the other losses and options.\n"
+        f"The PyTorch drop-in is {mean('torch')} as fast as PyTorch on large tensors, and a whole"
+        f" regression fit {mean('fit')}\nas fast as scikit-learn's."
+    )
+
+
 def peer_cells(records: list[Record], padded: bool = False) -> str:
     names = {"libloss": "libloss"} | PEERS | {"stream": "streaming"}
     parts = []
@@ -140,6 +154,7 @@ def refresh(page: Path, results: Results) -> None:
     """Rewrites what stands between each <!-- name --> and the next <!-- end --> in the page."""
     blocks = {
         "machine": "; ".join([results.machine, *{r["versions"] for r in results.peers}]) + ".",
+        "headline": headline(results),
         "summary": summary(results.peers),
         "peers": peer_cells(results.peers),
         "c-summary": c_summary(results.c),
