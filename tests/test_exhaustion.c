@@ -1,6 +1,6 @@
 /* Without memory or threads, a call fails cleanly or makes do. These tests limit the address space
  * of their own process, which sanitizers do not survive and emulators may ignore. */
-#include "suite.h"
+#include "linear_model.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -106,4 +106,23 @@ TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
     call_free(c);
     answer_free(&exact);
     problem_free(&p);
+}
+
+TEST(a_linear_model_without_memory_needs_the_callers_scratch)
+{
+    const objective *l = find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
+    linear_model *m = model_new(&(recipe){l, LOSS_FLOAT32, 9, 8, 100, LABELS});
+    REQUIRE_OK(loss_linear_scratch_size(&m->job, &m->call->options, &m->job.scratch_size));
+    void *scratch = allocate(m->job.scratch_size, 1);
+    if (exhaust(0)) {
+        const loss_status without = model_run(m);
+        m->job.scratch = scratch;
+        const loss_status with = model_run(m);
+        replenish();
+        ck_assert_int_eq(without, LOSS_OUT_OF_MEMORY);
+        REQUIRE_OK(with);
+        model_judge(m);
+    }
+    free(scratch);
+    model_free(m);
 }

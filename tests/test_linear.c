@@ -1,6 +1,7 @@
 /* Linear models against MPFR, in every shape and layout, and against their own other forms. */
 #include "linear_model.h"
 
+#include <float.h>
 #include <pthread.h>
 
 #define SOFTMAX find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX)
@@ -38,9 +39,9 @@ TEST_EACH(every_loss_with_random_options, LOSSES)
 {
     uint64_t state = (uint64_t)_i;
     for (size_t i = 0; i < (quick() ? 1 : 24); i++) {
-        const size_t rows = random_below(&state, quick() ? 20 : 90);
+        const size_t rows = random_below(&state, quick() || i % 8 == 7 ? 20 : 90);
         const size_t features = random_below(&state, 70);
-        const size_t outputs = 1 + random_below(&state, i % 8 == 7 ? 90 : 6);
+        const size_t outputs = 1 + random_below(&state, i % 8 < 6 ? 6 : i % 8 == 6 ? 90 : 400);
         verify_model(random_recipe(&losses[_i], rows, features, outputs, random_bits(&state)));
     }
 }
@@ -63,7 +64,7 @@ TEST_EACH(every_remainder, 9)
 }
 
 /* Several tiles or chunks of each kind of model, with and without a GEMM where one would serve. */
-static const size_t shapes[][3] = {{9000, 3, 1},  {1500, 40, 3}, {300, 1100, 2}, {1100, 6, 64},
+static const size_t shapes[][3] = {{9000, 3, 1},  {1500, 40, 3}, {300, 1100, 2}, {1100, 6, 256},
                                    {90, 520, 66}, {20, 9, 1100}, {7, 17000, 1},  {3, 1100, 1000}};
 
 static recipe large_recipe(size_t i)
@@ -80,6 +81,77 @@ TEST_EACH(large_models, 4 * COUNT(shapes))
         verify_model(large_recipe((size_t)_i));
 }
 
+/* The smallest model of each kind, which the quick run can afford. */
+TEST_EACH(each_kind_of_model, 7)
+{
+    const unsigned plain = NO_PRODUCTS | BIT(X_GRADIENT);
+    recipe r = (const recipe[]){
+        {SQUARED, LOSS_FLOAT32, 400, 100, 2, ROW_WEIGHTS, plain},
+        {SQUARED, LOSS_FLOAT64, 150, 5, 2,
+         .arrangement = {[X] = TRANSPOSED, [WEIGHT] = TRANSPOSED}},
+        {SQUARED, LOSS_FLOAT32, 12, 2, 1025, IGNORED_ROWS, NO_PRODUCTS, .accumulates = true},
+        {SOFTMAX, LOSS_FLOAT64, 12, 3, 256, IGNORED_ROWS, .uses_gemm = true},
+        {SOFTMAX, LOSS_FLOAT32, 3, 2, 256, LABELS,
+         .arrangement = {[WEIGHT] = SCATTERED, [X_GRADIENT] = TRANSPOSED}, .uses_gemm = true},
+        {SQUARED, LOSS_FLOAT32, 9, 40, 1, ROW_WEIGHTS, .indices = LOSS_INT64},
+        {SOFTMAX, LOSS_FLOAT32, 9, 40, 17, IGNORED_ROWS, .indices = LOSS_INT32},
+    }[_i];
+    r.spoils_idle_rows = true;
+    r.seed = 1;
+    linear_model *m = model_new(&r);
+    REQUIRE_OK(model_run(m));
+    model_judge(m);
+    ck_assert_int_eq(m->gemm_calls > 0, r.uses_gemm);
+    model_free(m);
+}
+
+/* Sparse sums are compensated term by term, where infinity minus itself must not spread. */
+TEST_EACH(an_infinite_gradient_stays_infinite, 3)
+{
+    const size_t outputs = _i == 0 ? 1 : _i == 1 ? 3 : 17;
+    const float x[] = {FLT_MAX, 1, 1}, w[17] = {0}, target = -4;
+    const int32_t start[] = {0, 1, 2, 3}, column[3] = {0};
+    float gradient[17];
+    const loss_linear_job job = {sizeof job,
+                                 LOSS_SQUARED_ERROR,
+                                 .rows = 3,
+                                 .features = 1,
+                                 .outputs = outputs,
+                                 .nonzeros = 3,
+                                 .x = {.data = x, .type = LOSS_FLOAT32},
+                                 .row_start = {.data = start, .type = LOSS_INT32},
+                                 .column = {.data = column, .type = LOSS_INT32},
+                                 .weight = {.data = w},
+                                 .target = {.data = &target, .strided = 1},
+                                 .weight_gradient = {.data = gradient}};
+    REQUIRE_OK(loss_linear(&job, &(loss_options){sizeof(loss_options), .reduction = LOSS_SUM}));
+    for (size_t k = 0; k < outputs; k++)
+        ck_assert(gradient[k] == INFINITY);
+}
+
+/* What serves a batch serves any smaller one, and beyond some size no batch needs more. */
+TEST_EACH(scratch_is_bounded_whatever_the_rows, 4)
+{
+    static float data[4];
+    const size_t *shape = (const size_t[][2]){{7, 1}, {784, 10}, {512, 100}, {768, 50257}}[_i];
+    const loss_options options = {sizeof options, .parallel_for = loss_pool_parallel_for};
+    loss_linear_job job = {sizeof job,
+                           LOSS_SQUARED_ERROR,
+                           .features = shape[0],
+                           .outputs = shape[1],
+                           .x = {data, LOSS_FLOAT32, 1},
+                           .weight = {data, .strided = 1},
+                           .target = {data, .strided = 1}};
+    size_t before = 0;
+    for (job.rows = 1; job.rows < 1000000000; job.rows += job.rows / 2 + 1) {
+        size_t bytes;
+        REQUIRE_OK(loss_linear_scratch_size(&job, &options, &bytes));
+        REQUIRE(bytes >= before && bytes <= 128000000 && (job.rows < 1000000 || bytes == before),
+                "%zu rows need %zu bytes, and fewer %zu", job.rows, bytes, before);
+        before = bytes;
+    }
+}
+
 static void backwards(void *calls, size_t count, loss_task task, void *context)
 {
     ++*(size_t *)calls;
@@ -91,7 +163,10 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
 {
     if (quick() && _i)
         return;
-    recipe r = large_recipe((size_t)_i);
+    recipe r =
+        quick()
+            ? (recipe){SQUARED, LOSS_FLOAT32, 700, 100, 2, .absent = NO_PRODUCTS | BIT(X_GRADIENT)}
+            : large_recipe((size_t)_i);
     r.uses_gemm = false;
     linear_model *serial = model_new(&r);
     REQUIRE_OK(model_run(serial));
@@ -107,7 +182,7 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
         m->job.scratch = memset(scratch, 0xff, m->job.scratch_size);
         REQUIRE_OK(model_run(m));
         ck_assert(models_have_same_bits(serial, m));
-        ck_assert(threads > 1 || calls > 0 || r.indices || r.rows < 1000);
+        ck_assert(threads > 1 || calls > 0 || r.indices || r.rows < 700);
         guarded_free(scratch, m->job.scratch_size + threads);
         loss_pool_destroy(pool);
         model_free(m);
@@ -181,7 +256,7 @@ TEST_EACH(predictions, 16)
 {
     const loss_activation activation = (loss_activation)(_i % 4);
     const bool alone = _i & 4 || activation == LOSS_LOG_SOFTMAX;
-    const size_t n = 5, k = _i & 8 ? 70 : 3;
+    const size_t n = quick() ? 2 : 5, k = _i & 8 ? 256 : 3;
     linear_model *m =
         model_new(&(recipe){SQUARED, LOSS_FLOAT64, n, 6, k, IGNORED_ROWS, .uses_gemm = true});
     const loss_linear_job *full = &m->job;
@@ -259,7 +334,7 @@ static int count_rows(void *rows, const loss_gemm_job *g)
 
 TEST(ignored_rows_are_not_multiplied)
 {
-    linear_model *m = model_new(&(recipe){SOFTMAX, LOSS_FLOAT32, 50, 4, 200, IGNORED_ROWS,
+    linear_model *m = model_new(&(recipe){SOFTMAX, LOSS_FLOAT32, 50, 4, 256, IGNORED_ROWS,
                                           ~(BIT(X) | BIT(WEIGHT)), .seed = 1});
     size_t rows = 0;
     m->job.gemm = count_rows;

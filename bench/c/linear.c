@@ -8,9 +8,6 @@
 
 #include "bench.h"
 
-#pragma weak loss_linear
-#pragma weak loss_linear_scratch_size
-
 typedef struct model {
     enum { ROW_MAJOR, COLUMN_MAJOR, CSR, HEAD } form; /* a head also has the gradient by X */
     size_t rows, features, outputs;
@@ -24,15 +21,16 @@ static const model models[] = {
     {ROW_MAJOR, 2000000, 7, 1, 0, 0},      {ROW_MAJOR, 1000000, 7, 3, 0, 0},
     {ROW_MAJOR, 5000, 5000, 1, 0, 0},      {ROW_MAJOR, 5000, 5000, 10, 0, 0},
     {ROW_MAJOR, 250000, 100, 3, 0, 0},     {ROW_MAJOR, 30000, 784, 17, 0, 0},
-    {COLUMN_MAJOR, 500000, 100, 1, 0, 0},  {COLUMN_MAJOR, 60000, 784, 10, 0, 0},
-    {CSR, 200000, 20000, 1, 0, 0},         {CSR, 100000, 20000, 10, 0, 0},
-    {HEAD, 2048, 768, 50257, 0, 0},
+    {ROW_MAJOR, 4000, 512, 1000, 0, 0},    {COLUMN_MAJOR, 500000, 100, 1, 0, 0},
+    {COLUMN_MAJOR, 60000, 784, 10, 0, 0},  {CSR, 200000, 20000, 1, 0, 0},
+    {CSR, 100000, 20000, 10, 0, 0},        {HEAD, 2048, 768, 50257, 0, 0},
 };
 
 static const char *const form_names[] = {"linear", "linear_column_major", "linear_csr",
                                          "linear_head"};
 
 enum { NONZEROS_PER_ROW = 50, PEAK_SAMPLE = 1 << 26 };
+enum { GEMM_OUTPUTS = 256 }; /* with fewer, loss_linear leaves a GEMM alone */
 
 typedef struct call {
     loss_linear_job job;
@@ -218,14 +216,15 @@ static void time_model(const model *m, loss_type type, loss_pool *pool)
     fork_call(&unfused, &shared, NULL, pool);
     unfused.scores = new_array(m->rows * m->outputs, type);
     const double multiply_adds = (double)((head ? 3 : 2) * stored_values(&shared.job) * m->outputs);
-    race(&c, (contender[COLUMNS]){
-                 [LIBLOSS] = {head ? NULL : run_libloss, &fused, 1},
-                 [PLAIN] = {pool && !head ? run_libloss : NULL, &alone, 1},
-                 [CALLBACK] = {blas && m->outputs > 16 ? run_libloss : NULL, &callback, 1},
-                 [UNFUSED] = {blas ? run_unfused : NULL, &unfused, 1},
-                 [STREAM] = {pool ? NULL : run_read, &fused, 1},
-                 [PEAK] = {run_peak, &fused, PEAK_SAMPLE / multiply_adds * (double)fused.threads},
-             });
+    race(&c,
+         (contender[COLUMNS]){
+             [LIBLOSS] = {head ? NULL : run_libloss, &fused, 1},
+             [PLAIN] = {pool && !head ? run_libloss : NULL, &alone, 1},
+             [CALLBACK] = {blas && m->outputs >= GEMM_OUTPUTS ? run_libloss : NULL, &callback, 1},
+             [UNFUSED] = {blas ? run_unfused : NULL, &unfused, 1},
+             [STREAM] = {pool ? NULL : run_read, &fused, 1},
+             [PEAK] = {run_peak, &fused, PEAK_SAMPLE / multiply_adds * (double)fused.threads},
+         });
 
     const call *ours = head ? &callback : &fused;
     if (blas) {
@@ -240,8 +239,6 @@ static void time_model(const model *m, loss_type type, loss_pool *pool)
 
 void time_linear(loss_type type)
 {
-    if (!loss_linear)
-        return;
     for (const model *m = models; m < models + COUNT(models); m++)
         time_model(m, type, NULL);
     loss_pool *pool;

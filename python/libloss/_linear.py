@@ -35,7 +35,7 @@ def linear(
                        also computes hvp_weight and hvp_bias, the Hessian times this direction
     out, bias_out, input_out
                        buffers for the three gradients, which accumulate=True adds to
-    blas=False         keeps wide outputs off NumPy's BLAS, as does `threads` below the default
+    blas=False         keeps over 1,024 outputs off NumPy's BLAS, as do fewer `threads` than all
     """
     return _core.linear(loss, X, W, target, options)
 

@@ -3,6 +3,10 @@
 #include "call.h"
 #include "run.h"
 
+/* Up to here the library's own products are about as fast as a BLAS that knows the CPU, and twice
+ * as fast as one that does not. */
+#define BLAS_OUTPUTS 1024
+
 static PyStructSequence_Field result_fields[] = {
     {"value", "The reduced loss and the penalty, or with reduction='none' the array of terms."},
     {"grad_weight", "The gradient by W."},
@@ -296,7 +300,7 @@ static bool run(linear_call *c)
     if (!threads)
         return false;
     /* BLAS brings its own threads, so a call that asks for fewer than all does without it. */
-    if (c->given.blas && elements >= SMALL_JOB &&
+    if (c->given.blas && job->outputs > BLAS_OUTPUTS && elements >= SMALL_JOB &&
         (!c->base.threads || threads >= default_threads()))
         job->gemm = numpy_gemm();
 

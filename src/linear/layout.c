@@ -9,7 +9,8 @@
 #define NARROW_OUTPUTS 1024
 #define NARROW_WEIGHTS (4 * MB)
 #define NARROW_ROW (64 * KB)
-#define GEMM_OUTPUTS 64  /* below this, packing X costs a GEMM more than its kernel gains */
+#define MANY_OUTPUTS 64  /* below this, packing X costs a GEMM more than its kernel gains */
+#define GEMM_OUTPUTS 256 /* and below this, so does leaving the cache between the steps */
 #define PACKING_ROWS 256 /* repay a copy of W */
 #define FEW_FEATURES 24  /* fill vectors better along the rows */
 
@@ -52,9 +53,9 @@ static void choose_dense_tiles(model *m)
     const size_t row_bytes = x_bytes + sides_used(m) * score_bytes;
     m->wide = m->outputs > NARROW_OUTPUTS || m->outputs * x_bytes > NARROW_WEIGHTS ||
               x_bytes > NARROW_ROW;
-    m->uses_gemm = m->job->gemm && m->outputs >= GEMM_OUTPUTS;
+    m->uses_gemm = m->job->gemm && m->outputs >= (m->wide ? MANY_OUTPUTS : GEMM_OUTPUTS);
     m->wide |= m->uses_gemm;
-    m->skips_rows = (m->wide || (m->outputs >= GEMM_OUTPUTS && m->outputs * x_bytes >= 128 * KB)) &&
+    m->skips_rows = (m->wide || (m->outputs >= MANY_OUTPUTS && m->outputs * x_bytes >= 128 * KB)) &&
                     !m->prediction.data && (m->loss.ignores || plan_has(&m->loss, SAMPLE_WEIGHT));
 
     const bool by_row = m->x.class_stride == (ptrdiff_t)m->size;

@@ -15,8 +15,16 @@ void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z)
 void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s);
 bool all_below(view indices, size_t count, size_t limit);
 
-/* A short loop with a constant count, unrolled so that arrays indexed by it live in registers. */
-#define UNROLL(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; i != (count); i++)
+/* A short loop with a constant count, unrolled so that arrays indexed by it live in registers. With
+ * Clang's AddressSanitizer that would only multiply the build time by ten. */
+#define UNROLLED _Pragma("GCC unroll 6")
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#undef UNROLLED
+#define UNROLLED
+#endif
+#endif
+#define UNROLL(i, count) UNROLLED for (size_t i = 0; i != (count); i++)
 
 /* One piece of a vector. */
 typedef lane piece __attribute__((vector_size(PIECE * sizeof(lane))));
