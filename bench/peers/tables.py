@@ -1,6 +1,7 @@
 """Results as Markdown tables, which also read well in a terminal."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -45,12 +46,13 @@ def headline(results: Results) -> str:
         section = next(s for s in SECTIONS if s.group == group)
         return times(geometric_mean(map(speedup, section.of(results.peers))))
 
-    return (
-        "Against the fastest of PyTorch, JAX and scikit-learn, as a geometric mean, a loss and its\n"
-        f"gradient are {mean('core')} as fast for MSE and the cross-entropies, and {mean('other')}"
-        " for the other losses and options.\n"
-        f"The PyTorch drop-in is {mean('torch')} as fast as PyTorch on large tensors, and a whole"
-        f" regression fit {mean('fit')}\nas fast as scikit-learn's."
+    return textwrap.fill(
+        "Against the fastest of PyTorch, JAX and scikit-learn, a loss and its gradient are"
+        f" {mean('core')} as fast for MSE and the cross-entropies, and {mean('other')} for the"
+        f" other losses and options. The PyTorch drop-in is {mean('torch')} as fast as PyTorch on"
+        f" large tensors, and a whole regression fit {mean('fit')} as fast as scikit-learn's."
+        " Each is a geometric mean.",
+        100,
     )
 
 
