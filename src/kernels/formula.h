@@ -55,7 +55,8 @@ typedef enum trait {
     ARITHMETIC = 0,
     ADDS_LOG1P = 1,   /* the term has an excess >= 0 */
     SCALES_LOG1P = 3, /* and a log_factor other than 1 */
-    SATURATES = 4     /* weighted derivatives stop at the largest finite number */
+    SATURATES = 4,    /* weighted derivatives stop at the largest finite number */
+ FETCHES = 8 /* it has no stage, and is slow enough to hide fetching the next tile */
 } trait;
 
 typedef vec stage_function(element x, const parameters *p);
@@ -91,6 +92,12 @@ INLINE element element_at(const cursor *c, size_t i, size_t n)
     };
 }
 
+INLINE void fetch_next_tile(const cursor *c, size_t i)
+{
+    prefetch(c->z + i, TILE * sizeof(real));
+    prefetch(c->t + i, TILE * sizeof(real));
+}
+
 /* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile. */
 INLINE void stage(elements *e, int slot, stage_function *f)
 {
@@ -99,8 +106,7 @@ INLINE void stage(elements *e, int slot, stage_function *f)
     size_t i = 0;
     for (; i + LANES <= count; i += LANES) {
         if (slot == 0) {
-            prefetch(c.z + i, TILE * sizeof(real));
-            prefetch(c.t + i, TILE * sizeof(real));
+            fetch_next_tile(&c, i);
             prefetch(c.gradient ? c.gradient + i : c.z, 0);
         }
         store(c.staged[slot] + i, f(element_at(&c, i, LANES), &c.parameters));
@@ -147,7 +153,9 @@ INLINE vec saturated(vec x, scales s, trait traits)
 INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s,
                             subtotal *sum)
 {
-    const term y = f(element_at(c, i, n), &c->parameters);
+    if (traits & FETCHES)
+ fetch_next_tile(c, i);
+const term y = f(element_at(c, i, n), &c->parameters);
     const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
     const vec *weight = c->weight ? &w : NULL;
     if (c->gradient)

@@ -29,6 +29,8 @@ static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs
         n = view_run(v, first_row + done, rows - done);
         const char *from = view_at(v, first_row + done, 0);
         int32_t *label = to->label + done;
+        for (size_t i = 0; i < n; i += 8) /* the next tile's */
+            prefetch(from, (ptrdiff_t)(n + i) * v->row_stride);
         /* The type is always a constant: GCC 12 would vectorise both loads, and overrun int32s. */
         if (v->type == LOSS_INT64)
             marks |= v->row_stride == sizeof(int64_t)

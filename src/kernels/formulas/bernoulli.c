@@ -128,7 +128,7 @@ void KERNEL(bernoulli)(elements *e)
 {
     e->in_range = has_plain_outcomes(e);
     if (e->in_range) {
-        evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES);
+        evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES | FETCHES);
         return;
     }
     if (wants_loss(e)) {
