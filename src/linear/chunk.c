@@ -1,6 +1,8 @@
 /* Cuts a chunk of rows into tiles, and takes each through its steps while it is in the cache. */
 #include "linear/row_tile.h"
 
+#define FETCHED_BYTES 2048
+
 static void clear_skipped_rows(const model *m, size_t first_row, size_t rows)
 {
     const plan *p = &m->loss;
@@ -35,9 +37,23 @@ static void choose_rows(row_tile *t, chunk *c)
         t->first_row = list[0];
 }
 
+/* The start of the loss's arrays arrives while the scores are found. */
+static void fetch_targets(const row_tile *t)
+{
+    const plan *p = &t->model->loss;
+    const unsigned per_row = ROLE_BIT(TARGET) | ROLE_BIT(LABEL) | ROLE_BIT(SAMPLE_WEIGHT);
+    for (unsigned roles = p->roles & per_row; roles;) {
+        const view *v = &p->array[take_role(&roles)];
+        const ptrdiff_t bytes = (ptrdiff_t)(t->rows - 1) * v->row_stride;
+        for (ptrdiff_t i = 0; i <= bytes && i < FETCHED_BYTES; i += 64)
+            __builtin_prefetch(view_at(v, t->first_row, 0) + i);
+    }
+}
+
 static loss_status run_tile(row_tile *t, chunk *c)
 {
     const model *m = t->model;
+    fetch_targets(t);
     loss_linear_find_x(t);
     TRY(loss_linear_find_scores(t, PARAMETERS));
     if (m->side[DIRECTIONS].used && !m->checks_only)

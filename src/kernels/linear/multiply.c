@@ -14,37 +14,40 @@
 #define INNER_ROWS ((size_t)(ROOMY ? 5 : 3))
 #define INNER_COLUMNS ((size_t)4)
 
+#define IN_TURN_ROWS ((size_t)3)
+#define IN_TURN_VECTORS ((size_t)32) /* of a column */
+
 #define SHORT_SUM ((size_t)64)
 #define LONG_SUM ((size_t)(ROOMY ? 128 : 256))
 #define PACKING_ROWS 24      /* from this many rows of A on, even a contiguous B is packed */
 #define MOST_INNER_ROWS 24   /* of A */
 #define RESIDENT_BYTES 20480 /* of a thin A at a time, which then stays in the L1 cache */
 
-/* A prefetch that moves on by `pace` bytes with each step of a block. It asks for STEP_BYTES at
- * `address`, and for as many `lead` bytes further on. */
+#define STEP_LINES ((size_t)(ROOMY ? 2 : 1)) /* of the cache: the most that a step fetches */
+#define NEAR_BYTES 8192                      /* cover the latency of memory */
+
+/* A prefetch that moves on by `pace` bytes with each step of a block. CPUs drop the requests that
+ * come too fast, so lines are asked for twice: also `lead` bytes ahead of `address` in the outer
+ * form, and of each load from B in the inner one. */
 typedef struct fetch {
     uintptr_t address, pace, lead;
 } fetch;
 
-#define STEP_BYTES ((size_t)(ROOMY ? 128 : 64))
-
-INLINE void fetch_step(fetch *f)
-{
-    UNROLL (line, STEP_BYTES / 64) {
-        prefetch_address(f->address + 64 * line);
-        prefetch_address(f->address + 64 * line + f->lead);
-    }
-    f->address += f->pace;
-}
-
-/* Each line is asked for twice, first a page ahead, since Zen 5 drops some requests. With nothing
- * to come, the fetch rests on A: an unmapped address would cost a page walk each time. */
-static fetch fetch_upcoming(const product *p, size_t steps)
+/* With nothing to come, the fetch rests on A: an unmapped address would cost a page walk. */
+static fetch fetch_upcoming(const product *p, size_t steps, size_t lead)
 {
     if (p->upcoming_bytes == 0)
         return (fetch){(uintptr_t)p->a.data, 0, 0};
-    return (fetch){(uintptr_t)p->upcoming, least(divide_up(p->upcoming_bytes, steps), STEP_BYTES),
-                   4096};
+    const size_t pace = least(divide_up(p->upcoming_bytes, steps), STEP_LINES * 64);
+    return (fetch){(uintptr_t)p->upcoming, pace, lead};
+}
+
+/* Into the L1 cache, since Zen 5 drops fewer of those requests. The lines need not exist. */
+INLINE void fetch_lines(uintptr_t address, size_t lines)
+{
+    UNROLL (i, lines)
+        __builtin_prefetch(
+            (const void *)(address + 64 * i)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* One block's share of a product. Strides are in bytes. */
@@ -54,6 +57,7 @@ typedef struct operands {
     ptrdiff_t a_row, a_step, b_line, c_row, c_column;
     size_t depth, columns;
     bool adds;
+    bool in_turn; /* the inner form takes one column of B after another */
     fetch fetch;
 } operands;
 
@@ -65,11 +69,13 @@ INLINE const operands *reread(const operands *o)
     return o;
 }
 
-/* A load that stays one load. GCC would repeat it in each of up to three multiply-adds. */
-INLINE vec load_once(const real *from)
+/* A load for so many multiply-adds. GCC would repeat a plain one in each of two or three. */
+INLINE vec load_for(size_t uses, const real *from)
 {
     typedef vec stored_vec __attribute__((aligned(1), may_alias));
-    return *(const volatile stored_vec *)from;
+    if (uses == 2 || uses == 3)
+        return *(const volatile stored_vec *)from;
+    return load(from);
 }
 
 /* The rows of the next block, such that the last blocks are about equal. */
@@ -98,13 +104,15 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
     for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += o->b_line) {
         vec line[MOST_VECTORS];
         UNROLL (j, vectors)
-            line[j] = load_once((const real *)b + at[j]);
+            line[j] = load_for(rows, (const real *)b + at[j]);
         UNROLL (i, rows) {
             const vec x = *(const real *)(a + (ptrdiff_t)i * o->a_row) - splat(0);
             UNROLL (j, vectors)
                 sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }
-        fetch_step(&ahead);
+        fetch_lines(ahead.address, STEP_LINES);
+        fetch_lines(ahead.address + ahead.lead, STEP_LINES);
+        ahead.address += ahead.pace;
     }
 
     const operands out = *reread(o);
@@ -142,6 +150,14 @@ static void scattered_outer_block(const operands *o, size_t rows)
             put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
 }
 
+/* The panel of B at (k, j) or, past the last column, the first one further down. */
+static fetch fetch_next_panel(const product *p, size_t k, size_t j, size_t depth)
+{
+    const uintptr_t line = (uintptr_t)p->b.row_stride;
+    const uintptr_t offset = j < p->n ? k * line + j * sizeof(real) : (k + depth) * line;
+    return (fetch){(uintptr_t)p->b.data + offset, line, STEP_LINES * 64};
+}
+
 /* All rows of A times the panel of B that starts at (k, j). */
 static void outer_panel(const product *p, size_t k, size_t j, operands *o)
 {
@@ -162,15 +178,15 @@ static void multiply_outer(const product *p)
     ALIGNED real packed[LONG_SUM * MOST_VECTORS * LANES];
     const size_t width = (p->m <= THIN_ROWS ? MOST_VECTORS : OUTER_VECTORS) * LANES;
     const size_t depth = p->short_sums ? SHORT_SUM : LONG_SUM;
+    const size_t steps = divide_up(p->m, OUTER_ROWS) * divide_up(p->n, width) * p->k;
     const bool packs = p->b.class_stride != sizeof(real) || p->m >= PACKING_ROWS || p->n < LANES;
-    operands o = {
-        .a_row = p->a.row_stride,
-        .a_step = p->a.class_stride,
-        .b = (const char *)packed,
-        .b_line = packs ? (ptrdiff_t)(width * sizeof(real)) : p->b.row_stride,
-        .c_row = p->c.row_stride,
-        .c_column = p->c.class_stride,
-        .fetch = fetch_upcoming(p, divide_up(p->m, OUTER_ROWS) * divide_up(p->n, width) * p->k)};
+    operands o = {.a_row = p->a.row_stride,
+                  .a_step = p->a.class_stride,
+                  .b = (const char *)packed,
+                  .b_line = packs ? (ptrdiff_t)(width * sizeof(real)) : p->b.row_stride,
+                  .c_row = p->c.row_stride,
+                  .c_column = p->c.class_stride,
+                  .fetch = fetch_upcoming(p, steps, NEAR_BYTES / 2)};
     for (size_t k = 0; k < p->k; k += depth) {
         o.depth = least(depth, p->k - k);
         o.adds = p->adds || k > 0;
@@ -184,11 +200,8 @@ static void multiply_outer(const product *p)
                            &(tile){packed, (ptrdiff_t)width, false});
             else
                 o.b = corner(p->b, k, j).data;
-            if (!packs && p->from_memory) /* the next panel: to the right, or else down and left */
-                o.fetch = (fetch){(uintptr_t)o.b +
-                                      (left > width ? width * sizeof(real)
-                                                    : depth * (size_t)o.b_line - j * sizeof(real)),
-                                  (uintptr_t)o.b_line, STEP_BYTES};
+            if (!packs && p->from_memory)
+                o.fetch = fetch_next_panel(p, k, j + o.columns, depth);
             outer_panel(p, k, j, &o);
         }
     }
@@ -212,50 +225,58 @@ INLINE piece sum_each(const vec *given)
     return pieces[0];
 }
 
-INLINE void inner_step(const real *const a[], size_t rows, const real *const b[], ptrdiff_t k,
-                       size_t count, vec sum[][INNER_COLUMNS])
+/* The state of an inner block. Lines are held by the end of their whole vectors, so that k counts
+ * up to 0. */
+typedef struct dots {
+    const real *a[INNER_ROWS], *b[INNER_COLUMNS];
+    vec sum[INNER_ROWS][INNER_COLUMNS];
+    fetch ahead;
+} dots;
+
+INLINE void inner_step(dots *d, size_t rows, size_t first, size_t columns, ptrdiff_t k,
+                       size_t count)
 {
-    vec along_a[INNER_ROWS];
+    vec a[INNER_ROWS];
     UNROLL (i, rows)
-        along_a[i] = count == LANES ? load_once(a[i] + k) : load_partial(a[i] + k, count);
-    UNROLL (j, INNER_COLUMNS) {
-        const vec along_b = count == LANES ? load_once(b[j] + k) : load_partial(b[j] + k, count);
+        a[i] = load_some(d->a[i] + k, count);
+    UNROLL (j, columns) {
+        const real *at = d->b[first + j] + k;
+        const vec b = count == LANES ? load_for(rows, at) : load_partial(at, count);
+        fetch_lines((uintptr_t)at + d->ahead.lead, 1);
         UNROLL (i, rows)
-            sum[i][j] = mul_add(along_a[i], along_b, sum[i][j]);
+            d->sum[i][first + j] = mul_add(a[i], b, d->sum[i][first + j]);
     }
+    fetch_lines(d->ahead.address, least(columns, STEP_LINES));
+    d->ahead.address += d->ahead.pace;
 }
 
-/* For a C whose rows have INNER_COLUMNS contiguous values. Columns past the last repeat it. */
-INLINE void inner_block(const operands *o, size_t rows)
+/* Takes `together` columns of B at a time. For a C whose rows have INNER_COLUMNS contiguous values;
+ * columns past the last repeat it. */
+INLINE void inner_block(const operands *o, size_t rows, size_t together)
 {
-    /* Lines are held by the end of their whole vectors, so that k counts up to 0. */
     const size_t tail = o->depth % LANES;
     const size_t whole = o->depth - tail;
-    const real *a[INNER_ROWS];
-    const real *b[INNER_COLUMNS];
-    vec sum[INNER_ROWS][INNER_COLUMNS];
+    dots d;
+    d.ahead = o->fetch;
     UNROLL (i, rows)
-        a[i] = (const real *)(o->a + (ptrdiff_t)i * o->a_row) + whole;
+        d.a[i] = (const real *)(o->a + (ptrdiff_t)i * o->a_row) + whole;
     UNROLL (j, INNER_COLUMNS) {
-        b[j] = (const real *)(o->b + (ptrdiff_t)least(j, o->columns - 1) * o->b_line) + whole;
+        d.b[j] = (const real *)(o->b + (ptrdiff_t)least(j, o->columns - 1) * o->b_line) + whole;
         UNROLL (i, rows)
-            sum[i][j] = splat(0);
+            d.sum[i][j] = splat(0);
     }
-    fetch ahead = o->fetch;
-    if (tail) {
-        inner_step(a, rows, b, 0, tail, sum);
-        fetch_step(&ahead);
-    }
-    for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES) {
-        inner_step(a, rows, b, k, LANES, sum);
-        fetch_step(&ahead);
+    UNROLL (j, INNER_COLUMNS / together) {
+        for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES)
+            inner_step(&d, rows, j * together, together, k, LANES);
+        if (tail)
+            inner_step(&d, rows, j * together, together, 0, tail);
     }
 
     const operands out = *reread(o);
     UNROLL (i, rows)
         UNROLL (j, INNER_COLUMNS / PIECE) {
             stored_piece *c = (stored_piece *)(out.c + (ptrdiff_t)i * out.c_row) + j;
-            piece x = sum_each(&sum[i][j * PIECE]);
+            piece x = sum_each(&d.sum[i][j * PIECE]);
             if (out.adds)
                 x += *c;
             *c = x;
@@ -265,8 +286,10 @@ INLINE void inner_block(const operands *o, size_t rows)
 static __attribute__((noinline)) void any_inner_block(const operands *o, size_t rows)
 {
     UNROLL (i, INNER_ROWS)
-        if (rows == i + 1)
-            inner_block(o, i + 1);
+        if (rows == i + 1 && i < IN_TURN_ROWS && o->in_turn)
+            inner_block(o, i + 1, 1);
+        else if (rows == i + 1)
+            inner_block(o, i + 1, INNER_COLUMNS);
 }
 
 /* For any other C. */
@@ -285,7 +308,15 @@ static void scattered_inner_block(const operands *o, size_t rows)
 
 static void multiply_inner(const product *p)
 {
+    /* With so little arithmetic, memory sets the pace. Its prefetchers lose track of short columns
+     * that are read side by side. */
+    const bool in_turn =
+        p->upcoming_bytes && p->m <= IN_TURN_ROWS && p->k <= IN_TURN_VECTORS * LANES;
+    const size_t sweeps = in_turn ? INNER_COLUMNS : 1;
     const size_t blocks = divide_up(p->m, INNER_ROWS) * divide_up(p->n, INNER_COLUMNS);
+    const size_t steps = blocks * sweeps * divide_up(p->k, LANES);
+    const size_t block_bytes = INNER_COLUMNS * stride_size(p->b.class_stride);
+    const size_t lead = block_bytes ? round_up(NEAR_BYTES, block_bytes) : 0;
     const size_t resident = RESIDENT_BYTES / sizeof(vec) / p->m;
     const size_t most = least(p->short_sums ? SHORT_SUM : LONG_SUM, resident) * LANES;
     const size_t depth = whole_vectors(divide_up(p->k, divide_up(p->k, most)));
@@ -293,7 +324,8 @@ static void multiply_inner(const product *p)
                   .b_line = p->b.class_stride,
                   .c_row = p->c.row_stride,
                   .c_column = p->c.class_stride,
-                  .fetch = fetch_upcoming(p, blocks * divide_up(p->k, LANES))};
+                  .in_turn = in_turn,
+                  .fetch = fetch_upcoming(p, steps, lead)};
     for (size_t k = 0; k < p->k; k += depth) {
         o.depth = least(depth, p->k - k);
         o.adds = p->adds || k > 0;
@@ -308,7 +340,7 @@ static void multiply_inner(const product *p)
                     any_inner_block(&o, rows);
                 else
                     scattered_inner_block(&o, rows);
-                o.fetch.address += divide_up(o.depth, LANES) * o.fetch.pace;
+                o.fetch.address += sweeps * divide_up(o.depth, LANES) * o.fetch.pace;
             }
         }
     }
