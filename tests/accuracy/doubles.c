@@ -12,7 +12,7 @@
 void prepare_block(block *b)
 {
     for (size_t i = 0; i < BLOCK; i++) {
-        const double a = least(fabs(b->z[i]), FAR);
+        const double a = least(fabsf(b->z[i]), FAR);
         const double e = exp(-least(a, 200)); /* which float cannot tell from 0 */
         const double less_one = a < 1 ? expm1(-a) : e - 1;
         b->e[i] = a < 200 ? e : 1 / (FAR * FAR);
@@ -21,7 +21,7 @@ void prepare_block(block *b)
         b->log_cosh[i] = a < 20 ? log1p(less_one * less_one / (2 * e)) : a - LN_2;
         b->tanh[i] = -less_one * (1 + e) / (1 + e * e);
         b->log[i] = a <= 1 ? log(most(a, FLT_MIN)) : NAN;
-        b->log_complement[i] = a < 1 ? log1p(-a) : log(FLT_MIN);
+        b->log_complement[i] = a < 1 ? log1p(-a) : (FLT_MIN_EXP - 1) * LN_2;
     }
 }
 

@@ -34,14 +34,13 @@ def focal(z: Tensor, gamma: float) -> Tensor:
 
 
 def on_logits(name: str, z: Any, t: float, exact: tuple[float, float], weight: float = 1) -> Case:
-    options: dict[str, Any] = {} if weight == 1 else {"pos_weight": weight}
     return Case(
         f"BCE on logits, {name}",
         z,
         exact,
-        lambda z: LOGITS(z, [t], **options),
+        lambda z: LOGITS(z, [t], pos_weight=weight),
         lambda z: F.binary_cross_entropy_with_logits(
-            z, z.new_tensor([t]), **{key: z.new_tensor(x) for key, x in options.items()}
+            z, z.new_tensor([t]), pos_weight=None if weight == 1 else z.new_tensor(weight)
         ),
     )
 
@@ -165,7 +164,8 @@ def row(case: Case) -> str:
 
 def main() -> None:
     warnings.filterwarnings("ignore", "Using a target size")  # where PyTorch broadcasts
-    head = [f"| input | exact | libloss | PyTorch {torch.__version__} |", "|---|---|---|---|"]
+    version = torch.__version__.partition("+")[0]
+    head = [f"| input | exact | libloss | PyTorch {version} |", "|---|---|---|---|"]
     table = "\n".join([*head, *map(row, CASES)])
     page = Path(__file__).parents[2] / "docs/accuracy.md"
     section = r"(?s)(?<=<!-- hard cases -->\n).*?(?=<!-- end -->)"

@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* In epsilons. Errors grow steadily over long runs of floats, and smaller gains are not noted. */
+#define RESOLUTION 1e-4
+
 enum { ZERO = 1, ONE = 2 };
 
 /* The targets that make a loss a function of one number. */
@@ -48,12 +51,13 @@ static inline double distance(double result, double exact, double e)
     return error - (fabs(exact) < flushed ? flushed : 0);
 }
 
-/* NaN must give NaN, though a Hessian that is constant may stay so. */
+/* NaN must give NaN, though a Hessian that is constant may stay
+ * so. */
 static inline bool exceeds(const block *b, const expectations *x, int order, const float *result,
                            size_t i, double error)
 {
-    const bool within =
-        distance(result[i], x->value[order][i], b->e[i]) <= error * FLT_EPSILON * x->size[order][i];
+    const bool within = distance(result[i], x->value[order][i], b->e[i]) <=
+                        (error + RESOLUTION) * FLT_EPSILON * x->size[order][i];
     const bool given_nan = b->z[i] != b->z[i];
     return (!given_nan & !within) | (given_nan & (order < 2) & (result[i] == result[i]));
 }
@@ -62,7 +66,7 @@ static void note(const block *b, const expectations *x, int order, const float *
                  worst *w)
 {
     const double so_far = w->error;
-    int64_t worse = 0;
+    int worse = 0;
     for (size_t i = 0; i < BLOCK; i++)
         worse |= exceeds(b, x, order, result, i, so_far);
     w->measured = true;

@@ -1,8 +1,6 @@
 #include "fuzz.h"
 
 #include <float.h>
-#include <math.h>
-#include <string.h>
 
 uint64_t choose_bytes(choices *c, size_t count)
 {
@@ -43,7 +41,8 @@ double choose_number(choices *c, loss_type type)
     }
     if (traits(type)->epsilon > 0)
         return round_to(type, x);
-    const double most = type == LOSS_UINT8 ? 255 : type == LOSS_INT32 ? INT32_MAX : 0x1p62;
+    /* Rounding these to float does not take them out of the type. */
+    const double most = type == LOSS_UINT8 ? 255 : type == LOSS_INT32 ? 0x1p31 - 128 : 0x1p62;
     return round_to(type, fmax(fmin(x, most), type == LOSS_UINT8 ? 0 : -most));
 }
 

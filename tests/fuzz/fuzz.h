@@ -3,9 +3,8 @@
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 
-#include "harness.h"
 #include "isa_switch.h"
-#include "storage.h"
+#include "suite.h"
 
 /* After its end, every choice is 0, which is always the plainest. */
 typedef struct choices {
@@ -35,7 +34,6 @@ void reset_spoilt_memory(void);
 void backwards(void *context, size_t count, loss_task task, void *task_context);
 /* Ends the run unless the status and the message are the scalar kernels', which come first. */
 void require_same_outcome(loss_status status);
-void require_no_fault(const char *fault);
 
 void fuzz_general(choices *c);
 void fuzz_linear(choices *c);

@@ -3,8 +3,6 @@
 
 #include "flushing.h"
 
-#include <math.h>
-
 enum { MOST_ELEMENTS = 1 << 16, MOST_SPOILT_ELEMENTS = 600 };
 
 /* Gives one of the problem's arrays a run of one value, or one of its options any value. */
@@ -18,10 +16,7 @@ static void edit(choices *c, problem *p)
         return;
     }
     /* The contract speaks of inputs as the arithmetic holds them. */
-    const bool narrows = a != LABEL && traits(v->type)->bytes >= traits(arithmetic(p))->bytes;
-    double x = choose_number(c, v->type);
-    if (narrows && round_to(arithmetic(p), x) != x && !isnan(x))
-        x = traits(v->type)->epsilon > 0 ? round_to(arithmetic(p), x) : 3;
+    const double x = round_to(a == LABEL ? v->type : arithmetic(p), choose_number(c, v->type));
     const size_t first = choose(c, count);
     const size_t last = first + choose_length(c, count - 1 - first);
     for (size_t i = first; i <= last; i++)
@@ -62,7 +57,7 @@ static void compare(const problem *p, const layout *l, bool as_drawn)
         const loss_status status = call_run(run);
         require_same_outcome(status);
         if (status != LOSS_OK) {
-            require_no_fault(call_kept_inputs(run) ? NULL : "a call that failed changed an input");
+            REQUIRE(call_kept_inputs(run), "a call that failed changed an input");
         } else if (exact.output[GRADIENT]) {
             require_no_fault(call_judge(run, &exact));
         } else {
@@ -90,8 +85,7 @@ static void run_spoilt(const choices *c, const problem *p, const layout *l)
                 spoil_job(&same, &run->job);
         const loss_status status = call_run(run);
         require_same_outcome(status);
-        if (status != LOSS_OK && !call_kept_inputs(run))
-            require_no_fault("a call that failed changed an input");
+        REQUIRE(status == LOSS_OK || call_kept_inputs(run), "a call that failed changed an input");
         call_free(run);
     }
 }

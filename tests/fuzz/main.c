@@ -1,12 +1,9 @@
 #include "fuzz.h"
 
-#include <check.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-/* Stands in for Check's function, through which the linear models report a fault. */
+/* Stands in for Check's function, through which REQUIRE reports a fault. */
 void _ck_assert_failed(const char *file, int line, const char *expr, const char *msg, ...)
 {
     va_list arguments;
@@ -18,11 +15,7 @@ void _ck_assert_failed(const char *file, int line, const char *expr, const char 
     abort();
 }
 
-void require_no_fault(const char *fault)
-{
-    if (fault)
-        ck_abort_msg("%s", fault);
-}
+void require_no_fault(const char *fault) { REQUIRE(!fault, "%s", fault); }
 
 void require_same_outcome(loss_status status)
 {

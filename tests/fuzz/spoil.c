@@ -1,7 +1,5 @@
 #include "fuzz.h"
 
-#include <string.h>
-
 /* Holds any array of up to REACH / (3 * 8 * LONGEST_STRIDE) = 682 items along each axis. */
 enum { LONGEST_STRIDE = 16, REACH = 1 << 18 };
 static unsigned char memory[2 * REACH + 1024];
