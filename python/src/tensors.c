@@ -212,13 +212,13 @@ static PyObject *is_one(PyObject *Py_UNUSED(module), PyObject *object)
     PyErr_Clear();
     for (int d = 0; single && d < tensor.ndim; d++)
         single = tensor.shape[d] == 1 || (tensor.shape[d] > 1 && tensor.strides[d] == 0);
-    const void *const one[] = {[LOSS_FLOAT32] = &(float){1},
-                               [LOSS_FLOAT64] = &(double){1},
-                               [LOSS_BFLOAT16] = &(uint16_t){0x3F80},
-                               [LOSS_FLOAT16] = &(uint16_t){0x3C00},
-                               [LOSS_INT64] = &(int64_t){1}};
-    return PyBool_FromLong(single &&
-                           memcmp(tensor.data, one[type_of(&tensor)], tensor.bits / 8) == 0);
+    const void *const ones[] = {[LOSS_FLOAT32] = &(float){1},
+                                [LOSS_FLOAT64] = &(double){1},
+                                [LOSS_BFLOAT16] = &(uint16_t){0x3F80},
+                                [LOSS_FLOAT16] = &(uint16_t){0x3C00},
+                                [LOSS_INT64] = &(int64_t){1}};
+    const void *one = single ? ones[type_of(&tensor)] : NULL;
+    return PyBool_FromLong(one && memcmp(tensor.data, one, tensor.bits / 8) == 0);
 }
 
 /* ---- A loss ---------------------------------------------------------------------------------- */
