@@ -76,11 +76,12 @@ loss_status loss_linear_find_scores(row_tile *t, int which_side)
         m->kernels->transfer(corner(z, i, 0), corner(m->offset, row_number(t, i), 0), n, m->outputs,
                              1, started);
     }
+    const bool from_memory =
+        which_side == PARAMETERS && m->x_by_column && t->x.data != x_copy(t).data;
     if (multiplies && !m->sparse)
         return multiply(t, (product){z, t->x, transposed(weights_of(m, s)), t->rows, m->outputs,
                                      m->features, .adds = started || offsets,
-                                     .from_memory = which_side == PARAMETERS && m->x_by_column &&
-                                                    !m->stages_x && !t->list});
+                                     .from_memory = from_memory});
     if (multiplies && m->job->nonzeros) {
         const sparse_rows x = sparse_x(t);
         m->kernels->multiply_sparse(&x, weights_of(m, s).data, m->score_row / m->size, z.data);
@@ -112,33 +113,33 @@ static void clear_idle_rows(row_tile *t)
     }
 }
 
-static loss_status derive_by_parameters(row_tile *t, int which)
+static loss_status derive_by_weight(row_tile *t, const derivative *d, view g)
 {
     const model *m = t->model;
-    const derivative *by_weight = &m->side[which].by[BY_WEIGHT];
-    const derivative *by_bias = &m->side[which].by[BY_BIAS];
-    const view g = transposed(t->scores[which]);
-    char *sums = t->chunk->sums;
-    if (by_weight->output.data && m->sparse && m->job->nonzeros) {
+    const view sum = derivative_in(m, d, t->chunk->sums);
+    if (!m->sparse)
+        return multiply(t, (product){sum, transposed(g), t->x, m->outputs, m->features, t->rows,
+                                     .adds = !(d->direct && t->chunk->overwrites),
+                                     .short_sums = !d->direct});
+    if (m->job->nonzeros) {
         const sparse_rows x = sparse_x(t);
-        m->kernels->scatter_sparse(&x, g.data, m->score_row / m->size, sums + by_weight->offset);
-    } else if (by_weight->output.data && !m->sparse) {
-        TRY(multiply(t,
-                     (product){derivative_in(m, by_weight, sums), g, t->x, m->outputs, m->features,
-                               t->rows, .adds = !(by_weight->direct && t->chunk->overwrites),
-                               .short_sums = !by_weight->direct}));
+        m->kernels->scatter_sparse(&x, g.data, m->score_row / m->size, sum.data);
     }
-    if (!by_bias->output.data)
-        return LOSS_OK;
-    /* The bias is the weight of a feature that is always 1. */
+    return LOSS_OK;
+}
+
+/* The bias is the weight of a feature that is always 1. */
+static loss_status derive_by_bias(const row_tile *t, const derivative *d, view g)
+{
+    const model *m = t->model;
     const view ones = matrix_at(m->scratch + m->ones, m->size, 0, m->type);
-    const view sum = derivative_in(m, by_bias, sums);
-    product p = {sum, g, ones, m->outputs, 1, t->rows, .adds = true, .short_sums = true};
+    const view sum = derivative_in(m, d, t->chunk->sums);
+    product p = {sum, transposed(g), ones,         m->outputs,
+                 1,   t->rows,       .adds = true, .short_sums = true};
     if (!m->sparse)
         return loss_linear_multiply(m, &p);
     /* Sparse chunks are long, so here too the sum is compensated. */
     p.c.data = t->chunk->slot + m->x_copy;
-    p.adds = false;
     memset(p.c.data, 0, m->x_row);
     m->kernels->multiply(&p);
     m->kernels->fold(sum.data, sum.data + m->x_row, p.c.data, m->x_row);
@@ -165,7 +166,12 @@ loss_status loss_linear_derive(row_tile *t, bool x_is_finite)
     const model *m = t->model;
     if (!x_is_finite)
         clear_idle_rows(t);
-    for (int which = 0; which < SIDES; which++)
-        TRY(derive_by_parameters(t, which));
+    for (int which = 0; which < SIDES; which++) {
+        const derivative *by = m->side[which].by;
+        if (by[BY_WEIGHT].output.data)
+            TRY(derive_by_weight(t, &by[BY_WEIGHT], t->scores[which]));
+        if (by[BY_BIAS].output.data)
+            TRY(derive_by_bias(t, &by[BY_BIAS], t->scores[which]));
+    }
     return m->x_gradient.data && m->features ? derive_by_x(t) : LOSS_OK;
 }

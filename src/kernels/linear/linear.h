@@ -5,12 +5,14 @@
 #include "kernels/tile.h"
 #include "linear/operations.h"
 
-#define multiply_dense VARIANT(multiply_dense)
+#define multiply_inner VARIANT(multiply_inner)
+#define multiply_outer VARIANT(multiply_outer)
 #define multiply_sparse VARIANT(multiply_sparse)
 #define scatter_sparse VARIANT(scatter_sparse)
 #define all_below VARIANT(all_below)
 
-void multiply_dense(const product *p);
+void multiply_inner(const product *p);
+void multiply_outer(const product *p);
 void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z);
 void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s);
 bool all_below(view indices, size_t count, size_t limit);

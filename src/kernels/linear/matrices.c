@@ -1,9 +1,21 @@
-/* What linear models do to matrices besides multiplying them, and their table of kernels. */
+/* What linear models do to dense matrices, and their table of kernels. */
 #include "kernels/linear/linear.h"
 #include "kernels/row_inputs.h"
 #include "simd/sum.h"
 
+#define MOST_INNER_ROWS 24          /* beyond, transposing B pays */
 #define TRANSFER_LINES ((size_t)16) /* enough for a transpose to move whole vectors */
+
+static void multiply_dense(const product *p)
+{
+    const product other = flipped(*p);
+    const size_t thinness = least(p->m, p->n);
+    if (p->a.class_stride == sizeof(real) && p->b.row_stride == sizeof(real) &&
+        thinness <= MOST_INNER_ROWS && thinness * LANES <= p->k)
+        multiply_inner(p->m <= p->n ? p : &other);
+    else
+        multiply_outer(p->n == 1 || (p->m > 1 && view_is_class_major(&p->c)) ? &other : p);
+}
 
 static void transfer(view to, view from, size_t rows, size_t columns, double scale, bool adds)
 {

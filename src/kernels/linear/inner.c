@@ -1,0 +1,148 @@
+/* The inner form of a dense product takes dot products along k, which must be contiguous in A and
+ * in B. It serves a thin A, for which transposing B would cost more than summing across lanes. */
+#include "kernels/linear/blocks.h"
+
+#define INNER_ROWS ((size_t)(ROOMY ? 5 : 3))
+#define INNER_COLUMNS ((size_t)4)
+#define RESIDENT_BYTES 20480 /* of A at a time, which then stays in the L1 cache */
+
+/* Up to so many rows of A and vectors along k, a block takes the columns of B in turn. */
+#define IN_TURN_ROWS ((size_t)3)
+#define IN_TURN_VECTORS ((size_t)32)
+
+/* The sum across the lanes of each of PIECE vectors. */
+INLINE piece sum_each(const vec *given)
+{
+    vec x[PIECE];
+    UNROLL (i, PIECE)
+        x[i] = given[i];
+    transpose_pieces(x);
+    UNROLL (i, PIECE - 1)
+        x[0] += x[i + 1];
+    piece pieces[LANES / PIECE];
+    memcpy(pieces, x, sizeof pieces);
+    UNROLL (i, LANES / PIECE - 1)
+        pieces[0] += pieces[i + 1];
+    return pieces[0];
+}
+
+/* The state of an inner block. Lines are held by the end of their whole vectors, so that k counts
+ * up to 0. */
+typedef struct dots {
+    const real *a[INNER_ROWS], *b[INNER_COLUMNS];
+    vec sum[INNER_ROWS][INNER_COLUMNS];
+    fetch ahead;
+} dots;
+
+INLINE void inner_step(dots *d, size_t rows, size_t first, size_t columns, ptrdiff_t k,
+                       size_t count)
+{
+    vec a[INNER_ROWS];
+    UNROLL (i, rows)
+        a[i] = load_some(d->a[i] + k, count);
+    UNROLL (j, columns) {
+        const real *at = d->b[first + j] + k;
+        const vec b = count == LANES ? load_for(rows, at) : load_partial(at, count);
+        fetch_lines((uintptr_t)at + d->ahead.lead, 1);
+        UNROLL (i, rows)
+            d->sum[i][first + j] = mul_add(a[i], b, d->sum[i][first + j]);
+    }
+    fetch_lines(d->ahead.address, least(columns, STEP_LINES));
+    d->ahead.address += d->ahead.pace;
+}
+
+/* Takes `together` columns of B at a time. For a C whose rows have INNER_COLUMNS contiguous values;
+ * columns past the last repeat it. */
+INLINE void inner_block(const operands *o, size_t rows, size_t together)
+{
+    const size_t tail = o->depth % LANES;
+    const size_t whole = o->depth - tail;
+    dots d;
+    d.ahead = o->fetch;
+    UNROLL (i, rows)
+        d.a[i] = (const real *)(o->a + (ptrdiff_t)i * o->a_row) + whole;
+    UNROLL (j, INNER_COLUMNS) {
+        d.b[j] = (const real *)(o->b + (ptrdiff_t)least(j, o->columns - 1) * o->b_line) + whole;
+        UNROLL (i, rows)
+            d.sum[i][j] = splat(0);
+    }
+    UNROLL (j, INNER_COLUMNS / together) {
+        for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES)
+            inner_step(&d, rows, j * together, together, k, LANES);
+        if (tail)
+            inner_step(&d, rows, j * together, together, 0, tail);
+    }
+
+    const operands out = *reread(o);
+    UNROLL (i, rows)
+        UNROLL (j, INNER_COLUMNS / PIECE) {
+            stored_piece *c = (stored_piece *)(out.c + (ptrdiff_t)i * out.c_row) + j;
+            piece x = sum_each(&d.sum[i][j * PIECE]);
+            if (out.adds)
+                x += *c;
+            *c = x;
+        }
+}
+
+static __attribute__((noinline)) void any_inner_block(const operands *o, size_t rows)
+{
+    UNROLL (i, INNER_ROWS)
+        if (rows == i + 1 && i < IN_TURN_ROWS && o->in_turn)
+            inner_block(o, i + 1, 1);
+        else if (rows == i + 1)
+            inner_block(o, i + 1, INNER_COLUMNS);
+}
+
+/* For any other C. */
+static void scattered_inner_block(const operands *o, size_t rows)
+{
+    ALIGNED real sums[INNER_ROWS][INNER_COLUMNS];
+    operands whole = *o;
+    whole.c = (char *)sums;
+    whole.c_row = sizeof sums[0];
+    whole.adds = false;
+    any_inner_block(&whole, rows);
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
+        for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++)
+            put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
+}
+
+void multiply_inner(const product *p)
+{
+    /* With so little arithmetic, memory sets the pace. Its prefetchers lose track of short columns
+     * that are read side by side. */
+    const bool in_turn =
+        p->upcoming_bytes && p->m <= IN_TURN_ROWS && p->k <= IN_TURN_VECTORS * LANES;
+    const size_t sweeps = in_turn ? INNER_COLUMNS : 1;
+    const size_t blocks = divide_up(p->m, INNER_ROWS) * divide_up(p->n, INNER_COLUMNS);
+    const size_t steps = blocks * sweeps * divide_up(p->k, LANES);
+    const size_t block_bytes = INNER_COLUMNS * stride_size(p->b.class_stride);
+    const size_t lead = block_bytes ? round_up(NEAR_BYTES, block_bytes) : 0;
+    const size_t resident = RESIDENT_BYTES / sizeof(vec) / p->m;
+    const size_t most = least(p->short_sums ? SHORT_SUM : LONG_SUM, resident) * LANES;
+    const size_t depth = whole_vectors(divide_up(p->k, divide_up(p->k, most)));
+    operands o = {.a_row = p->a.row_stride,
+                  .b_line = p->b.class_stride,
+                  .c_row = p->c.row_stride,
+                  .c_column = p->c.class_stride,
+                  .in_turn = in_turn,
+                  .fetch = fetch_upcoming(p, steps, lead)};
+    for (size_t k = 0; k < p->k; k += depth) {
+        o.depth = least(depth, p->k - k);
+        o.adds = p->adds || k > 0;
+        for (size_t j = 0; j < p->n; j += INNER_COLUMNS) {
+            o.columns = least(INNER_COLUMNS, p->n - j);
+            o.b = corner(p->b, k, j).data;
+            for (size_t i = 0, rows; i < p->m; i += rows) {
+                rows = block_rows(p->m - i, INNER_ROWS);
+                o.a = corner(p->a, i, k).data;
+                o.c = corner(p->c, i, j).data;
+                if (o.c_column == sizeof(real) && o.columns == INNER_COLUMNS)
+                    any_inner_block(&o, rows);
+                else
+                    scattered_inner_block(&o, rows);
+                o.fetch.address += sweeps * divide_up(o.depth, LANES) * o.fetch.pace;
+            }
+        }
+    }
+}
