@@ -168,6 +168,15 @@ TEST(a_gradient_scale_overflows)
     ck_assert(gradient == -INFINITY);
 }
 
+/* pos_weight / h overflows here, but its mean does not. */
+TEST(only_the_weighted_gradient_saturates)
+{
+    float gradient = 0;
+    const loss_options options = {sizeof options, .divisor = 256, .pos_weight = 128};
+    REQUIRE_OK(loss_bce_f32(1, &(float){0}, &(float){1}, NULL, &gradient, &options));
+    ck_assert(gradient == -0x1p125F);
+}
+
 /* A sum of logarithms may be taken as the logarithm of a product, which must neither underflow
  * nor round a confident prediction away. */
 TEST_EACH(long_runs_of_one_value, 2)

@@ -49,6 +49,7 @@ typedef struct element {
 typedef struct term {
     vec loss, gradient, hessian, excess, log_factor;
     vec hessian_factor; /* if it SATURATES: multiplied in last, so that only the result overflows */
+    vec gradient_factor; /* likewise, if it SCALES_GRADIENT */
 } term;
 
 typedef enum trait {
@@ -56,7 +57,8 @@ typedef enum trait {
     ADDS_LOG1P = 1,   /* the term has an excess >= 0 */
     SCALES_LOG1P = 3, /* and a log_factor other than 1 */
     SATURATES = 4,    /* weighted derivatives stop at the largest finite number */
- FETCHES = 8 /* it has no stage, and is slow enough to hide fetching the next tile */
+    FETCHES = 8,      /* it has no stage, and is slow enough to hide fetching the next tile */
+    SCALES_GRADIENT = 16
 } trait;
 
 typedef vec stage_function(element x, const parameters *p);
@@ -154,13 +156,16 @@ INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, tra
                             subtotal *sum)
 {
     if (traits & FETCHES)
- fetch_next_tile(c, i);
-const term y = f(element_at(c, i, n), &c->parameters);
+        fetch_next_tile(c, i);
+    const term y = f(element_at(c, i, n), &c->parameters);
     const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
     const vec *weight = c->weight ? &w : NULL;
-    if (c->gradient)
-        store_some(c->gradient + i, saturated(weighed(y.gradient, weight, s, traits), s, traits),
-                   n);
+    if (c->gradient) {
+        vec slope = weighed(y.gradient, weight, s, traits);
+        if (traits & SCALES_GRADIENT)
+            slope = times(slope, y.gradient_factor);
+        store_some(c->gradient + i, saturated(slope, s, traits), n);
+    }
     if (c->hessian) {
         vec curve =
             weighed(c->direction ? times(load_some(c->direction + i, n), y.hessian) : y.hessian,
