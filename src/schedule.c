@@ -15,10 +15,6 @@ typedef struct schedule {
     outcome outcomes[MOST_CHUNKS];
 } schedule;
 
-static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
 static void run_chunks(void *context, size_t begin, size_t end)
 {
     schedule *s = context;
@@ -71,7 +67,7 @@ static size_t cut(size_t extent, size_t cost, size_t most_chunks, size_t least_l
     const size_t length = larger(larger(divide_up(CHUNK_ELEMENTS, cost), least_length),
                                  divide_up(extent, most_chunks));
     const size_t grain = length >= CHUNK_GRAIN ? CHUNK_GRAIN : least_length;
-    return divide_up(length, grain) * grain;
+    return round_up(length, grain);
 }
 
 outcome loss_run_on_rows(const plan *p, kernel k, size_t row_cost)

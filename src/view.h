@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "sizes.h"
 #include "storage.h"
 
 /* Strides are in bytes, and 0 along an axis that the array does not have. Rows are evenly spaced
@@ -37,7 +38,7 @@ static inline char *view_at(const view *v, size_t row, size_t class_index)
 static inline size_t view_run(const view *v, size_t row, size_t count)
 {
     const size_t left = v->slab_rows - (row < v->slab_rows ? row : row % v->slab_rows);
-    return left < count ? left : count;
+    return smaller(left, count);
 }
 
 static inline size_t stride_size(ptrdiff_t stride)

@@ -36,7 +36,7 @@ INLINE bool is_out_of_range(const real *x, const real *weight, size_t n, range r
                                                      : is_within(x, i, low, high, true)))
         i = 0;
     for (; i < n; i += LANES) {
-        const size_t lanes = least(LANES, n - i);
+        const size_t lanes = smaller(LANES, n - i);
         const vec value = load_some(x + i, lanes);
         const mask counted = weight ? is_nonzero(load_some(weight + i, lanes)) : first_lanes(lanes);
         outside |= (less(value, low) | less(high, value)) & counted;

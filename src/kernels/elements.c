@@ -81,11 +81,11 @@ INLINE bool next_tile(walk *w)
     if (part->first_class == whole->first_class + whole->classes) {
         part->first_class = whole->first_class;
         part->first_row += part->rows;
-        part->rows = least(w->tile_rows, whole->first_row + whole->rows - part->first_row);
+        part->rows = smaller(w->tile_rows, whole->first_row + whole->rows - part->first_row);
         if (part->rows == 0)
             return false;
     }
-    part->classes = least(TILE, whole->first_class + whole->classes - part->first_class);
+    part->classes = smaller(TILE, whole->first_class + whole->classes - part->first_class);
     for (unsigned roles = w->count ? w->runs : 0; roles;)
         w->tile[take_role(&roles)] += w->count;
     w->count = part->rows * part->classes;
@@ -101,7 +101,7 @@ INLINE const real *weights_of(walk *w)
     if (!sample || !by_class)
         return sample ? sample : by_class;
     for (size_t i = 0, count = w->count; i < count; i += LANES) {
-        const size_t n = least(LANES, count - i);
+        const size_t n = smaller(LANES, count - i);
         store(w->spare[LABEL] + i,
               both_weights(load_some(sample + i, n), load_some(by_class + i, n)));
     }

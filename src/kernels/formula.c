@@ -36,7 +36,7 @@ void add_logarithms(elements *e, size_t count, const real *factor)
     const real *x = e->staged[0];
     real *terms = e->terms;
     for (size_t i = 0, end; i < count; i = end) {
-        end = least(count, i + SUM_BLOCK * LANES);
+        end = smaller(count, i + SUM_BLOCK * LANES);
         vec sum = splat(0);
         for (; i + LANES <= end; i += LANES)
             sum += logarithm_at(x, factor, terms, i, LANES);

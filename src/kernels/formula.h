@@ -198,7 +198,7 @@ INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait tra
     size_t i = 0;
     do {
         real *const excess = c->staged[0] + i / SUM_BLOCK;
-        const size_t end = least(count, i + SUM_BLOCK * LANES);
+        const size_t end = smaller(count, i + SUM_BLOCK * LANES);
         subtotal odd = {0};
         for (; i < end; i += LANES) {
             evaluate_vector(c, i, LANES, f, traits, s, &sum);

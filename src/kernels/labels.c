@@ -27,7 +27,7 @@ outcome run_labels(const plan *p, block b)
     tally total = {0};
     bool bad_data = false;
     for (size_t done = 0; done < b.rows; done += ROWS) {
-        const block part = {b.first_row + done, least(ROWS, b.rows - done), 0, p->classes};
+        const block part = {b.first_row + done, smaller(ROWS, b.rows - done), 0, p->classes};
         e.count = part.rows;
         bad_data |= !load_row_inputs(p, part.first_row, part.rows, &in);
         load_picked(&p->array[PREDICTION], part.first_row, part.rows, in.label, z);

@@ -18,7 +18,7 @@ static bool predictions_are_out_of_range(const plan *p, size_t first_row, size_t
     for (size_t row = 0; row < rows; row += tile_rows)
         for (size_t k = 0; k < p->classes; k += TILE / tile_rows) {
             const block b = {first_row + row, tile_rows, k,
-                             least(TILE / tile_rows, p->classes - k)};
+                             smaller(TILE / tile_rows, p->classes - k)};
             load_block(v, &b, &(tile){spare, (ptrdiff_t)(panel ? b.rows : b.classes), panel});
             if (is_out_of_range(spare, NULL, b.rows * b.classes, allowed))
                 return true;
@@ -46,7 +46,7 @@ outcome survey_rows(const plan *p, block b)
     tally total = {0};
     bool bad_data = false;
     for (size_t done = 0; done < b.rows; done += ROWS) {
-        const size_t rows = least(ROWS, b.rows - done);
+        const size_t rows = smaller(ROWS, b.rows - done);
         row_inputs in;
         bad_data |= !load_row_inputs(p, b.first_row + done, rows, &in);
         if (p->finds_divisor && plan_has(p, SAMPLE_WEIGHT))

@@ -59,10 +59,10 @@ INLINE void move_across(direction way, patch p)
     }
     ALIGNED real staged[STAGED];
     for (size_t i = 0; i < p.lines; i += STAGED_LINES) {
-        const size_t lines = least(STAGED_LINES, p.lines - i);
+        const size_t lines = smaller(STAGED_LINES, p.lines - i);
         const size_t most = STAGED / lines / LANES * LANES;
         for (size_t j = 0; j < p.length; j += most) {
-            const size_t length = least(most, p.length - j);
+            const size_t length = smaller(most, p.length - j);
             char *stored = p.data + (ptrdiff_t)i * p.line_stride + (ptrdiff_t)j * p.step;
             real *corner = p.tile + (ptrdiff_t)i * p.pitch + j;
             const ptrdiff_t pitch = (ptrdiff_t)lines;
@@ -81,7 +81,7 @@ static void spread_values(patch p)
 {
     ALIGNED real values[STAGED];
     for (size_t first = 0; first < p.lines; first += STAGED) {
-        const size_t lines = least(STAGED, p.lines - first);
+        const size_t lines = smaller(STAGED, p.lines - first);
         read_run(p.data + (ptrdiff_t)first * p.line_stride, p.type, p.line_stride, lines, values);
         for (size_t i = 0; i < lines; i++)
             fill(p.tile + (ptrdiff_t)(first + i) * p.pitch, p.length, splat(values[i]));
@@ -146,7 +146,7 @@ void stream_run(const real *from, size_t n, real *to)
     /* Only whole cache lines are streamed. */
     const size_t line = 64 / sizeof(real);
     const size_t head =
-        (uintptr_t)to % sizeof(real) ? n : least(n, -(uintptr_t)to % 64 / sizeof(real));
+        (uintptr_t)to % sizeof(real) ? n : smaller(n, -(uintptr_t)to % 64 / sizeof(real));
     const size_t end = head + (n - head) / line * line;
     copy(from, head, to);
     for (size_t i = head; i < end; i += LANES)

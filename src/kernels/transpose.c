@@ -6,9 +6,9 @@ static void gather_pieces(const real *from, ptrdiff_t from_pitch, size_t lines, 
                           real *to, ptrdiff_t to_pitch)
 {
     for (size_t next_i = 0; next_i < lines; next_i += LANES) {
-        const ptrdiff_t i = (ptrdiff_t)least(next_i, lines - LANES);
+        const ptrdiff_t i = (ptrdiff_t)smaller(next_i, lines - LANES);
         for (size_t next_j = 0; next_j < length; next_j += PIECE) {
-            const ptrdiff_t j = (ptrdiff_t)least(next_j, length - PIECE);
+            const ptrdiff_t j = (ptrdiff_t)smaller(next_j, length - PIECE);
             vec x[PIECE];
 #pragma GCC unroll 4
             for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)
@@ -25,9 +25,9 @@ static void scatter_pieces(const real *from, ptrdiff_t from_pitch, size_t lines,
                            real *to, ptrdiff_t to_pitch)
 {
     for (size_t next_j = 0; next_j < length; next_j += LANES) {
-        const ptrdiff_t j = (ptrdiff_t)least(next_j, length - LANES);
+        const ptrdiff_t j = (ptrdiff_t)smaller(next_j, length - LANES);
         for (size_t next_i = 0; next_i < lines; next_i += PIECE) {
-            const ptrdiff_t i = (ptrdiff_t)least(next_i, lines - PIECE);
+            const ptrdiff_t i = (ptrdiff_t)smaller(next_i, lines - PIECE);
             vec x[PIECE];
 #pragma GCC unroll 4
             for (ptrdiff_t k = 0; k < (ptrdiff_t)PIECE; k++)

@@ -19,8 +19,6 @@
 #define ALL_SLOTS (64 * MB)
 #define LEAST_CHUNK_WORK ((size_t)1 << 17) /* multiply-adds: some microseconds */
 
-static size_t within(size_t x, size_t low, size_t high) { return larger(low, smaller(x, high)); }
-
 /* An odd number of cache lines, so that a matrix's lines spread over the cache's sets. */
 static size_t pitch_for(size_t bytes) { return round_up(bytes, LINE) | LINE; }
 

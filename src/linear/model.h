@@ -65,9 +65,6 @@ typedef struct model {
     uint64_t caller_mode; /* of floating point, in which callbacks run */
 } model;
 
-static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
 static inline char *slot_at(const model *m, size_t slot)
 {
     return m->scratch + m->first_slot + slot * m->slot_bytes;

@@ -21,9 +21,6 @@ static inline view corner(view v, size_t row, size_t column)
     return v;
 }
 
-static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
-static inline size_t round_up(size_t a, size_t b) { return divide_up(a, b) * b; }
-
 /* C = A B or C += A B, where C is m x n and A is m x k. None of the three is 0. */
 typedef struct product {
     view c, a, b;

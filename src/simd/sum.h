@@ -70,13 +70,13 @@ INLINE bool try_to_add(tally *total, vec x)
 INLINE void add_terms(tally *total, const real *terms, size_t n)
 {
     for (size_t first = 0, end; first < n; first = end) {
-        end = least(n, first + SUM_BLOCK * LANES);
+        end = smaller(n, first + SUM_BLOCK * LANES);
         vec sum = splat(0);
         size_t i = first;
         for (; i + 2 * LANES <= end; i += 2 * LANES)
             sum += load(terms + i) + load(terms + i + LANES);
         for (; i < end; i += LANES)
-            sum += load_some(terms + i, least(LANES, end - i));
+            sum += load_some(terms + i, smaller(LANES, end - i));
         if (!try_to_add(total, sum))
             for (i = first; i < end; i++)
                 total->overflow += terms[i];

@@ -13,6 +13,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "sizes.h"
+
 #define INLINE static inline __attribute__((always_inline))
 
 #define PASTE_(a, b, c) a##b##c
@@ -39,7 +41,6 @@ typedef lane real __attribute__((aligned(1)));
 #define LANES (sizeof(vec) / sizeof(lane))
 #define ALIGNED _Alignas(64)
 
-INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
 INLINE size_t whole_vectors(size_t n) { return (n + LANES - 1) / LANES * LANES; }
 
 INLINE vec splat(double x) { return (lane)x - (vec){0}; }

@@ -26,7 +26,7 @@ INLINE fetch fetch_upcoming(const product *p, size_t steps, size_t lead)
 {
     if (p->upcoming_bytes == 0)
         return (fetch){(uintptr_t)p->a.data, 0, 0};
-    const size_t pace = least(divide_up(p->upcoming_bytes, steps), STEP_LINES * 64);
+    const size_t pace = smaller(divide_up(p->upcoming_bytes, steps), STEP_LINES * 64);
     return (fetch){(uintptr_t)p->upcoming, pace, lead};
 }
 

@@ -47,7 +47,7 @@ INLINE void inner_step(dots *d, size_t rows, size_t first, size_t columns, ptrdi
         UNROLL (i, rows)
             d->sum[i][first + j] = mul_add(a[i], b, d->sum[i][first + j]);
     }
-    fetch_lines(d->ahead.address, least(columns, STEP_LINES));
+    fetch_lines(d->ahead.address, smaller(columns, STEP_LINES));
     d->ahead.address += d->ahead.pace;
 }
 
@@ -62,7 +62,7 @@ INLINE void inner_block(const operands *o, size_t rows, size_t together)
     UNROLL (i, rows)
         d.a[i] = (const real *)(o->a + (ptrdiff_t)i * o->a_row) + whole;
     UNROLL (j, INNER_COLUMNS) {
-        d.b[j] = (const real *)(o->b + (ptrdiff_t)least(j, o->columns - 1) * o->b_line) + whole;
+        d.b[j] = (const real *)(o->b + (ptrdiff_t)smaller(j, o->columns - 1) * o->b_line) + whole;
         UNROLL (i, rows)
             d.sum[i][j] = splat(0);
     }
@@ -119,7 +119,7 @@ void multiply_inner(const product *p)
     const size_t block_bytes = INNER_COLUMNS * stride_size(p->b.class_stride);
     const size_t lead = block_bytes ? round_up(NEAR_BYTES, block_bytes) : 0;
     const size_t resident = RESIDENT_BYTES / sizeof(vec) / p->m;
-    const size_t most = least(p->short_sums ? SHORT_SUM : LONG_SUM, resident) * LANES;
+    const size_t most = smaller(p->short_sums ? SHORT_SUM : LONG_SUM, resident) * LANES;
     const size_t depth = whole_vectors(divide_up(p->k, divide_up(p->k, most)));
     operands o = {.a_row = p->a.row_stride,
                   .b_line = p->b.class_stride,
@@ -128,10 +128,10 @@ void multiply_inner(const product *p)
                   .in_turn = in_turn,
                   .fetch = fetch_upcoming(p, steps, lead)};
     for (size_t k = 0; k < p->k; k += depth) {
-        o.depth = least(depth, p->k - k);
+        o.depth = smaller(depth, p->k - k);
         o.adds = p->adds || k > 0;
         for (size_t j = 0; j < p->n; j += INNER_COLUMNS) {
-            o.columns = least(INNER_COLUMNS, p->n - j);
+            o.columns = smaller(INNER_COLUMNS, p->n - j);
             o.b = corner(p->b, k, j).data;
             for (size_t i = 0, rows; i < p->m; i += rows) {
                 rows = block_rows(p->m - i, INNER_ROWS);

@@ -9,7 +9,7 @@
 static void multiply_dense(const product *p)
 {
     const product other = flipped(*p);
-    const size_t thinness = least(p->m, p->n);
+    const size_t thinness = smaller(p->m, p->n);
     if (p->a.class_stride == sizeof(real) && p->b.row_stride == sizeof(real) &&
         thinness <= MOST_INNER_ROWS && thinness * LANES <= p->k)
         multiply_inner(p->m <= p->n ? p : &other);
@@ -36,7 +36,8 @@ static void transfer(view to, view from, size_t rows, size_t columns, double sca
     ALIGNED real result[TRANSFER_LINES * TILE / 4];
     for (size_t i = 0; i < rows; i += TRANSFER_LINES)
         for (size_t j = 0; j < columns; j += TILE / 4) {
-            const block b = {i, least(TRANSFER_LINES, rows - i), j, least(TILE / 4, columns - j)};
+            const block b = {i, smaller(TRANSFER_LINES, rows - i), j,
+                             smaller(TILE / 4, columns - j)};
             const tile staged = {result, (ptrdiff_t)b.classes, false};
             const real *x = load_run(&from, &b, given);
             if (adds)
@@ -70,7 +71,7 @@ static double sum_of_squares(view v, size_t rows, size_t columns)
     ALIGNED real squares[TILE];
     for (size_t i = 0; i < count; i += together)
         for (size_t j = 0; j < length; j += TILE) {
-            const block b = {i, least(together, count - i), j, least(TILE, length - j)};
+            const block b = {i, smaller(together, count - i), j, smaller(TILE, length - j)};
             const real *x = load_run(&lines, &b, squares);
             for (size_t k = 0; k < b.rows * b.classes; k++)
                 squares[k] = x[k] * x[k];
@@ -84,10 +85,10 @@ static bool column_is_finite(view v, size_t rows)
     ALIGNED real spare[TILE];
     mask found = first_lanes(0);
     for (size_t first = 0; first < rows; first += TILE) {
-        const size_t n = least(TILE, rows - first);
+        const size_t n = smaller(TILE, rows - first);
         const real *x = load_run(&v, &(block){first, n, 0, 1}, spare);
         for (size_t i = 0; i < n; i += LANES)
-            found |= is_not_finite(load_some(x + i, least(LANES, n - i)));
+            found |= is_not_finite(load_some(x + i, smaller(LANES, n - i)));
     }
     return !any(found);
 }
@@ -96,7 +97,7 @@ static size_t list_rows(const plan *p, size_t *next, size_t end, size_t most, si
 {
     size_t count = 0;
     while (*next < end && count < most) {
-        const size_t rows = least(ROWS, end - *next);
+        const size_t rows = smaller(ROWS, end - *next);
         row_inputs in;
         load_row_inputs(p, *next, rows, &in);
         for (size_t i = 0; i < rows && count < most; i++, ++*next)

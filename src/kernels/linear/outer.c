@@ -108,7 +108,7 @@ void multiply_outer(const product *p)
                   .c_column = p->c.class_stride,
                   .fetch = fetch_upcoming(p, steps, NEAR_BYTES / 2)};
     for (size_t k = 0; k < p->k; k += depth) {
-        o.depth = least(depth, p->k - k);
+        o.depth = smaller(depth, p->k - k);
         o.adds = p->adds || k > 0;
         for (size_t j = 0; j < p->n; j += o.columns) {
             const size_t left = p->n - j; /* of which the last panel gets a vector at least */

@@ -73,7 +73,7 @@ INLINE bool compares_labels(const sheet *s, strip at)
     return at.panel && s->part.classes <= 3 * LANES;
 }
 
-INLINE size_t rows_in(strip at) { return at.panel ? least(LANES, at.rows - at.row) : 1; }
+INLINE size_t rows_in(strip at) { return at.panel ? smaller(LANES, at.rows - at.row) : 1; }
 
 /* Where the i-th row of a strip has its label; NULL if another segment has that. */
 INLINE real *at_label_of(const sheet *s, strip at, line x, size_t i)

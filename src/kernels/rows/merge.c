@@ -30,7 +30,7 @@ static vec gathered(const sheet *s, size_t shard, size_t i, statistic k)
 {
     real values[LANES] = {0};
     read_run((const char *)(record_of(s, shard, i) + k), LOSS_FLOAT64, RECORD,
-             least(LANES, s->part.rows - i), values);
+             smaller(LANES, s->part.rows - i), values);
     return load(values);
 }
 

@@ -69,7 +69,7 @@ void apply_formula(sheet *s, int z, bool directed)
     const runs r = runs_of(s, z);
     for (size_t n = 0; n < r.count; n++)
         for (size_t first = 0; first < r.length; first += TILE) {
-            e.count = least(TILE, r.length - first);
+            e.count = smaller(TILE, r.length - first);
             e.z = run_of(s, z, n, first);
             e.t = run_of(s, FORMULA_TARGET, n, first);
             e.weight = run_of(s, FORMULA_WEIGHT, n, first);

@@ -33,8 +33,6 @@ static row_program program_for(const plan *p)
     }
 }
 
-INLINE size_t within(size_t x, size_t low, size_t high) { return x < low ? low : least(x, high); }
-
 static size_t rows_per_sheet(const plan *p, bool panel)
 {
     if (!panel)
@@ -89,7 +87,7 @@ static size_t fit(sheet *s, size_t rows, bool class_weights, size_t room)
             rows = (rows + 1) / 2;
         else
             s->segment = shorter;
-        rows = least(rows, ROWS / 2); /* merge_sum uses the rest of each column */
+        rows = smaller(rows, ROWS / 2); /* merge_sum uses the rest of each column */
     }
     return rows;
 }
@@ -130,7 +128,7 @@ static void load_segment(sheet *s, size_t first_class)
 {
     const plan *p = s->plan;
     s->part.first_class = first_class;
-    s->part.classes = least(s->segment, p->classes - first_class);
+    s->part.classes = smaller(s->segment, p->classes - first_class);
     s->replayed = 0;
     for (unsigned roles = s->inputs | s->outputs; roles;) {
         const role r = take_role(&roles);
@@ -196,7 +194,7 @@ outcome run_rows(const plan *p, block b)
     const bool class_weights =
         plan_has(p, CLASS_WEIGHT) &&
         !(plan_has(p, LABEL) && p->term_per_row && p->parameters.smoothing == 0);
-    size_t rows = fit(&s, least(rows_per_sheet(p, s.panel), b.rows), class_weights, HEAP_ROOM);
+    size_t rows = fit(&s, smaller(rows_per_sheet(p, s.panel), b.rows), class_weights, HEAP_ROOM);
     ALIGNED real stack_room[STACK_ROOM];
     real *heap_room = NULL;
     const size_t needed = room_needed(&s, rows, class_weights);
@@ -211,7 +209,7 @@ outcome run_rows(const plan *p, block b)
     bool bad_data = false;
     for (size_t row = b.first_row; row < b.first_row + b.rows; row += s.part.rows) {
         s.part.first_row = row;
-        s.part.rows = least(rows, b.first_row + b.rows - row);
+        s.part.rows = smaller(rows, b.first_row + b.rows - row);
         for (unsigned direct = (s.inputs | s.outputs) & ~s.buffered; direct;)
             s.part.rows = view_run(&p->array[take_role(&direct)], row, s.part.rows);
         bad_data |= !load_row_inputs(p, row, s.part.rows, &s.in);

@@ -279,7 +279,7 @@ INLINE runs runs_of(const sheet *s, int which)
 
 INLINE vec get_column(const sheet *s, int column, size_t i)
 {
-    return load_some(s->column[column] + i, least(LANES, s->part.rows - i));
+    return load_some(s->column[column] + i, smaller(LANES, s->part.rows - i));
 }
 
 INLINE void put_column(sheet *s, int column, size_t i, vec x) { store(s->column[column] + i, x); }
