@@ -54,7 +54,7 @@ typedef struct linear_model {
     size_t gemm_calls;
 } linear_model;
 
-linear_model *model_new(const recipe *r);
+linear_model *model_new(const recipe *given);
 void model_free(linear_model *m);
 loss_status model_run(linear_model *m);
 double model_result(const linear_model *m, part a, size_t row, size_t column);

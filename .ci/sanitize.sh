@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# Sourced by the stages that run under AddressSanitizer and UndefinedBehaviorSanitizer. They share
+# their flags, and so the compiler cache's objects.
+# shellcheck source=.ci/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+need clang libclang-rt-dev llvm
+CC=clang
+CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
