@@ -13,12 +13,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libloss._activations import softmax
 from libloss._convert import Array, to_values
 from libloss._core import Result, evaluate
 
 __all__ = ["Adapter", "lightgbm", "xgboost"]
 
 _ON_PROBABILITIES = {"binary_cross_entropy", "categorical_cross_entropy", "nll", "kl_divergence"}
+_ON_SOFTMAX = {"softmax_cross_entropy", "kl_divergence_with_logits"}
 
 # The curvature of these is zero, or vanishes where the gradient is largest, so a Newton step has no
 # bound. With a floor of 1 they take gradient steps, as the boosters' own L1 and Huber do.
@@ -71,29 +73,32 @@ class Adapter:
         needed only where neither the labels nor the quantile levels tell the number.
         """
         label = to_values(label, "label")
+        if label.ndim == 2 and label.shape[1] == 1:
+            label = label[:, 0]
         if outputs is None and label.ndim == 2:
             outputs = label.shape[1]
         elif outputs is None:
             levels = np.size(self.options.get("level", 0))
             outputs = int(label.max()) + 1 if self._is_softmax else levels
         shape = (len(label), outputs)
-        if self._is_softmax:
-            return self._log_frequencies(shape, label, weight)
 
-        def slope(score: Array) -> Array:
-            scores = np.broadcast_to(score, shape)
-            result = self._evaluate(scores, label, weight, reduction="sum", value=False)
-            total: Array = result.grad.sum(axis=0)
-            if np.isnan(total).any():
+        def fit(score: Array) -> tuple[float, Array]:
+            result = self._evaluate(np.broadcast_to(score, shape), label, weight)
+            slope = result.grad.sum(axis=0)
+            if np.isnan(slope).any():
                 raise ValueError("the labels or weights hold NaN, so there is no best score")
-            return total
+            return result.value, slope
 
-        score = _bisect(slope, outputs)
+        if self._is_softmax:
+            is_entropy = self.loss in ("softmax_cross_entropy", "categorical_cross_entropy")
+            start = self._log_frequencies(shape, label, weight) if is_entropy else np.zeros(outputs)
+            return _descend(fit, start, self.options.get("temperature") or 1)
+        score = _bisect(lambda score: fit(score)[1], outputs)
         return score if outputs > 1 else score.reshape(())[()]
 
     @property
     def _is_softmax(self) -> bool:
-        return self.loss == "softmax_cross_entropy" or self.options.get("activation") == "softmax"
+        return self.loss in _ON_SOFTMAX or self.options.get("activation") == "softmax"
 
     def _evaluate(
         self, scores: Array, label: ArrayLike, weight: ArrayLike | None, **wanted: Any
@@ -139,6 +144,22 @@ def _bisect(slope: Callable[[Array], Array], outputs: int) -> Array:
         falling = slope(middle) < 0
         low, high = np.where(falling, middle, low), np.where(falling, high, middle)
     return high
+
+
+def _descend(
+    fit: Callable[[Array], tuple[float, Array]], score: Array, temperature: float
+) -> Array:
+    """A minimum of a loss of the softmax, whose curvature is near each class's probability."""
+    (value, slope), step = fit(score), 1.0
+    for _ in range(1000):
+        probability = np.maximum(softmax(score / temperature), _TINY)
+        trial = score - np.clip(step * slope / probability, -temperature, temperature)
+        trial_value, trial_slope = fit(trial)
+        if trial_value < value - 1e-14 * abs(value):
+            score, value, slope, step = trial, trial_value, trial_slope, 1.5 * step
+        elif (step := step / 4) < 1e-6:
+            break
+    return score
 
 
 def _adapt(

@@ -7,6 +7,7 @@ import pytest
 import reference
 from reference import assert_close
 
+import libloss
 from libloss import boosting
 
 # The loss, LightGBM's objective and metric, and XGBoost's.
@@ -129,6 +130,29 @@ def test_initial_scores(rng):
     assert np.isfinite(boosting.lightgbm("sigmoid_focal").initial_score([0, 0]))
     with pytest.raises(ValueError, match="NaN"):
         boosting.lightgbm("mse").initial_score([1, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        ("softmax_cross_entropy", {}),
+        ("softmax_cross_entropy", {"z_loss": 0.1, "softcap": 10.0, "temperature": 3.0}),
+        ("kl_divergence_with_logits", {"temperature": 2.0}),
+        ("mse", {"activation": "softmax", "class_weight": [1, 9, 2]}),
+        ("binary_cross_entropy", {"activation": "softmax", "pos_weight": 5.0}),
+    ],
+)
+def test_no_constant_fits_a_softmax_better_than_the_initial_score(rng, loss, options):
+    from scipy.optimize import minimize
+
+    y = rng.normal(size=(9, 3)) if loss.startswith("kl") else np.array([0, 1, 1, *[2] * 6])
+
+    def value(score):
+        return getattr(libloss, loss)(np.tile(score, (9, 1)), y, **options).value
+
+    score = boosting.xgboost(loss, **options).initial_score(y.reshape(9, -1))
+    best = minimize(value, np.zeros(3), method="Nelder-Mead", tol=1e-12)
+    assert value(score) <= best.fun + 1e-9
 
 
 def test_hessians_are_floored_in_proportion_to_the_weights():
