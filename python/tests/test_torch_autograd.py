@@ -223,3 +223,44 @@ def test_inductor(compiled):
 
     function = compiled(model(lt), "inductor")
     compare(function, model(F), normal(3, 8, 5), labels(5, 3, 8), covered=None)
+
+
+def test_an_extra_follows_a_schedule_without_recompiling(compiled):
+    input, target = batch("cross_entropy")
+    function = compiled(lambda x, t: lt.cross_entropy(x, target, temperature=t))
+    for t in [*(1 + step / 8 for step in range(12)), torch.tensor(0.5)]:
+        compare(function, lambda x, t: F.cross_entropy(x / t, target), input, t=t, covered=None)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_learned_options_get_their_gradients(compiles):
+    input, target = normal(9, 5), torch.arange(9) % 4
+    input[:, 4] = -math.inf
+    focal = normal(9), uniform(9)
+
+    def losses(a, b):
+        return (
+            lt.cross_entropy(input, target, temperature=a, softcap=b, z_loss=a / 8)
+            + lt.distillation_kl_div(input, input.flip(0), temperature=b)
+            + lt.sigmoid_focal_loss(*focal, a / 4, b, "mean")
+        )
+
+    options = torch.tensor([1.5, 3.0], dtype=torch.float64, requires_grad=True)
+    function = torch.compile(losses, backend="aot_eager", fullgraph=True) if compiles else losses
+    function(*options).backward()
+    h = 1e-6
+    differences = [losses(1.5 + h, 3) - losses(1.5 - h, 3), losses(1.5, 3 + h) - losses(1.5, 3 - h)]
+    assert_near(options.grad, torch.stack(differences) / (2 * h), 1e-7)
+
+
+def test_a_float16_sum_is_divided_before_it_is_rounded(compiled):
+    input, target = torch.zeros(20000, 100).half(), torch.zeros(20000, dtype=torch.int64)
+    learned = torch.tensor([20000.0], requires_grad=True)
+    for loss in (
+        compiled(lt.cross_entropy)(input, target, divisor=20000),
+        lt.cross_entropy(input, target, divisor=learned),
+        lt.cross_entropy(input, target, divisor=20000, temperature=learned[0] / 20000),
+    ):
+        torch.testing.assert_close(loss, torch.tensor(math.log(100)).half())
+    with pytest.raises(ValueError, match="positive"):
+        lt.cross_entropy(input, target, divisor=torch.tensor(-1))

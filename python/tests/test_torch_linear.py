@@ -144,8 +144,9 @@ def test_module(out_features):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("label", [5, -1])
 def test_a_label_out_of_range(label, dtype):
+    weight = torch.tensor([0, 1, 1, 1, 0], dtype=dtype)
     with pytest.raises(IndexError, match=str(label)):
-        fused(*model(2, 3, 5, dtype), torch.tensor([0, label]), weight=uniform(5, dtype=dtype))
+        fused(*model(2, 3, 5, dtype), torch.tensor([0, label]), weight=weight)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

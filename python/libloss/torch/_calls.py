@@ -57,7 +57,7 @@ class Call:
     name: str
     dtype: torch.dtype  # of the result
     dim: int | None  # the input's dimension that the terms lack, if any
-    options: dict[str, Any]  # `reduction`, and numbers or None
+    options: dict[str, Any]  # `reduction`, and numbers (maybe as tensors) or None
 
 
 def by_pytorch(name: str, tensors: Tensors, options: dict[str, Any]) -> Tensor:
@@ -71,6 +71,9 @@ def by_pytorch(name: str, tensors: Tensors, options: dict[str, Any]) -> Tensor:
     divisor = arguments.pop("divisor", None)
     if divisor is None:
         return operator(**arguments)
+    if tensors[0] is not None and tensors[0].dtype is float16:  # whose sum would overflow
+        terms = operator(**{**arguments, "reduction": "none"})
+        return (terms.sum(dtype=torch.float32) / divisor).to(terms.dtype)
     return operator(**{**arguments, "reduction": "sum"}) / divisor
 
 

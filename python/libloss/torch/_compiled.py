@@ -22,6 +22,8 @@ from libloss.torch._calls import (
 )
 from libloss.torch._jobs import Gradients
 
+_EXTRAS = ("softcap", "temperature", "z_loss", "gamma", "alpha")
+
 
 def apply(
     call: Call, tensors: Tensors, needs: Sequence[bool], upstream: Tensor | None
@@ -29,6 +31,12 @@ def apply(
     if upstream is None and waits_for_upstream(call, tensors[0]):
         needs = [False] * len(needs)
     numbers = {k: v for k, v in call.options.items() if k != "reduction" and v is not None}
+    # As tensors, numbers may follow a schedule without the graph being compiled for each value.
+    varying = {
+        k: torch.ones((), dtype=torch.float64, device="cpu") * numbers.pop(k)
+        for k in list(numbers)
+        if k in _EXTRAS or isinstance(numbers[k], Tensor)
+    }
     # Autograd passes over a list that holds a None, and takes an empty one for one of tensors.
     output, *gradients = torch.ops.libloss.loss(
         [t for t in tensors if t is not None],
@@ -39,8 +47,9 @@ def apply(
         call.dtype,
         call.dim,
         call.options["reduction"],
-        " ".join(numbers),
+        " ".join([*numbers, *varying]),
         list(numbers.values()) if numbers else None,
+        torch.stack(list(varying.values())) if varying else None,
     )
     return output, _spread(gradients, needs)
 
@@ -51,8 +60,9 @@ def _spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
 
 def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tensor | None]:
     """The arguments of `apply`, from the operator's."""
-    tensors, upstream, needs, present, name, dtype, dim, reduction, names, numbers = inputs
-    options = dict(zip(names.split(), numbers or (), strict=True), reduction=reduction)
+    tensors, upstream, needs, present, name, dtype, dim, reduction, names, fixed, varying = inputs
+    numbers = [*(fixed or ()), *(() if varying is None else varying.unbind())]
+    options = dict(zip(names.split(), numbers, strict=True), reduction=reduction)
     return Call(name, dtype, dim, options), _spread(tensors, present), needs, upstream
 
 
@@ -67,7 +77,8 @@ def _new_outputs(*inputs: Any) -> list[Tensor]:
     "libloss::loss",
     mutates_args=(),
     schema="(Tensor[] tensors, Tensor? upstream, bool[] needs, bool[] present, str name, "
-    "ScalarType dtype, int? dim, str reduction, str names, Scalar[]? numbers) -> Tensor[]",
+    "ScalarType dtype, int? dim, str reduction, str names, Scalar[]? fixed, Tensor? varying) "
+    "-> Tensor[]",
 )
 def _operator(*inputs: Any) -> list[Tensor]:
     """The result, then the gradients that are needed."""
@@ -108,7 +119,7 @@ def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
         gradients = _spread([times(g, per_element(call, upstream)) for g in ready], needs)
     else:
         gradients = apply(call, tensors, needs, upstream)[1]
-    return [g for g, t in zip(gradients, tensors, strict=True) if t is not None], *[None] * 9
+    return [g for g, t in zip(gradients, tensors, strict=True) if t is not None], *[None] * 10
 
 
 _operator.register_fake(_new_outputs)

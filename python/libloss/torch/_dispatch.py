@@ -33,14 +33,10 @@ def run(
     """The loss `name` as a `dtype`, which is None if the library does not cover the tensors."""
     compiling = is_compiling()
     if divisor is not None:
-        if options["reduction"] != "mean":
-            raise ValueError(f"a divisor needs reduction='mean', not {options['reduction']!r}")
-        is_tensor = isinstance(divisor, Tensor)
-        if not is_tensor and not 0 < divisor < math.inf:
-            raise ValueError(f"divisor must be positive and finite, not {divisor}")
-        if compiling or (is_tensor and not _is_positive_constant(divisor)):
-            return run(name, dtype, tensors, {**options, "reduction": "sum"}, None, dim) / divisor
-        options["divisor"] = float(divisor)
+        options["divisor"] = divisor = _checked_divisor(divisor, options["reduction"], compiling)
+    for value in options.values():
+        if isinstance(value, Tensor) and value is not divisor and value.requires_grad:
+            dtype = None
 
     if (
         dtype is None
@@ -50,6 +46,12 @@ def run(
         or (_is_exporting() if compiling else _is_tracing())
     ):
         return by_pytorch(name, tensors, options)
+
+    if divisor is not None and (compiling or isinstance(divisor, Tensor)):
+        summed = {**options, "reduction": "sum"}
+        del summed["divisor"]
+        wide = torch.promote_types(dtype, torch.float32)  # a sum in float16 would overflow
+        return (run(name, wide, tensors, summed, None, dim) / divisor).to(dtype)
 
     call = Call(name, dtype, dim, options)
     if compiling or _len_torch_dispatch_stack():
@@ -89,5 +91,15 @@ def _ordinary(tensor: Tensor, to_be_saved: bool) -> Tensor:
     return tensor.clone() if to_be_saved and tensor.is_inference() else tensor.resolve_neg()
 
 
-def _is_positive_constant(divisor: Any) -> bool:
-    return divisor.is_cpu and divisor.dim() == 0 and not divisor.requires_grad and divisor > 0
+def _checked_divisor(divisor: Any, reduction: str, compiling: bool) -> float | Tensor:
+    """A number if the library can divide by it. A tensor may be 0: the count of no tokens."""
+    if reduction != "mean":
+        raise ValueError(f"a divisor needs reduction='mean', not {reduction!r}")
+    if isinstance(divisor, Tensor):
+        if divisor.numel() != 1:
+            raise ValueError(f"divisor must be one number, but has the shape {divisor.shape}")
+        if compiling or not divisor.is_cpu or divisor.requires_grad or divisor == 0:
+            return divisor.reshape(())
+    if not 0 < divisor < math.inf:
+        raise ValueError(f"divisor must be positive and finite, not {divisor}")
+    return float(divisor)

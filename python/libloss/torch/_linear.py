@@ -97,9 +97,11 @@ def _in_16_bits(
         if output is not None:
             output.zero_()
     if options["reduction"] == "mean" and "divisor" not in options:
-        options["divisor"] = (
-            len(kept) if is_dense or weight is None else weight[target[kept]].double().sum()
-        )
+        options["divisor"] = len(kept)
+        if weight is not None and not is_dense:
+            if (negative := target[kept][target[kept] < 0]).numel():  # an index would wrap round
+                raise IndexError(f"Target {negative[0]} is out of bounds.")
+            options["divisor"] = weight[target[kept]].double().sum()
         if options["divisor"] == 0:
             return math.nan
 

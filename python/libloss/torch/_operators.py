@@ -1,21 +1,46 @@
 """The losses from PyTorch's own operators, for the calls that the library does not cover."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_compiling
 
 
-def _check_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not 0 < value < math.inf:
-            raise ValueError(f"{name} must be positive and finite, not {value}")
+def _check(name: str, value: Any, holds: Callable[[Any], Any], expected: str) -> None:
+    """A compiler cannot branch on a tensor's value."""
+    if (
+        value is not None
+        and not (isinstance(value, Tensor) and is_compiling())
+        and not holds(value)
+    ):
+        raise ValueError(f"{name} must be {expected}, not {value}")
+
+
+def _check_positive(name: str, value: Any) -> None:
+    _check(name, value, lambda x: 0 < x < math.inf, "positive and finite")
+
+
+def _check_nonnegative(name: str, value: Any) -> None:
+    _check(name, value, lambda x: 0 <= x < math.inf, "finite and not negative")
 
 
 def _reduce(terms: Tensor, reduction: str) -> Tensor:
     return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+
+
+def _soften(logits: Tensor, softcap: float | None, temperature: float | None) -> Tensor:
+    """Masked classes stay out of the arithmetic, or a learned option's gradient would be NaN."""
+    masked = logits == -math.inf
+    logits = logits.masked_fill(masked, 0)
+    if softcap is not None:
+        logits = softcap * torch.tanh(logits / softcap)
+    if temperature is not None:
+        logits = logits / temperature
+    return logits.masked_fill(masked, -math.inf)
 
 
 def cross_entropy(
@@ -27,13 +52,13 @@ def cross_entropy(
     z_loss: float | None = None,
     **options: Any,
 ) -> Tensor:
-    _check_positive(softcap=softcap, temperature=temperature, z_loss=z_loss or None)
-    if softcap is not None:
-        input = torch.where(input == -math.inf, input, softcap * torch.tanh(input / softcap))
-    if temperature is not None:
-        input = input / temperature
+    _check_positive("softcap", softcap)
+    _check_positive("temperature", temperature)
+    _check_nonnegative("z_loss", z_loss)
+    if softcap is not None or temperature is not None:
+        input = _soften(input, softcap, temperature)
     loss = F.cross_entropy(input, target, **options)
-    if not z_loss:
+    if z_loss is None or (not isinstance(z_loss, Tensor) and z_loss == 0):
         return loss
 
     dim = min(1, input.dim() - 1)
@@ -81,8 +106,8 @@ def linear_cross_entropy(
 def distillation_kl_div(
     input: Tensor, target: Tensor, *, reduction: str, axis: int, temperature: float
 ) -> Tensor:
-    _check_positive(temperature=temperature)
-    student, teacher = (F.log_softmax(logits / temperature, axis) for logits in (input, target))
+    _check_positive("temperature", temperature)
+    student, teacher = (_soften(z, None, temperature).log_softmax(axis) for z in (input, target))
     masked = teacher == -math.inf
     student, teacher = student.masked_fill(masked, 0), teacher.masked_fill(masked, 0)
     terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(axis)
@@ -92,10 +117,8 @@ def distillation_kl_div(
 def sigmoid_focal_loss(
     input: Tensor, target: Tensor, *, reduction: str, gamma: float, alpha: float | None = None
 ) -> Tensor:
-    if not 0 <= gamma < math.inf:
-        raise ValueError(f"gamma must be finite and not negative, not {gamma}")
-    if alpha is not None and not alpha <= 1:
-        raise ValueError(f"alpha must be at most 1, not {alpha}")
+    _check_nonnegative("gamma", gamma)
+    _check("alpha", alpha, lambda x: 0 <= x <= 1, "in [0, 1]")
     miss = torch.sigmoid(input) * (1 - target) + torch.sigmoid(-input) * target
     # At 0 a power below 1 has no derivative.
     focus = miss.clamp(min=torch.finfo(miss.dtype).tiny) ** gamma

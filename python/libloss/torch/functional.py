@@ -302,6 +302,7 @@ def sigmoid_focal_loss(
         raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
     common = torch.promote_types(inputs.dtype, targets.dtype)
     inputs, targets = inputs.to(common), targets.to(common)
-    options = {"reduction": reduction, "gamma": gamma, "alpha": None if alpha < 0 else alpha}
+    unweighted = not isinstance(alpha, Tensor) and alpha < 0
+    options = {"reduction": reduction, "gamma": gamma, "alpha": None if unweighted else alpha}
     dtype = _coverage.elementwise(inputs, targets)
     return run("sigmoid_focal_loss", dtype, (inputs, targets), options, divisor)

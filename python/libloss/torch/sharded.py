@@ -32,7 +32,7 @@ def sharded_cross_entropy(
 
     `input` (rows x classes) has the classes from `first_class` on, out of `vocabulary`, and so
     does a dense target. Labels and `weight` refer to the whole vocabulary. Every process gets the
-    whole loss and the gradient by its own logits, for one all-gather of 80 bytes a row.
+    whole loss and the gradient by its own logits, for one all-gather of 96 bytes a row.
     """
     dtype, dim = _coverage.scores(input, target, weight, ignore_index < 0, vocabulary)
     if dtype is None or input.dim() != 2 or vocabulary < 1:
