@@ -74,7 +74,7 @@ int main(void)
         printf("failed: LOSS_TEST_EXPECT_ISA is %s\n", required);
         return EXIT_FAILURE;
     }
-    if (requested && strcmp(requested, loss_isa()) != 0) {
+    if (requested && !required && strcmp(requested, loss_isa()) != 0) {
         printf("skipped: this CPU lacks %s\n", requested);
         return EXIT_SKIPPED;
     }

@@ -48,7 +48,7 @@ static void choose_dense_tiles(model *m)
 {
     const size_t x_bytes = m->features * m->size;
     const size_t score_bytes = m->outputs * m->size;
-    const size_t row_bytes = x_bytes + sides_used(m) * score_bytes;
+    const size_t row_bytes = larger(x_bytes + sides_used(m) * score_bytes, 1);
     m->wide = m->outputs > NARROW_OUTPUTS || m->outputs * x_bytes > NARROW_WEIGHTS ||
               x_bytes > NARROW_ROW;
     m->uses_gemm = m->job->gemm && m->outputs >= (m->wide ? MANY_OUTPUTS : GEMM_OUTPUTS);

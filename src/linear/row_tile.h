@@ -22,7 +22,9 @@ static inline size_t row_number(const row_tile *t, size_t i)
 /* How many of the tile's rows, from the i-th on and before `end`, are consecutive in the batch. */
 static inline size_t run_from(const row_tile *t, size_t i, size_t end)
 {
-    size_t n = t->list ? 1 : end - i;
+    if (!t->list)
+        return end - i;
+    size_t n = 1;
     while (i + n < end && t->list[i + n] == t->list[i] + n)
         n++;
     return n;

@@ -15,7 +15,12 @@
 
 #include "sizes.h"
 
+/* Without optimisation, inlined functions would not share their stack, and need far too much. */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
 
 #define PASTE_(a, b, c) a##b##c
 #define PASTE(a, b, c) PASTE_(a, b, c)

@@ -51,8 +51,7 @@ static inline double distance(double result, double exact, double e)
     return error - (fabs(exact) < flushed ? flushed : 0);
 }
 
-/* NaN must give NaN, though a Hessian that is constant may stay
- * so. */
+/* NaN must give NaN, though a Hessian that is constant may stay so. */
 static inline bool exceeds(const block *b, const expectations *x, int order, const float *result,
                            size_t i, double error)
 {

@@ -26,7 +26,7 @@ bool all_below(view indices, size_t count, size_t limit);
 #define UNROLLED
 #endif
 #endif
-#define UNROLL(i, count) UNROLLED for (size_t i = 0; i != (count); i++)
+#define UNROLL(i, count) UNROLLED for (size_t i = 0; (i) != (count); (i)++)
 
 /* One piece of a vector. */
 typedef lane piece __attribute__((vector_size(PIECE * sizeof(lane))));
