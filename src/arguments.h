@@ -74,6 +74,8 @@ loss_make_view(const loss_input *given, const array_argument *expected, shape ba
     if (given->strided && own.outer > 0 && own.classes > 0) {
         const array_argument copy = *expected;
         TRY(loss_read_strides(given, &copy, v, bytes));
+    } else if (!given->strided && (given->stride[0] | given->stride[1] | given->stride[2])) {
+        return REFUSE("%s.stride is set, but %s.strided is 0", expected->name, expected->name);
     } else {
         v->slab_stride = own.outer > 1 ? (ptrdiff_t)(own.classes * own.inner * size) : 0;
         v->class_stride = own.classes > 1 ? (ptrdiff_t)(own.inner * size) : 0;

@@ -112,7 +112,7 @@ loss_status loss_plan_arrays(const void *const given[ROLES], shape batch, plan *
         p->roles |= array->data ? ROLE_BIT(r) : 0;
         output_bytes += r >= GRADIENT ? spans[r].end - spans[r].begin : 0;
     }
-    p->keeps_outputs = p->in_place;
+    p->checks_first = p->in_place;
     p->streams = output_bytes >= STREAMING_BYTES;
     return LOSS_OK;
 }

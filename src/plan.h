@@ -108,7 +108,7 @@ typedef struct plan {
     loss_reduction reduction;
     bool wants_sum, wants_total_weight;
     bool finds_divisor;  /* and so weights must not be negative */
-    bool keeps_outputs;  /* a failure must leave them alone, so data is checked before any write */
+    bool checks_first;   /* before any write, since a failure must leave the outputs alone */
     double divisor;      /* 1 for a sum; set by the survey if finds_divisor */
     bool streams;        /* the outputs are too large for the cache */
     double total_weight; /* set by the survey if finds_divisor or wants_total_weight */
@@ -149,10 +149,18 @@ typedef enum statistic {
     UNIFORM_DISTANCE, /* sum of w (m - z) / V over them */
     UNMASKED,         /* their number */
     TARGET_SUM,       /* sum of t */
-    BEST_CLASS,
-    SHARD_CLASSES
+    BEST_CLASS,       /* -1 if it was not asked for */
+    /* What was scanned, for the finish to check. */
+    SHARD_START,
+    SHARD_END,
+    SHARD_OPTIONS
 } statistic;
 
-_Static_assert(SHARD_CLASSES + 1 == LOSS_SHARD_STATISTICS, "shards exchange every statistic");
+_Static_assert(SHARD_OPTIONS + 1 == LOSS_SHARD_STATISTICS, "shards exchange every statistic");
+
+static inline const double *gathered_record(const plan *p, size_t shard, size_t row)
+{
+    return p->gathered + (shard * p->rows + row) * LOSS_SHARD_STATISTICS;
+}
 
 #endif

@@ -33,6 +33,55 @@ static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
     return LOSS_OK;
 }
 
+/* A hash of the options that decide what the statistics mean, short enough for a double. */
+static double fingerprint(const plan *p)
+{
+    const double options[] = {p->parameters.softcap, p->parameters.inverse_temperature,
+                              p->parameters.smoothing != 0, plan_has(p, CLASS_WEIGHT),
+                              plan_has(p, TARGET)};
+    uint64_t hash = 0xCBF29CE484222325; /* FNV-1a */
+    for (size_t i = 0; i < sizeof options; i++)
+        hash = (hash ^ ((const unsigned char *)options)[i]) * 0x100000001B3;
+    return (double)(hash >> 11);
+}
+
+/* Whether the shards' ranges of a row's classes, in any order, follow on from 0 to the end. */
+static bool covers_vocabulary(const plan *p, size_t row)
+{
+    double covered = 0;
+    for (size_t found = 0, i = 0; found < p->shards; found++) {
+        for (size_t tried = 0; gathered_record(p, i, row)[SHARD_START] != covered;) {
+            if (++tried == p->shards)
+                return false;
+            i = i + 1 < p->shards ? i + 1 : 0;
+        }
+        covered = gathered_record(p, i, row)[SHARD_END];
+    }
+    return covered == (double)p->vocabulary;
+}
+
+static loss_status check_statistics(const plan *p)
+{
+    const double options = fingerprint(p);
+    for (size_t row = 0; row < p->rows; row++) {
+        if (!covers_vocabulary(p, row))
+            return FAIL(LOSS_INVALID_DATA,
+                        "the statistics of %zu shards do not cover each of the vocabulary's %zu "
+                        "classes once in row %zu; check every shard's first_class",
+                        p->shards, p->vocabulary, row);
+        for (size_t i = 0; i < p->shards; i++) {
+            const double *record = gathered_record(p, i, row);
+            if (record[SHARD_OPTIONS] != options ||
+                (plan_has(p, ARG_MAX) && record[BEST_CLASS] < 0))
+                return FAIL(LOSS_INVALID_DATA,
+                            "shard %zu was scanned with another kind of target, class_weight, "
+                            "label_smoothing, softcap, temperature or arg_max",
+                            i);
+        }
+    }
+    return LOSS_OK;
+}
+
 loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
                             const loss_options *options)
 {
@@ -42,8 +91,16 @@ loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double
     p.scanned = statistics;
     p.scans_best_class = plan_has(&p, ARG_MAX);
     p.roles &= INPUT_ROLES;
-    p.wants_sum = p.wants_total_weight = p.finds_divisor = p.keeps_outputs = false;
-    return loss_complete(&p, NULL, NULL, NULL);
+    p.wants_sum = p.wants_total_weight = p.finds_divisor = p.checks_first = false;
+    TRY(loss_complete(&p, NULL, NULL, NULL));
+    const double options_scanned = fingerprint(&p);
+    for (size_t row = 0; row < p.rows; row++) {
+        double *record = statistics + row * LOSS_SHARD_STATISTICS;
+        record[SHARD_START] = (double)p.first_class;
+        record[SHARD_END] = (double)(p.first_class + p.classes);
+        record[SHARD_OPTIONS] = options_scanned;
+    }
+    return LOSS_OK;
 }
 
 loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
@@ -56,17 +113,8 @@ loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size
         return REFUSE("shards is %zu, but must be from 1 to the vocabulary, %zu", shards,
                       p.vocabulary);
     TRY(loss_check_size((shape){shards, LOSS_SHARD_STATISTICS, p.rows}));
-    for (size_t row = 0; row < p.rows; row++) {
-        double covered = 0;
-        for (size_t i = 0; i < shards; i++)
-            covered += statistics[(i * p.rows + row) * LOSS_SHARD_STATISTICS + SHARD_CLASSES];
-        if (covered != (double)p.vocabulary)
-            return FAIL(LOSS_INVALID_DATA,
-                        "the statistics of %zu shards cover %g classes of row %zu, but the "
-                        "vocabulary is %zu",
-                        shards, covered, row, p.vocabulary);
-    }
     p.gathered = statistics;
     p.shards = shards;
+    TRY(check_statistics(&p));
     return loss_complete(&p, whole_job.value, whole_job.sum, whole_job.total_weight);
 }

@@ -78,13 +78,13 @@ loss_status loss_survey(plan *p)
         TRY(sum_class_weights(p, &classes));
     if (by_row && !plan_has(p, LABEL) && plan_has(p, SAMPLE_WEIGHT))
         TRY(sum_weights(p, p->array[SAMPLE_WEIGHT], p->rows, &rows));
-    if (plan_has(p, LABEL) && (by_row || checks_predictions || p->keeps_outputs))
+    if (plan_has(p, LABEL) && (by_row || checks_predictions || p->checks_first))
         TRY(take_sum(
             p, loss_run_on_rows(p, p->kernels->row_survey, checks_predictions ? p->classes : 1),
             &rows));
     if (by_class && p->term_per_row && plan_has(p, TARGET))
         TRY(sum_target_weights(p, &rows));
-    if (p->keeps_outputs || p->program != BY_ELEMENTS)
+    if (p->checks_first || p->program != BY_ELEMENTS)
         TRY(check_ranges(p));
 
     const bool counts_rows = p->term_per_row || p->reduction == LOSS_BATCH_MEAN;

@@ -76,10 +76,15 @@ static bool is_idle(const problem *p, size_t row)
             p->input[LABEL].data[row] == (double)p->options.ignore_label);
 }
 
+static loss_output output(const matrix *a)
+{
+    return a->view.strided ? a->view : (loss_output){a->view.data, a->view.type};
+}
+
 static loss_input input(const matrix *a)
 {
-    return (loss_input){
-        a->view.data, a->view.type, a->view.strided, {a->view.stride[0], a->view.stride[1]}};
+    const loss_output v = output(a);
+    return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1]}};
 }
 
 /* Columns descend, and every other entry is given as two halves. */
@@ -176,13 +181,13 @@ linear_model *model_new(const recipe *given)
                                .sum = loss->sum,
                                .total_weight = loss->total_weight,
                                .terms = loss->terms,
-                               .weight_gradient = m->part[WEIGHT_GRADIENT].view,
-                               .bias_gradient = m->part[BIAS_GRADIENT].view,
-                               .x_gradient = m->part[X_GRADIENT].view,
+                               .weight_gradient = output(&m->part[WEIGHT_GRADIENT]),
+                               .bias_gradient = output(&m->part[BIAS_GRADIENT]),
+                               .x_gradient = output(&m->part[X_GRADIENT]),
                                .weight_direction = input(&m->part[WEIGHT_DIRECTION]),
                                .bias_direction = input(&m->part[BIAS_DIRECTION]),
-                               .weight_product = m->part[WEIGHT_PRODUCT].view,
-                               .bias_product = m->part[BIAS_PRODUCT].view,
+                               .weight_product = output(&m->part[WEIGHT_PRODUCT]),
+                               .bias_product = output(&m->part[BIAS_PRODUCT]),
                                .gemm = r->uses_gemm ? gemm : NULL,
                                .gemm_context = m};
     if (r->indices)

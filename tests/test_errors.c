@@ -69,6 +69,7 @@ TEST(bad_jobs)
     REFUSED(&p, job->label.type = LOSS_FLOAT32, "label");
     REFUSED(&p, job->gradient.type = LOSS_INT32, "gradient");
     REFUSED(&p, job->gradient.strided = 1, "gradient");
+    REFUSED(&p, job->prediction.stride[0] = 4, "strided");
     REFUSED(&p, job->arg_max.type = LOSS_FLOAT32, "arg_max");
     REFUSED(&p, (job->activation = LOSS_SIGMOID, job->arg_max.data = NULL), "log_sum_exp");
     REFUSED(&p, (job->activation = LOSS_SIGMOID, job->log_sum_exp.data = NULL), "arg_max");
@@ -310,6 +311,43 @@ TEST(bad_shards)
     ck_assert_int_eq(loss_shard_scan(&job, &part, block, NULL), LOSS_INVALID_DATA);
     call_free(c);
     problem_free(&p);
+}
+
+TEST(shards_must_agree)
+{
+    const float logit[] = {0, 1, 9, 2};
+    int64_t best = 0;
+    double value = 0, blocks[2][LOSS_SHARD_STATISTICS];
+    loss_job job = {sizeof job,
+                    CE,
+                    LOSS_SOFTMAX,
+                    .outer = 1,
+                    .classes = 2,
+                    .prediction = {logit, LOSS_FLOAT32},
+                    .label = {&(int64_t){3}},
+                    .value = &value};
+    const loss_shard low = {sizeof low, .vocabulary = 4};
+    const loss_shard high = {sizeof low, .first_class = 2, .vocabulary = 4};
+    const double *gathered = (const double *)blocks;
+    REQUIRE_OK(loss_shard_scan(&job, &low, blocks[1], NULL));
+    job.prediction.data = logit + 2;
+    REQUIRE_OK(loss_shard_scan(&job, &low, blocks[0], NULL));
+    ck_assert_int_eq(loss_shard_finish(&job, &low, 2, gathered, NULL), LOSS_INVALID_DATA);
+    require_mention("first_class");
+
+    REQUIRE_OK(loss_shard_scan(&job, &high, blocks[0], NULL));
+    REQUIRE_OK(loss_shard_finish(&job, &high, 2, gathered, NULL));
+    ck_assert_double_eq_tol(value, log(1 + exp(1) + exp(9) + exp(2)) - 2, 1e-6);
+    const loss_options others[] = {{sizeof *others, .label_smoothing = 0.1},
+                                   {sizeof *others, .temperature = 2},
+                                   {sizeof *others, .softcap = 30},
+                                   {sizeof *others, .class_weight = {logit}}};
+    for (size_t i = 0; i < COUNT(others); i++)
+        ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, &others[i]),
+                         LOSS_INVALID_DATA);
+    job.arg_max.data = &best;
+    ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, NULL), LOSS_INVALID_DATA);
+    require_mention("arg_max");
 }
 
 TEST(bad_pools)

@@ -306,7 +306,7 @@ TEST_EACH(long_sums_stay_accurate, 3)
                                  .features = _i ? D : 1,
                                  .outputs = 1,
                                  .nonzeros = sparse ? rows : 0,
-                                 .x = {x, LOSS_FLOAT32, !sparse, {0, 1}},
+                                 .x = {x, LOSS_FLOAT32, !sparse, {0, !sparse}},
                                  .row_start = {.data = sparse ? start : NULL, .type = LOSS_INT32},
                                  .column = {.data = sparse ? column : NULL, .type = LOSS_INT32},
                                  .weight = {.data = w},

@@ -163,6 +163,15 @@ static PyArray_Descr *output_dtype(loss_call *c, PyArrayObject *prediction)
     return NULL;
 }
 
+static bool bind_arg_max(loss_call *c, evaluation *e)
+{
+    if (!c->given.arg_max)
+        return true;
+    PyArray_Descr *dtype = hold(&c->base, PyArray_DescrFromType(NPY_INT64));
+    e->arg_max = bind_new_output(&c->base, dtype, false, &e->job.arg_max);
+    return e->arg_max != NULL;
+}
+
 static bool bind_outputs(loss_call *c, PyArray_Descr *dtype, evaluation *e)
 {
     call *base = &c->base;
@@ -179,10 +188,7 @@ static bool bind_outputs(loss_call *c, PyArray_Descr *dtype, evaluation *e)
     }
     if (given->log_sum_exp && !PyErr_Occurred())
         e->log_sum_exp = bind_new_output(base, dtype, false, &job->log_sum_exp);
-    if (given->arg_max && !PyErr_Occurred())
-        e->arg_max = bind_new_output(base, hold(base, PyArray_DescrFromType(NPY_INT64)), false,
-                                     &job->arg_max);
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || !bind_arg_max(c, e))
         return false;
 
     if (given->gradient.given && !given->grad)
@@ -319,7 +325,7 @@ static PyObject *shard(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     if (!dtype || !bind_threads(&c.base, elements_of(&c.base.plan)))
         return end_call(&c.base, NULL);
     if (!c.given.statistics)
-        return end_call(&c.base, shard_scan(&c, &e.job));
+        return end_call(&c.base, bind_arg_max(&c, &e) ? shard_scan(&c, &e.job) : NULL);
     return end_call(&c.base, bind_outputs(&c, dtype, &e) ? shard_finish(&c, &e) : NULL);
 }
 

@@ -151,25 +151,27 @@ def test_activations(batch, name):
 def test_shards_add_up_to_the_whole_vocabulary(rng, dense):
     z, labels = rng.normal(size=(2, 3, 7)), rng.integers(7, size=(2, 3))
     one_hot = np.eye(7)[labels]
-    options = {"label_smoothing": 0.1, "class_weight": rng.uniform(1, 2, 7)}
+    formula = {"label_smoothing": 0.1, "class_weight": rng.uniform(1, 2, 7)}
+    options = {"reduction": "sum", **formula}
 
     def total(x):
-        return reference.terms("softmax_cross_entropy", x, one_hot, **options).sum()
+        return reference.terms("softmax_cross_entropy", x, one_hot, **formula).sum()
 
     # The shards need not agree on their layouts.
     cuts = [(slice(0, 4), "C"), (slice(4, 5), "C"), (slice(5, 7), "F")]
     shards = [
         (
             (z[..., cut].copy(order), one_hot[..., cut] if dense else labels),
-            {"first_class": cut.start, "vocabulary": 7, "reduction": "sum", **options},
+            {"first_class": cut.start, "vocabulary": 7, "arg_max": True, **options},
         )
         for cut, order in cuts
     ]
     statistics = [libloss.shard_scan(*arrays, **keywords) for arrays, keywords in shards]
     results = [libloss.shard_finish(*arrays, statistics, **keywords) for arrays, keywords in shards]
     assert_close([r.value for r in results], [total(z)] * 3)
+    assert all((r.arg_max == z.argmax(-1)).all() for r in results)
     assert_close(np.concatenate([r.grad for r in results], -1), reference.gradient(total, z))
 
     arrays, keywords = shards[0]
-    with pytest.raises(ValueError, match=r"\(6, 10\).*stack"):
+    with pytest.raises(ValueError, match=r"\(6, 12\).*stack"):
         libloss.shard_finish(*arrays, statistics[0], **keywords)

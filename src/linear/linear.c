@@ -160,7 +160,7 @@ loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
                       m.scratch_bytes);
     if (m.sparse)
         TRY(loss_linear_check_indices(&m));
-    m.loss.keeps_outputs = job->accumulate || m.skips_rows; /* labels are then checked first */
+    m.loss.checks_first = job->accumulate || m.skips_rows; /* labels are then checked first */
     if (job->function)
         TRY(loss_survey(&m.loss));
 

@@ -40,7 +40,7 @@ static outcome evaluate(const row_tile *t, size_t i, size_t rows)
     plan_run(t, &m->loss, i, rows, &part);
     if (part.range[PREDICTION] != ANY) {
         part.finds_divisor = part.wants_total_weight = false;
-        part.keeps_outputs = true;
+        part.checks_first = true;
         if (loss_survey(&part) != LOSS_OK)
             return (outcome){.bad_data = true};
     }

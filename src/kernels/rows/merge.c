@@ -14,15 +14,13 @@ void save_statistics(const sheet *s, const int64_t *best)
                 k <= TARGET_DISTANCE || (k == TARGET_SUM ? weighs_targets(p) : smooths(p));
             record[k] = scanned ? s->column[k][i] : 0;
         }
-        record[BEST_CLASS] = best ? (double)best[i] : 0;
-        record[SHARD_CLASSES] = (double)p->classes;
+        record[BEST_CLASS] = best ? (double)best[i] : -1;
     }
 }
 
 INLINE const double *record_of(const sheet *s, size_t shard, size_t i)
 {
-    return s->plan->gathered +
-           (shard * s->plan->rows + s->part.first_row + i) * LOSS_SHARD_STATISTICS;
+    return gathered_record(s->plan, shard, s->part.first_row + i);
 }
 
 /* One shard's statistic for the rows from i on. */

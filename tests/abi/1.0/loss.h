@@ -84,10 +84,10 @@ typedef enum loss_type {
  *     row-major N x C   (N, C, 1)       class-major C x N   (1, C, N)       NCHW   (N, C, H * W)
  *
  * An array holds a value per element, per row or per class, as its field says, and is absent if
- * `data` is NULL. By default it is contiguous. With `strided` set, the value at (o, c, i) is
- * data[o * stride[0] + c * stride[1] + i * stride[2]], whatever the array holds: one per row does
- * not use stride[1], and one per class uses nothing else. Strides may be negative, and in an input
- * zero. No alignment is needed. These two structs never grow. */
+ * `data` is NULL. By default it is contiguous, and `stride` must be zeros. With `strided` set, the
+ * value at (o, c, i) is data[o * stride[0] + c * stride[1] + i * stride[2]], whatever the array
+ * holds: one per row does not use stride[1], and one per class uses nothing else. Strides may be
+ * negative, and in an input zero. No alignment is needed. These two structs never grow. */
 typedef struct loss_input {
     const void *data;
     int32_t type; /* a loss_type */
@@ -340,7 +340,7 @@ typedef struct loss_shard {
 } loss_shard;
 
 /* A shard's block of statistics is this many doubles for each row. Their meaning is private. */
-#define LOSS_SHARD_STATISTICS 10
+#define LOSS_SHARD_STATISTICS 12
 
 /* Writes one block, and none of the job's outputs. */
 loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
