@@ -10,6 +10,7 @@ typedef BY_TYPE(uint32x4_t, uint64x2_t) mask;
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f4_, d2_), accuracy##advsimd)
 #define OP(name) BY_TYPE(v##name##q_f32, v##name##q_f64)
 
+INLINE vec in_register(vec x) { return x; }
 INLINE vec mul_add(vec a, vec b, vec c) { return OP(fma)(c, a, b); }
 
 INLINE vec min(vec x, vec bound) { return OP(min)(x, bound); }

@@ -61,15 +61,18 @@ static void open_tiles(walk *w)
     }
 }
 
-static void store_tiles(const walk *w)
+/* Leaves the last of the streamed outputs for the next tile's formula to drain. */
+static void store_tiles(const walk *w, outflow *out)
 {
     for (unsigned roles = w->stored; roles;) {
         const role r = take_role(&roles);
         real *run = output_run(w, r);
-        if (!run)
+        if (!run) {
             store_run(w->spare[r], &w->part, &w->plan->array[r]);
-        else if (w->plan->streams)
-            stream_run(w->spare[r], w->count, run);
+        } else if (w->plan->streams) {
+            drain(out);
+            *out = start_outflow(w->spare[r], w->count, run);
+        }
     }
 }
 
@@ -148,10 +151,12 @@ outcome run_elements(const plan *p, block b)
         bad_data |= !e.in_range && has_bad_data(&w, e.weight);
 
         if (w.stored)
-            store_tiles(&w);
+            store_tiles(&w, &e.outflow);
     }
-    if (p->streams)
+    if (p->streams) {
+        drain(&e.outflow);
         finish_streaming();
+    }
     return (outcome){tally_total(&total), bad_data};
 }
 

@@ -12,6 +12,7 @@ formula_kernel *prepare_formula(const plan *p, elements *e)
 #undef FORMULA
     };
     e->odds_staged = false;
+    e->outflow = (outflow){0};
     e->parameter = e->weight = e->direction = NULL;
     e->terms = e->gradient = e->hessian = NULL;
     e->wants_sum = false;

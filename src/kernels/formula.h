@@ -24,6 +24,7 @@ typedef struct elements {
     real *terms, *gradient, *hessian;
     const parameters *parameters;
     double reciprocal, gradient_scale; /* both multiply the derivatives */
+    outflow outflow; /* an output of the last tile, to be drained before this one's are written */
 } elements;
 
 typedef void formula_kernel(elements *e);
@@ -86,8 +87,8 @@ INLINE element element_at(const cursor *c, size_t i, size_t n)
     const double single = c->parameters.parameter;
     const vec parameter = c->parameter ? load_some(c->parameter + i, n) : splat(single);
     return (element){
-        .z = load_some(c->z + i, n),
-        .t = load_some(c->t + i, n),
+        .z = in_register(load_some(c->z + i, n)),
+        .t = in_register(load_some(c->t + i, n)),
         .parameter = parameter,
         .parameter_complement = c->parameter ? 1 - parameter : splat(1 - single),
         .staged = {load(c->staged[0] + i), load(c->staged[1] + i), load(c->staged[2] + i)},
@@ -100,19 +101,26 @@ INLINE void fetch_next_tile(const cursor *c, size_t i)
     prefetch(c->t + i, TILE * sizeof(real));
 }
 
-/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile. */
+/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile, and
+ * streaming the last one out. */
 INLINE void stage(elements *e, int slot, stage_function *f)
 {
     const cursor c = cursor_on(e);
     const size_t count = e->count;
+    const outflow out = e->outflow;
     size_t i = 0;
     for (; i + LANES <= count; i += LANES) {
         if (slot == 0) {
             fetch_next_tile(&c, i);
-            prefetch(c.gradient ? c.gradient + i : c.z, 0);
+            if (i < out.count)
+                stream(out.to + i, load(out.from + i));
+            else
+                prefetch(c.gradient ? c.gradient + i : c.z, 0);
         }
         store(c.staged[slot] + i, f(element_at(&c, i, LANES), &c.parameters));
     }
+    if (slot == 0 && i >= out.count)
+        e->outflow.count = 0;
     if (i < count)
         store(c.staged[slot] + i, f(element_at(&c, i, count - i), &c.parameters));
 }
@@ -188,9 +196,9 @@ INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, tra
     sum->loss += n == LANES ? loss : only(first_lanes(n), loss);
 }
 
-/* Evaluates the whole vectors in [0, count), on top of `sum`. The k-th block's compounded excess
- * goes to the k-th vector of staged[0], which has been read by then. Going `in_pairs` halves the
- * chains of dependent instructions. */
+/* Evaluates an even number of whole vectors, [0, count), on top of `sum`. The k-th block's
+ * compounded excess goes to the k-th vector of staged[0], which has been read by then. Going
+ * `in_pairs` halves the chains of dependent instructions. */
 INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait traits, scales s,
                             subtotal sum, bool in_pairs)
 {
@@ -200,10 +208,10 @@ INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait tra
         real *const excess = c->staged[0] + i / SUM_BLOCK;
         const size_t end = smaller(count, i + SUM_BLOCK * LANES);
         subtotal odd = {0};
-        for (; i < end; i += LANES) {
+        for (; i < end; i += in_pairs ? 2 * LANES : LANES) {
             evaluate_vector(c, i, LANES, f, traits, s, &sum);
-            if (in_pairs && i + LANES < end)
-                evaluate_vector(c, i += LANES, LANES, f, traits, s, &odd);
+            if (in_pairs)
+                evaluate_vector(c, i + LANES, LANES, f, traits, s, &odd);
         }
         if (compounds(c, traits))
             store(excess, compound(sum.excess, odd.excess));
@@ -217,12 +225,13 @@ INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait tra
  * with run-time flags. */
 INLINE void evaluate(elements *e, formula *f, trait traits)
 {
+    drain(&e->outflow);
     const cursor c = cursor_on(e);
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
-    const size_t whole = e->count / LANES * LANES;
+    const size_t whole = e->count / (2 * LANES) * (2 * LANES);
     subtotal tail = {0};
-    if (whole < e->count)
-        evaluate_vector(&c, whole, e->count % LANES, f, traits, s, &tail);
+    for (size_t i = whole; i < e->count; i += LANES)
+        evaluate_vector(&c, i, smaller(LANES, e->count - i), f, traits, s, &tail);
     const bool is_plain = !c.parameter && !c.hessian && !c.terms;
     cursor plain = c;
     plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;

@@ -141,17 +141,15 @@ void zero_block(const view *to, const block *b)
     }
 }
 
-void stream_run(const real *from, size_t n, real *to)
+outflow start_outflow(const real *from, size_t n, real *to)
 {
-    /* Only whole cache lines are streamed. */
     const size_t line = 64 / sizeof(real);
     const size_t head =
         (uintptr_t)to % sizeof(real) ? n : smaller(n, -(uintptr_t)to % 64 / sizeof(real));
     const size_t end = head + (n - head) / line * line;
     copy(from, head, to);
-    for (size_t i = head; i < end; i += LANES)
-        stream(to + i, load(from + i));
     copy(from + end, n - end, to + end);
+    return (outflow){from + head, to + head, end - head};
 }
 
 INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t first_row, size_t n,

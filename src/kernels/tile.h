@@ -20,7 +20,7 @@ typedef struct tile {
 #define load_block VARIANT(load_block)
 #define store_block VARIANT(store_block)
 #define zero_block VARIANT(zero_block)
-#define stream_run VARIANT(stream_run)
+#define start_outflow VARIANT(start_outflow)
 #define load_picked VARIANT(load_picked)
 #define store_picked VARIANT(store_picked)
 
@@ -28,8 +28,24 @@ void load_block(const view *from, const block *b, const tile *to);
 void store_block(const tile *from, const block *b, const view *to);
 void zero_block(const view *to, const block *b);
 
-/* A copy that bypasses the cache; finish_streaming must follow the last one. */
-void stream_run(const real *from, size_t n, real *to);
+/* Whole cache lines that have yet to be copied, past the cache. */
+typedef struct outflow {
+    const real *from;
+    real *to;
+    size_t count;
+} outflow;
+
+/* Copies the ends of a run, and returns what lies between. */
+outflow start_outflow(const real *from, size_t n, real *to);
+
+/* finish_streaming must follow the last one. */
+INLINE void drain(outflow *out)
+{
+    const outflow left = *out;
+    for (size_t i = 0; i < left.count; i += LANES)
+        stream(left.to + i, load(left.from + i));
+    out->count = 0;
+}
 
 /* One class from each of n <= TILE rows. */
 void load_picked(const view *from, size_t first_row, size_t n, const int32_t *classes, real *to);

@@ -10,10 +10,13 @@
 #define LOG2_E 1.4426950408889634074
 #define LN_2 0.69314718055994530942
 
-/* Within 1 ULP. exp2 is a fifth faster, for exponents that are rounded anyway. */
+/* Within 1 ULP. */
 INLINE vec vexp(vec x) { return SLEEF(exp, u10)(x); }
-INLINE vec vexp2(vec x) { return SLEEF(exp2, u10)(x); }
 INLINE vec vlog_precise(vec x) { return SLEEF(log, u10)(x); }
+
+/* A fifth faster, for exponents that are rounded anyway. Within 1 ULP, but for the scalar form:
+ * without a fused multiply-add, it would take twice the time of the one within 3.5. */
+INLINE vec vexp2(vec x) { return LANES > 1 ? SLEEF(exp2, u10)(x) : SLEEF(exp2, u35)(x); }
 
 /* Within 3.5 ULP, in half the time. */
 INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }

@@ -9,6 +9,9 @@ typedef int mask;
 
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f1_, d1_), accuracy##purec)
 
+/* x, which GCC may then not load again for each of its uses. */
+INLINE vec in_register(vec x) { return x; }
+
 /* a b + c, rounded once where the CPU can. */
 INLINE vec mul_add(vec a, vec b, vec c) { return a * b + c; }
 
@@ -23,7 +26,8 @@ INLINE mask less_equal(vec a, vec b) { return a <= b; }
 INLINE mask equal(vec a, vec b) { return a == b; }
 INLINE mask not_equal(vec a, vec b) { return a != b; }
 
-INLINE vec choose(mask m, vec yes, vec no) { return m ? yes : no; }
+/* Without a branch, which a sign or a label would keep mispredicting. */
+INLINE vec choose(mask m, vec yes, vec no) { return (vec[]){no, yes}[m]; }
 INLINE vec only(mask m, vec x) { return m ? x : 0; }
 INLINE bool any(mask m) { return m; }
 

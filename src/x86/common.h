@@ -3,6 +3,12 @@
 #ifndef LOSS_X86_COMMON_H
 #define LOSS_X86_COMMON_H
 
+INLINE vec in_register(vec x)
+{
+    __asm__("" : "+v"(x));
+    return x;
+}
+
 INLINE vec mul_add(vec a, vec b, vec c) { return OP(fmadd)(a, b, c); }
 
 /* With a NaN, these instructions return their second operand. */

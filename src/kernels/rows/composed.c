@@ -53,16 +53,14 @@ static void write_shares(sheet *s)
         const line logits = line_of(s, at, PREDICTION);
         const line out = line_of(s, at, SHARE);
         const vec runner_up = get_row(at, s->column[RUNNER_UP]);
-        accumulator sum = {0};
         FOR_VECTORS (j, at) {
             const vec z = get_logit(at, logits, j);
-            const vec x = choose(less(runner_up, z), splat(-INFINITY), z - runner_up);
-            const vec share = only(is_unmasked(z), exp_nonpositive(x));
-            put(at, out, j, share);
-            add(&sum, share, j);
+            const vec x = choose(is_unmasked(z), (z - runner_up) * splat(LOG2_E), z);
+            put_padded(at, out, j, choose(less(runner_up, z), splat(-INFINITY), x), true);
         }
-        report_sum(s, at, SHARE_SUM, &sum);
     }
+    raise_two_to(s, SHARE);
+    report_matrix_sums(s, SHARE, SHARE_SUM);
 }
 
 static void finish_softmax(sheet *s)
@@ -173,11 +171,13 @@ typedef struct operands {
     vec v, own, d, x;      /* own is H or H (d - mu); the second sum is of x */
 } operands;
 
-INLINE derivatives derivatives_of(const sheet *s, strip at, const field *f)
+INLINE derivatives derivatives_of(const sheet *s, strip at, const field *f, bool curved)
 {
-    derivatives y = {.gradient = line_of(s, at, GRADIENT),
-                     .hessian = line_of(s, at, HESSIAN),
-                     .direction = line_of(s, at, DIRECTION)};
+    derivatives y = {.gradient = line_of(s, at, GRADIENT)};
+    if (curved) {
+        y.hessian = line_of(s, at, HESSIAN);
+        y.direction = line_of(s, at, DIRECTION);
+    }
     if (y.direction.data) {
         y.leader_direction = get_row(at, s->column[DIRECTION_OF_LEADER]);
         y.mean_direction = get_row(at, s->column[DIRECTION_OF_FOLLOWERS]) - y.leader_direction;
@@ -205,11 +205,11 @@ INLINE operands operands_at(const field *f, const derivatives *y, strip at, size
     return o;
 }
 
-static void collect(sheet *s)
+INLINE void collect(sheet *s, bool curved)
 {
     FOR_STRIPS (at, s) {
         const field f = field_of(s, at);
-        const derivatives y = derivatives_of(s, at, &f);
+        const derivatives y = derivatives_of(s, at, &f, curved);
         vec leader[SUMS] = {0};
         accumulator followers[SUMS] = {0};
         accumulator curve = {0};
@@ -241,11 +241,11 @@ INLINE vec collected(const sheet *s, strip at, int n, entrant k, vec x)
     return times(followers, k.e) + times(get_row(at, s->column[OF_LEADER + n]), k.share);
 }
 
-static void emit(sheet *s)
+INLINE void emit(sheet *s, bool curved)
 {
     FOR_STRIPS (at, s) {
         const field f = field_of(s, at);
-        const derivatives y = derivatives_of(s, at, &f);
+        const derivatives y = derivatives_of(s, at, &f, curved);
         FOR_VECTORS (j, at) {
             const operands o = operands_at(&f, &y, at, j);
             const vec from_others = collected(s, at, 0, o.first, o.v);
@@ -259,6 +259,11 @@ static void emit(sheet *s)
         }
     }
 }
+
+static void collect_slopes(sheet *s) { collect(s, false); }
+static void collect_curves(sheet *s) { collect(s, true); }
+static void emit_slopes(sheet *s) { emit(s, false); }
+static void emit_curves(sheet *s) { emit(s, true); }
 
 static void composed(sheet *s)
 {
@@ -278,8 +283,9 @@ static void composed(sheet *s)
     if (plan_has(s->plan, DIRECTION))
         sweep(s, scan_composed_direction, SCAN);
     sweep(s, apply_sigmoid_form, KEEP);
-    sweep(s, collect, SCAN);
-    sweep(s, emit, EMIT);
+    const bool curved = plan_has(s->plan, HESSIAN);
+    sweep(s, curved ? collect_curves : collect_slopes, SCAN);
+    sweep(s, curved ? emit_curves : emit_slopes, EMIT);
 }
 
 row_program composed_program(const plan *p)

@@ -45,10 +45,13 @@ static void write_targets_and_weights(sheet *s)
             vec t = dense.data ? get(at, dense, j) : only(equal(class_at(at, j), place), splat(1));
             if (smoothing)
                 t = times(kept, t) + only(takes_smoothing(p, at, z, j), spread);
-            put(at, target, j, t);
+            put_padded(at, target, j, t, true);
+            if (!weight.data)
+                continue;
             const vec w = element_weight.data ? get(at, element_weight, j) : row_weight;
-            put(at, weight, j,
-                class_weights ? both_weights(w, class_weight_at(at, class_weights, j)) : w);
+            put_padded(at, weight, j,
+                       class_weights ? both_weights(w, class_weight_at(at, class_weights, j)) : w,
+                       true);
         }
     }
 }
@@ -58,6 +61,12 @@ INLINE real *run_of(const sheet *s, int which, size_t n, size_t first)
 {
     const runs r = runs_of(s, which);
     return r.data ? r.data + (ptrdiff_t)n * r.pitch + first : NULL;
+}
+
+void report_matrix_sums(sheet *s, int which, int column)
+{
+    FOR_STRIPS (at, s)
+        report_row_sum(s, at, column, sum_line(at, line_of(s, at, which), false));
 }
 
 void apply_formula(sheet *s, int z, bool directed)
@@ -86,15 +95,8 @@ void apply_formula(sheet *s, int z, bool directed)
             apply(&e);
         }
 
-    if (!s->matrix[TERMS].data)
-        return;
-    FOR_STRIPS (at, s) {
-        const line terms = line_of(s, at, TERMS);
-        accumulator sum = {0};
-        FOR_VECTORS (j, at)
-            add(&sum, get(at, terms, j), j);
-        report_sum(s, at, ROW_TERM, &sum);
-    }
+    if (s->matrix[TERMS].data)
+        report_matrix_sums(s, TERMS, ROW_TERM);
 }
 
 static void emit(sheet *s) { apply_formula(s, PREDICTION, true); }
@@ -108,5 +110,8 @@ static void separable(sheet *s)
 
 row_program separable_program(const plan *p)
 {
-    return (row_program){separable, FORMULA_MATRICES | (wants_terms(p) ? ROLE_BIT(TERMS) : 0)};
+    const bool weighs = plan_has(p, SAMPLE_WEIGHT) || plan_has(p, CLASS_WEIGHT) || p->ignores;
+    return (row_program){separable, ROLE_BIT(FORMULA_TARGET) |
+                                        (weighs ? ROLE_BIT(FORMULA_WEIGHT) : 0) |
+                                        (wants_terms(p) ? ROLE_BIT(TERMS) : 0)};
 }

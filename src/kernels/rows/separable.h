@@ -7,7 +7,8 @@
 /* The formula's targets and weights, and the odds that a softmax may hand it. */
 enum { FORMULA_TARGET = SPARE_MATRIX, FORMULA_WEIGHT, ODDS, FORMULA_SPARE_MATRIX };
 
-#define FORMULA_MATRICES (ROLE_BIT(FORMULA_TARGET) | ROLE_BIT(FORMULA_WEIGHT))
+#define report_matrix_sums VARIANT(report_matrix_sums)
+void report_matrix_sums(sheet *s, int which, int column);
 
 /* Applies the plan's formula to the matrix z, writes the TERMS, GRADIENT and HESSIAN matrices that
  * the sheet has, and reports ROW_TERM. If `directed`, any DIRECTION multiplies the Hessian. */

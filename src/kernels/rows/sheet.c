@@ -10,7 +10,8 @@
 #define HEAP_ROOM (4194304 / sizeof(real))
 #define MOST_IN_SEGMENT ((size_t)1 << 22)
 
-/* The values in a matrix: near the L1 cache, or for class-major data, the L2 cache. */
+/* The values in each of up to four matrices: near the L1 cache, or for class-major data, the L2
+ * cache. */
 #define PANEL_VALUES (8192 / sizeof(real))
 #define WIDE_VALUES (16384 / sizeof(real))
 #define CLASS_MAJOR_VALUES (262144 / sizeof(real))
@@ -33,14 +34,16 @@ static row_program program_for(const plan *p)
     }
 }
 
-static size_t rows_per_sheet(const plan *p, bool panel)
+static size_t rows_per_sheet(const sheet *s)
 {
-    if (!panel)
-        return within(WIDE_VALUES / whole_vectors(p->classes), 1, ROWS);
+    const plan *p = s->plan;
+    const size_t crowding = __builtin_popcount(s->inputs | s->outputs | s->buffered) > 4 ? 2 : 1;
+    if (!s->panel)
+        return within(WIDE_VALUES / crowding / whole_vectors(p->classes), 1, ROWS);
     /* Class-major data is read in runs of many cache lines, which memory delivers best. */
     if (view_is_class_major(&p->array[PREDICTION]) && p->classes * ROWS > PANEL_VALUES)
         return within(CLASS_MAJOR_VALUES / p->classes / LANES * LANES, ROWS / 8, ROWS / 2);
-    return within(PANEL_VALUES / p->classes / LANES * LANES, 2 * LANES, ROWS);
+    return within(PANEL_VALUES / crowding / p->classes / LANES * LANES, 2 * LANES, ROWS);
 }
 
 /* Decides which matrices come from the job, and which of them cannot be used where they lie. */
@@ -154,11 +157,12 @@ static void load_segment(sheet *s, size_t first_class)
 
     const upcoming next = upcoming_in(s, PREDICTION, true);
     s->upcoming[0] = next;
+    const role input = plan_has(p, TARGET) ? TARGET : DIRECTION;
+    const role output = plan_has(p, GRADIENT) ? GRADIENT : HESSIAN;
     s->upcoming[1] =
-        plan_has(p, TARGET) ? upcoming_in(s, TARGET, s->buffered & ROLE_BIT(TARGET)) : next;
-    s->upcoming[2] = plan_has(p, GRADIENT)
-                         ? upcoming_in(s, GRADIENT, !(s->buffered & ROLE_BIT(GRADIENT)))
-                         : next;
+        plan_has(p, input) ? upcoming_in(s, input, s->buffered & ROLE_BIT(input)) : next;
+    s->upcoming[2] =
+        plan_has(p, output) ? upcoming_in(s, output, !(s->buffered & ROLE_BIT(output))) : next;
 }
 
 void sweep(sheet *s, pass *run, sweep_kind kind)
@@ -194,7 +198,7 @@ outcome run_rows(const plan *p, block b)
     const bool class_weights =
         plan_has(p, CLASS_WEIGHT) &&
         !(plan_has(p, LABEL) && p->term_per_row && p->parameters.smoothing == 0);
-    size_t rows = fit(&s, smaller(rows_per_sheet(p, s.panel), b.rows), class_weights, HEAP_ROOM);
+    size_t rows = fit(&s, smaller(rows_per_sheet(&s), b.rows), class_weights, HEAP_ROOM);
     ALIGNED real stack_room[STACK_ROOM];
     real *heap_room = NULL;
     const size_t needed = room_needed(&s, rows, class_weights);

@@ -194,6 +194,13 @@ INLINE void put(strip at, line x, size_t j, vec value)
         store(to, value);
 }
 
+/* The rows of a spare matrix are padded to whole vectors, which are quicker to store. */
+INLINE void put_padded(strip at, line x, size_t j, vec value, bool padded)
+{
+    at.at_tail &= !padded;
+    put(at, x, j, value);
+}
+
 INLINE vec class_weight_at(strip at, const real *weights, size_t j)
 {
     return at.panel ? splat(weights[j]) : get(at, (line){(real *)weights, LANES}, j);
@@ -220,6 +227,25 @@ INLINE void put_row(strip at, real *column, vec x)
 
 INLINE vec row_sum(strip at, vec x) { return at.panel ? x : splat(reduce_sum(x)); }
 INLINE vec row_max(strip at, vec x) { return at.panel ? x : splat(reduce_max(x)); }
+
+INLINE vec summand(vec x, bool without_ones)
+{
+    return without_ones ? only(not_equal(x, splat(1)), x) : x;
+}
+
+INLINE vec sum_line(strip at, line values, bool without_ones)
+{
+    accumulator sum = {0};
+    vec x[4];
+    for (size_t n = 0; take_four(&at, &values, x); n++)
+        add(&sum,
+            (summand(x[0], without_ones) + summand(x[1], without_ones)) +
+                (summand(x[2], without_ones) + summand(x[3], without_ones)),
+            n);
+    FOR_VECTORS (j, at)
+        sum.recent += summand(get(at, values, j), without_ones);
+    return row_sum(at, lane_totals(&sum));
+}
 
 INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->classes; }
 

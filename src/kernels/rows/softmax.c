@@ -14,13 +14,6 @@ void find_maxima(sheet *s, int logits, int maximum)
     }
 }
 
-/* The rows of a spare matrix are padded to whole vectors, and exponentiated in one run. */
-INLINE void put_padded(strip at, line x, size_t j, vec value, bool padded)
-{
-    at.at_tail &= !padded;
-    put(at, x, j, value);
-}
-
 static void write_exponents(sheet *s, int logits, int peak, int to)
 {
     const vec to_base_2 = splat(LOG2_E * s->plan->parameters.inverse_temperature);
@@ -51,34 +44,15 @@ static __attribute__((noinline)) void exponentiate_run(real *x, size_t n, const 
         store_partial(x, exp2_nonpositive(load_partial(x, n % LANES)), n % LANES);
 }
 
-INLINE vec summand(vec e, bool without_ones)
-{
-    return without_ones ? only(not_equal(e, splat(1)), e) : e;
-}
-
-INLINE vec sum_exponentials(strip at, line e, bool without_ones)
-{
-    accumulator sum = {0};
-    vec x[4];
-    for (size_t n = 0; take_four(&at, &e, x); n++)
-        add(&sum,
-            (summand(x[0], without_ones) + summand(x[1], without_ones)) +
-                (summand(x[2], without_ones) + summand(x[3], without_ones)),
-            n);
-    FOR_VECTORS (j, at)
-        sum.recent += summand(get(at, e, j), without_ones);
-    return row_sum(at, lane_totals(&sum));
-}
-
 /* The sum less 1 does not cancel if it is 1 or more. Otherwise just one exponential is 1, and the
  * others are summed without it. */
 static void report_rest(sheet *s, int exponentials, int rest)
 {
     FOR_STRIPS (at, s) {
         const line e = line_of(s, at, exponentials);
-        const vec sum = sum_exponentials(at, e, false);
+        const vec sum = sum_line(at, e, false);
         report_row_sum(s, at, ROW_TERM, sum); /* which is still free */
-        report_row_sum(s, at, rest, any(less(sum, splat(2))) ? sum_exponentials(at, e, true) : sum);
+        report_row_sum(s, at, rest, any(less(sum, splat(2))) ? sum_line(at, e, true) : sum);
     }
     if (s->part.first_class + s->part.classes < s->plan->classes)
         return;
@@ -88,15 +62,20 @@ static void report_rest(sheet *s, int exponentials, int rest)
     }
 }
 
-void exponentiate(sheet *s, int logits, int peak, int to, int rest)
+void raise_two_to(sheet *s, int exponents)
 {
-    write_exponents(s, logits, peak, to);
-    const runs r = runs_of(s, to);
-    const size_t length = to >= SPARE_MATRIX ? whole_vectors(r.length) : r.length;
+    const runs r = runs_of(s, exponents);
+    const size_t length = exponents >= SPARE_MATRIX ? whole_vectors(r.length) : r.length;
     const bool adjoin = !s->panel && r.pitch == (ptrdiff_t)length;
     for (size_t n = 0; n < (adjoin ? 1 : r.count); n++)
         exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, adjoin ? r.count * length : length,
                          s->upcoming, n);
+}
+
+void exponentiate(sheet *s, int logits, int peak, int to, int rest)
+{
+    write_exponents(s, logits, peak, to);
+    raise_two_to(s, to);
     if (!s->replaying)
         report_rest(s, to, rest);
 }

@@ -52,6 +52,7 @@ INLINE unsigned softmax_matrices(const plan *p)
                                                                           : 0;
 }
 
+#define raise_two_to VARIANT(raise_two_to)
 #define find_maxima VARIANT(find_maxima)
 #define exponentiate VARIANT(exponentiate)
 #define find_peak VARIANT(find_peak)
@@ -61,6 +62,8 @@ INLINE unsigned softmax_matrices(const plan *p)
 #define emit_hessian VARIANT(emit_hessian)
 
 void find_maxima(sheet *s, int logits, int maximum);
+/* In place, on exponents up to 0 that put_padded wrote. */
+void raise_two_to(sheet *s, int exponents);
 /* Writes e to the matrix `to`, and reports its `rest`. */
 void exponentiate(sheet *s, int logits, int peak, int to, int rest);
 
