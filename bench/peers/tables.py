@@ -53,6 +53,7 @@ def headline(results: Results) -> str:
         f" large tensors, and a whole regression fit {mean('fit')} as fast as scikit-learn's."
         " Each is a geometric mean.",
         100,
+        break_on_hyphens=False,
     )
 
 
