@@ -168,6 +168,15 @@ TEST(a_gradient_scale_overflows)
     ck_assert(gradient == -INFINITY);
 }
 
+/* Softmax magnifies the capped logits' errors. In this problem, c times tanh is not exact enough.
+ */
+TEST(capped_logits_are_rounded_about_once)
+{
+    verify(problem_random(find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX), LOSS_FLOAT32, 17,
+                          8, SOFTCAP | TEMPERATURE | Z_LOSS | EXTREME, 6351),
+           1);
+}
+
 /* pos_weight / h overflows here, but its mean does not. */
 TEST(only_the_weighted_gradient_saturates)
 {

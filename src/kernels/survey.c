@@ -42,7 +42,6 @@ static bool has_bad_prediction(const plan *p, size_t first_row, size_t rows, con
 
 outcome survey_rows(const plan *p, block b)
 {
-
     tally total = {0};
     bool bad_data = false;
     for (size_t done = 0; done < b.rows; done += ROWS) {

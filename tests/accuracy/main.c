@@ -4,12 +4,14 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const char usage[] =
-    "usage: loss-accuracy [--stride N] [--thinning N] [--samples N] [--verbose]\n"
+    "usage: loss-accuracy [--stride N] [--thinning N] [--samples N] [--only LOSS] [--verbose]\n"
     "  --stride    try every Nth float (1)\n"
     "  --thinning  all instruction sets but the best try one block of those in N (61)\n"
     "  --samples   elements drawn for each loss and type (200000)\n"
+    "  --only      sample just the loss of this name in the table\n"
     "  --verbose   name the input of each worst error, even if it is within the bound\n";
 
 enum { ALL_FLOATS, SAMPLED_FLOATS, SAMPLED_DOUBLES, METHODS };
@@ -58,14 +60,20 @@ static void print_conditions(uint32_t stride, uint32_t thinning, uint32_t sample
 
 int main(int argc, char **argv)
 {
-    enum { STRIDE, THINNING, SAMPLES, VERBOSE };
+    enum { STRIDE, THINNING, SAMPLES, VERBOSE, ONLY };
     static const struct option options[] = {{"stride", required_argument, NULL, STRIDE},
                                             {"thinning", required_argument, NULL, THINNING},
                                             {"samples", required_argument, NULL, SAMPLES},
                                             {"verbose", no_argument, NULL, VERBOSE},
+                                            {"only", required_argument, NULL, ONLY},
                                             {0}};
+    const char *only = NULL;
     uint32_t setting[] = {[STRIDE] = 1, [THINNING] = 61, [SAMPLES] = 200000, [VERBOSE] = 0};
     for (int o; (o = getopt_long(argc, argv, "", options, NULL)) != -1 || optind < argc;) {
+        if (o == ONLY) {
+            only = optarg;
+            continue;
+        }
         char *end = "";
         const long n = o < 0 || o > VERBOSE ? 0 : optarg ? strtol(optarg, &end, 10) : 1;
         if (n < 1 || n > INT32_MAX || *end) {
@@ -81,6 +89,8 @@ int main(int argc, char **argv)
            method_names[2]);
     bool within = true;
     for (size_t i = 0; i < COUNT(losses); i++) {
+        if (only && strcmp(only, losses[i].name) != 0)
+            continue;
         sample(&losses[i], LOSS_FLOAT32, setting[SAMPLES], &records[SAMPLED_FLOATS][i]);
         sample(&losses[i], LOSS_FLOAT64, setting[SAMPLES], &records[SAMPLED_DOUBLES][i]);
         printf("| %s |", losses[i].name);

@@ -42,20 +42,40 @@ typedef struct capped {
     vec logit, slope;
 } capped;
 
-/* c tanh(z / c) and its derivative. A masked class passes unchanged. */
-INLINE capped soft_cap(vec z, vec cap, vec inverse_cap)
+/* exp(-|z| / c) is 2 to this power. */
+INLINE vec cap_exponent(vec z, double cap) { return magnitude(z) * splat(-LOG2_E / cap); }
+
+/* c tanh(z / c) and its derivative, given that exponential. A masked class passes unchanged.
+ *
+ * Softmax magnifies this logit's error, so it is taken as a small correction to z or to c: with
+ * a = |z| / c, tanh a = a - (a cosh a - sinh a) sech a = 1 - e sech a. */
+INLINE capped soft_cap(vec z, vec e, double cap)
 {
-    const vec a = magnitude(z) * inverse_cap;
-    const hyperbolic y = hyperbolic_of(a, exp_nonpositive(-a));
+    /* (a cosh a - sinh a) / a^3 as Taylor's series in a^2; float needs its last five terms. */
+    static const double series[] = {1 / 6758061133824000.0,
+                                    1 / 22230464256000.0,
+                                    1 / 93405312000.0,
+                                    1 / 518918400.0,
+                                    1 / 3991680.0,
+                                    1 / 45360.0,
+                                    1 / 840.0,
+                                    1 / 30.0,
+                                    1 / 3.0};
+    const size_t terms = BY_TYPE(5, 9);
+    const vec a = magnitude(z) * splat(1 / cap);
+    const hyperbolic y = hyperbolic_of(a, e);
+    const vec shortfall = choose(y.small, a * a * polynomial(a * a, series + 9 - terms, terms), e);
+    const vec start = choose(y.small, z, with_sign_of(z, splat(cap)));
     const mask unmasked = is_unmasked(z);
-    return (capped){choose(unmasked, with_sign_of(z, cap * y.tanh), z),
+    return (capped){choose(unmasked, mul_add(-start, shortfall * y.sech, start), z),
                     choose(unmasked, y.sech * y.sech, splat(1))};
 }
 
 INLINE vec peak_of(const plan *p, vec maximum)
 {
     const double cap = p->parameters.softcap;
-    return cap == 0 ? maximum : soft_cap(maximum, splat(cap), splat(1 / cap)).logit;
+    return cap == 0 ? maximum
+                    : soft_cap(maximum, exp2_nonpositive(cap_exponent(maximum, cap)), cap).logit;
 }
 
 /* Fills a column with each row's value at its label, where this segment has that. */

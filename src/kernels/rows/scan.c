@@ -39,14 +39,20 @@ static void find_best_classes(sheet *s, int64_t *best)
 
 static void write_capped(sheet *s)
 {
-    const vec cap = splat(s->plan->parameters.softcap);
-    const vec inverse_cap = splat(1 / s->plan->parameters.softcap);
+    const double cap = s->plan->parameters.softcap;
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const line exponent = line_of(s, at, SLOPE);
+        FOR_VECTORS (j, at)
+            put_padded(at, exponent, j, cap_exponent(get(at, z, j), cap), true);
+    }
+    raise_two_to(s, SLOPE);
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         const line logit = line_of(s, at, CAPPED);
         const line slope = line_of(s, at, SLOPE);
         FOR_VECTORS (j, at) {
-            const capped y = soft_cap(get(at, z, j), cap, inverse_cap);
+            const capped y = soft_cap(get(at, z, j), get(at, slope, j), cap);
             put(at, logit, j, y.logit);
             put(at, slope, j, y.slope);
         }
@@ -63,7 +69,6 @@ void cap_logits(sheet *s)
 
 void pick_labelled(sheet *s, int from, int column)
 {
-
     FOR_STRIPS (at, s) {
         const line x = line_of(s, at, from);
         if (!compares_labels(s, at)) {
