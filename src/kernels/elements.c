@@ -15,6 +15,7 @@ typedef struct walk {
     unsigned loaded, stored;             /* the inputs and outputs that are handled tile by tile */
     real *tile[TERMS + 1];               /* by role; NULL if the array is not in use */
     ALIGNED real spare[TERMS + 1][TILE]; /* by role; LABEL's holds the product of the weights */
+    seam seam[TERMS + 1 - GRADIENT];     /* by output */
 } walk;
 
 INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
@@ -24,6 +25,8 @@ INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
     w->part = (block){b->first_row, 0, b->first_class, b->classes};
     w->count = 0;
     w->runs = 0;
+    for (role r = GRADIENT; r <= TERMS; r++)
+        w->seam[r - GRADIENT].count = 0;
     memset(w->tile, 0, sizeof w->tile);
     roles &= p->roles;
     for (unsigned left = roles & ~p->in_place & (p->streams ? INPUT_ROLES : ~0U); left;) {
@@ -62,7 +65,7 @@ static void open_tiles(walk *w)
 }
 
 /* Leaves the last of the streamed outputs for the next tile's formula to drain. */
-static void store_tiles(const walk *w, outflow *out)
+static void store_tiles(walk *w, outflow *out)
 {
     for (unsigned roles = w->stored; roles;) {
         const role r = take_role(&roles);
@@ -71,7 +74,7 @@ static void store_tiles(const walk *w, outflow *out)
             store_run(w->spare[r], &w->part, &w->plan->array[r]);
         } else if (w->plan->streams) {
             drain(out);
-            *out = start_outflow(w->spare[r], w->count, run);
+            *out = start_outflow(w->spare[r], w->count, run, &w->seam[r - GRADIENT]);
         }
     }
 }
@@ -155,6 +158,8 @@ outcome run_elements(const plan *p, block b)
     }
     if (p->streams) {
         drain(&e.outflow);
+        for (role r = GRADIENT; r <= TERMS; r++)
+            close_seam(&w.seam[r - GRADIENT]);
         finish_streaming();
     }
     return (outcome){tally_total(&total), bad_data};

@@ -4,7 +4,7 @@
 #ifndef LOSS_KERNELS_FORMULA_H
 #define LOSS_KERNELS_FORMULA_H
 
-#include "kernels/tile.h"
+#include "kernels/outflow.h"
 #include "plan.h"
 #include "simd/math.h"
 #include "simd/sum.h"

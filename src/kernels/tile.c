@@ -20,15 +20,6 @@ typedef struct patch {
 
 typedef enum direction { IN, OUT } direction;
 
-INLINE void copy(const real *from, size_t n, real *to)
-{
-    size_t i = 0;
-    for (; i + LANES <= n; i += LANES)
-        store(to + i, load(from + i));
-    if (i < n)
-        store_partial(to + i, load_partial(from + i, n - i), n - i);
-}
-
 INLINE void move_lines(direction way, patch p)
 {
     const bool packed = p.pitch == (ptrdiff_t)p.length && p.line_stride == p.pitch * p.step;
@@ -139,17 +130,6 @@ void zero_block(const view *to, const block *b)
             for (size_t j = 0; j < length; j += run)
                 memset(data + i * line_stride + (ptrdiff_t)j * step, 0, run * size);
     }
-}
-
-outflow start_outflow(const real *from, size_t n, real *to)
-{
-    const size_t line = 64 / sizeof(real);
-    const size_t head =
-        (uintptr_t)to % sizeof(real) ? n : smaller(n, -(uintptr_t)to % 64 / sizeof(real));
-    const size_t end = head + (n - head) / line * line;
-    copy(from, head, to);
-    copy(from + end, n - end, to + end);
-    return (outflow){from + head, to + head, end - head};
 }
 
 INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t first_row, size_t n,

@@ -1,5 +1,5 @@
-/* The load/store pair. Kernels see only tiles of the compute type; strides, storage types,
- * transposes and streaming stores end here. */
+/* The load/store pair. Kernels see only tiles of the compute type; strides, storage types
+ * and transposes end here. */
 #ifndef LOSS_KERNELS_TILE_H
 #define LOSS_KERNELS_TILE_H
 
@@ -20,32 +20,12 @@ typedef struct tile {
 #define load_block VARIANT(load_block)
 #define store_block VARIANT(store_block)
 #define zero_block VARIANT(zero_block)
-#define start_outflow VARIANT(start_outflow)
 #define load_picked VARIANT(load_picked)
 #define store_picked VARIANT(store_picked)
 
 void load_block(const view *from, const block *b, const tile *to);
 void store_block(const tile *from, const block *b, const view *to);
 void zero_block(const view *to, const block *b);
-
-/* Whole cache lines that have yet to be copied, past the cache. */
-typedef struct outflow {
-    const real *from;
-    real *to;
-    size_t count;
-} outflow;
-
-/* Copies the ends of a run, and returns what lies between. */
-outflow start_outflow(const real *from, size_t n, real *to);
-
-/* finish_streaming must follow the last one. */
-INLINE void drain(outflow *out)
-{
-    const outflow left = *out;
-    for (size_t i = 0; i < left.count; i += LANES)
-        stream(left.to + i, load(left.from + i));
-    out->count = 0;
-}
 
 /* One class from each of n <= TILE rows. */
 void load_picked(const view *from, size_t first_row, size_t n, const int32_t *classes, real *to);
@@ -75,6 +55,15 @@ INLINE const real *load_run(const view *from, const block *b, real *spare)
 INLINE void store_run(const real *from, const block *b, const view *to)
 {
     store_block(&(tile){(real *)from, (ptrdiff_t)b->classes, false}, b, to);
+}
+
+INLINE void copy(const real *from, size_t n, real *to)
+{
+    size_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        store(to + i, load(from + i));
+    if (i < n)
+        store_partial(to + i, load_partial(from + i, n - i), n - i);
 }
 
 INLINE void fill(real *to, size_t n, vec x)
