@@ -117,6 +117,7 @@ TEST_EACH(millions_of_elements, COUNT(large))
     const layout layouts[] = {
         {.outputs = BIT(VALUE) | BIT(GRADIENT)},
         {.outputs = p.rows == 1 ? 0 : BIT(GRADIENT), .overwritten = BIT(PREDICTION), .gap = 3},
+        {.outputs = BIT(TERMS) | BIT(GRADIENT) | BIT(HESSIAN), .gap = 8},
     };
-    verify_in(p, layouts, COUNT(layouts));
+    verify_in(p, layouts, p.classes == 1 ? 3 : 2);
 }
