@@ -39,9 +39,12 @@ static double fingerprint(const plan *p)
     const double options[] = {p->parameters.softcap, p->parameters.inverse_temperature,
                               p->parameters.smoothing != 0, plan_has(p, CLASS_WEIGHT),
                               plan_has(p, TARGET)};
-    uint64_t hash = 0xCBF29CE484222325; /* FNV-1a */
-    for (size_t i = 0; i < sizeof options; i++)
-        hash = (hash ^ ((const unsigned char *)options)[i]) * 0x100000001B3;
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        uint64_t bits;
+        memcpy(&bits, &options[i], sizeof bits);
+        hash = (hash ^ hash >> 32 ^ bits ^ bits >> 32) * 0x9E3779B97F4A7C15;
+    }
     return (double)(hash >> 11);
 }
 
