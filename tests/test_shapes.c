@@ -121,3 +121,39 @@ TEST_EACH(millions_of_elements, COUNT(large))
     };
     verify_in(p, layouts, p.classes == 1 ? 3 : 2);
 }
+
+/* Rows that lie far apart are streamed like a large output, and so even an emulator can try it. */
+TEST_EACH(streamed_outputs_equal_cached_ones, 4)
+{
+    enum { ROWS = 3, CLASSES = 2500, FAR = (1 << 21) + 5 };
+    static float z[ROWS * CLASSES], t[ROWS * CLASSES], near[2][ROWS * CLASSES];
+    for (size_t i = 0; i < COUNT(z); i++) {
+        z[i] = (float)(i % 101) / 8 - 6;
+        t[i] = (float)(i % 3) / 2;
+    }
+    loss_job job = {sizeof job,
+                    _i % 2 ? LOSS_BINARY_CROSS_ENTROPY : LOSS_SQUARED_ERROR,
+                    _i % 2 ? LOSS_SIGMOID : LOSS_IDENTITY,
+                    .outer = ROWS,
+                    .classes = CLASSES,
+                    .prediction = {z, LOSS_FLOAT32},
+                    .target = {t},
+                    .gradient = {near[0]},
+                    .hessian = {near[1]}};
+    REQUIRE_OK(loss_evaluate(&job, NULL));
+
+    unsigned char *far = calloc((size_t)ROWS * FAR, sizeof(float));
+    ck_assert_ptr_nonnull(far);
+    unsigned char *outputs[] = {far + _i / 2, far + _i / 2 + sizeof(float) * (CLASSES + 1)};
+    job.gradient = (loss_output){outputs[0], .strided = 1, .stride = {FAR, 1}};
+    job.hessian = (loss_output){outputs[1], .strided = 1, .stride = {FAR, 1}};
+    REQUIRE_OK(loss_evaluate(&job, NULL));
+    const size_t bytes = sizeof(float) * CLASSES;
+    for (size_t k = 0; k < 2; k++)
+        for (size_t row = 0; row < ROWS; row++) {
+            const unsigned char *streamed = outputs[k] + sizeof(float) * FAR * row;
+            ck_assert_mem_eq(streamed, near[k] + row * CLASSES, bytes);
+            ck_assert_mem_eq(streamed + bytes, &(float){0}, sizeof(float));
+        }
+    free(far);
+}
