@@ -35,7 +35,7 @@ def run(
     if divisor is not None:
         options["divisor"] = divisor = _checked_divisor(divisor, options["reduction"], compiling)
     for value in options.values():
-        if isinstance(value, Tensor) and value is not divisor and value.requires_grad:
+        if getattr(value, "requires_grad", False) and value is not divisor:  # a learned option
             dtype = None
 
     if (
