@@ -58,12 +58,29 @@ INLINE term tweedie(element x, const parameters *p)
                   .hessian = a * splat(2 - p->power) - b * splat(1 - p->power)};
 }
 
+/* At the usual p = 3/2, the two exponentials are each other's inverse. */
+INLINE vec larger_power(element x, const parameters *p UNUSED)
+{
+    return vexp2(magnitude(x.z) * splat(LOG2_E / 2));
+}
+
+INLINE term usual_tweedie(element x, const parameters *p)
+{
+    const vec large = x.staged[0];
+    x.staged[0] = choose(is_positive(x.z), large, 1 / large);
+    x.staged[1] = choose(is_positive(x.z), 1 / large, large);
+    return tweedie(x, p);
+}
+
 void KERNEL(tweedie)(elements *e)
 {
     if (e->parameters->power == 1) {
         KERNEL(poisson)(e);
     } else if (e->parameters->power == 2) {
         KERNEL(gamma)(e);
+    } else if (e->parameters->power == 1.5) {
+        stage(e, 0, larger_power);
+        evaluate(e, usual_tweedie, ARITHMETIC);
     } else {
         stage(e, 0, upper_power);
         stage(e, 1, lower_power);
