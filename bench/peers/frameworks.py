@@ -14,6 +14,10 @@ Function = Callable[..., Any]
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
+# PyTorch's log1p loads a constant under a mask that only -0 sets. Until that page has been read,
+# each such load is slow on Zen 5, and BCE takes four times as long.
+torch.full((64,), -0.0).log1p()
+
 
 def tensors(arrays: Sequence[Any]) -> list[Any]:
     return [None if a is None else torch.as_tensor(a) for a in arrays]

@@ -165,7 +165,7 @@ DROP_IN_SIZES: dict[str, list[Size]] = {
     "l1": [(F32, ODD, 1)],
     "huber": [(F32, ODD, 1)],
     "poisson": [(F32, ODD, 1)],
-    "nll": [(F32, NARROW, 1)],
+    "nll": [(F32, (32, 10), 1), (F32, NARROW, 1)],
     "kl": [(F32, WIDE, 1)],
 }
 QUICK_OTHERS = {"huber", "poisson", "bce_logits:weights", "softmax_ce:smoothing"}

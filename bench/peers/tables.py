@@ -99,7 +99,8 @@ def c_summary(records: list[Record], padded: bool = False) -> str:
         ours = [r for r in records if variant(r) == name]
         row = [name]
         losses = [r for r in ours if r["group"] == "losses" and "tiny" not in r["size"]]
-        for cells in ([r for r in losses if r["headline"]], losses):
+        partial = ours[0]["build"] == "inline"  # which times only softmax cross-entropy
+        for cells in ([r for r in losses if r["headline"]], [] if partial else losses):
             ratios = [over(r, "textbook", "libloss") for r in cells]
             row.append(times(geometric_mean(ratios)) if ratios else "")
         for group in ("losses", "options", "linear"):
