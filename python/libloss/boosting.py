@@ -92,7 +92,10 @@ class Adapter:
         if self._is_softmax:
             is_entropy = self.loss in ("softmax_cross_entropy", "categorical_cross_entropy")
             start = self._log_frequencies(shape, label, weight) if is_entropy else np.zeros(outputs)
-            return _descend(fit, start, self.options.get("temperature") or 1)
+            cap = self.options.get("softcap") or np.inf
+            if cap < np.inf:  # far past a cap, a score has no gradient to learn from
+                start = np.clip(start - (start.min() + start.max()) / 2, -cap, cap)
+            return _descend(fit, start, self.options.get("temperature") or 1, 2 * cap)
         score = _bisect(lambda score: fit(score)[1], outputs)
         return score if outputs > 1 else score.reshape(())[()]
 
@@ -123,6 +126,8 @@ class Adapter:
         options = {name: self.options[name] for name in names if name in self.options}
         options |= {"sample_weight": weight, "reduction": "sum"}
         mass = -evaluate("nll", np.broadcast_to(0.0, shape), label, options).grad.sum(axis=0)
+        if not mass.any():
+            return np.zeros(shape[1])
         score: Array = np.log(np.maximum(mass / mass.sum(), _TINY))
         return score * (self.options.get("temperature") or 1)
 
@@ -147,13 +152,14 @@ def _bisect(slope: Callable[[Array], Array], outputs: int) -> Array:
 
 
 def _descend(
-    fit: Callable[[Array], tuple[float, Array]], score: Array, temperature: float
+    fit: Callable[[Array], tuple[float, Array]], score: Array, temperature: float, limit: float
 ) -> Array:
     """A minimum of a loss of the softmax, whose curvature is near each class's probability."""
     (value, slope), step = fit(score), 1.0
     for _ in range(1000):
         probability = np.maximum(softmax(score / temperature), _TINY)
         trial = score - np.clip(step * slope / probability, -temperature, temperature)
+        trial = np.clip(trial, -limit, limit)
         trial_value, trial_slope = fit(trial)
         if trial_value < value - 1e-14 * abs(value):
             score, value, slope, step = trial, trial_value, trial_slope, 1.5 * step

@@ -155,6 +155,14 @@ def test_no_constant_fits_a_softmax_better_than_the_initial_score(rng, loss, opt
     assert value(score) <= best.fun + 1e-9
 
 
+def test_initial_scores_stay_where_a_booster_can_move_them():
+    capped = boosting.xgboost("softmax_cross_entropy", softcap=3.0)
+    score = capped.initial_score(np.repeat([0, 1, 2], [900, 90, 10]))
+    assert abs(score).max() <= 6
+    assert_close(reference.softmax(3 * np.tanh(score / 3)), [0.9, 0.09, 0.01], 1e-5)
+    assert capped.initial_score([0, 1], [0, 0]).tolist() == [0, 0]
+
+
 def test_hessians_are_floored_in_proportion_to_the_weights():
     data = SimpleNamespace(get_label=lambda: np.ones(3), get_weight=lambda: np.array([2.0, 0, 3]))
     scores = np.full(3, -5.0)
