@@ -36,9 +36,11 @@ static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
 /* A hash of the options that decide what the statistics mean, short enough for a double. */
 static double fingerprint(const plan *p)
 {
-    const double options[] = {p->parameters.softcap, p->parameters.inverse_temperature,
-                              p->parameters.smoothing != 0, plan_has(p, CLASS_WEIGHT),
-                              plan_has(p, TARGET)};
+    const double options[] = {
+        p->parameters.softcap,        p->parameters.inverse_temperature,
+        p->parameters.smoothing != 0, plan_has(p, CLASS_WEIGHT),
+        plan_has(p, TARGET),          p->ignores ? (double)p->ignore_label : 0.5,
+        (double)p->vocabulary};
     uint64_t hash = 0;
     for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
         uint64_t bits;
@@ -76,10 +78,11 @@ static loss_status check_statistics(const plan *p)
             const double *record = gathered_record(p, i, row);
             if (record[SHARD_OPTIONS] != options ||
                 (plan_has(p, ARG_MAX) && record[BEST_CLASS] < 0))
-                return FAIL(LOSS_INVALID_DATA,
-                            "shard %zu was scanned with another kind of target, class_weight, "
-                            "label_smoothing, softcap, temperature or arg_max",
-                            i);
+                return FAIL(
+                    LOSS_INVALID_DATA,
+                    "shard %zu was scanned with another vocabulary, kind of target, class_weight, "
+                    "ignore_label, label_smoothing, softcap, temperature or arg_max",
+                    i);
         }
     }
     return LOSS_OK;

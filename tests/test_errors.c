@@ -341,6 +341,7 @@ TEST(shards_must_agree)
     const loss_options others[] = {{sizeof *others, .label_smoothing = 0.1},
                                    {sizeof *others, .temperature = 2},
                                    {sizeof *others, .softcap = 30},
+                                   {sizeof *others, .ignore_label = 3},
                                    {sizeof *others, .class_weight = {logit}}};
     for (size_t i = 0; i < COUNT(others); i++)
         ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, &others[i]),
