@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from torch_support import (
     LOSSES,
@@ -227,8 +228,8 @@ def test_inductor(compiled):
 
 def test_an_extra_follows_a_schedule_without_recompiling(compiled):
     input, target = batch("cross_entropy")
-    function = compiled(lambda x, t: lt.cross_entropy(x, target, temperature=t))
-    for t in [*(1 + step / 8 for step in range(12)), torch.tensor(0.5)]:
+    function = compiled(lambda x, t: lt.cross_entropy(x, target, temperature=t, z_loss=0.0))
+    for t in [*(1 + step / 8 for step in range(12)), torch.tensor([0.5]), np.float64(3)]:
         compare(function, lambda x, t: F.cross_entropy(x / t, target), input, t=t, covered=None)
 
 
@@ -264,3 +265,31 @@ def test_a_float16_sum_is_divided_before_it_is_rounded(compiled):
         torch.testing.assert_close(loss, torch.tensor(math.log(100)).half())
     with pytest.raises(ValueError, match="positive"):
         lt.cross_entropy(input, target, divisor=torch.tensor(-1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_learning_an_option_does_not_change_the_loss(dtype):
+    input = torch.tensor([[700, 690, -math.inf], [300, 300, 300]], dtype=dtype)
+    weight, eye = torch.tensor([1, 2, 3], dtype=dtype), torch.eye(3, dtype=dtype)
+    target = torch.tensor([1, 0])
+    for loss in (
+        lambda t: lt.cross_entropy(input, target, weight, label_smoothing=0.1, temperature=t / 64),
+        lambda t: lt.cross_entropy(input, eye[target], temperature=t, z_loss=1e-4),
+        lambda t: lt.cross_entropy(input.abs(), target, softcap=t),
+        lambda t: lt.linear_cross_entropy(eye[:2], eye, target, linear_bias=input[0], softcap=t),
+        lambda t: lt.distillation_kl_div(input, input - weight, temperature=t / 128),
+        lambda t: lt.sigmoid_focal_loss(input[1:], eye[:1], torch.tensor(-1.0), t, "mean"),
+    ):
+        learned = torch.nn.Parameter(torch.ones(1))
+        torch.testing.assert_close(loss(learned), loss(1.0))
+        assert torch.autograd.grad(loss(learned), learned)[0].isfinite()
+
+
+def test_an_option_may_change_before_the_backward_pass():
+    (input, target), temperature = variable_batch(), torch.tensor(1.0)
+    loss = lt.linear_cross_entropy(
+        input, torch.eye(5).double(), target, temperature=temperature, reduction="none"
+    )
+    temperature /= 4
+    (loss.sum() / (target >= 0).sum()).backward()
+    assert_near(input.grad, expected_gradient(input, target), 1e-12)

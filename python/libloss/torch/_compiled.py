@@ -21,8 +21,7 @@ from libloss.torch._calls import (
     waits_for_upstream,
 )
 from libloss.torch._jobs import Gradients
-
-_EXTRAS = ("softcap", "temperature", "z_loss", "gamma", "alpha")
+from libloss.torch._operators import EXTRAS
 
 
 def apply(
@@ -35,7 +34,7 @@ def apply(
     varying = {
         k: torch.ones((), dtype=torch.float64, device="cpu") * numbers.pop(k)
         for k in list(numbers)
-        if k in _EXTRAS or isinstance(numbers[k], Tensor)
+        if k in EXTRAS or isinstance(numbers[k], Tensor)
     }
     # Autograd passes over a list that holds a None, and takes an empty one for one of tensors.
     output, *gradients = torch.ops.libloss.loss(

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _is_tracing, _len_torch_dispatch_stack
@@ -20,6 +21,7 @@ from libloss.torch._calls import (
 )
 
 _REDUCTIONS = ("mean", "sum", "none")
+_PLAIN = {str, int, float, bool, type(None)}
 
 
 def run(
@@ -34,9 +36,13 @@ def run(
     compiling = is_compiling()
     if divisor is not None:
         options["divisor"] = divisor = _checked_divisor(divisor, options["reduction"], compiling)
-    for value in options.values():
-        if getattr(value, "requires_grad", False) and value is not divisor:  # a learned option
-            dtype = None
+    held_in_tensors = []
+    for option, value in options.items():
+        if type(value) not in _PLAIN and option not in ("divisor", "options"):
+            options[option] = number = as_number(value)
+            if isinstance(number, Tensor):
+                held_in_tensors.append(option)
+                dtype = None if number.requires_grad else dtype
 
     if (
         dtype is None
@@ -58,6 +64,8 @@ def run(
         needs = [t is not None and t.requires_grad and is_grad_enabled() for t in tensors]
         return _compiled.apply(call, tensors, needs, None)[0]
 
+    for option in held_in_tensors:  # which may have changed by the backward pass
+        options[option] = options[option].item()
     differentiate = special = False
     for tensor in tensors:
         if tensor is not None:
@@ -75,6 +83,13 @@ def run(
         if LOSSES[name].operator is None:
             raise
         return by_pytorch(name, tensors, options)
+
+
+def as_number(option: Any) -> Any:
+    """A tensor loses its dimensions. To a compiler, NumPy's scalars are arrays."""
+    if isinstance(option, np.ndarray):
+        option = torch.as_tensor(option)
+    return option.reshape(()) if isinstance(option, Tensor) else option
 
 
 def _is_exporting() -> bool:

@@ -9,6 +9,26 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_compiling
 
+EXTRAS = ("softcap", "temperature", "z_loss", "gamma", "alpha")
+
+
+def widened(value: Any) -> Any:
+    is_narrow = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return value.float() if is_narrow else value
+
+
+def _extras_in_float32(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """As in the library. A tempered logit or a squared log-sum-exp would overflow float16."""
+
+    def run(input: Tensor, target: Tensor, **options: Any) -> Tensor:
+        wide = widened(input) if any(options.get(name) is not None for name in EXTRAS) else input
+        if wide is input:
+            return operator(input, target, **options)
+        loss = operator(wide, widened(target), **{k: widened(v) for k, v in options.items()})
+        return loss if torch._C._is_any_autocast_enabled() else loss.to(input.dtype)
+
+    return run
+
 
 def _check(name: str, value: Any, holds: Callable[[Any], Any], expected: str) -> None:
     """A compiler cannot branch on a tensor's value."""
@@ -32,17 +52,21 @@ def _reduce(terms: Tensor, reduction: str) -> Tensor:
     return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
 
 
-def _soften(logits: Tensor, softcap: float | None, temperature: float | None) -> Tensor:
+def soften(logits: Tensor, softcap: float | None, temperature: float | None) -> Tensor:
     """Masked classes stay out of the arithmetic, or a learned option's gradient would be NaN."""
+    _check_positive("softcap", softcap)
+    _check_positive("temperature", temperature)
     masked = logits == -math.inf
     logits = logits.masked_fill(masked, 0)
     if softcap is not None:
-        logits = softcap * torch.tanh(logits / softcap)
+        finite = logits.clamp(max=math.sqrt(torch.finfo(logits.dtype).max))
+        logits = softcap * torch.tanh(finite / softcap)
     if temperature is not None:
         logits = logits / temperature
     return logits.masked_fill(masked, -math.inf)
 
 
+@_extras_in_float32
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -52,11 +76,9 @@ def cross_entropy(
     z_loss: float | None = None,
     **options: Any,
 ) -> Tensor:
-    _check_positive("softcap", softcap)
-    _check_positive("temperature", temperature)
     _check_nonnegative("z_loss", z_loss)
     if softcap is not None or temperature is not None:
-        input = _soften(input, softcap, temperature)
+        input = soften(input, softcap, temperature)
     loss = F.cross_entropy(input, target, **options)
     if z_loss is None or (not isinstance(z_loss, Tensor) and z_loss == 0):
         return loss
@@ -103,17 +125,18 @@ def linear_cross_entropy(
     return cross_entropy(logits, target, ignore_index=ignore_index, **rest)
 
 
+@_extras_in_float32
 def distillation_kl_div(
     input: Tensor, target: Tensor, *, reduction: str, axis: int, temperature: float
 ) -> Tensor:
-    _check_positive("temperature", temperature)
-    student, teacher = (_soften(z, None, temperature).log_softmax(axis) for z in (input, target))
+    student, teacher = (soften(z, None, temperature).log_softmax(axis) for z in (input, target))
     masked = teacher == -math.inf
     student, teacher = student.masked_fill(masked, 0), teacher.masked_fill(masked, 0)
     terms = F.kl_div(student, teacher, reduction="none", log_target=True).sum(axis)
     return _reduce(terms, reduction)
 
 
+@_extras_in_float32
 def sigmoid_focal_loss(
     input: Tensor, target: Tensor, *, reduction: str, gamma: float, alpha: float | None = None
 ) -> Tensor:

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn._reduction import legacy_get_string
 
 from libloss.torch import _coverage
-from libloss.torch._dispatch import run
+from libloss.torch._dispatch import as_number, run
+from libloss.torch._operators import soften, widened
 
 Divisor = float | Tensor | None
 
@@ -211,10 +212,19 @@ def cross_entropy(
     """
     options = _options(size_average, reduce, reduction)
     options["ignore_index"], options["label_smoothing"] = ignore_index, label_smoothing
-    if softcap is not None or temperature is not None or z_loss is not None:
-        options.update(softcap=softcap, temperature=temperature, z_loss=z_loss)
     dtype, dim = _coverage.scores(input, target, weight, allow_dense=ignore_index < 0)
+    if softcap is not None or temperature is not None or z_loss is not None:
+        options["z_loss"] = z_loss
+        if dtype is not None and _are_learned(softcap, temperature):
+            logits = soften(widened(input), as_number(softcap), as_number(temperature))
+            rest = widened(target), widened(weight)
+            return cross_entropy(logits, *rest, divisor=divisor, **options).to(dtype)
+        options.update(softcap=softcap, temperature=temperature)
     return run("cross_entropy", dtype, (input, target, weight), options, divisor, dim)
+
+
+def _are_learned(*options: Any) -> bool:
+    return any(isinstance(option, Tensor) and option.requires_grad for option in options)
 
 
 def linear_cross_entropy(
@@ -238,7 +248,7 @@ def linear_cross_entropy(
     The logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
     `options` matter only to calls that go to PyTorch.
     """
-    given = {
+    given: dict[str, Any] = {
         "reduction": reduction,
         "label_smoothing": label_smoothing,
         "ignore_index": ignore_index,
@@ -250,6 +260,10 @@ def linear_cross_entropy(
     )
     if dtype is None:
         given["options"] = options
+    elif _are_learned(softcap, temperature):
+        given["ignore_index"] = -100 if ignore_index is None else ignore_index
+        logits = torch.nn.functional.linear(input, linear_weight, linear_bias)
+        return cross_entropy(logits, target, weight, divisor=divisor, **given)
     elif dtype is torch.float32 and torch.is_autocast_enabled("cpu"):
         input = input.to(torch.get_autocast_dtype("cpu"))  # the head follows, slice by slice
     tensors = (input, linear_weight, linear_bias, target, weight)
@@ -302,7 +316,7 @@ def sigmoid_focal_loss(
         raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
     common = torch.promote_types(inputs.dtype, targets.dtype)
     inputs, targets = inputs.to(common), targets.to(common)
-    unweighted = not isinstance(alpha, Tensor) and alpha < 0
+    unweighted = (isinstance(alpha, int | float) or not torch.compiler.is_compiling()) and alpha < 0
     options = {"reduction": reduction, "gamma": gamma, "alpha": None if unweighted else alpha}
     dtype = _coverage.elementwise(inputs, targets)
     return run("sigmoid_focal_loss", dtype, (inputs, targets), options, divisor)
