@@ -142,8 +142,7 @@ TEST_EACH(streamed_outputs_equal_cached_ones, 4)
                     .hessian = {near[1]}};
     REQUIRE_OK(loss_evaluate(&job, NULL));
 
-    unsigned char *far = calloc((size_t)ROWS * FAR, sizeof(float));
-    ck_assert_ptr_nonnull(far);
+    unsigned char *far = allocate((size_t)ROWS * FAR, sizeof(float));
     unsigned char *outputs[] = {far + _i / 2, far + _i / 2 + sizeof(float) * (CLASSES + 1)};
     job.gradient = (loss_output){outputs[0], .strided = 1, .stride = {FAR, 1}};
     job.hessian = (loss_output){outputs[1], .strided = 1, .stride = {FAR, 1}};
