@@ -50,32 +50,42 @@ static double fingerprint(const plan *p)
     return (double)(hash >> 11);
 }
 
-/* Whether the shards' ranges of a row's classes, in any order, follow on from 0 to the end. */
-static bool covers_vocabulary(const plan *p, size_t row)
+/* Whether the shards' ranges in the first row, in any order, follow on from 0 to the end. */
+static bool covers_vocabulary(const plan *p)
 {
     double covered = 0;
     for (size_t found = 0, i = 0; found < p->shards; found++) {
-        for (size_t tried = 0; gathered_record(p, i, row)[SHARD_START] != covered;) {
+        for (size_t tried = 0; gathered_record(p, i, 0)[SHARD_START] != covered;) {
             if (++tried == p->shards)
                 return false;
             i = i + 1 < p->shards ? i + 1 : 0;
         }
-        covered = gathered_record(p, i, row)[SHARD_END];
+        covered = gathered_record(p, i, 0)[SHARD_END];
     }
     return covered == (double)p->vocabulary;
 }
 
+static loss_status refuse_ranges(const plan *p, size_t row)
+{
+    return FAIL(LOSS_INVALID_DATA,
+                "the statistics of %zu shards do not cover each of the vocabulary's %zu "
+                "classes once in row %zu; check every shard's first_class",
+                p->shards, p->vocabulary, row);
+}
+
 static loss_status check_statistics(const plan *p)
 {
+    if (p->rows == 0)
+        return LOSS_OK;
+    if (!covers_vocabulary(p))
+        return refuse_ranges(p, 0);
     const double options = fingerprint(p);
-    for (size_t row = 0; row < p->rows; row++) {
-        if (!covers_vocabulary(p, row))
-            return FAIL(LOSS_INVALID_DATA,
-                        "the statistics of %zu shards do not cover each of the vocabulary's %zu "
-                        "classes once in row %zu; check every shard's first_class",
-                        p->shards, p->vocabulary, row);
-        for (size_t i = 0; i < p->shards; i++) {
+    for (size_t i = 0; i < p->shards; i++) {
+        const double *first = gathered_record(p, i, 0);
+        for (size_t row = 0; row < p->rows; row++) {
             const double *record = gathered_record(p, i, row);
+            if (record[SHARD_START] != first[SHARD_START] || record[SHARD_END] != first[SHARD_END])
+                return refuse_ranges(p, row);
             if (record[SHARD_OPTIONS] != options ||
                 (plan_has(p, ARG_MAX) && record[BEST_CLASS] < 0))
                 return FAIL(

@@ -175,3 +175,6 @@ def test_shards_add_up_to_the_whole_vocabulary(rng, dense):
     arrays, keywords = shards[0]
     with pytest.raises(ValueError, match=r"\(6, 12\).*stack"):
         libloss.shard_finish(*arrays, statistics[0], **keywords)
+    statistics[1][-1] = statistics[0][-1]
+    with pytest.raises(ValueError, match="once in row 5"):
+        libloss.shard_finish(*arrays, statistics, **keywords)
