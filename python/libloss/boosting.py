@@ -82,22 +82,27 @@ class Adapter:
             outputs = int(label.max()) + 1 if self._is_softmax else levels
         shape = (len(label), outputs)
 
-        def fit(score: Array) -> tuple[float, Array]:
-            result = self._evaluate(np.broadcast_to(score, shape), label, weight)
-            slope = result.grad.sum(axis=0)
+        def fit(score: Array) -> tuple[Any, Array]:
+            scores = np.broadcast_to(score, shape)
+            result = self._evaluate(scores, label, weight, reduction="sum", value=self._is_softmax)
+            slope = result.grad.sum(axis=0) / (abs(result.total_weight) or 1)
             if np.isnan(slope).any():
                 raise ValueError("the labels or weights hold NaN, so there is no best score")
             return result.value, slope
 
-        if self._is_softmax:
-            is_entropy = self.loss in ("softmax_cross_entropy", "categorical_cross_entropy")
-            start = self._log_frequencies(shape, label, weight) if is_entropy else np.zeros(outputs)
-            cap = self.options.get("softcap") or np.inf
+        if not self._is_softmax:
+            score = _bisect(lambda score: fit(score)[1], outputs)
+            return score if outputs > 1 else score.reshape(())[()]
+
+        start = np.zeros(outputs)
+        cap = self.options.get("softcap") or np.inf
+        if self.loss in ("softmax_cross_entropy", "categorical_cross_entropy"):
+            start = self._log_frequencies(shape, label, weight)
             if cap < np.inf:  # far past a cap, a score has no gradient to learn from
                 start = np.clip(start - (start.min() + start.max()) / 2, -cap, cap)
-            return _descend(fit, start, self.options.get("temperature") or 1, 2 * cap)
-        score = _bisect(lambda score: fit(score)[1], outputs)
-        return score if outputs > 1 else score.reshape(())[()]
+            elif np.isfinite(start).all() and not self.options.get("z_loss"):
+                return start
+        return _descend(fit, start, self.options.get("temperature") or 1, 2 * cap)
 
     @property
     def _is_softmax(self) -> bool:

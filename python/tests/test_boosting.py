@@ -127,6 +127,10 @@ def test_initial_scores(rng):
 
     softmax = boosting.lightgbm("softmax_cross_entropy", class_weight=[1, 4, 1])
     assert_close(reference.softmax(softmax.initial_score([0, 1], outputs=3)), [0.2, 0.8, 0])
+    assert_close(boosting.xgboost("mse").initial_score([1, 2, 3], [1, 1, -0.5]), 1)
+    assert_close(
+        reference.softmax(softmax.initial_score([0, 1, 1, 2], [1, 1, -0.5, 1])), [0.25, 0.5, 0.25]
+    )
     assert np.isfinite(boosting.lightgbm("sigmoid_focal").initial_score([0, 0]))
     with pytest.raises(ValueError, match="NaN"):
         boosting.lightgbm("mse").initial_score([1, np.nan])
