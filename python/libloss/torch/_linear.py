@@ -99,9 +99,10 @@ def _in_16_bits(
     if options["reduction"] == "mean" and "divisor" not in options:
         options["divisor"] = len(kept)
         if weight is not None and not is_dense:
-            if (negative := target[kept][target[kept] < 0]).numel():  # an index would wrap round
+            labels = target[kept]
+            if (negative := labels[labels < 0]).numel():  # an index would wrap round
                 raise IndexError(f"Target {negative[0]} is out of bounds.")
-            options["divisor"] = weight[target[kept]].double().sum()
+            options["divisor"] = weight[labels].double().sum()
         if options["divisor"] == 0:
             return math.nan
 

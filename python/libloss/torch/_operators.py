@@ -107,7 +107,7 @@ def linear_cross_entropy(
     options: Any = None,
     **rest: Any,
 ) -> Tensor:
-    extras = [name for name in ("softcap", "temperature", "z_loss") if name in rest]
+    extras = [name for name in EXTRAS if name in rest]
     if not extras and hasattr(F, "linear_cross_entropy"):
         return F.linear_cross_entropy(
             input,
