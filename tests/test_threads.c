@@ -3,6 +3,7 @@
 
 #include <fenv.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -229,13 +230,21 @@ TEST_EACH(a_stack_of_128_kb_is_enough, COUNT(losses))
     }
 }
 
-static atomic_bool stop;
+static atomic_bool busy, stop;
 
 static void *keep_busy(void *pool)
 {
+    busy = true;
     while (!stop && covers(pool, 100, NULL))
         continue;
     return NULL;
+}
+
+static void await_three_threads(void *context, size_t begin, size_t end)
+{
+    atomic_size_t *arrived = context;
+    for (*arrived += end - begin; *arrived < 3;)
+        sched_yield();
 }
 
 /* With an idle pool, and with one that another thread is using. */
@@ -247,9 +256,16 @@ TEST_EACH(the_pool_works_after_fork, 2)
     const layout l = {.outputs = BIT(VALUE)};
     loss_pool *pool = pool_of(3);
     call *parent = run(&p, l, loss_pool_parallel_for, pool);
+    /* No thread may be starting or ending at the fork: it could hold a lock of AddressSanitizer's
+     * allocator, which Clang 14 does not release in the child. */
+    atomic_size_t arrived = 0;
+    loss_pool_parallel_for(pool, 3, await_three_threads, &arrived);
     pthread_t thread;
-    stop = !_i;
-    ck_assert_int_eq(pthread_create(&thread, NULL, keep_busy, pool), 0);
+    busy = stop = false;
+    if (_i)
+        ck_assert_int_eq(pthread_create(&thread, NULL, keep_busy, pool), 0);
+    while (_i && !busy)
+        sched_yield();
     for (int i = 0; i < (_i ? 8 : 1); i++) {
         const pid_t child = fork();
         if (child == 0) {
@@ -263,7 +279,8 @@ TEST_EACH(the_pool_works_after_fork, 2)
         ck_assert_int_eq(status, 0);
     }
     stop = true;
-    pthread_join(thread, NULL);
+    if (_i)
+        pthread_join(thread, NULL);
     ck_assert(covers(pool, 100, NULL));
     loss_pool_destroy(pool);
     call_free(parent);
