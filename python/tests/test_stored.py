@@ -1,0 +1,64 @@
+"""What users stored with a release opens, whole, in this one. stored/make.py made the files."""
+
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from reference import assert_close
+
+from libloss import boosting
+
+STORED = Path(__file__).with_name("stored") / "1.0"
+
+
+def unpickle(name):
+    return pickle.loads((STORED / name).read_bytes())
+
+
+@pytest.mark.parametrize("route", ["pickle", "torch.save", "state_dict"])
+def test_modules(route):
+    torch = pytest.importorskip("torch")
+    import libloss.torch
+
+    cases = unpickle("modules.pickle")
+    assert len({case["name"] for case in cases}) == 13
+    saved = torch.load(STORED / "modules.pt", weights_only=False)
+    states = torch.load(STORED / "state_dicts.pt")
+    for case, whole, state in zip(cases, saved, states, strict=True):
+        kind, options = getattr(libloss.torch, case["name"]), case["options"]
+        module = case["module"] if route == "pickle" else whole
+        if route == "state_dict":
+            blank = {name: 0 * value for name, value in options.items() if torch.is_tensor(value)}
+            module = kind(**options | blank)
+            module.load_state_dict(state)
+
+        assert type(module) is kind
+        assert repr(module) == repr(kind(**options))
+        torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+        for opened in module, pickle.loads(pickle.dumps(module)):
+            torch.testing.assert_close(opened(*case["inputs"]), case["value"], msg=case["name"])
+
+
+@pytest.mark.parametrize(
+    "case", unpickle("adapters.pickle"), ids=lambda case: "-".join(case["made_by"][:2])
+)
+def test_adapters(case):
+    adapter, (objective, metric, sklearn_objective) = case["adapter"], case["methods"]
+    label, scores, weight = map(np.array, case["inputs"])
+    data = SimpleNamespace(get_label=lambda: label, get_weight=lambda: weight)
+    booster, loss, options = case["made_by"]
+
+    assert {name: getattr(adapter, name) for name in case["fields"]} == case["fields"]
+    assert adapter == getattr(boosting, booster)(loss, **options)
+    assert pickle.loads(pickle.dumps(adapter)) == adapter
+    assert_close(adapter.initial_score(label, weight), case["initial_score"], 1e-6)
+
+    name, value, *rest = metric(scores, data)
+    assert (name, *rest) == (case["metric"][0], *case["metric"][2:])
+    assert_close(value, case["metric"][1])
+
+    for grad, hess in objective(scores, data), sklearn_objective(label, scores, weight):
+        assert_close(grad, case["grad"], 1e-6)
+        assert_close(hess, case["hess"], 1e-6)
