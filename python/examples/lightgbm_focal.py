@@ -12,22 +12,16 @@ is_eight = digits == 8
 held_out = np.arange(len(digits)) % 5 == 0
 
 focal = libloss.boosting.lightgbm("sigmoid_focal", gamma=2.0, alpha=0.75)
-start = focal.initial_score(is_eight[~held_out])
-train, valid = (
-    lightgbm.Dataset(pixels[rows], is_eight[rows], init_score=np.full(rows.sum(), start))
-    for rows in (~held_out, held_out)
-)
-model = lightgbm.train(
-    {"objective": focal.objective, "metric": "None", "verbosity": -1},
+train, valid = (lightgbm.Dataset(pixels[rows], is_eight[rows]) for rows in (~held_out, held_out))
+model = focal.train(
+    {"verbosity": -1},
     train,
     num_boost_round=200,
     valid_sets=[valid],
-    feval=focal.metric,
     callbacks=[lightgbm.early_stopping(20), lightgbm.log_evaluation(20)],
 )
 
-# LightGBM's predictions leave the initial score out.
-probability = libloss.sigmoid(start + model.predict(pixels[held_out]))
+probability = focal.predict(model, pixels[held_out])
 precision = average_precision_score(is_eight[held_out], probability)
 print(f"held-out average precision: {precision:.3f}")
 assert precision > 0.9

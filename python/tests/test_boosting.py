@@ -126,12 +126,11 @@ def test_initial_scores(rng):
     assert_close(boosting.xgboost("mse").initial_score(several), several.mean(0))
 
     softmax = boosting.lightgbm("softmax_cross_entropy", class_weight=[1, 4, 1])
-    assert_close(reference.softmax(softmax.initial_score([0, 1], outputs=3)), [0.2, 0.8, 0])
+    assert_close(np.exp(softmax.initial_score([0, 1])), [0.2, 0.8, 0.25])
     assert_close(boosting.xgboost("mse").initial_score([1, 2, 3], [1, 1, -0.5]), 1)
     assert_close(
         reference.softmax(softmax.initial_score([0, 1, 1, 2], [1, 1, -0.5, 1])), [0.25, 0.5, 0.25]
     )
-    assert np.isfinite(boosting.lightgbm("sigmoid_focal").initial_score([0, 0]))
     with pytest.raises(ValueError, match="NaN"):
         boosting.lightgbm("mse").initial_score([1, np.nan])
 
@@ -167,11 +166,66 @@ def test_initial_scores_stay_where_a_booster_can_move_them():
     assert capped.initial_score([0, 1], [0, 0]).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize(
+    ("loss", "options", "label"),
+    [
+        ("binary_cross_entropy_with_logits", {}, 0),
+        ("binary_cross_entropy_with_logits", {}, 1),
+        ("sigmoid_focal", {}, 0),
+        ("sigmoid_focal", {}, 1),
+        ("mse", {"activation": "sigmoid"}, 0),
+        ("mse", {"activation": "sigmoid"}, 1),
+        ("poisson", {}, 0),
+        ("tweedie", {"power": 1.99}, 0),
+    ],
+)
+def test_an_outcome_that_never_occurs_counts_as_half_a_row(loss, options, label):
+    adapter, expected = boosting.lightgbm(loss, **options), (2 * label - 1) * np.log(201)
+    assert_close(adapter.initial_score(np.full(100, label)), expected)
+    assert_close(adapter.initial_score([label] * 100 + [1 - label], [1] * 100 + [0]), expected)
+    assert_close(adapter.initial_score([label] * 100, offset=[20.0] * 100), expected - 20)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [("softmax_cross_entropy", {"z_loss": 0.1}), ("mse", {"activation": "softmax"})],
+)
+def test_initial_scores_of_absent_and_ignored_classes(loss, options):
+    adapter = boosting.xgboost(loss, ignore_index=255, **options)
+    assert adapter.initial_score([0, 2, 255, 1]).shape == (3,)
+    assert_close(np.diff(adapter.initial_score([0] * 100)), [np.log(0.005)], 1e-3)
+    assert abs(adapter.initial_score([255, 255], outputs=3)).max() < 2
+
+
+def test_initial_scores_with_offsets_and_at_any_scale(rng):
+    exposure, counts = rng.uniform(1e6, 1e9, 51), rng.poisson(3, 51)
+    score = boosting.xgboost("poisson").initial_score(counts, offset=np.log(exposure))
+    assert_close(score, np.log(counts.sum() / exposure.sum()))
+    score = boosting.xgboost("l1").initial_score(counts, offset=exposure)
+    assert_close(score, np.median(counts - exposure))
+    for scale in 1e-30, 1e30:
+        score = boosting.xgboost("l1").initial_score(scale * exposure)
+        assert_close(score / scale, np.median(exposure))
+        score = boosting.xgboost("gamma").initial_score(scale * exposure)
+        assert_close(score, np.log(scale * exposure.mean()))
+
+    labels, offset = counts % 3, rng.normal([0, 50, -9], 1, (51, 3))
+    score = boosting.xgboost("softmax_cross_entropy").initial_score(labels, offset=offset)
+    assert_close(reference.softmax(score + offset).mean(0), np.bincount(labels) / 51, 1e-6)
+
+
+def test_a_concave_stretch_takes_a_bounded_step():
+    grad, hess = boosting.lightgbm("mse", activation="sigmoid").sklearn_objective([1], [-5.0])
+    assert (grad / hess).tolist() == [-1]
+
+
 def test_hessians_are_floored_in_proportion_to_the_weights():
     data = SimpleNamespace(get_label=lambda: np.ones(3), get_weight=lambda: np.array([2.0, 0, 3]))
     scores = np.full(3, -5.0)
     grad, hess = boosting.lightgbm("l1").objective(scores, data)
-    assert (grad.tolist(), hess.tolist()) == ([-2, 0, -3], [2, 0, 3])
+    assert (grad.tolist(), hess.tolist()) == ([-12, 0, -18], [2, 0, 3])
+    grad, hess = boosting.lightgbm("l1", min_hessian=0.5).objective(scores, data)
+    assert (grad.tolist(), hess.tolist()) == ([-2, 0, -3], [1, 0, 1.5])
     _, hess = boosting.lightgbm("sigmoid_focal", min_hessian=0.25).objective(scores, data)
     assert hess.tolist() == [0.5, 0, 0.75]
 
@@ -179,6 +233,23 @@ def test_hessians_are_floored_in_proportion_to_the_weights():
 def test_mistakes_name_their_cause():
     with pytest.raises(ValueError, match="raw scores"):
         boosting.lightgbm("binary_cross_entropy")
+    with pytest.raises(ValueError, match="hubr"):
+        boosting.lightgbm("hubr")
+    with pytest.raises(TypeError, match="detla"):
+        boosting.lightgbm("huber", detla=2)
+    with pytest.raises((TypeError, ValueError), match="delta"):
+        boosting.lightgbm("poisson", delta=2)
+    with pytest.raises(ValueError, match="level"):
+        boosting.lightgbm("quantile", level=[0.5, 90])
+    with pytest.raises(ValueError, match="min_hessian"):
+        boosting.lightgbm("l1", min_hessian=-1)
+    for loss in "mse", "softmax_cross_entropy":
+        with pytest.raises(ValueError, match="needs rows"):
+            boosting.lightgbm(loss).initial_score([])
+    with pytest.raises(ValueError, match="offset has shape"):
+        boosting.lightgbm("mse").initial_score([1, 2], offset=[1, 2, 3])
+    with pytest.raises(TypeError, match="sklearn_metric"):
+        boosting.lightgbm("mse").metric(np.zeros(2), np.zeros(2))
     with pytest.raises(TypeError, match="sample_weight"):
         boosting.xgboost("mse", sample_weight=[1])
     with pytest.raises(ValueError, match="num_class"):

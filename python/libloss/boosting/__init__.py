@@ -1,0 +1,178 @@
+"""Any loss as the objective, the metric and the initial score of LightGBM or XGBoost.
+
+    focal = libloss.boosting.lightgbm("sigmoid_focal", gamma=2.0)
+    model = focal.train({}, lightgbm.Dataset(X, y))
+    probabilities = focal.predict(model, X)
+
+Only `train`, `fit` and `predict` import a booster.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from libloss._convert import Array
+from libloss.boosting import _start, _steps
+from libloss.boosting._caller import built_in_objective
+from libloss.boosting._loss import Loss
+
+__all__ = ["Adapter", "lightgbm", "xgboost"]
+
+_Estimator = TypeVar("_Estimator")
+_TINY = 1e-16
+
+
+# Pickles hold this class's place and its fields.
+@dataclass(frozen=True)
+class Adapter:
+    """A loss in one booster's conventions. `lightgbm` and `xgboost` make it."""
+
+    booster: Literal["lightgbm", "xgboost"]
+    loss: str
+    min_hessian: float
+    options: dict[str, Any]
+
+    def train(
+        self, params: dict[str, Any], data: Any, num_boost_round: int = 100, **arguments: Any
+    ) -> Any:
+        """The booster's own `train`, with this loss as objective, metric and initial score.
+
+        The model keeps the initial score. A data set's `init_score` or `base_margin` is an offset.
+        """
+        return self._interface.train(self, params, data, num_boost_round, arguments)
+
+    def fit(self, estimator: _Estimator, X: Any, y: Any, **arguments: Any) -> _Estimator:
+        """As `train`, for the `fit` of one of the booster's scikit-learn estimators."""
+        self._interface.fit(self, estimator, X, y, arguments)
+        return estimator
+
+    def predict(
+        self, model: Any, X: Any, *, offset: ArrayLike | None = None, **arguments: Any
+    ) -> Array:
+        """Means, quantiles or probabilities from a model that `train` or `fit` made."""
+        scores = np.asarray(self._interface.raw_scores(model, X, arguments), float)
+        if offset is not None:
+            columns = scores.reshape(len(scores), -1) + _start.by_row(offset, len(scores))
+            scores = columns.reshape(scores.shape)
+        return self._loss.predictions(scores)
+
+    def objective(self, scores: Array, data: Any) -> tuple[Array, Array]:
+        """LightGBM's `objective` parameter, or the `obj` of xgboost.train."""
+        label, weight = _label_and_weight(data, "objective")
+        return self.sklearn_objective(label, scores, weight)
+
+    def metric(self, scores: Array, data: Any) -> Any:
+        """The weighted mean loss: the `feval` of lightgbm.train, or XGBoost's `custom_metric`."""
+        label, weight = _label_and_weight(data, "metric")
+        result = self.sklearn_metric(label, scores, weight)
+        return result if self.booster == "lightgbm" else (self.loss, result)
+
+    def sklearn_objective(
+        self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """The `objective` of either booster's scikit-learn estimators."""
+        loss, scores = self._loss, np.asarray(y_pred)
+        label = loss.target(y_true, scores.shape)
+        is_dense = label.shape == scores.shape
+        weight = None if sample_weight is None else np.ravel(sample_weight)
+        floor: Any = self.min_hessian
+        if is_dense and loss.is_robust and self.min_hessian == 1:
+            grad, hess = _steps.for_robust_loss(loss, scores, label, weight)
+            floor = _TINY
+        elif is_dense and loss.has_log_link:
+            grad, hess = _steps.for_log_link(loss, scores, label, weight)
+        else:
+            wanted = {"reduction": "sum", "value": False, "hess": True, "dtype": np.float32}
+            result = loss(scores, label, weight, **wanted)
+            grad, hess = result.grad, result.hess
+            if self.min_hessian == _TINY and hess.min(initial=0) < 0:
+                np.abs(grad, out=hess, where=hess < 0)  # where a loss is concave, a step of 1
+        if loss.is_softmax:
+            # The diagonal understates softmax's curvature; each booster has its own correction.
+            classes = scores.shape[1]
+            hess *= classes / (classes - 1) if self.booster == "lightgbm" else 2
+
+        if weight is not None:
+            floor *= weight.reshape(-1, *[1] * (scores.ndim - 1))
+        np.maximum(hess, floor, out=hess)
+        return grad.astype(np.float32, copy=False), hess.astype(np.float32, copy=False)
+
+    def sklearn_metric(
+        self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
+    ) -> Any:
+        """The weighted mean loss: the `eval_metric` of either booster's scikit-learn estimators."""
+        loss = self._loss
+        if not loss.is_residual and (objective := built_in_objective()):
+            raise ValueError(
+                f"the {self.loss} metric needs raw scores, but beside the built-in objective "
+                f"{objective} it gets predictions: train with an adapter's objective"
+            )
+        value = loss(np.asarray(y_pred, float), y_true, sample_weight, grad=False).value
+        return (self.loss, value, False) if self.booster == "lightgbm" else value
+
+    def initial_score(
+        self,
+        label: ArrayLike,
+        weight: ArrayLike | None = None,
+        outputs: int | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Array:
+        """The constant that fits best when added to `offset`: a scalar, or one for each output.
+
+        Give it to every row as LightGBM's `init_score` or XGBoost's `base_margin`. `outputs` is
+        needed only where neither the labels nor the options tell the number.
+        """
+        return _start.initial_score(self._loss, label, weight, outputs, offset)
+
+    @property
+    def _loss(self) -> Loss:
+        return Loss(self.loss, self.options)
+
+    @property
+    def _interface(self) -> Any:
+        return import_module(f"libloss.boosting._{self.booster}")
+
+
+def _label_and_weight(data: Any, method: str) -> tuple[Array, Array | None]:
+    if not hasattr(data, "get_label"):
+        raise TypeError(f"a scikit-learn estimator takes the adapter's sklearn_{method}")
+    weight = data.get_weight()  # no weights are None to LightGBM, and an empty array to XGBoost
+    return data.get_label(), weight if weight is not None and len(weight) else None
+
+
+def _adapt(
+    booster: Literal["lightgbm", "xgboost"],
+    name: str,
+    min_hessian: float | None,
+    options: dict[str, Any],
+) -> Adapter:
+    loss = Loss(name, options)
+    if not loss.takes_scores:
+        raise ValueError(
+            f"{name} takes probabilities or their logarithms, but a booster has raw scores: use "
+            "binary_cross_entropy_with_logits or softmax_cross_entropy"
+        )
+    if fixed := options.keys() & {"reduction", "divisor", "sample_weight", "axis", "out"}:
+        raise TypeError(f"the booster and its data set decide {', '.join(sorted(fixed))}")
+    loss.check_options()
+    if min_hessian is None:
+        min_hessian = 1.0 if loss.lacks_curvature else _TINY
+    elif not 0 <= min_hessian < np.inf:
+        raise ValueError(f"min_hessian is {min_hessian}, but must be finite and at least 0")
+    return Adapter(booster, name, min_hessian, options)
+
+
+def lightgbm(loss: str, *, min_hessian: float | None = None, **options: Any) -> Adapter:
+    """The libloss function named `loss`, with its options, for LightGBM.
+
+    Hessians are at least `min_hessian` times the row's weight; docs/boosting.md has the defaults.
+    """
+    return _adapt("lightgbm", loss, min_hessian, options)
+
+
+def xgboost(loss: str, *, min_hessian: float | None = None, **options: Any) -> Adapter:
+    """As `lightgbm`, for XGBoost."""
+    return _adapt("xgboost", loss, min_hessian, options)
