@@ -124,6 +124,7 @@ def test_initial_scores(rng):
     assert_close(levels.initial_score(y), np.quantile(y, [0.1, 0.9]))
     several = np.column_stack([y, weight])
     assert_close(boosting.xgboost("mse").initial_score(several), several.mean(0))
+    assert_close(boosting.xgboost("mse").initial_score(np.eye(2), [[1, 3], [3, 1]]), [0.25, 0.25])
 
     softmax = boosting.lightgbm("softmax_cross_entropy", class_weight=[1, 4, 1])
     assert_close(np.exp(softmax.initial_score([0, 1])), [0.2, 0.8, 0.25])

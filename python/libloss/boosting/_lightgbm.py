@@ -48,7 +48,7 @@ def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any])
         model.fit(x, y, **arguments)
         return
 
-    label, weight, outputs = y, arguments.get("sample_weight"), params.get("num_class")
+    label, weight, outputs = y, arguments.get("sample_weight"), None
     if isinstance(model, lightgbm.LGBMClassifier):
         from sklearn.utils.class_weight import compute_sample_weight
 

@@ -42,11 +42,8 @@ def initial_score(
         return result.value, slope
 
     # An outcome that never occurs has no best score. It gets the share of half a row.
-    rows = (
-        len(label)
-        if weight is None
-        else np.count_nonzero(np.broadcast_to(np.ravel(weight), len(label)))
-    )
+    weighted = np.ones(1) if weight is None else np.atleast_1d(weight)
+    rows = len(label) * np.count_nonzero(weighted) / weighted.size
     if rows == 0:
         score = np.zeros(shape[1])
     elif loss.is_softmax:
