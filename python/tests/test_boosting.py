@@ -215,6 +215,22 @@ def test_initial_scores_with_offsets_and_at_any_scale(rng):
     assert_close(reference.softmax(score + offset).mean(0), np.bincount(labels) / 51, 1e-6)
 
 
+@pytest.mark.parametrize("loss", ["l1", "huber", "log_cosh", "quantile", "poisson", "gamma"])
+def test_near_the_optimum_the_gradient_is_a_multiple_of_the_loss_s(rng, loss):
+    y, weight = rng.gamma(2, 1e-3, 100), rng.uniform(size=100)
+    adapter = boosting.xgboost(loss)
+    scores = adapter.initial_score(y, weight) + rng.normal(0, 1e-4, 100)
+    grad, _ = adapter.sklearn_objective(y, scores, weight)
+    expected = getattr(libloss, loss)(scores, y, sample_weight=weight).grad
+    assert_close(grad / abs(grad).max(), expected / abs(expected).max(), 1e-6)
+
+
+def test_a_large_batch_far_from_its_targets_steps_to_their_median(rng):
+    y = 1e6 + np.tile([-100, 0, 100], 9000) + rng.normal(size=27000)
+    grad, hess = boosting.xgboost("l1").sklearn_objective(y, np.zeros(27000))
+    assert abs(-grad.sum(dtype=float) / hess.sum(dtype=float) - 1e6) < 2
+
+
 def test_a_concave_stretch_takes_a_bounded_step():
     grad, hess = boosting.lightgbm("mse", activation="sigmoid").sklearn_objective([1], [-5.0])
     assert (grad / hess).tolist() == [-1]
@@ -224,7 +240,8 @@ def test_hessians_are_floored_in_proportion_to_the_weights():
     data = SimpleNamespace(get_label=lambda: np.ones(3), get_weight=lambda: np.array([2.0, 0, 3]))
     scores = np.full(3, -5.0)
     grad, hess = boosting.lightgbm("l1").objective(scores, data)
-    assert (grad.tolist(), hess.tolist()) == ([-12, 0, -18], [2, 0, 3])
+    assert_close(grad, [-12, 0, -18], 1e-6)
+    assert_close(hess, [2, 0, 3], 1e-6)
     grad, hess = boosting.lightgbm("l1", min_hessian=0.5).objective(scores, data)
     assert (grad.tolist(), hess.tolist()) == ([-2, 0, -3], [1, 0, 1.5])
     _, hess = boosting.lightgbm("sigmoid_focal", min_hessian=0.25).objective(scores, data)

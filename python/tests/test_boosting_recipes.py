@@ -89,6 +89,28 @@ def test_robust_losses_learn_at_any_scale(booster, route, loss, level, scale):
     assert errors[0] < 1.1 * errors[1]
 
 
+@pytest.mark.parametrize("level", [0.1, 0.9])
+def test_quantiles_need_no_initial_score(booster, level):
+    x, y, new_x, new_y = split(PATIENTS, PROGRESSION * 100)
+    adapter = getattr(boosting, booster)("quantile", level=level)
+    ours, theirs = (
+        metrics.mean_pinball_loss(new_y, model.fit(x, y).predict(new_x), alpha=level)
+        for model in (
+            estimator(booster, objective=adapter.sklearn_objective),
+            built_in(booster, "quantile", level),
+        )
+    )
+    assert ours < 1.1 * theirs
+
+
+@pytest.mark.parametrize("noise", [0, 20])
+def test_a_small_distant_group_is_reached(booster, noise, rng):
+    group = np.arange(2000) % 10 == 0
+    x, y = group.reshape(-1, 1), rng.normal(1000 * group, noise)
+    adapter = getattr(boosting, booster)("l1")
+    assert_close(adapter.predict(learn(adapter, "train", x, y), x[:2]), [1000, 0], 0.05)
+
+
 def test_wild_targets_do_not_set_the_step(booster):
     x, y, new_x, new_y = split(PATIENTS, PROGRESSION)
     y[::10] *= 1e4
@@ -129,8 +151,11 @@ def test_the_bare_objective_converges_from_any_start(booster, loss, scale, start
 def test_several_quantiles(booster, route):
     x, y, new_x, _ = split(PATIENTS, PROGRESSION * 100)
     adapter = getattr(boosting, booster)("quantile", level=[0.1, 0.5, 0.9])
-    model = learn(adapter, route, x, y, rounds=10)
-    assert_close((y[:, None] < model.predict(_matrix(model, x))).mean(0), [0.1, 0.5, 0.9], 0.08)
+    model = learn(adapter, route, x, y, rounds=3)
+    for column, level in enumerate([0.1, 0.5, 0.9]):
+        single = getattr(boosting, booster)("quantile", level=level)
+        expected = single.predict(learn(single, route, x, y, rounds=3), x)
+        assert_close(adapter.predict(model, x)[:, column], expected, 1e-4)
     assert_close(adapter.predict(model, new_x), model.predict(_matrix(model, new_x)))
 
 

@@ -80,7 +80,7 @@ class Adapter:
         weight = None if sample_weight is None else np.ravel(sample_weight)
         floor: Any = self.min_hessian
         if is_dense and loss.is_robust and self.min_hessian == 1:
-            grad, hess = _steps.for_robust_loss(loss, scores, label, weight)
+            grad, hess = _steps.for_robust_loss(self.booster, loss, scores, label, weight)
             floor = _TINY
         elif is_dense and loss.has_log_link:
             grad, hess = _steps.for_log_link(loss, scores, label, weight)

@@ -1,43 +1,61 @@
 """Gradients and Hessians that give a leaf a sound step, which is -sum(gradient) / sum(Hessian).
 
-The gradient is always the loss's own, times one positive number, so the optimum stays in place.
 Where the loss's own curvature would make the step far too long or too short, the Hessian is the
 secant: a row's gradient over the distance to that row's optimum. A leaf then steps by a weighted
-mean of those distances, at any scale and from any start.
+mean of those distances, at any scale and from any start. Near the optimum the gradient is the
+loss's own, times one positive number, so the optimum stays in place.
 """
 
 import numpy as np
 
 from libloss._convert import Array
 from libloss.boosting._loss import Loss
+from libloss.boosting._start import initial_score
 
-_NEAREST = 0.15  # of the typical residual: the shortest distance that a secant spans
+# The least that a secant spans, in typical residuals. XGBoost's default rate is 3 times as high.
+_NEAREST = {"lightgbm": 1 / 2, "xgboost": 1 / 6}
 _SAMPLED_ROWS = 10_000
 
 
 def for_robust_loss(
-    loss: Loss, scores: Array, target: Array, weight: Array | None
+    booster: str, loss: Loss, scores: Array, target: Array, weight: Array | None
 ) -> tuple[Array, Array]:
     """Secants to the target, scaled to a mean of 1 for each output."""
-    residual = np.subtract(scores, target, dtype=float)
-    typical = _typical_size(residual, target, weight)
-    distance = np.copysign(np.maximum(abs(residual), _NEAREST * typical), residual)
-    np.copyto(distance, typical, where=residual == 0)  # or exact fits would outweigh the others
     zero = np.broadcast_to(0.0, scores.shape)
-    grad, own_side, other_side = (
-        loss(point, zero, weight, reduction="sum", value=False).grad
-        for point in (residual, distance, -distance)
-    )
 
-    # Steps up a quantile's gentle side overfit, so the steeper side sets the slope, except as far
-    # as all rows pull one way, as they do from a poor start.
-    agreement = abs(grad.sum(axis=0)) / np.maximum(abs(grad).sum(axis=0), np.finfo(float).tiny)
-    steeper = np.maximum(abs(own_side), abs(other_side))
-    slope = steeper + agreement * (abs(own_side) - steeper)
-    hess = np.divide(slope, abs(distance), out=slope, where=slope != 0)
+    def slope(residual: Array) -> Array:
+        return loss(residual, zero, weight, reduction="sum", value=False).grad
+
+    residual = np.subtract(scores, target, dtype=float)
+    grad, shift = slope(residual), None
+    rows = np.arange(len(scores)) if weight is None else np.flatnonzero(weight)
+    if len(rows) > _SAMPLED_ROWS:
+        rows = np.random.default_rng(0).choice(rows, _SAMPLED_ROWS)
+
+    # From a poor start nearly all rows pull one way, and trees would fit whichever arrive first.
+    # They learn from the residuals of the best constant instead, and each leaf adds that constant.
+    off_centre = abs(grad.sum(axis=0)) > 0.5 * abs(grad).sum(axis=0)
+    if off_centre.any():
+        sampled_weight = None if weight is None else weight[rows]
+        shift = off_centre * initial_score(
+            loss, -residual[rows], sampled_weight, scores[0].size, None
+        )
+        residual += shift
+        grad = slope(residual)
+
+    # A quantile's steeper side sets the secant on both, since long steps up the other overfit.
+    typical = _typical_size(residual[rows], target[rows])
+    distance = np.maximum(abs(residual), _NEAREST[booster] * typical)
+    hess = np.maximum(abs(slope(distance)), abs(slope(-distance)))
+    np.divide(hess, distance, out=hess, where=hess != 0)
+    if booster == "lightgbm":  # it counts a leaf's rows by their Hessians, far rows included
+        least = _mean_per_weight(hess, weight) / np.clip(len(scores) / 100, 1, 8)
+        np.maximum(hess, least if weight is None else np.multiply.outer(weight, least), out=hess)
+    if shift is not None:
+        grad -= shift * hess
 
     # XGBoost makes no split that gains under 1e-6, and a row's gain is near hess * residual^2.
-    wanted = np.clip(1e-3 / typical, 1, 1e14) ** 2
+    wanted = np.clip(1e-3 / typical, 1, 1e14) ** 2 if booster == "xgboost" else 1
     mean = _mean_per_weight(hess, weight)
     factor = wanted / np.where(mean > 0, mean, wanted)
     return grad * factor, hess * factor
@@ -63,14 +81,11 @@ def for_log_link(
     return result.grad * factor, hess * factor
 
 
-def _typical_size(residual: Array, target: Array, weight: Array | None) -> Array:
-    """Each output's mean |residual|, on a sample of the rows and with outliers cut short."""
-    rows = np.arange(len(residual)) if weight is None else np.flatnonzero(weight)
-    rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+def _typical_size(residual: Array, target: Array) -> Array:
+    """Each output's mean |residual|, with outliers cut short."""
     typical = np.ones(residual.shape[1:])
-    for output in np.ndindex(typical.shape if len(rows) else 0):
-        column = (rows, *output)
-        sizes, targets = abs(residual[column]), target[column].astype(float)
+    for output in np.ndindex(typical.shape if len(residual) else 0):
+        sizes, targets = abs(residual.T[output]), target.T[output].astype(float)
         # The residuals' median alone vanishes where most targets are equal.
         spread = max(_median_size(sizes), _median_size(targets - np.median(targets)))
         typical[output] = np.minimum(sizes, 10 * spread).mean() or 1
