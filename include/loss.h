@@ -54,6 +54,18 @@ typedef enum loss_status {
 /* Why the calling thread's latest failed call failed: the argument, the index and the value. */
 const char *loss_last_error(void);
 
+/* The same in parts, for a binding that has its own names and indices. The library owns it, and the
+ * calling thread's next failure overwrites it. */
+typedef struct loss_error {
+    int32_t status; /* a loss_status */
+    int32_t reserved;
+    const char *argument;     /* the field at fault, such as "label"; NULL if it is no single one */
+    const char *reason;       /* the message, after the argument and its index */
+    int64_t row, class_index; /* of a bad value; -1 along an axis that the argument lacks */
+} loss_error;
+
+const loss_error *loss_last_error_parts(void);
+
 /* "scalar", "avx2", "avx512" or "neon": the best that the CPU has, unless the environment variable
  * LOSS_ISA names another that it has. Chosen on first use. */
 const char *loss_isa(void);
@@ -65,8 +77,8 @@ const char *loss_version(void);
 
 /* Arithmetic is in double if the prediction is LOSS_FLOAT64 and otherwise in float. Other arrays
  * are converted as they are read, and outputs are rounded once as they are written. Predictions
- * and outputs have a floating type, labels and indices LOSS_INT32 or LOSS_INT64, and targets and
- * weights any type. */
+ * and outputs have a floating type, indices LOSS_INT32 or LOSS_INT64, labels any integer type or
+ * LOSS_BOOL, and targets and weights any type. */
 typedef enum loss_type {
     LOSS_DEFAULT_TYPE = 0, /* the prediction's type; LOSS_INT64 for labels and indices */
     LOSS_FLOAT32 = 1,
@@ -75,8 +87,12 @@ typedef enum loss_type {
     LOSS_FLOAT16 = 4,
     LOSS_INT32 = 5,
     LOSS_INT64 = 6,
-    LOSS_UINT8 = 7 /* also bool */
+    LOSS_UINT8 = 7,
+    LOSS_BOOL = 8 /* a byte, which counts as 1 unless it is 0 */
 } loss_type;
+
+/* A larger batch is refused. */
+#define LOSS_MOST_ELEMENTS (UINT64_C(1) << 40)
 
 /* A batch has the shape (outer, classes, inner). A row is the `classes` values at one (outer,
  * inner): the classes or outputs of one sample. Rows are numbered outer * inner_size + inner.
@@ -177,7 +193,10 @@ typedef enum loss_flag {
     LOSS_HAS_ALPHA = 32,
     LOSS_HAS_GRADIENT_SCALE = 64,
     LOSS_LOG_TARGET = 128, /* LOSS_KL_DIVERGENCE on log-probabilities: the target holds log t */
-    LOSS_DOUBLE_ARITHMETIC = 256 /* whatever the prediction's type; not for linear models */
+    LOSS_DOUBLE_ARITHMETIC = 256, /* whatever the prediction's type; not for linear models */
+    /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, and a
+     * hinge's target other than -1, 0 and 1. */
+    LOSS_REFUSE_MISTAKES = 512
 } loss_flag;
 
 /* An option that does not apply to the loss is refused, never ignored. */
@@ -191,7 +210,8 @@ typedef struct loss_options {
     void *parallel_context;
 
     /* A term whose weight is 0 is exactly 0, as are its derivatives, and its data is not checked.
-     * Weights may be negative unless a mean has to find its divisor from them. */
+     * Weights may be negative unless a mean has to find its divisor from them. A mean does not
+     * depend on their scale, even one that the arithmetic's type cannot hold. */
 
     /* Per row. Per element if strided with stride[1] != 0, for a loss with a term per element and
      * a dense target. */

@@ -1,18 +1,22 @@
 # A request to unroll is only a hint, which Clang cannot always follow at a low optimisation level.
 add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 
+# Table rows leave out the fields that they do not use.
+add_compile_options(-Wno-missing-field-initializers)
+
 # Compiled once, for the baseline CPU.
-add_library(loss
-  arguments.c arrays.c diagnose.c dispatch.c evaluate.c options.c planner.c pool.c schedule.c
-  shard.c status.c survey.c typed.c
-  linear/check.c linear/chunk.c linear/layout.c linear/linear.c linear/products.c
-  linear/scores.c linear/share.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c core/*.c families/*.c runtime/*.c)
+list(FILTER sources EXCLUDE REGEX portable_cpu)
+add_library(loss ${sources})
 
 # Compiled once for each instruction set and type.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(i.86|x86|x86_64|AMD64|amd64)$")
+  list(APPEND arithmetic_flags -msse2 -mfpmath=sse) # the x87 would round twice, or not at all
+endif()
 
 # GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
@@ -43,7 +47,7 @@ elseif(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64
   target_sources(loss PRIVATE arm/cpu.c)
   loss_add_kernels(neon arm/neon.h)
 else()
-  target_sources(loss PRIVATE portable_cpu.c)
+  target_sources(loss PRIVATE runtime/portable_cpu.c)
 endif()
 
 target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)

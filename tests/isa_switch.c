@@ -1,6 +1,6 @@
 #include "isa_switch.h"
 
-#include "cpu.h"
+#include "runtime/cpu.h"
 
 static const instruction_set *in_use;
 

@@ -56,8 +56,9 @@ TEST(bad_jobs)
     require_invalid(
         loss_softmax_ce_f32(1, (size_t)1 << 31, &(float){0}, &(int64_t){0}, NULL, NULL, NULL),
         "classes");
-    REFUSED(&p, job->outer = SIZE_MAX / 2, "overflow");
-    REFUSED(&p, job->inner = SIZE_MAX / 16, "overflow");
+    REFUSED(&p, job->outer = SIZE_MAX / 2, "too large");
+    REFUSED(&p, job->inner = SIZE_MAX / 16, "too large");
+    REFUSED(&p, job->outer = LOSS_MOST_ELEMENTS / 2, "the limit is 1099511627776 elements");
     REFUSED(&p, job->prediction.data = NULL, "prediction");
     REFUSED(&p, job->prediction.type = LOSS_DEFAULT_TYPE, "prediction");
     REFUSED(&p, job->prediction.type = LOSS_INT32, "prediction");
@@ -144,7 +145,7 @@ static const struct {
     {POS_WEIGHT_ARRAY, "pos_weights"},
     {LEVEL_ARRAY, "levels"},
     {CLASS_WEIGHTS, "class_weight"},
-    {LOG_TARGET, "LOG_TARGET"},
+    {LOG_TARGET, "log_target"},
 };
 
 TEST_EACH(parameters_out_of_range_or_out_of_place, COUNT(parameters))

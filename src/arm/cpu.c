@@ -1,4 +1,4 @@
-#include "cpu.h"
+#include "runtime/cpu.h"
 
 extern const kernels loss_kernels_neon_f32, loss_kernels_neon_f64;
 

@@ -48,21 +48,21 @@ INLINE void store_partial(real *to, vec x, size_t n)
 INLINE void stream(real *to, vec x) { OP(st1)((lane *)to, x); }
 INLINE void finish_streaming(void) {}
 
-#define PIECE (16 / sizeof(lane))
+#define GROUP (16 / sizeof(lane))
 
-INLINE vec load_pieces(const real *from, ptrdiff_t stride)
+INLINE vec load_groups(const real *from, ptrdiff_t stride)
 {
     (void)stride;
     return (vec)vld1q_u8((const uint8_t *)from);
 }
 
-INLINE void store_pieces(real *to, ptrdiff_t stride, vec x)
+INLINE void store_groups(real *to, ptrdiff_t stride, vec x)
 {
     (void)stride;
     vst1q_u8((uint8_t *)to, (uint8x16_t)x);
 }
 
-INLINE void transpose_pieces(vec x[PIECE])
+INLINE void transpose_groups(vec x[GROUP])
 {
     const vec even = OP(trn1)(x[0], x[1]);
     const vec odd = OP(trn2)(x[0], x[1]);

@@ -1,13 +1,13 @@
-#include "kernels/drivers.h"
+/* This variant's tables, one for each family. */
+#include "core/kernels.h"
+#include "simd/vec.h"
 
-extern const struct linear_kernels VARIANT(linear_kernels);
+#define FAMILY(name) extern const struct name##_kernels VARIANT(name##_kernels);
+#include "catalogue/losses.def"
+
 extern const kernels VARIANT(kernels);
 const kernels VARIANT(kernels) = {
     .type = REAL_TYPE,
-    .elements = run_elements,
-    .labels = run_labels,
-    .rows = run_rows,
-    .element_survey = survey_elements,
-    .row_survey = survey_rows,
-    .linear = &VARIANT(linear_kernels),
+#define FAMILY(name) .name = &VARIANT(name##_kernels),
+#include "catalogue/losses.def"
 };

@@ -21,6 +21,14 @@ INLINE vec vexp2(vec x) { return LANES > 1 ? SLEEF(exp2, u10)(x) : SLEEF(exp2, u
 /* Within 3.5 ULP, in half the time. */
 INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
 
+/* The same for a caller's value, which may be subnormal. On AVX-512 SLEEF finds the exponent from a
+ * product, which flush-to-zero would turn into 0. */
+INLINE vec vlog_of_input(vec x)
+{
+    const mask subnormal = less(x, splat(REAL_MIN));
+    return vlog(choose(subnormal, x * splat(0x1p64), x)) - only(subnormal, splat(64 * LN_2));
+}
+
 /* log(1 + x) = log u + (x - (u - 1)) / u with u = 1 + x rounded, within 4 ULP. The correction only
  * matters near u = 1, where 2 - u serves for 1 / u. A third of the cost of SLEEF's log1p. */
 INLINE vec log1p_from(vec x, vec log_u)

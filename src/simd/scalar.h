@@ -2,7 +2,7 @@
 #ifndef LOSS_SIMD_SCALAR_H
 #define LOSS_SIMD_SCALAR_H
 
-#include "storage.h"
+#include "core/storage.h"
 
 typedef lane vec;
 typedef int mask;
@@ -43,13 +43,13 @@ INLINE void store_partial(real *to, vec x, size_t n) { memcpy((char *)to, &x, n 
 INLINE void stream(real *to, vec x) { *to = x; }
 INLINE void finish_streaming(void) {}
 
-/* A vector is a run of pieces of PIECE lanes (128 bits), here loaded from and stored to addresses
- * `stride` values apart. transpose_pieces transposes the PIECE x PIECE matrix that PIECE vectors
- * hold at each piece's position. */
-#define PIECE ((size_t)1)
-INLINE vec load_pieces(const real *from, ptrdiff_t stride) { return from[0 * stride]; }
-INLINE void store_pieces(real *to, ptrdiff_t stride, vec x) { to[0 * stride] = x; }
-INLINE void transpose_pieces(const vec x[PIECE]) { (void)x; }
+/* A vector is a run of groups of GROUP lanes (128 bits), here loaded from and stored to addresses
+ * `stride` values apart. transpose_groups transposes the GROUP x GROUP matrix that GROUP vectors
+ * hold at each group's position. */
+#define GROUP ((size_t)1)
+INLINE vec load_groups(const real *from, ptrdiff_t stride) { return from[0 * stride]; }
+INLINE void store_groups(real *to, ptrdiff_t stride, vec x) { to[0 * stride] = x; }
+INLINE void transpose_groups(const vec x[GROUP]) { (void)x; }
 
 /* HALVES values between float16 and float, rounding to nearest even. */
 #define HALVES ((size_t)1)

@@ -53,13 +53,13 @@ INLINE double grand_total(const accumulator *a)
 
 /* A sum of terms. Those that the lanes cannot hold (not finite, or so large that a float sum
  * overflows) are added in double. */
-typedef struct tally {
+typedef struct term_sum {
     accumulator lanes;
     double overflow;
-} tally;
+} term_sum;
 
 /* Adds a vector, or returns false if the lanes cannot hold it. */
-INLINE bool try_to_add(tally *total, vec x)
+INLINE bool try_to_add(term_sum *total, vec x)
 {
     if (any(is_not_finite((magnitude(total->lanes.sum) + magnitude(x)) * 4)))
         return false;
@@ -67,7 +67,7 @@ INLINE bool try_to_add(tally *total, vec x)
     return true;
 }
 
-INLINE void add_terms(tally *total, const real *terms, size_t n)
+INLINE void add_terms(term_sum *total, const real *terms, size_t n)
 {
     for (size_t first = 0, end; first < n; first = end) {
         end = smaller(n, first + SUM_BLOCK * LANES);
@@ -83,7 +83,7 @@ INLINE void add_terms(tally *total, const real *terms, size_t n)
     }
 }
 
-INLINE double tally_total(const tally *total)
+INLINE double term_total(const term_sum *total)
 {
     return grand_total(&total->lanes) + total->overflow;
 }

@@ -13,7 +13,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "sizes.h"
+#include "core/sizes.h"
 
 /* Without optimisation, inlined functions would not share their stack, and need far too much. */
 #ifdef __OPTIMIZE__

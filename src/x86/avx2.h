@@ -52,7 +52,7 @@ INLINE void store_partial(real *to, vec x, size_t n)
     char *next = (char *)to;
     __m128 rest = _mm256_castps256_ps128((__m256)x);
     if (bytes & 16) {
-        store_piece(to, rest);
+        store_group(to, rest);
         rest = _mm256_extractf128_ps((__m256)x, 1);
         next += 16;
     }
@@ -65,15 +65,15 @@ INLINE void store_partial(real *to, vec x, size_t n)
         memcpy(next, &rest, 4);
 }
 
-INLINE vec load_pieces(const real *from, ptrdiff_t stride)
+INLINE vec load_groups(const real *from, ptrdiff_t stride)
 {
-    return (vec)_mm256_set_m128(load_piece(from + stride), load_piece(from));
+    return (vec)_mm256_set_m128(load_group(from + stride), load_group(from));
 }
 
-INLINE void store_pieces(real *to, ptrdiff_t stride, vec x)
+INLINE void store_groups(real *to, ptrdiff_t stride, vec x)
 {
-    store_piece(to, _mm256_castps256_ps128((__m256)x));
-    store_piece(to + stride, _mm256_extractf128_ps((__m256)x, 1));
+    store_group(to, _mm256_castps256_ps128((__m256)x));
+    store_group(to + stride, _mm256_extractf128_ps((__m256)x, 1));
 }
 
 #endif

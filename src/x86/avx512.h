@@ -32,20 +32,20 @@ INLINE void store_partial(real *to, vec x, size_t n)
     OP(mask_storeu)(to, (mask)((1U << n) - 1), x);
 }
 
-INLINE vec load_pieces(const real *from, ptrdiff_t stride)
+INLINE vec load_groups(const real *from, ptrdiff_t stride)
 {
-    __m512 x = _mm512_broadcast_f32x4(load_piece(from));
-    x = _mm512_mask_broadcast_f32x4(x, 0x00F0, load_piece(from + stride));
-    x = _mm512_mask_broadcast_f32x4(x, 0x0F00, load_piece(from + 2 * stride));
-    return (vec)_mm512_mask_broadcast_f32x4(x, 0xF000, load_piece(from + 3 * stride));
+    __m512 x = _mm512_broadcast_f32x4(load_group(from));
+    x = _mm512_mask_broadcast_f32x4(x, 0x00F0, load_group(from + stride));
+    x = _mm512_mask_broadcast_f32x4(x, 0x0F00, load_group(from + 2 * stride));
+    return (vec)_mm512_mask_broadcast_f32x4(x, 0xF000, load_group(from + 3 * stride));
 }
 
-INLINE void store_pieces(real *to, ptrdiff_t stride, vec x)
+INLINE void store_groups(real *to, ptrdiff_t stride, vec x)
 {
-    store_piece(to, _mm512_castps512_ps128((__m512)x));
-    store_piece(to + stride, _mm512_extractf32x4_ps((__m512)x, 1));
-    store_piece(to + 2 * stride, _mm512_extractf32x4_ps((__m512)x, 2));
-    store_piece(to + 3 * stride, _mm512_extractf32x4_ps((__m512)x, 3));
+    store_group(to, _mm512_castps512_ps128((__m512)x));
+    store_group(to + stride, _mm512_extractf32x4_ps((__m512)x, 1));
+    store_group(to + 2 * stride, _mm512_extractf32x4_ps((__m512)x, 2));
+    store_group(to + 3 * stride, _mm512_extractf32x4_ps((__m512)x, 3));
 }
 
 #endif

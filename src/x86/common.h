@@ -24,12 +24,12 @@ INLINE mask not_equal(vec a, vec b) { return COMPARE(a, b, _CMP_NEQ_UQ); }
 INLINE void stream(real *to, vec x) { OP(stream)((lane *)to, x); }
 INLINE void finish_streaming(void) { _mm_sfence(); }
 
-#define PIECE (16 / sizeof(lane))
+#define GROUP (16 / sizeof(lane))
 
-INLINE __m128 load_piece(const real *from) { return (__m128)_mm_loadu_si128((const void *)from); }
-INLINE void store_piece(real *to, __m128 x) { _mm_storeu_si128((void *)to, (__m128i)x); }
+INLINE __m128 load_group(const real *from) { return (__m128)_mm_loadu_si128((const void *)from); }
+INLINE void store_group(real *to, __m128 x) { _mm_storeu_si128((void *)to, (__m128i)x); }
 
-INLINE void transpose_pieces(vec x[PIECE])
+INLINE void transpose_groups(vec x[GROUP])
 {
     const vec low = OP(unpacklo)(x[0], x[1]);
     const vec high = OP(unpackhi)(x[0], x[1]);

@@ -1,17 +1,25 @@
-#include "cpu.h"
+#include "runtime/cpu.h"
 
+#include <cpuid.h>
 #include <xmmintrin.h>
 
 extern const kernels loss_kernels_avx2_f32, loss_kernels_avx2_f64;
 extern const kernels loss_kernels_avx512_f32, loss_kernels_avx512_f64;
 
+/* A hypervisor may hide it, and Clang 14's __builtin_cpu_supports does not know it. */
+static bool has_f16c(void)
+{
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
 const instruction_set *loss_cpu_instruction_sets(void)
 {
     static const instruction_set sets[] = {INSTRUCTION_SET(avx512), INSTRUCTION_SET(avx2),
                                            INSTRUCTION_SET(scalar)};
-    /* These also check that the system saves the wide registers. Every CPU with AVX2 has F16C. */
+    /* These also check that the system saves the wide registers. */
     __builtin_cpu_init();
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c())
         return sets + 2;
     const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");

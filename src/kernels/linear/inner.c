@@ -10,18 +10,18 @@
 #define IN_TURN_ROWS ((size_t)3)
 #define IN_TURN_VECTORS ((size_t)32)
 
-/* The sum across the lanes of each of PIECE vectors. */
+/* The sum across the lanes of each of GROUP vectors. */
 INLINE piece sum_each(const vec *given)
 {
-    vec x[PIECE];
-    UNROLL (i, PIECE)
+    vec x[GROUP];
+    UNROLL (i, GROUP)
         x[i] = given[i];
-    transpose_pieces(x);
-    UNROLL (i, PIECE - 1)
+    transpose_groups(x);
+    UNROLL (i, GROUP - 1)
         x[0] += x[i + 1];
-    piece pieces[LANES / PIECE];
+    piece pieces[LANES / GROUP];
     memcpy(pieces, x, sizeof pieces);
-    UNROLL (i, LANES / PIECE - 1)
+    UNROLL (i, LANES / GROUP - 1)
         pieces[0] += pieces[i + 1];
     return pieces[0];
 }
@@ -75,9 +75,9 @@ INLINE void inner_block(const operands *o, size_t rows, size_t together)
 
     const operands out = *reread(o);
     UNROLL (i, rows)
-        UNROLL (j, INNER_COLUMNS / PIECE) {
+        UNROLL (j, INNER_COLUMNS / GROUP) {
             stored_piece *c = (stored_piece *)(out.c + (ptrdiff_t)i * out.c_row) + j;
-            piece x = sum_each(&d.sum[i][j * PIECE]);
+            piece x = sum_each(&d.sum[i][j * GROUP]);
             if (out.adds)
                 x += *c;
             *c = x;

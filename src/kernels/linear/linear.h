@@ -2,8 +2,8 @@
 #ifndef LOSS_KERNELS_LINEAR_LINEAR_H
 #define LOSS_KERNELS_LINEAR_LINEAR_H
 
-#include "kernels/tile.h"
-#include "linear/operations.h"
+#include "kernels/io/tile.h"
+#include "kernels/linear/table.h"
 
 #define multiply_inner VARIANT(multiply_inner)
 #define multiply_outer VARIANT(multiply_outer)
@@ -29,7 +29,7 @@ bool all_below(view indices, size_t count, size_t limit);
 #define UNROLL(i, count) UNROLLED for (size_t i = 0; (i) != (count); (i)++)
 
 /* One piece of a vector. */
-typedef lane piece __attribute__((vector_size(PIECE * sizeof(lane))));
+typedef lane piece __attribute__((vector_size(GROUP * sizeof(lane))));
 typedef piece stored_piece __attribute__((aligned(1), may_alias));
 
 #endif

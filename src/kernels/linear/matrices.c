@@ -1,6 +1,6 @@
 /* What linear models do to dense matrices, and their table of kernels. */
+#include "kernels/io/row_inputs.h"
 #include "kernels/linear/linear.h"
-#include "kernels/row_inputs.h"
 #include "simd/sum.h"
 
 #define MOST_INNER_ROWS 24          /* beyond, transposing B pays */
@@ -67,7 +67,7 @@ static double sum_of_squares(view v, size_t rows, size_t columns)
     const size_t count = flips ? columns : rows;
     const size_t length = flips ? rows : columns;
     const size_t together = length < TILE ? TILE / length : 1;
-    tally total = {0};
+    term_sum total = {0};
     ALIGNED real squares[TILE];
     for (size_t i = 0; i < count; i += together)
         for (size_t j = 0; j < length; j += TILE) {
@@ -77,7 +77,7 @@ static double sum_of_squares(view v, size_t rows, size_t columns)
                 squares[k] = x[k] * x[k];
             add_terms(&total, squares, b.rows * b.classes);
         }
-    return tally_total(&total);
+    return term_total(&total);
 }
 
 static bool column_is_finite(view v, size_t rows)

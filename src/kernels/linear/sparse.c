@@ -47,7 +47,7 @@ INLINE void gather_value(entries e, int type, const volatile real *w, real *z)
     *z += (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
-INLINE void gather_piece(entries e, int type, const real *w, size_t pitch, real *z)
+INLINE void gather_group(entries e, int type, const real *w, size_t pitch, real *z)
 {
     piece sum = {0};
     for (size_t i = 0; i < e.count; i++) {
@@ -74,8 +74,8 @@ INLINE void gather_rows(const sparse_rows *x, int type, const real *w, size_t pi
         if (pitch == 1)
             gather_value(e, type, w, z);
         else if (pitch < LANES)
-            for (size_t k = 0; k < x->outputs; k += PIECE)
-                gather_piece(e, type, w + k, pitch, z + k);
+            for (size_t k = 0; k < x->outputs; k += GROUP)
+                gather_group(e, type, w + k, pitch, z + k);
         else
             for (size_t k = 0; k < x->outputs; k += LANES)
                 gather_vector(e, type, w + k, pitch, z + k);
@@ -138,7 +138,7 @@ INLINE void scatter_rows(const sparse_rows *x, int type, const real *g, size_t p
         if (pitch == 1)
             scatter_row(e, type, g, 1, 1, 1, s);
         else if (pitch < LANES)
-            scatter_row(e, type, g, x->outputs, pitch, PIECE, s);
+            scatter_row(e, type, g, x->outputs, pitch, GROUP, s);
         else
             scatter_row(e, type, g, x->outputs, pitch, LANES, s);
     }

@@ -2,45 +2,42 @@
  * classes, and for labels that stand for one-hot targets. */
 #include "kernels/rows/separable.h"
 
-#include "kernels/check.h"
-#include "kernels/formula.h"
-
-/* The binary cross-entropy smooths by itself, an element at a time. */
-INLINE bool smooths_rows(const plan *p) { return p->term_per_row && p->parameters.smoothing != 0; }
+#include "kernels/io/check.h"
+#include "kernels/rows/programs.h"
 
 INLINE mask takes_smoothing(const plan *p, strip at, line z, size_t j)
 {
-    return is_unmasked(or_past_the_end(at, p->masks_classes ? get(at, z, j) : splat(0), -INFINITY));
+    return is_unmasked(or_past_the_end(
+        at, p->loss->prediction == RANGE_ANY ? get(at, z, j) : splat(0), -INFINITY));
 }
 
-static void count_unmasked(sheet *s)
+static void count_unmasked(sheet *s, void *unmasked)
 {
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         vec count = splat(0);
         FOR_VECTORS (j, at)
             count += only(takes_smoothing(s->plan, at, z, j), splat(1));
-        report_row_sum(s, at, UNMASKED, row_sum(at, count));
+        report_row_sum(s, at, unmasked, row_sum(at, count));
     }
 }
 
-static void write_targets_and_weights(sheet *s)
+static void write_targets_and_weights(sheet *s, const real *unmasked)
 {
     const plan *p = s->plan;
     const real *class_weights = s->class_weight;
     const bool smoothing = smooths_rows(p);
-    const vec kept = splat(1 - p->parameters.smoothing);
+    const vec kept = splat(1 - p->parameters.label_smoothing);
     FOR_STRIPS (at, s) {
         const line z = line_of(s, at, PREDICTION);
         const line dense = line_of(s, at, TARGET);
         const line element_weight = line_of(s, at, SAMPLE_WEIGHT);
         const line target = line_of(s, at, FORMULA_TARGET);
         const line weight = line_of(s, at, FORMULA_WEIGHT);
-        const vec place = dense.data ? splat(0) : get_row(at, s->column[LABEL_PLACE]);
+        const vec place = dense.data ? splat(0) : get_row(at, s->label_place);
         const vec row_weight = get_row(at, s->in.weight);
-        const vec spread = smoothing
-                               ? splat(p->parameters.smoothing) / get_row(at, s->column[UNMASKED])
-                               : splat(0);
+        const vec spread =
+            smoothing ? splat(p->parameters.label_smoothing) / get_row(at, unmasked) : splat(0);
         FOR_VECTORS (j, at) {
             vec t = dense.data ? get(at, dense, j) : only(equal(class_at(at, j), place), splat(1));
             if (smoothing)
@@ -63,17 +60,11 @@ INLINE real *run_of(const sheet *s, int which, size_t n, size_t first)
     return r.data ? r.data + (ptrdiff_t)n * r.pitch + first : NULL;
 }
 
-void report_matrix_sums(sheet *s, int which, int column)
+void apply_formula(sheet *s, formula_kernel *apply, int z, const real *unmasked)
 {
-    FOR_STRIPS (at, s)
-        report_row_sum(s, at, column, sum_line(at, line_of(s, at, which), false));
-}
-
-void apply_formula(sheet *s, int z, bool directed)
-{
-    write_targets_and_weights(s);
-    elements e;
-    formula_kernel *const apply = prepare_formula(s->plan, &e);
+    write_targets_and_weights(s, unmasked);
+    formula_tile e;
+    prepare_formula(s->plan, &e);
     e.odds_staged = s->matrix[ODDS].data;
     const runs r = runs_of(s, z);
     for (size_t n = 0; n < r.count; n++)
@@ -83,7 +74,7 @@ void apply_formula(sheet *s, int z, bool directed)
             e.t = run_of(s, FORMULA_TARGET, n, first);
             e.weight = run_of(s, FORMULA_WEIGHT, n, first);
             e.parameter = run_of(s, PARAMETER, n, first);
-            e.direction = directed ? run_of(s, DIRECTION, n, first) : NULL;
+            e.direction = z == PREDICTION ? run_of(s, DIRECTION, n, first) : NULL;
             e.terms = run_of(s, TERMS, n, first);
             e.gradient = run_of(s, GRADIENT, n, first);
             e.hessian = run_of(s, HESSIAN, n, first);
@@ -96,22 +87,23 @@ void apply_formula(sheet *s, int z, bool directed)
         }
 
     if (s->matrix[TERMS].data)
-        report_matrix_sums(s, TERMS, ROW_TERM);
+        report_matrix_sums(s, TERMS, s->term);
 }
 
-static void emit(sheet *s) { apply_formula(s, PREDICTION, true); }
+static void emit(sheet *s, void *unmasked)
+{
+    apply_formula(s, formula_of(s->plan->loss->id), PREDICTION, unmasked);
+}
 
 static void separable(sheet *s)
 {
+    column unmasked;
     if (smooths_rows(s->plan))
-        sweep(s, count_unmasked, SCAN);
-    sweep(s, emit, EMIT);
+        sweep(s, count_unmasked, unmasked, SCAN);
+    sweep(s, emit, unmasked, EMIT);
 }
 
-row_program separable_program(const plan *p)
+outcome ROW_KERNEL(separable)(const plan *p, const chunk *c)
 {
-    const bool weighs = plan_has(p, SAMPLE_WEIGHT) || plan_has(p, CLASS_WEIGHT) || p->ignores;
-    return (row_program){separable, ROLE_BIT(FORMULA_TARGET) |
-                                        (weighs ? ROLE_BIT(FORMULA_WEIGHT) : 0) |
-                                        (wants_terms(p) ? ROLE_BIT(TERMS) : 0)};
+    return run_sheets(p, c, separable, formula_matrices(p));
 }

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "kernels/drivers.h"
-
 /* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
 #define STACK_ROOM (32768 / sizeof(real))
 #define HEAP_ROOM (4194304 / sizeof(real))
@@ -16,34 +14,16 @@
 #define WIDE_VALUES (16384 / sizeof(real))
 #define CLASS_MAJOR_VALUES (262144 / sizeof(real))
 
-static row_program program_for(const plan *p)
-{
-    switch (p->program) {
-    case SOFTMAX_CROSS_ENTROPY:
-        return cross_entropy_program(p);
-    case SEPARABLE_ROWS:
-        return separable_program(p);
-    case SOFTMAX_COMPOSED:
-        return composed_program(p);
-    case SOFTMAX_KL:
-        return divergence_program(p);
-    case WEIGH_TARGETS:
-        return weighing_program(p);
-    default:
-        return activation_program(p);
-    }
-}
-
 static size_t rows_per_sheet(const sheet *s)
 {
     const plan *p = s->plan;
     const size_t crowding = __builtin_popcount(s->inputs | s->outputs | s->buffered) > 4 ? 2 : 1;
     if (!s->panel)
-        return within(WIDE_VALUES / crowding / whole_vectors(p->classes), 1, ROWS);
+        return within(WIDE_VALUES / crowding / whole_vectors(p->batch.classes), 1, ROWS);
     /* Class-major data is read in runs of many cache lines, which memory delivers best. */
-    if (view_is_class_major(&p->array[PREDICTION]) && p->classes * ROWS > PANEL_VALUES)
-        return within(CLASS_MAJOR_VALUES / p->classes / LANES * LANES, ROWS / 8, ROWS / 2);
-    return within(PANEL_VALUES / crowding / p->classes / LANES * LANES, 2 * LANES, ROWS);
+    if (view_is_class_major(leading_view(p)) && p->batch.classes * ROWS > PANEL_VALUES)
+        return within(CLASS_MAJOR_VALUES / p->batch.classes / LANES * LANES, ROWS / 8, ROWS / 2);
+    return within(PANEL_VALUES / crowding / p->batch.classes / LANES * LANES, 2 * LANES, ROWS);
 }
 
 /* Decides which matrices come from the job, and which of them cannot be used where they lie. */
@@ -51,15 +31,15 @@ static void choose_matrices(sheet *s, unsigned asked)
 {
     const plan *p = s->plan;
     const unsigned weights = plan_weighs_elements(p) ? ROLE_BIT(SAMPLE_WEIGHT) : 0;
-    const unsigned terms = p->term_per_row ? 0 : ROLE_BIT(TERMS);
-    s->inputs = p->roles & ((ROLE_BIT(SAMPLE_WEIGHT) - 1) | weights);
-    s->outputs = p->roles & (ROLE_BIT(GRADIENT) | ROLE_BIT(HESSIAN) | terms);
+    const unsigned terms = has_row_terms(p) ? 0 : ROLE_BIT(TERMS);
+    s->inputs = p->batch.roles & (ELEMENT_INPUTS | weights);
+    s->outputs = p->batch.roles & (ELEMENT_OUTPUTS | terms);
     s->buffered = asked & ~(s->inputs | s->outputs);
     for (unsigned roles = s->inputs | s->outputs; roles;) {
         const role r = take_role(&roles);
-        const view *v = &p->array[r];
-        if (s->panel || v->type != REAL_TYPE || v->class_stride != sizeof(real) ||
-            p->in_place & ROLE_BIT(r))
+        const view *v = &p->batch.array[r];
+        if (s->panel || !view_holds(v, REAL_TYPE) || v->class_stride != sizeof(real) ||
+            p->batch.in_place & ROLE_BIT(r))
             s->buffered |= ROLE_BIT(r);
     }
 }
@@ -118,7 +98,7 @@ INLINE tile tile_of(const sheet *s, role r)
 /* The next sheet's part of an array, or this one's. */
 INLINE upcoming upcoming_in(const sheet *s, role r, bool next)
 {
-    const view *v = &s->plan->array[r];
+    const view *v = &s->plan->batch.array[r];
     const size_t size = loss_type_size(v->type);
     const ptrdiff_t stride = s->panel ? v->class_stride : v->row_stride;
     const uintptr_t address = (uintptr_t)view_at(v, s->part.first_row, s->part.first_class);
@@ -131,11 +111,11 @@ static void load_segment(sheet *s, size_t first_class)
 {
     const plan *p = s->plan;
     s->part.first_class = first_class;
-    s->part.classes = smaller(s->segment, p->classes - first_class);
+    s->part.classes = smaller(s->segment, p->batch.classes - first_class);
     s->replayed = 0;
     for (unsigned roles = s->inputs | s->outputs; roles;) {
         const role r = take_role(&roles);
-        const view *v = &p->array[r];
+        const view *v = &p->batch.array[r];
         if (!(s->buffered & ROLE_BIT(r))) {
             s->matrix[r] = (matrix){(real *)view_at(v, s->part.first_row, first_class),
                                     v->row_stride / (ptrdiff_t)sizeof(real)};
@@ -147,57 +127,63 @@ static void load_segment(sheet *s, size_t first_class)
         }
     }
 
-    const size_t start = p->first_class + first_class;
+    const size_t start = p->batch.first_class + first_class;
     if (s->class_weight_room && (!s->class_weight || is_segmented(s)))
-        s->class_weight = load_run(&p->array[CLASS_WEIGHT], &(block){0, 1, start, s->part.classes},
-                                   s->class_weight_room);
+        s->class_weight = load_run(&p->batch.array[CLASS_WEIGHT],
+                                   &(block){0, 1, start, s->part.classes}, s->class_weight_room);
     if (plan_has(p, LABEL))
         for (size_t i = 0, n = whole_vectors(s->part.rows); i < n; i++)
-            s->column[LABEL_PLACE][i] = (lane)(s->in.label[i] - (int32_t)start);
+            s->label_place[i] = (lane)(s->in.label[i] - (int32_t)start);
 
-    const upcoming next = upcoming_in(s, PREDICTION, true);
+    const upcoming next = upcoming_in(s, p->batch.leader, true);
     s->upcoming[0] = next;
-    const role input = plan_has(p, TARGET) ? TARGET : DIRECTION;
-    const role output = plan_has(p, GRADIENT) ? GRADIENT : HESSIAN;
+    const role input = plan_has(p, TARGET) ? TARGET : plan_has(p, UPSTREAM) ? UPSTREAM : DIRECTION;
+    const role output = first_output(p);
     s->upcoming[1] =
         plan_has(p, input) ? upcoming_in(s, input, s->buffered & ROLE_BIT(input)) : next;
     s->upcoming[2] =
         plan_has(p, output) ? upcoming_in(s, output, !(s->buffered & ROLE_BIT(output))) : next;
 }
 
-void sweep(sheet *s, pass *run, sweep_kind kind)
+void sweep(sheet *s, pass *run, void *columns, sweep_kind kind)
 {
-    for (size_t first = 0; first < s->plan->classes; first += s->segment) {
+    for (size_t first = 0; first < s->plan->batch.classes; first += s->segment) {
         if (is_segmented(s))
             load_segment(s, first);
-        for (s->replaying = true; s->replayed < s->kept_count;)
-            s->kept[s->replayed++](s);
+        for (s->replaying = true; s->replayed < s->kept_count; s->replayed++)
+            s->kept[s->replayed].run(s, s->kept[s->replayed].columns);
         s->replaying = false;
-        run(s);
+        run(s, columns);
         for (unsigned roles = kind == EMIT ? s->outputs & s->buffered : 0; roles;) {
             const role r = take_role(&roles);
             const tile from = tile_of(s, r);
-            store_block(&from, &s->part, &s->plan->array[r]);
+            store_block(&from, &s->part, &s->plan->batch.array[r]);
         }
     }
     if (kind == KEEP) {
-        defer(s, run);
+        defer(s, run, columns);
         s->replayed++;
     }
 }
 
-outcome run_rows(const plan *p, block b)
+void report_matrix_sums(sheet *s, int which, real *sums)
 {
-    const row_program chosen = program_for(p);
+    FOR_STRIPS (at, s)
+        report_row_sum(s, at, sums, sum_line(at, line_of(s, at, which), false));
+}
+
+outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), unsigned matrices)
+{
+    const block b = c->part;
     sheet s;
     s.plan = p;
     s.panel = takes_panels(p);
-    s.segment = p->classes;
-    choose_matrices(&s, chosen.matrices);
+    s.segment = p->batch.classes;
+    choose_matrices(&s, matrices);
 
     const bool class_weights =
         plan_has(p, CLASS_WEIGHT) &&
-        !(plan_has(p, LABEL) && p->term_per_row && p->parameters.smoothing == 0);
+        !(plan_has(p, LABEL) && has_row_terms(p) && p->parameters.label_smoothing == 0);
     size_t rows = fit(&s, smaller(rows_per_sheet(&s), b.rows), class_weights, HEAP_ROOM);
     ALIGNED real stack_room[STACK_ROOM];
     real *heap_room = NULL;
@@ -209,24 +195,23 @@ outcome run_rows(const plan *p, block b)
     }
     share_room(&s, rows, class_weights, heap_room ? heap_room : stack_room);
 
-    tally total = {0};
+    term_sum total = {0};
     bool bad_data = false;
     for (size_t row = b.first_row; row < b.first_row + b.rows; row += s.part.rows) {
         s.part.first_row = row;
         s.part.rows = smaller(rows, b.first_row + b.rows - row);
         for (unsigned direct = (s.inputs | s.outputs) & ~s.buffered; direct;)
-            s.part.rows = view_run(&p->array[take_role(&direct)], row, s.part.rows);
+            s.part.rows = view_run(&p->batch.array[take_role(&direct)], row, s.part.rows);
         bad_data |= !load_row_inputs(p, row, s.part.rows, &s.in);
         s.kept_count = 0;
-        s.logits = PREDICTION;
         if (!is_segmented(&s))
             load_segment(&s, 0);
-        chosen.run(&s);
-        if (p->wants_sum)
-            add_terms(&total, s.column[ROW_TERM], s.part.rows);
-        if (p->term_per_row && plan_has(p, TERMS))
-            store_run(s.column[ROW_TERM], &(block){row, s.part.rows, 0, 1}, &p->array[TERMS]);
+        program(&s);
+        if (p->reduction.wants_sum)
+            add_terms(&total, s.term, s.part.rows);
+        if (has_row_terms(p) && plan_has(p, TERMS))
+            store_run(s.term, &(block){row, s.part.rows, 0, 1}, &p->batch.array[TERMS]);
     }
     free(heap_room);
-    return (outcome){tally_total(&total), bad_data};
+    return (outcome){term_total(&total), bad_data};
 }

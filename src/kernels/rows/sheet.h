@@ -13,28 +13,24 @@
 #ifndef LOSS_KERNELS_ROWS_SHEET_H
 #define LOSS_KERNELS_ROWS_SHEET_H
 
-#include "kernels/row_inputs.h"
+#include "core/kernels.h"
+#include "kernels/io/row_inputs.h"
 #include "simd/math.h"
 #include "simd/sum.h"
 
 /* Matrices are numbered by role, and programs may ask for a few more. */
-enum { SPARE_MATRIX = TERMS + 1, MATRICES = SPARE_MATRIX + 5 };
+enum { SPARE_MATRIX = ROLES, MATRICES = SPARE_MATRIX + 5 };
 
-/* Columns are numbered by statistic, and programs name the rest. */
-enum {
-    ROW_TERM = TARGET_SUM + 1, /* a program's result: the row's weighted loss */
-    LABEL_PLACE,               /* the label less the segment's first class */
-    SPARE_COLUMN,
-    COLUMNS = SPARE_COLUMN + 12
-};
+/* A value for each row of a sheet. Programs declare their own. */
+typedef lane column[ROWS] __attribute__((aligned(64)));
 
 /* Up to this many classes, a transpose costs less than reducing each row across the lanes. */
 #define NARROW_CLASSES BY_TYPE(40, 24)
 
 INLINE bool takes_panels(const plan *p)
 {
-    return p->rows > 1 + LANES / 8 &&
-           (p->classes <= NARROW_CLASSES || view_is_class_major(&p->array[PREDICTION]));
+    return p->batch.rows > 1 + LANES / 8 &&
+           (p->batch.classes <= NARROW_CLASSES || view_is_class_major(leading_view(p)));
 }
 
 typedef struct matrix {
@@ -49,10 +45,11 @@ typedef struct upcoming {
 } upcoming;
 
 typedef struct sheet sheet;
-typedef void pass(sheet *s);
+typedef void pass(sheet *s, void *columns);
 
 struct sheet {
-    ALIGNED real column[COLUMNS][ROWS];
+    column term;        /* a program's result: the row's weighted loss */
+    column label_place; /* the label less the segment's first class */
     row_inputs in;
     const plan *plan;
     bool panel;
@@ -60,35 +57,23 @@ struct sheet {
     matrix matrix[MATRICES];
     const real *class_weight; /* the segment's; NULL if there are none, or only labels need them */
     upcoming upcoming[3];
-    int logits; /* the matrix that softmax reads */
 
     /* The driver's own. */
     size_t segment;
     unsigned inputs, outputs, buffered;
     real *class_weight_room;
-    pass *kept[6];
+    struct kept_pass {
+        pass *run;
+        void *columns;
+    } kept[6];
     size_t kept_count, replayed;
     bool replaying;
 };
 
-/* A program, and the matrices that it needs whether or not the job has them. */
-typedef struct row_program {
-    pass *run;
-    unsigned matrices;
-} row_program;
-
-#define separable_program VARIANT(separable_program)
-#define composed_program VARIANT(composed_program)
-#define cross_entropy_program VARIANT(cross_entropy_program)
-#define divergence_program VARIANT(divergence_program)
-#define activation_program VARIANT(activation_program)
-#define weighing_program VARIANT(weighing_program)
-row_program separable_program(const plan *p);
-row_program composed_program(const plan *p);
-row_program cross_entropy_program(const plan *p);
-row_program divergence_program(const plan *p);
-row_program activation_program(const plan *p);
-row_program weighing_program(const plan *p);
+/* Takes a chunk through a program, a sheet at a time. `matrices` are those that the program needs
+ * whether or not the job has them. */
+#define run_sheets VARIANT(run_sheets)
+outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), unsigned matrices);
 
 typedef enum sweep_kind {
     SCAN, /* the pass only makes columns */
@@ -97,10 +82,13 @@ typedef enum sweep_kind {
 } sweep_kind;
 
 #define sweep VARIANT(sweep)
-void sweep(sheet *s, pass *run, sweep_kind kind);
+void sweep(sheet *s, pass *run, void *columns, sweep_kind kind);
 
 /* Runs a pass for its matrices alone, when the next sweep comes. */
-INLINE void defer(sheet *s, pass *run) { s->kept[s->kept_count++] = run; }
+INLINE void defer(sheet *s, pass *run, void *columns)
+{
+    s->kept[s->kept_count++] = (struct kept_pass){run, columns};
+}
 
 /* ---- Inside a pass ---- */
 
@@ -212,17 +200,17 @@ INLINE vec class_at(strip at, size_t j)
     return at.panel ? splat((int)j) : splat((int)(j * LANES)) + lane_numbers();
 }
 
-INLINE vec get_row(strip at, const real *column)
+INLINE vec get_row(strip at, const real *values)
 {
-    return at.panel ? load(column + at.row) : splat(column[at.row]);
+    return at.panel ? load(values + at.row) : splat(values[at.row]);
 }
 
-INLINE void put_row(strip at, real *column, vec x)
+INLINE void put_row(strip at, real *values, vec x)
 {
     if (at.panel)
-        store(column + at.row, x);
+        store(values + at.row, x);
     else
-        memcpy(column + at.row, &x, sizeof(real));
+        memcpy(values + at.row, &x, sizeof(real));
 }
 
 INLINE vec row_sum(strip at, vec x) { return at.panel ? x : splat(reduce_sum(x)); }
@@ -247,12 +235,11 @@ INLINE vec sum_line(strip at, line values, bool without_ones)
     return row_sum(at, lane_totals(&sum));
 }
 
-INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->classes; }
+INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->batch.classes; }
 
 /* A segmented sheet uses half of each column, and the other half carries the compensation. */
-INLINE void merge_sum(sheet *s, strip at, int column, vec sum)
+INLINE void merge_sum(sheet *s, strip at, real *sums, vec sum)
 {
-    real *sums = s->column[column];
     real *excesses = sums + ROWS / 2;
     accumulator a = {0};
     if (s->part.first_class)
@@ -263,26 +250,28 @@ INLINE void merge_sum(sheet *s, strip at, int column, vec sum)
 }
 
 /* Gives a column this segment's share of each row's sum. */
-INLINE void report_row_sum(sheet *s, strip at, int column, vec sum)
+INLINE void report_row_sum(sheet *s, strip at, real *sums, vec sum)
 {
     if (s->replaying)
         return;
     if (is_segmented(s))
-        merge_sum(s, at, column, sum);
+        merge_sum(s, at, sums, sum);
     else
-        put_row(at, s->column[column], sum);
+        put_row(at, sums, sum);
 }
 
-INLINE void report_sum(sheet *s, strip at, int column, const accumulator *sum)
+INLINE void report_sum(sheet *s, strip at, real *sums, const accumulator *sum)
 {
-    report_row_sum(s, at, column, row_sum(at, lane_totals(sum)));
+    report_row_sum(s, at, sums, row_sum(at, lane_totals(sum)));
 }
 
-INLINE void report_max(sheet *s, strip at, int column, vec x)
+#define report_matrix_sums VARIANT(report_matrix_sums)
+void report_matrix_sums(sheet *s, int which, real *sums);
+
+INLINE void report_max(sheet *s, strip at, real *maxima, vec x)
 {
     x = row_max(at, x);
-    put_row(at, s->column[column],
-            s->part.first_class ? max(x, get_row(at, s->column[column])) : x);
+    put_row(at, maxima, s->part.first_class ? max(x, get_row(at, maxima)) : x);
 }
 
 /* A matrix as it lies in memory, for passes that take no notice of rows. */
@@ -303,19 +292,26 @@ INLINE runs runs_of(const sheet *s, int which)
 
 #define FOR_ROWS(i, s) for (size_t i = 0; (i) < (s)->part.rows; (i) += LANES)
 
-INLINE vec get_column(const sheet *s, int column, size_t i)
+INLINE vec get_column(const sheet *s, const real *values, size_t i)
 {
-    return load_some(s->column[column] + i, smaller(LANES, s->part.rows - i));
+    return load_some(values + i, smaller(LANES, s->part.rows - i));
 }
 
-INLINE void put_column(sheet *s, int column, size_t i, vec x) { store(s->column[column] + i, x); }
+INLINE void put_column(real *values, size_t i, vec x) { store(values + i, x); }
 
-INLINE bool wants_terms(const plan *p) { return p->wants_sum || plan_has(p, TERMS); }
+/* Of those per element. If the plan has none, it does not have this one either. */
+INLINE role first_output(const plan *p)
+{
+    return plan_has(p, GRADIENT) ? GRADIENT : plan_has(p, HESSIAN) ? HESSIAN : ACTIVATION;
+}
+
+INLINE bool wants_terms(const plan *p) { return p->reduction.wants_sum || plan_has(p, TERMS); }
 
 /* What multiplies the derivatives of LANES rows. */
 INLINE vec derivative_scale(const sheet *s, size_t i)
 {
-    return times(load(s->in.weight + i), splat(plan_reciprocal(s->plan) * s->plan->gradient_scale));
+    return times(load(s->in.weight + i),
+                 splat(plan_reciprocal(s->plan) * s->plan->parameters.gradient_scale));
 }
 
 #endif

@@ -1,0 +1,23 @@
+/* Structs that start with their size, from callers of any version. */
+#ifndef LOSS_STRUCTS_H
+#define LOSS_STRUCTS_H
+
+#include "core/status.h"
+
+/* A caller's struct at this version's size: itself, or its zero-extended copy in `spare`. NULL,
+ * with a message set, if it cannot be used. */
+const void *loss_resize_struct(const void *given, const char *name, void *spare, size_t size);
+
+/* Points the variable `given` at such a struct, and yields a status. */
+#define READ_STRUCT(given, spare)                                                   \
+    (((given) && (given)->size == sizeof(spare)) ||                                 \
+             ((given) = loss_resize_struct(given, #given, &(spare), sizeof(spare))) \
+         ? LOSS_OK                                                                  \
+         : LOSS_INVALID_ARGUMENT)
+
+extern const loss_options loss_default_options;
+
+/* Likewise for options, where NULL stands for the defaults. */
+loss_status loss_read_options(const loss_options **given, loss_options *spare);
+
+#endif

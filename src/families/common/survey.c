@@ -1,0 +1,143 @@
+/* What has to be known before the first write: the divisor, and that the data is good. Checks that
+ * can wait are left to the tiles, where the data is in the cache anyway. */
+#include "core/weights.h"
+#include "families/common/common.h"
+#include "kernels/pointwise/table.h"
+#include "kernels/rows/table.h"
+#include "runtime/chunks.h"
+
+static loss_status take_sum(const plan *p, outcome result, double *sum)
+{
+    *sum = result.sum;
+    return result.bad_data ? loss_diagnose(p, 0) : LOSS_OK;
+}
+
+/* Checks one array of weights, and sums its product with those among `others`. */
+static loss_status sum_weights(const plan *p, role r, unsigned others, size_t rows, size_t classes,
+                               double *sum)
+{
+    plan weights = *p;
+    weights.batch.roles &= ROLE_BIT(r) | others;
+    weights.batch.leader = r;
+    weights.batch.rows = rows;
+    weights.batch.classes = classes;
+    weights.batch.inner = smaller(rows, p->batch.inner);
+    return take_sum(p, loss_run_on_elements(&weights, p->kernels->pointwise->survey), sum);
+}
+
+static loss_status sum_target_weights(const plan *p, double *sum)
+{
+    plan targets = *p;
+    targets.batch.roles &= ROLE_BIT(SAMPLE_WEIGHT) | ROLE_BIT(CLASS_WEIGHT) |
+                           (shard_of(p)->gathered ? 0 : ROLE_BIT(TARGET));
+    targets.batch.leader = TARGET;
+    targets.reduction.wants_sum = true;
+    return take_sum(
+        p, loss_run_on_rows(&targets, p->kernels->rows->survey_targets, p->batch.classes), sum);
+}
+
+loss_status loss_check_ranges(plan *p)
+{
+    unsigned unchecked = p->unchecked & p->batch.roles;
+    if (plan_has(p, LABEL)) /* the labels' survey knows which rows are ignored */
+        unchecked &= ~ROLE_BIT(PREDICTION);
+    if (!unchecked)
+        return LOSS_OK;
+    plan inputs = *p;
+    inputs.batch.roles &= unchecked | ROLE_BIT(SAMPLE_WEIGHT) | ROLE_BIT(CLASS_WEIGHT);
+    inputs.batch.leader = !plan_has(p, PREDICTION) && plan_has(p, TARGET) ? TARGET : PREDICTION;
+    inputs.reduction.finds_divisor = false;
+    p->unchecked &= ~unchecked;
+    double unused;
+    return take_sum(p, loss_run_on_elements(&inputs, p->kernels->pointwise->survey), &unused);
+}
+
+/* Shifts an array of weights if they need it, and says whether they did. A sum's large weights stay
+ * as they are, since its derivatives need them in full. Shards agree on the class weights' shift,
+ * whatever else they are asked for. */
+static bool shifts(plan *p, role r, size_t rows, size_t classes)
+{
+    const int shift = loss_find_shift(p, &p->batch.array[r], rows, classes);
+    if (shift < 0 && p->reduction.kind > LOSS_BATCH_MEAN && !(r == CLASS_WEIGHT && p->state))
+        return false;
+    p->batch.array[r].shift = shift;
+    p->reduction.shift += shift;
+    p->reduction.divisor = ldexp(p->reduction.divisor, shift);
+    if (plan_has(p, TERMS))
+        p->batch.array[TERMS].shift += shift;
+    if (r == CLASS_WEIGHT) /* which the z-loss does not have */
+        p->parameters.z_loss = ldexp(p->parameters.z_loss, shift);
+    return shift != 0;
+}
+
+static loss_status weigh_classes(plan *p, double *sum)
+{
+    const size_t count = p->batch.vocabulary;
+    TRY(sum_weights(p, CLASS_WEIGHT, 0, 1, count, sum));
+    if (!is_moderate(p, *sum / (double)count) && shifts(p, CLASS_WEIGHT, 1, count))
+        TRY(sum_weights(p, CLASS_WEIGHT, 0, 1, count, sum));
+    return LOSS_OK;
+}
+
+/* Sets the total weight, if `weighs`, and checks the labels if that or the plan needs it. */
+static loss_status weigh_rows(plan *p, bool weighs, double class_sum)
+{
+    const batch *b = &p->batch;
+    const bool by_class = weighs && plan_divides_by_class_weights(p);
+    const bool counts_rows = has_row_terms(p) || p->reduction.kind == LOSS_BATCH_MEAN;
+    double *total = &p->reduction.total_weight;
+    if (weighs && plan_weighs_elements(p)) {
+        TRY(sum_weights(p, SAMPLE_WEIGHT, by_class ? ROLE_BIT(CLASS_WEIGHT) : 0, b->rows,
+                        b->classes, total));
+        *total /= counts_rows ? class_sum : 1;
+        return LOSS_OK;
+    }
+
+    const bool by_row = weighs && (plan_has(p, SAMPLE_WEIGHT) || p->reduction.ignores || by_class);
+    const bool checks_predictions = plan_has(p, PREDICTION) && p->range[PREDICTION] != RANGE_ANY;
+    *total = (double)b->rows;
+    if (plan_has(p, LABEL) && (by_row || checks_predictions || b->checks_first))
+        TRY(take_sum(p,
+                     loss_run_on_rows(p, p->kernels->rows->survey_labels,
+                                      checks_predictions ? b->classes : 1),
+                     total));
+    else if (by_row && plan_has(p, SAMPLE_WEIGHT))
+        TRY(sum_weights(p, SAMPLE_WEIGHT, 0, b->rows, 1, total));
+    if (by_class && has_row_terms(p) && plan_has(p, TARGET))
+        TRY(sum_target_weights(p, total));
+    *total *= counts_rows ? 1 : class_sum;
+    return LOSS_OK;
+}
+
+/* A factor that overflowed would turn derivatives of 0 into NaN. */
+static loss_status check_scale(const plan *p)
+{
+    const double largest = p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX;
+    const double scale = fabs(p->parameters.gradient_scale);
+    const double divisor = p->reduction.finds_divisor ? 1 : p->reduction.divisor;
+    if (scale > largest || (scale > 1 ? scale : 1) > largest * divisor)
+        return REFUSE("gradient_scale",
+                      "is %g and divisor %g, but the arithmetic's factors end at %g",
+                      p->parameters.gradient_scale, p->parameters.divisor, largest);
+    return LOSS_OK;
+}
+
+loss_status loss_survey(plan *p)
+{
+    reduction *r = &p->reduction;
+    const bool weighs = r->finds_divisor || r->wants_total_weight ||
+                        (!is_moderate(p, r->divisor) && !shard_of(p)->scanned);
+    double class_sum = (double)p->batch.classes;
+    if ((weighs || p->state) && plan_divides_by_class_weights(p))
+        TRY(weigh_classes(p, &class_sum));
+    TRY(weigh_rows(p, weighs, class_sum));
+    if (weighs && plan_has(p, SAMPLE_WEIGHT) &&
+        !is_moderate(p, r->total_weight / (double)p->batch.rows) &&
+        shifts(p, SAMPLE_WEIGHT, p->batch.rows, plan_weighs_elements(p) ? p->batch.classes : 1))
+        TRY(weigh_rows(p, weighs, class_sum));
+    if (r->finds_divisor)
+        r->divisor = r->total_weight;
+    if (!shard_of(p)->scanned)
+        TRY(check_scale(p));
+    return p->batch.checks_first ? loss_check_ranges(p) : LOSS_OK;
+}

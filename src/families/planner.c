@@ -1,0 +1,126 @@
+#include "families/planner.h"
+
+#include "families/pointwise/pointwise.h"
+#include "families/rows/rows.h"
+
+static loss_status refuse_loss(const loss_job *job)
+{
+    const loss_entry *same_function = NULL;
+    for (int a = LOSS_SOFTMAX; a >= LOSS_IDENTITY; a--)
+        same_function = loss_find(job->function, a) ? loss_find(job->function, a) : same_function;
+    if (job->function == LOSS_NO_FUNCTION || !same_function)
+        return REFUSE("function", "is %d, which is no loss_function of loss_job",
+                      (int)job->function);
+    if ((unsigned)job->activation > LOSS_SOFTMAX)
+        return REFUSE("activation", "is %d, but a loss takes the identity, a sigmoid or a softmax",
+                      (int)job->activation);
+    static const char *const names[] = {"identity", "sigmoid", "softmax"};
+    return REFUSE("activation", "is the %s, which %s does not take", names[job->activation],
+                  same_function->name);
+}
+
+static range target_range(const plan *p, unsigned flags)
+{
+    if (p->loss->options & TAKES(power))
+        return p->parameters.power <= 0   ? RANGE_ANY
+               : p->parameters.power >= 2 ? RANGE_POSITIVE
+                                          : RANGE_NONNEGATIVE;
+    if (p->loss->traits & IS(margin) && flags & LOSS_REFUSE_MISTAKES)
+        return RANGE_SIGN;
+    return p->parameters.log_target ? RANGE_ANY : p->loss->target;
+}
+
+static void expect(plan *p, role r, range values)
+{
+    p->range[r] = values;
+    p->unchecked |= values == RANGE_ANY ? 0 : ROLE_BIT(r);
+}
+
+static loss_status check_combination(const loss_options *options, const plan *p)
+{
+    const char *name = p->loss->name;
+    const bool labelled = plan_has(p, LABEL);
+    if (labelled && plan_has(p, TARGET))
+        return REFUSE("target", "and label are both given");
+    if (p->batch.rows > 0 && !labelled && !plan_has(p, TARGET))
+        return REFUSE("target", "and label are both NULL");
+    if (p->batch.rows > 0 && p->reduction.ignores && !labelled)
+        return REFUSE("ignore_label",
+                      "needs labels; with a dense target, give rows a sample_weight of 0");
+    if (labelled && (p->loss->traits & IS(unlabelled) || p->range[TARGET] == RANGE_POSITIVE))
+        return REFUSE("label", "does not apply to %s%s", name,
+                      p->range[TARGET] == RANGE_POSITIVE ? ", whose targets must be positive" : "");
+    if ((labelled || plan_has(p, BEST_CLASS)) && p->batch.vocabulary > INT32_MAX)
+        return REFUSE("classes", "is %zu, but labels and arg_max go up to %d classes",
+                      p->batch.vocabulary, INT32_MAX);
+    if (plan_weighs_elements(p) && (has_row_terms(p) || labelled))
+        return REFUSE("sample_weight", ".stride[1] is %td, but %s takes a weight per row%s",
+                      options->sample_weight.stride[1], name,
+                      has_row_terms(p) ? "" : " when given labels");
+    if (!(p->loss->traits & IS(summarising)) &&
+        (plan_has(p, LOG_SUM_EXP) || plan_has(p, BEST_CLASS)))
+        return REFUSE(plan_has(p, BEST_CLASS) ? "arg_max" : "log_sum_exp", "is no output of %s",
+                      name);
+    if (plan_has(p, DIRECTION) && !plan_has(p, HESSIAN))
+        return REFUSE("direction", "is given, but hessian, which takes their product, is NULL");
+    return LOSS_OK;
+}
+
+loss_status loss_plan_job(const loss_job *job, const loss_options *options, const loss_shard *shard,
+                          plan *p)
+{
+    if (job->reserved)
+        return REFUSE("job", ".reserved is %d, but must be 0", (int)job->reserved);
+    const loss_entry *loss = loss_find(job->function, job->activation);
+    if (!loss || job->function == LOSS_NO_FUNCTION)
+        return refuse_loss(job);
+
+    const void *const arrays[ROLES] = {
+        [PREDICTION] = &job->prediction,
+        [TARGET] = &job->target,
+        [PARAMETER] = options->levels.data ? &options->levels : &options->pos_weights,
+        [DIRECTION] = &job->direction,
+        [SAMPLE_WEIGHT] = &options->sample_weight,
+        [CLASS_WEIGHT] = &options->class_weight,
+        [LABEL] = &job->label,
+        [GRADIENT] = &job->gradient,
+        [HESSIAN] = &job->hessian,
+        [TERMS] = &job->terms,
+        [LOG_SUM_EXP] = &job->log_sum_exp,
+        [BEST_CLASS] = &job->arg_max,
+    };
+    const arguments given = {{job->outer, job->classes, job->inner}, ROLES, arrays, NULL, shard};
+    TRY(loss_plan(&loss_row_losses, loss, options, &given, TOTALS_OF(job), p));
+    expect(p, PREDICTION, loss->prediction);
+    expect(p, TARGET, target_range(p, options->flags));
+    expect(p, PARAMETER, loss->options & TAKES(levels) ? RANGE_UNIT : RANGE_FINITE_NONNEGATIVE);
+    if (loss->family == POINTWISE_FAMILY && !loss_needs_rows(p))
+        p->family = &loss_pointwise_losses;
+    return check_combination(options, p);
+}
+
+loss_status loss_plan_activation(const loss_activation_job *job, const loss_options *options,
+                                 plan *p)
+{
+    const loss_entry *activation = loss_find(LOSS_NO_FUNCTION, job->activation);
+    if (!activation)
+        return REFUSE("activation",
+                      "is %d, but must be LOSS_SIGMOID, LOSS_SOFTMAX or LOSS_LOG_SOFTMAX",
+                      (int)job->activation);
+    const void *arrays[ROLES] = {[PREDICTION] = &job->logit, [UPSTREAM] = &job->upstream};
+    arrays[job->upstream.data ? GRADIENT : ACTIVATION] = &job->output;
+    const arguments given = {{job->outer, job->classes, job->inner}, ROLES, arrays, NULL, NULL};
+    return loss_plan(activation->family == POINTWISE_FAMILY ? &loss_pointwise_activations
+                                                            : &loss_row_activations,
+                     activation, options, &given, (totals){0}, p);
+}
+
+void loss_plan_part(const plan *whole, size_t first_row, size_t rows, plan *part)
+{
+    *part = *whole;
+    part->batch.rows = rows;
+    for (unsigned roles = whole->batch.roles; roles;) {
+        const role r = take_role(&roles);
+        part->batch.array[r].data = view_at(&whole->batch.array[r], first_row, 0);
+    }
+}

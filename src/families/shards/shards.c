@@ -1,0 +1,169 @@
+/* The entry points for a vocabulary that is split over processes. */
+#include "core/structs.h"
+#include "families/planner.h"
+#include "kernels/rows/table.h"
+
+/* Plans a shard's job, and returns that at this version's size. */
+static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
+                              const double *statistics, const loss_options *options,
+                              loss_job *whole_job, plan *p)
+{
+    loss_shard spare_shard;
+    loss_options spare_options;
+    TRY(READ_STRUCT(job, *whole_job));
+    TRY(READ_STRUCT(shard, spare_shard));
+    TRY(loss_read_options(&options, &spare_options));
+    if (job != whole_job)
+        *whole_job = *job;
+
+    if (job->function != LOSS_CATEGORICAL_CROSS_ENTROPY || job->activation != LOSS_SOFTMAX)
+        return REFUSE(NULL,
+                      "only softmax cross-entropy has shards, but function is %d and activation %d",
+                      (int)job->function, (int)job->activation);
+    if (job->direction.data)
+        return REFUSE("direction", "does not apply to a shard");
+    if (shard->reserved)
+        return REFUSE("shard", ".reserved is %u, but must be 0", (unsigned)shard->reserved);
+    if (shard->vocabulary > INT32_MAX)
+        return REFUSE("shard", ".vocabulary is %zu, but the limit is %d", shard->vocabulary,
+                      INT32_MAX);
+    if (shard->first_class > shard->vocabulary ||
+        job->classes > shard->vocabulary - shard->first_class)
+        return REFUSE("shard", ".first_class is %zu, so its %zu classes pass the vocabulary of %zu",
+                      shard->first_class, job->classes, shard->vocabulary);
+    TRY(loss_plan_job(job, options, shard, p));
+    if (p->batch.rows > 0 && !statistics)
+        return REFUSE("statistics", "is NULL");
+    return LOSS_OK;
+}
+
+static uint64_t mix(uint64_t hash, double x)
+{
+    uint64_t bits;
+    x += 0; /* -0 becomes 0 */
+    memcpy(&bits, &x, sizeof bits);
+    return (hash ^ hash >> 32 ^ bits ^ bits >> 32) * 0x9E3779B97F4A7C15;
+}
+
+/* A hash of the options that decide what the statistics mean. */
+static uint64_t hash_options(const plan *p)
+{
+    const double options[] = {p->parameters.softcap,
+                              p->parameters.inverse_temperature,
+                              smooths_rows(p),
+                              plan_has(p, TARGET),
+                              p->reduction.ignores ? (double)p->reduction.ignore_label : 0.5,
+                              (double)p->batch.vocabulary};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
+        hash = mix(hash, options[i]);
+    /* As floats, in case the shards hold them in different types. */
+    const view *w = &p->batch.array[CLASS_WEIGHT];
+    for (size_t k = 0; plan_has(p, CLASS_WEIGHT) && k < p->batch.vocabulary; k++)
+        hash = mix(hash + 1, (float)loss_read_value(view_at(w, 0, k), w->type));
+    return hash;
+}
+
+/* A double holds 21 bits of that hash, and the row's label, or 0 for a dense target. */
+#define LABEL_BITS 32
+
+static double fingerprint(const plan *p, uint64_t options_hash, size_t row)
+{
+    const view *v = &p->batch.array[LABEL];
+    const int64_t label = plan_has(p, LABEL) ? loss_read_integer(view_at(v, row, 0), v->type) : 0;
+    const uint32_t known = (uint64_t)label < p->batch.vocabulary ? (uint32_t)label : UINT32_MAX;
+    return (double)(int64_t)(options_hash >> 43 << LABEL_BITS | known);
+}
+
+/* Whether the shards' ranges in the first row, in any order, follow on from 0 to the end. */
+static bool covers_vocabulary(const plan *p)
+{
+    double covered = 0;
+    for (size_t found = 0, i = 0; found < shard_of(p)->shards; found++) {
+        for (size_t tried = 0; gathered_record(p, i, 0)->start != covered;) {
+            if (++tried == shard_of(p)->shards)
+                return false;
+            i = i + 1 < shard_of(p)->shards ? i + 1 : 0;
+        }
+        covered = gathered_record(p, i, 0)->end;
+    }
+    return covered == (double)p->batch.vocabulary;
+}
+
+static loss_status refuse_ranges(const plan *p, size_t row)
+{
+    return FAIL(LOSS_INVALID_DATA, "statistics",
+                "of %zu shards do not cover each of the vocabulary's %zu "
+                "classes once in row %zu; check every shard's first_class",
+                shard_of(p)->shards, p->batch.vocabulary, row);
+}
+
+static loss_status refuse_fingerprint(double scanned, double own, size_t shard, size_t row)
+{
+    if (floor(ldexp(scanned, -LABEL_BITS)) == floor(ldexp(own, -LABEL_BITS)) && scanned != own)
+        return REJECT("label", at_row(row),
+                      "is not the one that shard %zu was scanned with; every shard "
+                      "takes the same labels, numbered over the whole vocabulary",
+                      shard);
+    return FAIL(LOSS_INVALID_DATA, "statistics",
+                "of shard %zu were scanned with another vocabulary, kind of target, class_weight, "
+                "ignored label, label_smoothing, softcap, temperature or arg_max",
+                shard);
+}
+
+static loss_status check_statistics(const plan *p)
+{
+    if (p->batch.rows > 0 && !covers_vocabulary(p))
+        return refuse_ranges(p, 0);
+    const uint64_t options_hash = hash_options(p);
+    for (size_t row = 0; row < p->batch.rows; row++) {
+        const double own = fingerprint(p, options_hash, row);
+        for (size_t i = 0; i < shard_of(p)->shards; i++) {
+            const shard_record *first = gathered_record(p, i, 0);
+            const shard_record *record = gathered_record(p, i, row);
+            if (record->start != first->start || record->end != first->end)
+                return refuse_ranges(p, row);
+            if (record->fingerprint != own || (plan_has(p, BEST_CLASS) && record->best_class < 0))
+                return refuse_fingerprint(record->fingerprint, own, i, row);
+        }
+    }
+    return LOSS_OK;
+}
+
+loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
+                            const loss_options *options)
+{
+    loss_job whole_job;
+    plan p;
+    TRY(plan_shard(job, shard, statistics, options, &whole_job, &p));
+    const shard_state scan = {.scanned = (shard_record *)statistics,
+                              .scans_best_class = plan_has(&p, BEST_CLASS)};
+    p.state = &scan;
+    p.batch.roles &= ~p.batch.outputs;
+    p.batch.checks_first = false;
+    p.reduction.wants_sum = p.reduction.wants_total_weight = p.reduction.finds_divisor = false;
+    TRY(loss_complete(&p, (totals){0}));
+    const uint64_t options_hash = hash_options(&p);
+    for (size_t row = 0; row < p.batch.rows; row++) {
+        scan.scanned[row].start = (double)p.batch.first_class;
+        scan.scanned[row].end = (double)(p.batch.first_class + p.batch.classes);
+        scan.scanned[row].fingerprint = fingerprint(&p, options_hash, row);
+    }
+    return LOSS_OK;
+}
+
+loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
+                              const double *statistics, const loss_options *options)
+{
+    loss_job whole_job;
+    plan p;
+    TRY(plan_shard(job, shard, statistics, options, &whole_job, &p));
+    if (shards == 0 || shards > p.batch.vocabulary)
+        return REFUSE("shards", "is %zu, but must be from 1 to the vocabulary, %zu", shards,
+                      p.batch.vocabulary);
+    TRY(loss_check_size((shape){shards, LOSS_SHARD_STATISTICS, p.batch.rows}));
+    const shard_state finish = {.gathered = (const shard_record *)statistics, .shards = shards};
+    p.state = &finish;
+    TRY(check_statistics(&p));
+    return loss_complete(&p, TOTALS_OF(&whole_job));
+}

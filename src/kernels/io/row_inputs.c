@@ -1,0 +1,78 @@
+#include "kernels/io/row_inputs.h"
+
+enum { IGNORED = -1, OUT_OF_RANGE = -2 };
+
+/* Narrows labels to a class or one of the marks above. The result is negative if there is a mark.
+ */
+INLINE int32_t narrow_labels(const plan *p, const char *restrict from, int type, ptrdiff_t step,
+                             size_t n, int32_t *restrict to)
+{
+    const int64_t classes = (int64_t)p->batch.vocabulary;
+    const int64_t ignored = p->reduction.ignore_label;
+    const int64_t ignorable = p->reduction.ignores ? -1 : 0;
+    int32_t marks = 0;
+    for (size_t i = 0; i < n; i++) {
+        int64_t label = loss_read_integer(from + (ptrdiff_t)i * step, type);
+        const int64_t is_ignored = (label == ignored ? -1 : 0) & ignorable;
+        label = ((label >= 0) & (label < classes)) ? label : OUT_OF_RANGE;
+        to[i] = (int32_t)(label | is_ignored);
+        marks |= to[i];
+    }
+    return marks;
+}
+
+static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs *to)
+{
+    const view *v = &p->batch.array[LABEL];
+    int32_t marks = 0;
+    for (size_t done = 0, n; done < rows; done += n) {
+        n = view_run(v, first_row + done, rows - done);
+        const char *from = view_at(v, first_row + done, 0);
+        int32_t *label = to->label + done;
+        for (size_t i = 0; i < n; i += 8) /* the next tile's */
+            prefetch(from, (ptrdiff_t)(n + i) * v->row_stride);
+            /* The type is always a constant: GCC 12 would vectorise all loads, and overrun. */
+#pragma GCC unroll 4
+        for (int type = LOSS_INT32; type <= LOSS_BOOL; type++) {
+            const ptrdiff_t size = (ptrdiff_t)loss_type_size(type);
+            if (v->type == type)
+                marks |= v->row_stride == size
+                             ? narrow_labels(p, from, type, size, n, label)
+                             : narrow_labels(p, from, type, v->row_stride, n, label);
+        }
+    }
+    if (marks >= 0)
+        return true;
+
+    int32_t bad = 0;
+    for (size_t i = 0; i < whole_vectors(rows); i++) {
+        const int32_t label = to->label[i];
+        const lane weight = to->weight[i];
+        bad |= (label == OUT_OF_RANGE) & (weight != 0);
+        to->weight[i] = label < 0 ? 0 : weight;
+        to->label[i] = label < 0 ? 0 : label;
+    }
+    return !bad;
+}
+
+bool load_row_inputs(const plan *p, size_t first_row, size_t rows, row_inputs *to)
+{
+    const size_t last_vector = whole_vectors(rows) - LANES;
+    store(to->weight + last_vector, only(first_lanes(rows - last_vector), splat(1)));
+    if (plan_has(p, SAMPLE_WEIGHT) && !plan_weighs_elements(p))
+        load_block(&p->batch.array[SAMPLE_WEIGHT], &(block){first_row, rows, 0, 1},
+                   &(tile){to->weight, 1, false});
+    else
+        fill(to->weight, last_vector, splat(1));
+    if (!plan_has(p, LABEL))
+        return true;
+
+    memset(to->label + last_vector, 0, LANES * sizeof *to->label);
+    const bool valid = load_labels(p, first_row, rows, to);
+    store(to->label_weight + last_vector, splat(1));
+    if (plan_has(p, CLASS_WEIGHT) && has_row_terms(p))
+        load_picked(&p->batch.array[CLASS_WEIGHT], 0, rows, to->label, to->label_weight);
+    else
+        fill(to->label_weight, last_vector, splat(1));
+    return valid;
+}

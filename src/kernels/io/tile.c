@@ -1,0 +1,195 @@
+#include "kernels/io/tile.h"
+
+#include "kernels/io/convert.h"
+#include "kernels/io/transpose.h"
+
+/* Evenly spaced rows of a view, described along a tile's lines. Strides are in bytes. */
+typedef struct stored_lines {
+    char *data;
+    int type;
+    size_t lines, length;
+    ptrdiff_t line_stride, step;
+    real *tile;
+    ptrdiff_t pitch;
+} stored_lines;
+
+/* A transpose of another type passes through this many converted values, at most STAGED_LINES of
+ * the tile's lines at a time. */
+#define STAGED ((size_t)1024)
+#define STAGED_LINES (STAGED / 16)
+
+typedef enum direction { IN, OUT } direction;
+
+INLINE void move_lines(direction way, stored_lines p)
+{
+    const bool packed = p.pitch == (ptrdiff_t)p.length && p.line_stride == p.pitch * p.step;
+    const size_t lines = packed ? 1 : p.lines;
+    const size_t length = packed ? p.lines * p.length : p.length;
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++) {
+        char *stored = p.data + i * p.line_stride;
+        real *line = p.tile + i * p.pitch;
+        if (p.type == REAL_TYPE && p.step == sizeof(real))
+            copy(way == IN ? (real *)stored : line, length, way == IN ? line : (real *)stored);
+        else if (way == IN)
+            read_run(stored, p.type, p.step, length, line);
+        else
+            write_run(line, length, stored, p.type, p.step);
+    }
+}
+
+/* For lines whose values lie across the tile's lines. */
+INLINE void move_across(direction way, stored_lines p)
+{
+    if (p.type == REAL_TYPE && p.line_stride == sizeof(real)) {
+        const ptrdiff_t pitch = p.step / (ptrdiff_t)sizeof(real);
+        if (way == IN)
+            transpose((real *)p.data, pitch, p.length, p.lines, p.tile, p.pitch);
+        else
+            transpose(p.tile, p.pitch, p.lines, p.length, (real *)p.data, pitch);
+        return;
+    }
+    ALIGNED real staged[STAGED];
+    for (size_t i = 0; i < p.lines; i += STAGED_LINES) {
+        const size_t lines = smaller(STAGED_LINES, p.lines - i);
+        const size_t most = STAGED / lines / LANES * LANES;
+        for (size_t j = 0; j < p.length; j += most) {
+            const size_t length = smaller(most, p.length - j);
+            char *stored = p.data + (ptrdiff_t)i * p.line_stride + (ptrdiff_t)j * p.step;
+            real *corner = p.tile + (ptrdiff_t)i * p.pitch + j;
+            const ptrdiff_t pitch = (ptrdiff_t)lines;
+            if (way == OUT)
+                transpose(corner, p.pitch, lines, length, staged, pitch);
+            move_lines(way, (stored_lines){stored, p.type, length, lines, p.step, p.line_stride,
+                                           staged, pitch});
+            if (way == IN)
+                transpose(staged, pitch, length, lines, corner, p.pitch);
+        }
+    }
+}
+
+/* For lines of one value. */
+static void spread_values(stored_lines p)
+{
+    ALIGNED real values[STAGED];
+    for (size_t first = 0; first < p.lines; first += STAGED) {
+        const size_t lines = smaller(STAGED, p.lines - first);
+        read_run(p.data + (ptrdiff_t)first * p.line_stride, p.type, p.line_stride, lines, values);
+        for (size_t i = 0; i < lines; i++)
+            fill(p.tile + (ptrdiff_t)(first + i) * p.pitch, p.length, splat(values[i]));
+    }
+}
+
+static void move_shifted(direction way, stored_lines p, int shift)
+{
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)p.lines; i++) {
+        char *stored = p.data + i * p.line_stride;
+        if (way == IN)
+            read_shifted(stored, p.type, p.step, p.length, shift, p.tile + i * p.pitch);
+        else
+            write_shifted(p.tile + i * p.pitch, p.length, shift, stored, p.type, p.step);
+    }
+}
+
+INLINE void move_block(direction way, const view *v, const block *b, const tile *t)
+{
+    for (size_t done = 0, rows; done < b->rows; done += rows) {
+        rows = view_run(v, b->first_row + done, b->rows - done);
+        char *data = view_at(v, b->first_row + done, b->first_class);
+        /* A tile with one class to a row is a panel's line as well. */
+        const stored_lines p =
+            t->panel || (b->classes == 1 && t->pitch == 1)
+                ? (stored_lines){data,          v->type,        b->classes, rows, v->class_stride,
+                                 v->row_stride, t->data + done, t->pitch}
+                : (stored_lines){data,
+                                 v->type,
+                                 rows,
+                                 b->classes,
+                                 v->row_stride,
+                                 v->class_stride,
+                                 t->data + (ptrdiff_t)done * t->pitch,
+                                 t->pitch};
+        if (v->shift)
+            move_shifted(way, p, v->shift);
+        else if (way == IN && p.step == 0)
+            spread_values(p);
+        else if (p.lines > 1 && p.line_stride != 0 &&
+                 stride_size(p.line_stride) < stride_size(p.step))
+            move_across(way, p);
+        else
+            move_lines(way, p);
+    }
+}
+
+void load_block(const view *from, const block *b, const tile *to) { move_block(IN, from, b, to); }
+void store_block(const tile *from, const block *b, const view *to) { move_block(OUT, to, b, from); }
+
+void zero_block(const view *to, const block *b)
+{
+    const size_t size = loss_type_size(to->type);
+    const bool by_class = b->classes == 1 || view_is_class_major(to);
+    const ptrdiff_t step = by_class ? to->row_stride : to->class_stride;
+    const ptrdiff_t line_stride = by_class ? to->class_stride : to->row_stride;
+    for (size_t done = 0, rows; done < b->rows; done += rows) {
+        rows = view_run(to, b->first_row + done, b->rows - done);
+        size_t lines = by_class ? b->classes : rows;
+        size_t length = by_class ? rows : b->classes;
+        if (line_stride == (ptrdiff_t)length * step) {
+            length *= lines;
+            lines = 1;
+        }
+        char *data = view_at(to, b->first_row + done, b->first_class);
+        const size_t run = step == (ptrdiff_t)size ? length : 1;
+        for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++)
+            for (size_t j = 0; j < length; j += run)
+                memset(data + i * line_stride + (ptrdiff_t)j * step, 0, run * size);
+    }
+}
+
+INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t first_row, size_t n,
+                              const int32_t *classes, char *packed)
+{
+    const ptrdiff_t row_stride = v->row_stride;
+    const ptrdiff_t class_stride = v->class_stride;
+    for (size_t done = 0, rows; done < n; done += rows) {
+        rows = view_run(v, first_row + done, n - done);
+        char *first = view_at(v, first_row + done, 0);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; i++) {
+            char *stored = first + ((ptrdiff_t)i * row_stride + classes[done + i] * class_stride);
+            char *value = packed + (done + i) * size;
+            memcpy(way == IN ? value : stored, way == IN ? stored : value, size);
+        }
+    }
+}
+
+INLINE void move_picked(direction way, const view *v, size_t first_row, size_t n,
+                        const int32_t *classes, real *values)
+{
+    if (view_holds(v, REAL_TYPE)) {
+        move_picked_bytes(way, sizeof(real), v, first_row, n, classes, (char *)values);
+        return;
+    }
+    ALIGNED char packed[TILE * sizeof(double)];
+    const size_t size = loss_type_size(v->type);
+    if (way == OUT)
+        write_run(values, n, packed, v->type, (ptrdiff_t)size);
+#pragma GCC unroll 4
+    for (size_t constant = 1; constant <= sizeof(double); constant *= 2)
+        if (size == constant)
+            move_picked_bytes(way, constant, v, first_row, n, classes, packed);
+    if (way == IN && v->shift)
+        read_shifted(packed, v->type, (ptrdiff_t)size, n, v->shift, values);
+    else if (way == IN)
+        read_run(packed, v->type, (ptrdiff_t)size, n, values);
+}
+
+void load_picked(const view *from, size_t first_row, size_t n, const int32_t *classes, real *to)
+{
+    move_picked(IN, from, first_row, n, classes, to);
+}
+
+void store_picked(const real *from, size_t first_row, size_t n, const int32_t *classes,
+                  const view *to)
+{
+    move_picked(OUT, to, first_row, n, classes, (real *)from);
+}

@@ -1,0 +1,198 @@
+/* The driver for a batch whose elements do not interact. */
+#include "kernels/io/check.h"
+#include "kernels/pointwise/formula.h"
+#include "kernels/pointwise/table.h"
+
+/* Lines this long are worth a tile each if that spares copying them. */
+#define LONG_LINE 128
+
+/* In one call: four inputs, two weights and three outputs. */
+#define MOST_ARRAYS 9
+
+typedef struct walk {
+    const plan *plan;
+    block whole, part;
+    size_t tile_rows;
+    size_t count;            /* the elements in this tile */
+    unsigned runs;           /* the arrays that are used where they lie, as one run */
+    unsigned loaded, stored; /* the inputs and outputs that are handled tile by tile */
+    real *tile[ROLES];       /* NULL if the array is not in use */
+    real *spare[ROLES];      /* for those that are loaded or stored */
+    ALIGNED real room[MOST_ARRAYS][TILE];
+    real weight_product[TILE];
+    partial_line partial_line[ROLES];
+} walk;
+
+INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
+{
+    w->plan = p;
+    w->whole = *b;
+    w->part = (block){b->first_row, 0, b->first_class, b->classes};
+    w->count = 0;
+    w->runs = 0;
+    memset(w->tile, 0, sizeof w->tile);
+    roles &= p->batch.roles;
+    for (unsigned left = roles & ~p->batch.in_place & ~(p->batch.streams ? p->batch.outputs : 0);
+         left;) {
+        const role r = take_role(&left);
+        w->tile[r] = as_run(&p->batch.array[r], b);
+        w->runs |= w->tile[r] ? ROLE_BIT(r) : 0;
+    }
+    w->loaded = roles & ~w->runs & ~p->batch.outputs;
+    w->stored = roles & ~w->runs & p->batch.outputs;
+    for (unsigned left = w->loaded | w->stored, used = 0; left;) {
+        const role r = take_role(&left);
+        w->spare[r] = w->room[used++];
+        w->partial_line[r].count = 0;
+    }
+    w->tile_rows = b->classes == 1 ? TILE : 1;
+    if (b->classes > 1 && b->classes <= TILE / 2 &&
+        (b->classes < LONG_LINE || !(w->loaded & ROLE_BIT(PREDICTION))))
+        w->tile_rows = TILE / b->classes;
+}
+
+/* Where this tile of an output lies, if that is one run and not an input too. */
+INLINE real *output_run(const walk *w, role r)
+{
+    return w->plan->batch.in_place & ROLE_BIT(r) ? NULL
+                                                 : as_run(&w->plan->batch.array[r], &w->part);
+}
+
+static void open_tiles(walk *w)
+{
+    for (unsigned roles = w->loaded; roles;) {
+        const role r = take_role(&roles);
+        const view *v = &w->plan->batch.array[r];
+        w->tile[r] = (real *)load_run(v, &w->part, w->spare[r]);
+        if (v->row_stride == 0 && v->even_rows == SIZE_MAX && w->whole.classes <= TILE)
+            w->loaded &= ~ROLE_BIT(r); /* every tile is alike */
+    }
+    for (unsigned roles = w->stored; roles;) {
+        const role r = take_role(&roles);
+        real *run = w->plan->batch.streams ? NULL : output_run(w, r);
+        w->tile[r] = run ? run : w->spare[r];
+    }
+}
+
+/* Leaves the last of the streamed outputs for the next tile's formula to drain. */
+static void store_tiles(walk *w, unstreamed *out)
+{
+    for (unsigned roles = w->stored; roles;) {
+        const role r = take_role(&roles);
+        real *run = output_run(w, r);
+        if (!run) {
+            store_run(w->spare[r], &w->part, &w->plan->batch.array[r]);
+        } else if (w->plan->batch.streams) {
+            drain(out);
+            *out = start_streaming(w->spare[r], w->count, run, &w->partial_line[r]);
+        }
+    }
+}
+
+INLINE bool next_tile(walk *w)
+{
+    const block *whole = &w->whole;
+    block *part = &w->part;
+    part->first_class += part->classes;
+    if (part->first_class == whole->first_class + whole->classes) {
+        part->first_class = whole->first_class;
+        part->first_row += part->rows;
+        part->rows = smaller(w->tile_rows, whole->first_row + whole->rows - part->first_row);
+        if (part->rows == 0)
+            return false;
+    }
+    part->classes = smaller(TILE, whole->first_class + whole->classes - part->first_class);
+    for (unsigned roles = w->count ? w->runs : 0; roles;)
+        w->tile[take_role(&roles)] += w->count;
+    w->count = part->rows * part->classes;
+    if (w->loaded | w->stored)
+        open_tiles(w);
+    return true;
+}
+
+INLINE const real *weights_of(walk *w)
+{
+    const real *sample = w->tile[SAMPLE_WEIGHT];
+    const real *by_class = w->tile[CLASS_WEIGHT];
+    if (!sample || !by_class)
+        return sample ? sample : by_class;
+    for (size_t i = 0, count = w->count; i < count; i += LANES) {
+        const size_t n = smaller(LANES, count - i);
+        store(w->weight_product + i,
+              both_weights(load_some(sample + i, n), load_some(by_class + i, n)));
+    }
+    return w->weight_product;
+}
+
+INLINE bool has_bad_data(const walk *w, const real *weight)
+{
+    for (unsigned roles = w->plan->batch.roles & w->plan->unchecked; roles;) {
+        const role r = take_role(&roles);
+        if (is_out_of_range(w->tile[r], weight, w->count, w->plan->range[r]))
+            return true;
+    }
+    return false;
+}
+
+static outcome evaluate_elements(const plan *p, const chunk *c)
+{
+    walk w;
+    formula_tile e;
+    term_sum total = {0};
+    formula_kernel *const apply = formula_of(p->loss->id);
+    prepare_formula(p, &e);
+    e.wants_sum = p->reduction.wants_sum;
+    e.in_range = false;
+    bool bad_data = false;
+    for (start_walk(&w, p, &c->part, p->batch.roles); next_tile(&w);) {
+        e.count = w.count;
+        e.z = w.tile[PREDICTION];
+        e.t = w.tile[TARGET] ? w.tile[TARGET] : e.z;
+        e.parameter = w.tile[PARAMETER];
+        e.direction = w.tile[DIRECTION];
+        e.upstream = w.tile[UPSTREAM];
+        e.activation = w.tile[ACTIVATION];
+        e.weight = weights_of(&w);
+        e.gradient = w.tile[GRADIENT];
+        e.hessian = w.tile[HESSIAN];
+        e.terms = w.tile[TERMS];
+
+        apply(&e);
+        if (e.wants_sum && !try_to_add(&total, e.sum)) {
+            e.terms = e.terms ? e.terms : w.room[MOST_ARRAYS - 1]; /* free without terms */
+            apply(&e);
+            add_terms(&total, e.terms, e.count);
+        }
+        /* After the formula, which has brought the tile into the cache. */
+        bad_data |= !e.in_range && has_bad_data(&w, e.weight);
+
+        if (w.stored)
+            store_tiles(&w, &e.unstreamed);
+    }
+    if (p->batch.streams) {
+        drain(&e.unstreamed);
+        for (unsigned roles = w.stored; roles;)
+            store_partial_line(&w.partial_line[take_role(&roles)]);
+        finish_streaming();
+    }
+    return (outcome){term_total(&total), bad_data};
+}
+
+static outcome survey_elements(const plan *p, const chunk *c)
+{
+    walk w;
+    term_sum total = {0};
+    bool bad_data = false;
+    for (start_walk(&w, p, &c->part, ~p->batch.outputs); next_tile(&w);) {
+        const real *weight = weights_of(&w);
+        bad_data |= has_bad_data(&w, weight);
+        if (p->reduction.finds_divisor)
+            bad_data |= is_out_of_range(w.tile[p->batch.leader], NULL, w.count, RANGE_NONNEGATIVE);
+        if (weight)
+            add_terms(&total, weight, w.count);
+    }
+    return (outcome){term_total(&total), bad_data};
+}
+
+extern const pointwise_kernels VARIANT(pointwise_kernels);
+const pointwise_kernels VARIANT(pointwise_kernels) = {evaluate_elements, survey_elements};

@@ -1,0 +1,260 @@
+/* How an elementwise loss is written. Its kernel first fills tiles with the transcendentals that it
+ * needs (`stage`), and then hands a call-free formula to the one loop that weights, masks, stores
+ * and sums (`evaluate`). */
+#ifndef LOSS_KERNELS_FORMULA_H
+#define LOSS_KERNELS_FORMULA_H
+
+#include "core/roles.h"
+#include "kernels/io/streaming.h"
+#include "simd/math.h"
+#include "simd/sum.h"
+
+#define STAGES 3
+#define UNUSED __attribute__((unused))
+
+/* Up to TILE elements. All pointers but z and t are optional, and no output is an input. */
+typedef struct formula_tile {
+    ALIGNED real staged[STAGES][TILE];
+    vec sum;       /* a result, if wants_sum */
+    bool in_range; /* a result: the formula has itself seen that z and t are in range */
+    bool wants_sum;
+    bool odds_staged; /* for formulas on logits: staged[0] holds exp(-|z|) already */
+    size_t count;
+    const real *z, *t, *parameter, *weight, *direction, *upstream;
+    real *terms, *gradient, *hessian, *activation;
+    const parameters *parameters;
+    double reciprocal, gradient_scale; /* both multiply the derivatives */
+    unstreamed
+        unstreamed; /* an output of the last tile, to be drained before this one's are written */
+} formula_tile;
+
+typedef void formula_kernel(formula_tile *e);
+
+#define KERNEL(name) VARIANT(formula_##name)
+#define FORMULA(name, ...) formula_kernel KERNEL(name);
+#include "catalogue/losses.def"
+
+#define formula_of VARIANT(formula_of)
+formula_kernel *formula_of(loss_id id);
+
+/* Sets `e` up for a plan, but gives it no arrays. */
+#define prepare_formula VARIANT(prepare_formula)
+void prepare_formula(const plan *p, formula_tile *e);
+
+/* What a formula is given. */
+typedef struct element {
+    vec z, t, staged[STAGES];
+    vec parameter, parameter_complement; /* for a single parameter, 1 less it before rounding */
+} element;
+
+/* What it returns, with derivatives by z. The logarithm in loss + log_factor log1p(excess) is left
+ * to the loop, which needs only one per block when the terms are just summed. */
+typedef struct term {
+    vec loss, gradient, hessian, excess, log_factor;
+    vec hessian_factor; /* if it SATURATES: multiplied in last, so that only the result overflows */
+    vec gradient_factor; /* likewise, if it SCALES_GRADIENT */
+} term;
+
+typedef enum trait {
+    ARITHMETIC = 0,
+    ADDS_LOG1P = 1,   /* the term has an excess >= 0 */
+    SCALES_LOG1P = 3, /* and a log_factor other than 1 */
+    SATURATES = 4,    /* weighted derivatives stop at the largest finite number */
+    FETCHES = 8,      /* it has no stage, and is slow enough to hide fetching the next tile */
+    SCALES_GRADIENT = 16
+} trait;
+
+typedef vec stage_function(element x, const parameters *p);
+typedef term formula(element x, const parameters *p);
+
+INLINE bool wants_loss(const formula_tile *e) { return e->wants_sum || e->terms; }
+
+/* A copy of a formula_tile that no store can alias, so that it stays in registers. */
+typedef struct cursor {
+    real (*staged)[TILE];
+    const real *z, *t, *parameter, *weight, *direction;
+    real *terms, *gradient, *hessian;
+    parameters parameters;
+} cursor;
+
+INLINE cursor cursor_on(formula_tile *e)
+{
+    return (cursor){e->staged,    e->z,     e->t,        e->parameter, e->weight,
+                    e->direction, e->terms, e->gradient, e->hessian,   *e->parameters};
+}
+
+/* Loads that a formula does not use are compiled away. */
+INLINE element element_at(const cursor *c, size_t i, size_t n)
+{
+    const double single = c->parameters.parameter;
+    const vec parameter = c->parameter ? load_some(c->parameter + i, n) : splat(single);
+    return (element){
+        .z = in_register(load_some(c->z + i, n)),
+        .t = in_register(load_some(c->t + i, n)),
+        .parameter = parameter,
+        .parameter_complement = c->parameter ? 1 - parameter : splat(1 - single),
+        .staged = {load(c->staged[0] + i), load(c->staged[1] + i), load(c->staged[2] + i)},
+    };
+}
+
+INLINE void fetch_next_tile(const cursor *c, size_t i)
+{
+    prefetch(c->z + i, TILE * sizeof(real));
+    prefetch(c->t + i, TILE * sizeof(real));
+}
+
+/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile, and
+ * streaming the last one out. */
+INLINE void stage(formula_tile *e, int slot, stage_function *f)
+{
+    const cursor c = cursor_on(e);
+    const size_t count = e->count;
+    const unstreamed out = e->unstreamed;
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        if (slot == 0) {
+            fetch_next_tile(&c, i);
+            if (i < out.count)
+                stream(out.to + i, load(out.from + i));
+            else
+                prefetch(c.gradient ? c.gradient + i : c.z, 0);
+        }
+        store(c.staged[slot] + i, f(element_at(&c, i, LANES), &c.parameters));
+    }
+    if (slot == 0 && i >= out.count)
+        e->unstreamed.count = 0;
+    if (i < count)
+        store(c.staged[slot] + i, f(element_at(&c, i, count - i), &c.parameters));
+}
+
+/* Adds factor log1p(staged[0]), for `count` values, to the terms and the sum. `factor` may be NULL
+ * for 1. */
+#define add_logarithms VARIANT(add_logarithms)
+void add_logarithms(formula_tile *e, size_t count, const real *factor);
+
+/* The sum of log1p(x) is log1p of the x compounded, (1 + a)(1 + b) - 1, which in this form stays
+ * accurate however small they are. If that overflows, the driver asks for the terms instead. */
+INLINE vec compound(vec a, vec b) { return a + mul_add(a, b, b); }
+
+/* The losses of some vectors, but for their logarithms, and their excesses compounded. */
+typedef struct subtotal {
+    vec loss, excess;
+} subtotal;
+
+INLINE bool compounds(const cursor *c, trait traits)
+{
+    return (traits & SCALES_LOG1P) == ADDS_LOG1P && !c->weight && !c->terms;
+}
+
+typedef struct scales {
+    vec reciprocal, gradient_scale;
+} scales;
+
+INLINE vec weighed(vec x, const vec *weight, scales s, trait traits)
+{
+    const vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
+    return weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
+}
+
+INLINE vec saturated(vec x, scales s, trait traits)
+{
+    return traits & SATURATES ? clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale : x;
+}
+
+/* Evaluates n <= LANES elements. */
+INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s,
+                            subtotal *sum)
+{
+    if (traits & FETCHES)
+        fetch_next_tile(c, i);
+    const term y = f(element_at(c, i, n), &c->parameters);
+    const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
+    const vec *weight = c->weight ? &w : NULL;
+    if (c->gradient) {
+        vec slope = weighed(y.gradient, weight, s, traits);
+        if (traits & SCALES_GRADIENT)
+            slope = times(slope, y.gradient_factor);
+        store_some(c->gradient + i, saturated(slope, s, traits), n);
+    }
+    if (c->hessian) {
+        vec curve =
+            weighed(c->direction ? times(load_some(c->direction + i, n), y.hessian) : y.hessian,
+                    weight, s, traits);
+        if (traits & SATURATES)
+            curve = times(curve, y.hessian_factor);
+        store_some(c->hessian + i, saturated(curve, s, traits), n);
+    }
+    const vec excess = n == LANES ? y.excess : only(first_lanes(n), y.excess);
+    if (compounds(c, traits))
+        sum->excess = compound(sum->excess, excess);
+    else if (traits & ADDS_LOG1P)
+        store(c->staged[0] + i, excess);
+    if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
+        store(c->staged[1] + i, weight ? times(w, y.log_factor) : y.log_factor);
+    const vec loss = weight ? times(w, y.loss) : y.loss;
+    if (c->terms)
+        store_some(c->terms + i, loss, n);
+
+    sum->loss += n == LANES ? loss : only(first_lanes(n), loss);
+}
+
+/* Evaluates an even number of whole vectors, [0, count), on top of `sum`. The k-th block's
+ * compounded excess goes to the k-th vector of staged[0], which has been read by then. Going
+ * `in_pairs` halves the chains of dependent instructions. */
+INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait traits, scales s,
+                            subtotal sum, bool in_pairs)
+{
+    vec total = splat(0);
+    size_t i = 0;
+    do {
+        real *const excess = c->staged[0] + i / SUM_BLOCK;
+        const size_t end = smaller(count, i + SUM_BLOCK * LANES);
+        subtotal odd = {0};
+        for (; i < end; i += in_pairs ? 2 * LANES : LANES) {
+            evaluate_vector(c, i, LANES, f, traits, s, &sum);
+            if (in_pairs)
+                evaluate_vector(c, i + LANES, LANES, f, traits, s, &odd);
+        }
+        if (compounds(c, traits))
+            store(excess, compound(sum.excess, odd.excess));
+        total += sum.loss + odd.loss;
+        sum = (subtotal){0};
+    } while (i < count);
+    return total;
+}
+
+/* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more
+ * with run-time flags. */
+INLINE void evaluate(formula_tile *e, formula *f, trait traits)
+{
+    drain(&e->unstreamed);
+    const cursor c = cursor_on(e);
+    const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
+    const size_t whole = e->count / (2 * LANES) * (2 * LANES);
+    subtotal tail = {0};
+    for (size_t i = whole; i < e->count; i += LANES)
+        evaluate_vector(&c, i, smaller(LANES, e->count - i), f, traits, s, &tail);
+    const bool is_plain = !c.parameter && !c.hessian && !c.terms;
+    cursor plain = c;
+    plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;
+    if (is_plain && c.gradient && !c.weight) {
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
+    } else if (is_plain && c.gradient) {
+        plain.weight = c.weight;
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, false);
+    } else if (is_plain && !c.weight) {
+        plain.gradient = NULL;
+        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
+    } else {
+        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail, false);
+    }
+    if (!(traits & ADDS_LOG1P) || !wants_loss(e))
+        return;
+    if (compounds(&c, traits))
+        add_logarithms(e, whole_vectors(whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1), NULL);
+    else
+        add_logarithms(e, e->count,
+                       (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
+}
+
+#endif

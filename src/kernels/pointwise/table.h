@@ -1,0 +1,14 @@
+/* The kernels for elements that do not interact. Each takes any block of a batch. */
+#ifndef LOSS_KERNELS_POINTWISE_TABLE_H
+#define LOSS_KERNELS_POINTWISE_TABLE_H
+
+#include "core/kernels.h"
+#include "core/roles.h"
+
+typedef struct pointwise_kernels {
+    kernel *evaluate; /* sums the weighted terms, and writes the plan's outputs */
+    kernel *survey;   /* checks the ranges, and sums the product of the weights. If the plan finds
+ its divisor, the leading array is a weight that must not be negative */
+} pointwise_kernels;
+
+#endif

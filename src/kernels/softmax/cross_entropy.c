@@ -1,0 +1,222 @@
+/* Softmax cross-entropy's finish and emit. With class weights w, smoothing a, K unmasked classes
+ * and s the softmax of the capped and tempered logits u:
+ *
+ *     q = w ((1 - a) t + a / K),   loss = sum q (logsumexp(u) - u),   gradient (sum q) s - q. */
+#include "kernels/rows/programs.h"
+#include "kernels/softmax/curvature.h"
+#include "kernels/softmax/statistics.h"
+
+typedef struct cross_entropy {
+    statistics statistics;
+    curvature hessian;
+    column mass;   /* sum q */
+    column pull;   /* the z-loss adds pull s to the gradient */
+    column spread; /* a / K */
+    column scale;  /* all that multiplies the gradient; 0 for a row that does not count */
+    column log_sum_exp;
+    column at_label; /* the gradient there */
+} cross_entropy;
+
+static void finish(sheet *s, cross_entropy *row)
+{
+    statistics *x = &row->statistics;
+    const plan *p = s->plan;
+    const vec inverse_temperature = splat(p->parameters.inverse_temperature);
+    const vec z_loss = splat(p->parameters.z_loss);
+    const bool pulls = p->parameters.z_loss != 0;
+    const bool wants_log = wants_terms(p) || pulls || plan_has(p, LOG_SUM_EXP);
+    FOR_ROWS (i, s) {
+        const vec peak = get_column(s, x->softmax.peak, i);
+        const vec rest = rest_if_defined(peak, get_column(s, x->softmax.rest, i));
+        const vec log_sum = wants_log ? vlog1p(rest) : rest;
+        vec mass = get_column(s, x->target.mass, i);
+        vec distance = get_column(s, x->target_distance, i);
+        vec spread = splat(0);
+        if (smooths_rows(p)) {
+            const vec kept = splat(1 - p->parameters.label_smoothing);
+            spread = splat(p->parameters.label_smoothing) / get_column(s, x->unmasked, i);
+            mass = mul_add(spread, get_column(s, x->uniform_mass, i), times(kept, mass));
+            distance = mul_add(spread * splat((double)p->batch.vocabulary),
+                               get_column(s, x->uniform_distance, i), times(kept, distance));
+        }
+        vec loss = mul_add(distance, inverse_temperature, times(mass, log_sum));
+        vec pull = splat(0);
+        if (pulls || plan_has(p, LOG_SUM_EXP)) {
+            const vec log_sum_exp = mul_add(peak, inverse_temperature, log_sum);
+            /* An infinite peak is the limit even where the softmax has none. */
+            const mask infinite =
+                equal(magnitude(peak), splat(INFINITY)) &
+                equal(get_column(s, x->softmax.rest, i), get_column(s, x->softmax.rest, i));
+            put_column(row->log_sum_exp, i, choose(infinite, peak, log_sum_exp));
+            pull = times(2 * z_loss, log_sum_exp);
+            loss += times(pull, log_sum_exp / 2);
+        }
+        put_column(s->term, i, times(load(s->in.weight + i), loss));
+
+        /* A row without mass has no derivatives, whatever its logits. */
+        const mask massless = is_nan(rest) & equal(loss, splat(0));
+        const vec scale = choose(massless, splat(0), derivative_scale(s, i) * inverse_temperature);
+        put_column(x->softmax.rest, i, rest);
+        put_column(x->softmax.inverse_sum, i, 1 / (1 + rest));
+        put_column(row->mass, i, mass);
+        put_column(row->pull, i, pull);
+        put_column(row->spread, i, spread);
+        put_column(row->scale, i, scale);
+        if (plan_has(p, HESSIAN)) {
+            put_column(row->hessian.inner, i, times(scale, inverse_temperature * (mass + pull)));
+            put_column(row->hessian.outer, i, times(scale, inverse_temperature * 2 * z_loss));
+        }
+    }
+}
+
+typedef struct coefficients {
+    vec mass, pull, spread, rest, scale, scale_over_sum;
+} coefficients;
+
+INLINE coefficients coefficients_of(const cross_entropy *row, strip at)
+{
+    const statistics *x = &row->statistics;
+    const vec scale = get_row(at, row->scale);
+    return (coefficients){get_row(at, row->mass),
+                          get_row(at, row->pull),
+                          get_row(at, row->spread),
+                          get_row(at, x->softmax.rest),
+                          scale,
+                          scale * get_row(at, x->softmax.inverse_sum)};
+}
+
+INLINE vec gradient_at(const coefficients *c, vec e, vec q)
+{
+    return excess_over_target(e, c->rest, q, (c->mass - q) + c->pull) * c->scale_over_sum;
+}
+
+static void emit_for_targets(sheet *s, cross_entropy *row)
+{
+    const real *weights = s->class_weight;
+    const bool smoothing = smooths_rows(s->plan);
+    const vec kept = splat(1 - s->plan->parameters.label_smoothing);
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const line t = line_of(s, at, TARGET);
+        const line e = line_of(s, at, row->statistics.softmax.exponentials);
+        const line out = line_of(s, at, GRADIENT);
+        const coefficients c = coefficients_of(row, at);
+        const mask counts = is_nonzero(c.scale);
+        FOR_VECTORS (j, at) {
+            vec q = get(at, t, j);
+            if (smoothing)
+                q = times(kept, q) + only(is_unmasked(get(at, z, j)), c.spread);
+            if (weights)
+                q = both_weights(class_weight_at(at, weights, j), q);
+            put(at, out, j, only(counts, gradient_at(&c, get(at, e, j), q)));
+        }
+    }
+}
+
+static void find_gradient_at_labels(sheet *s, cross_entropy *row)
+{
+    column logit;
+    const bool smoothing = smooths_rows(s->plan);
+    const vec kept = splat(1 - s->plan->parameters.label_smoothing);
+    pick_labelled(s, row->statistics.softmax.exponentials, row->at_label);
+    if (smoothing)
+        pick_labelled(s, PREDICTION, logit);
+    FOR_ROWS (i, s) {
+        const coefficients c = coefficients_of(row, (strip){.panel = true, .row = i});
+        const vec q =
+            smoothing ? kept + only(is_unmasked(get_column(s, logit, i)), c.spread) : kept;
+        const vec g =
+            gradient_at(&c, get_column(s, row->at_label, i), q * load(s->in.label_weight + i));
+        put_column(row->at_label, i, only(is_nonzero(c.scale), g));
+    }
+}
+
+/* Off the label, q is 0 or the smoothing's alone, and a e - b serves. */
+INLINE void emit_strips(sheet *s, const cross_entropy *row, bool smoothing)
+{
+    const real *weights = s->class_weight;
+    FOR_STRIPS (at, s) {
+        const line z = line_of(s, at, PREDICTION);
+        const line e = line_of(s, at, row->statistics.softmax.exponentials);
+        const line out = line_of(s, at, GRADIENT);
+        const coefficients c = coefficients_of(row, at);
+        const mask counts = is_nonzero(c.scale);
+        const vec a = c.mass + c.pull; /* infinite for the z-loss of an infinite logit */
+        const vec b = c.spread * c.scale;
+        const bool compares = compares_labels(s, at);
+        vec place = get_row(at, s->label_place);
+        const vec at_label = get_row(at, row->at_label);
+        FOR_VECTORS (j, at) {
+            vec y = times(get(at, e, j), a) * c.scale_over_sum;
+            if (smoothing)
+                y -= only(is_unmasked(get(at, z, j)),
+                          weights ? b * class_weight_at(at, weights, j) : b);
+            y = only(counts, y);
+            put(at, out, j, compares ? choose(equal(place, splat(0)), at_label, y) : y);
+            place -= 1;
+        }
+        for (size_t i = 0; !compares && i < rows_in(at); i++) {
+            real *labelled = at_label_of(s, at, out, i);
+            if (labelled)
+                *labelled = row->at_label[at.row + i];
+        }
+    }
+}
+
+static void emit_for_labels(sheet *s, cross_entropy *row)
+{
+    find_gradient_at_labels(s, row);
+    if (smooths_rows(s->plan))
+        emit_strips(s, row, true);
+    else
+        emit_strips(s, row, false);
+}
+
+static void emit(sheet *s, void *columns)
+{
+    cross_entropy *row = columns;
+    if (plan_has(s->plan, HESSIAN))
+        emit_curvature(s, &row->hessian);
+    if (s->matrix[GRADIENT].data)
+        (plan_has(s->plan, LABEL) ? emit_for_labels : emit_for_targets)(s, row);
+    if (row->statistics.softmax.logits == CAPPED)
+        uncap_derivatives(s);
+}
+
+static void evaluate_rows(sheet *s)
+{
+    const plan *p = s->plan;
+    cross_entropy row;
+    statistics *x = &row.statistics;
+    start_softmax(s, &x->softmax);
+    start_hessian(&x->softmax, &row.hessian);
+    row.hessian.slope = p->parameters.softcap == 0 ? -1 : SLOPE;
+    if (shard_of(p)->gathered) {
+        merge_statistics(s, x);
+        cap_logits(s, &x->softmax);
+        defer(s, exponentiate, &x->softmax);
+    } else {
+        scan_statistics(s, x);
+    }
+    if (shard_of(p)->scanned) {
+        save_statistics(s, x);
+        return;
+    }
+
+    finish(s, &row);
+    if (plan_has(p, DIRECTION))
+        sweep(s, scan_direction, &row.hessian, SCAN);
+    if (s->outputs)
+        sweep(s, emit, &row, EMIT);
+    if (plan_has(p, LOG_SUM_EXP))
+        store_run(row.log_sum_exp, &(block){s->part.first_row, s->part.rows, 0, 1},
+                  &p->batch.array[LOG_SUM_EXP]);
+    const view *best = &p->batch.array[BEST_CLASS];
+    for (size_t i = 0; plan_has(p, BEST_CLASS) && i < s->part.rows; i++)
+        loss_write_integer(view_at(best, s->part.first_row + i, 0), best->type, x->best_class[i]);
+}
+
+outcome ROW_KERNEL(softmax_cross_entropy)(const plan *p, const chunk *c)
+{
+    return run_sheets(p, c, evaluate_rows, softmax_matrices(p) | cap_matrices(p));
+}

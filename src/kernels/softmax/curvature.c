@@ -1,0 +1,63 @@
+#include "kernels/softmax/curvature.h"
+
+INLINE line slope_of(const sheet *s, strip at, const curvature *c)
+{
+    return c->slope < 0 ? (line){0} : line_of(s, at, c->slope);
+}
+
+INLINE vec direction_at(strip at, line direction, line slope, size_t j)
+{
+    return slope.data ? get(at, direction, j) * get(at, slope, j) : get(at, direction, j);
+}
+
+void scan_direction(sheet *s, void *columns)
+{
+    curvature *c = columns;
+    FOR_STRIPS (at, s) {
+        const line exponential = line_of(s, at, c->softmax->exponentials);
+        const line direction = line_of(s, at, c->direction);
+        const line slope = slope_of(s, at, c);
+        accumulator at_peak = {0};
+        accumulator off_peak = {0};
+        FOR_VECTORS (j, at) {
+            const vec e = get(at, exponential, j);
+            const vec d = direction_at(at, direction, slope, j);
+            add(&at_peak, only(equal(e, splat(1)), d), j);
+            add(&off_peak, only(not_equal(e, splat(1)), times(e, d)), j);
+        }
+        report_sum(s, at, c->at_peak, &at_peak);
+        report_sum(s, at, c->off_peak, &off_peak);
+    }
+}
+
+void emit_curvature(sheet *s, void *columns)
+{
+    const curvature *c = columns;
+    FOR_STRIPS (at, s) {
+        const line exponential = line_of(s, at, c->softmax->exponentials);
+        const line direction = line_of(s, at, c->direction);
+        const line slope = slope_of(s, at, c);
+        const line out = line_of(s, at, c->product);
+        const vec rest = get_row(at, c->softmax->rest);
+        const vec inverse = get_row(at, c->softmax->inverse_sum);
+        const vec inner = get_row(at, c->inner);
+        const vec outer = get_row(at, c->outer);
+        const vec at_peak = direction.data ? get_row(at, c->at_peak) : splat(0);
+        const vec off_peak = direction.data ? get_row(at, c->off_peak) : splat(0);
+        const mask counts = is_nonzero(inner) | is_nonzero(outer);
+        FOR_VECTORS (j, at) {
+            const vec e = get(at, exponential, j);
+            /* S times the direction's distance from its mean under s, and S times that mean. For
+             * the diagonal, the direction is 1 at this class alone. */
+            vec centred = (1 - e) + rest;
+            vec mean = e;
+            if (direction.data) {
+                const vec d = direction_at(at, direction, slope, j);
+                centred = (d - at_peak) + (d * rest - off_peak);
+                mean = at_peak + off_peak;
+            }
+            const vec y = times(e * inverse, mul_add(outer, mean, times(centred, inner)) * inverse);
+            put(at, out, j, only(counts, y));
+        }
+    }
+}
