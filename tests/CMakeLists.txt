@@ -8,17 +8,27 @@ if(NOT CHECK_FOUND OR NOT MPFR_FOUND)
   return()
 endif()
 
-# The reference and the harness, which do not need Check.
-add_library(loss-reference STATIC
-  flushing.c formulas.c harness.c problem.c real.c reference.c storage.c)
-target_include_directories(loss-reference PUBLIC . ../include)
+# The reference and the harness, which do not need Check. Objects, since references register
+# themselves.
+file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS reference/*.c)
+add_library(loss-reference OBJECT ${reference_sources} harness/harness.c)
+target_include_directories(loss-reference PUBLIC . ../include ../src)
 target_link_libraries(loss-reference PUBLIC PkgConfig::MPFR m)
-
-file(GLOB topics CONFIGURE_DEPENDS test_*.c)
-add_executable(loss-tests linear_model.c suite.c ${topics})
-target_link_libraries(loss-tests PRIVATE loss-reference loss PkgConfig::CHECK Threads::Threads)
 # Table rows leave out the fields that they do not use.
 target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)
+
+# In any other folder, test_*.c holds tests, and the rest is what they share with the fuzzer.
+file(GLOB topics CONFIGURE_DEPENDS */test_*.c)
+file(GLOB models RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.c)
+list(FILTER models EXCLUDE REGEX "^(accuracy|fuzz|harness|packaging|reference|simd)/|/test_")
+add_library(loss-models STATIC ${models})
+target_include_directories(loss-models PRIVATE . ../include ../src ${CHECK_INCLUDE_DIRS})
+target_compile_options(loss-models PRIVATE -Wno-missing-field-initializers)
+target_link_libraries(loss-models PRIVATE PkgConfig::MPFR)
+
+add_executable(loss-tests harness/suite.c ${topics})
+target_link_libraries(loss-tests PRIVATE
+  loss-models loss-reference loss PkgConfig::CHECK Threads::Threads)
 
 set(isas scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -34,16 +44,16 @@ endforeach()
 # The library's own objects, with a switch in place of its choice of an instruction set.
 get_target_property(kernel_objects loss SOURCES)
 list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
-add_library(loss-switched STATIC EXCLUDE_FROM_ALL isa_switch.c ${kernel_objects}
+add_library(loss-switched STATIC EXCLUDE_FROM_ALL harness/isa_switch.c ${kernel_objects}
             "$<FILTER:$<TARGET_OBJECTS:loss>,EXCLUDE,/dispatch[.]c[.]o$>")
 target_include_directories(loss-switched PRIVATE ../include ../src)
 target_link_libraries(loss-switched PRIVATE SLEEF::sleef m Threads::Threads)
 
 # Needs Clang. With -fsanitize=fuzzer-no-link in CFLAGS, the library's coverage guides it.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
-add_executable(loss-fuzz EXCLUDE_FROM_ALL linear_model.c ${fuzz_sources})
+add_executable(loss-fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
 target_include_directories(loss-fuzz PRIVATE ${CHECK_INCLUDE_DIRS})
-target_link_libraries(loss-fuzz PRIVATE loss-reference loss-switched -fsanitize=fuzzer)
+target_link_libraries(loss-fuzz PRIVATE loss-models loss-reference loss-switched -fsanitize=fuzzer)
 target_compile_options(loss-reference PUBLIC $<$<C_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
 
 # For this machine's CPU only: its loops over all floats have to be vectorised.

@@ -2,10 +2,10 @@
 #ifndef TESTS_ACCURACY_H
 #define TESTS_ACCURACY_H
 
-#include "flushing.h"
-#include "harness.h"
-#include "isa_switch.h"
-#include "storage.h"
+#include "harness/harness.h"
+#include "harness/isa_switch.h"
+#include "reference/flushing.h"
+#include "reference/storage.h"
 
 /* The contract's bound, in epsilons. Errors are scaled so that whatever it allows counts as this.
  */

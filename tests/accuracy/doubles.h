@@ -3,7 +3,7 @@
 #ifndef TESTS_DOUBLES_H
 #define TESTS_DOUBLES_H
 
-#include "problem.h"
+#include "reference/problem.h"
 
 enum { BLOCK = 512, ORDERS = 3 }; /* a term and its two derivatives */
 

@@ -3,8 +3,8 @@
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 
-#include "isa_switch.h"
-#include "suite.h"
+#include "harness/isa_switch.h"
+#include "harness/suite.h"
 
 /* After its end, every choice is 0, which is always the plainest. */
 typedef struct choices {
@@ -35,7 +35,14 @@ void backwards(void *context, size_t count, loss_task task, void *task_context);
 /* Ends the run unless the status and the message are the scalar kernels', which come first. */
 void require_same_outcome(loss_status status);
 
-void fuzz_general(choices *c);
-void fuzz_linear(choices *c);
+/* Defines a kind of call, as a function of `choices *c`. It registers itself, and gets inputs in
+ * proportion to its share. */
+#define FUZZ(name, share)                                                                         \
+    static void fuzz_##name(choices *c);                                                          \
+    __attribute__((constructor)) static void add_##name(void) { add_fuzzer(fuzz_##name, share); } \
+    static void fuzz_##name(choices *c)
+
+typedef void fuzzer(choices *c);
+void add_fuzzer(fuzzer *run, size_t share);
 
 #endif

@@ -1,7 +1,7 @@
 /* loss_evaluate and loss_activate. */
 #include "fuzz.h"
 
-#include "flushing.h"
+#include "reference/flushing.h"
 
 enum { MOST_ELEMENTS = 1 << 16, MOST_SPOILT_ELEMENTS = 600 };
 
@@ -100,7 +100,7 @@ static layout choose_layout(choices *c, const problem *p)
     return l;
 }
 
-void fuzz_general(choices *c)
+FUZZ(general, 4)
 {
     const bool spoilt = rarely(c, 4);
     const size_t most = spoilt ? MOST_SPOILT_ELEMENTS : rarely(c, 64) ? MOST_ELEMENTS : 1100;

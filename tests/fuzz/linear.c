@@ -1,7 +1,7 @@
 /* loss_linear. */
 #include "fuzz.h"
 
-#include "linear_model.h"
+#include "linear/linear_model.h"
 
 enum { MOST_PRODUCTS = 1 << 17, MOST_SPOILT_PRODUCTS = 200 };
 
@@ -112,7 +112,7 @@ static void compare(const linear_model *m, const linear_model *scalar)
                               model_result(scalar, p, i, j));
 }
 
-void fuzz_linear(choices *c)
+FUZZ(linear, 2)
 {
     const bool spoilt = rarely(c, 4);
     const recipe r = choose_recipe(c, spoilt          ? MOST_SPOILT_PRODUCTS

@@ -36,13 +36,21 @@ void backwards(void *context, size_t count, loss_task task, void *task_context)
         task(task_context, count, count + 1);
 }
 
+static fuzzer *fuzzers[256];
+static size_t shares;
+
+void add_fuzzer(fuzzer *run, size_t share)
+{
+    if (shares + share > COUNT(fuzzers))
+        abort();
+    while (share--)
+        fuzzers[shares++] = run;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     choices c = {data, data + size};
-    if (rarely(&c, 3))
-        fuzz_linear(&c);
-    else
-        fuzz_general(&c);
+    fuzzers[choose(&c, shares)](&c);
     return 0;
 }

@@ -1,0 +1,362 @@
+/* Bad input gets a status and a message that names the cause, and changes no input. */
+#include "harness/suite.h"
+
+#include <stdio.h>
+
+#define BCE LOSS_BINARY_CROSS_ENTROPY
+#define CE LOSS_CATEGORICAL_CROSS_ENTROPY
+
+static void require_mention(const char *word)
+{
+    REQUIRE(strstr(loss_last_error(), word), "\"%s\" is not in: %s", word, loss_last_error());
+}
+
+static void require_invalid(loss_status status, const char *word)
+{
+    REQUIRE(status == LOSS_INVALID_ARGUMENT, "status %d for a bad %s", status, word);
+    require_mention(word);
+}
+
+/* Runs a call that is valid but for what `change` does to its `job` and `options`. */
+#define REFUSED(p, change, word)                  \
+    do {                                          \
+        call *c = call_new(p, &(layout){0});      \
+        loss_job *job = &c->job;                  \
+        loss_options *options = &c->options;      \
+        (void)job, (void)options, (void)(change); \
+        require_refusal(c, word);                 \
+    } while (0)
+
+static void require_refusal(call *c, const char *word)
+{
+    require_invalid(call_run(c), word);
+    ck_assert(call_kept_inputs(c));
+    call_free(c);
+}
+
+static problem small(loss_function function, loss_activation activation, unsigned features)
+{
+    return problem_random(find_loss(function, activation), LOSS_FLOAT32, 4, 3, features, 1);
+}
+
+TEST(bad_jobs)
+{
+    problem p = small(CE, LOSS_SOFTMAX, LABELS);
+    require_invalid(loss_evaluate(NULL, NULL), "job");
+    REFUSED(&p, job->size = 0, "size");
+    REFUSED(&p, job->function = 0, "function");
+    REFUSED(&p, job->function = 17, "17");
+    REFUSED(&p, job->function = -1, "function");
+    REFUSED(&p, job->function = LOSS_HUBER, "activation");
+    REFUSED(&p, job->function = LOSS_KL_DIVERGENCE, "label");
+    REFUSED(&p, job->activation = LOSS_LOG_SOFTMAX, "activation");
+    REFUSED(&p, job->activation = 9, "activation");
+    REFUSED(&p, job->reserved = 1, "reserved");
+    REFUSED(&p, job->classes = 0, "classes");
+    require_invalid(
+        loss_softmax_ce_f32(1, (size_t)1 << 31, &(float){0}, &(int64_t){0}, NULL, NULL, NULL),
+        "classes");
+    REFUSED(&p, job->outer = SIZE_MAX / 2, "too large");
+    REFUSED(&p, job->inner = SIZE_MAX / 16, "too large");
+    REFUSED(&p, job->outer = LOSS_MOST_ELEMENTS / 2, "the limit is 1099511627776 elements");
+    REFUSED(&p, job->prediction.data = NULL, "prediction");
+    REFUSED(&p, job->prediction.type = LOSS_DEFAULT_TYPE, "prediction");
+    REFUSED(&p, job->prediction.type = LOSS_INT32, "prediction");
+    REFUSED(&p, job->prediction.type = 99, "prediction");
+    REFUSED(&p, (job->prediction.strided = 1, job->prediction.stride[0] = PTRDIFF_MAX),
+            "prediction");
+    REFUSED(&p, job->label.data = NULL, "target");
+    REFUSED(&p, job->target = job->prediction, "label");
+    REFUSED(&p, job->label.type = LOSS_FLOAT32, "label");
+    REFUSED(&p, job->gradient.type = LOSS_INT32, "gradient");
+    REFUSED(&p, job->gradient.strided = 1, "gradient");
+    REFUSED(&p, job->prediction.stride[0] = 4, "strided");
+    REFUSED(&p, job->arg_max.type = LOSS_FLOAT32, "arg_max");
+    REFUSED(&p, (job->activation = LOSS_SIGMOID, job->arg_max.data = NULL), "log_sum_exp");
+    REFUSED(&p, (job->activation = LOSS_SIGMOID, job->log_sum_exp.data = NULL), "arg_max");
+    REFUSED(&p, (job->direction = job->prediction, job->hessian.data = NULL), "direction");
+    REFUSED(&p, options->size = 0, "size");
+    REFUSED(&p, options->reserved = 1, "reserved");
+    REFUSED(&p, options->flags = 1U << 20, "flags");
+    REFUSED(&p, options->reduction = 4, "reduction");
+    REFUSED(&p, (options->reduction = LOSS_SUM, options->divisor = 2), "divisor");
+    REFUSED(&p, (options->class_weight = (loss_input){job->prediction.data, 8}), "class_weight");
+    REFUSED(&p, (options->sample_weight = (loss_input){job->prediction.data, 0, 1, {3, 1}}),
+            "sample_weight");
+    require_invalid(loss_mse_f32(1, NULL, &(float){0}, &(double){0}, NULL, NULL), "prediction");
+    require_invalid(loss_mse_f32(1, &(float){0}, NULL, &(double){0}, NULL, NULL), "target");
+    problem_free(&p);
+}
+
+TEST(overlaps)
+{
+    problem p = small(LOSS_SQUARED_ERROR, LOSS_IDENTITY, ELEMENT_WEIGHTS);
+    REFUSED(&p, job->gradient.data = (float *)job->prediction.data - 1, "overlap");
+    REFUSED(&p, job->gradient.data = (char *)job->target.data - 1, "overlap");
+    REFUSED(&p, job->gradient.data = (void *)options->sample_weight.data, "overlap");
+    REFUSED(&p, job->gradient.data = job->hessian.data, "overlap");
+    REFUSED(&p, job->terms.data = job->gradient.data = (void *)job->prediction.data, "overlap");
+    REFUSED(&p, (job->gradient = (loss_output){(void *)job->prediction.data, LOSS_FLOAT16}),
+            "overlap");
+    REFUSED(&p, (job->gradient = (loss_output){(void *)job->prediction.data, 0, 1, {1, 4}}),
+            "overlap");
+    REFUSED(&p, (job->gradient = (loss_output){job->gradient.data, 0, 1, {1, 1}}), "gradient");
+
+    problem_free(&p);
+}
+
+/* Columns of one table share an address range, but no element. */
+TEST(interleaved_arrays_do_not_overlap)
+{
+    float table[3][3] = {{1, 0}, {2, 0}, {3, 0}};
+    const loss_job job = {sizeof job,
+                          LOSS_HALF_SQUARED_ERROR,
+                          .outer = 3,
+                          .classes = 1,
+                          .prediction = {&table[0][0], LOSS_FLOAT32, 1, {3}},
+                          .target = {&table[0][1], 0, 1, {3}},
+                          .gradient = {&table[0][2], 0, 1, {3}}};
+    REQUIRE_OK(loss_evaluate(&job, &(loss_options){sizeof(loss_options), .reduction = LOSS_SUM}));
+    ck_assert(table[0][2] == 1 && table[1][2] == 2 && table[2][2] == 3);
+}
+
+#define FIELD(name) #name, offsetof(loss_options, name)
+
+static const struct {
+    unsigned feature;
+    const char *name;
+    size_t offset;
+    double bad[2]; /* as well as NaN */
+} parameters[] = {
+    {DIVISOR, FIELD(divisor), {-1, -INFINITY}},
+    {SMOOTHING, FIELD(label_smoothing), {-0.25, 1.5}},
+    {POS_WEIGHT, FIELD(pos_weight), {-2, INFINITY}},
+    {LOG_FLOOR, FIELD(log_floor), {3, INFINITY}},
+    {DENOMINATOR_FLOOR, FIELD(denominator_floor), {-0.5, INFINITY}},
+    {SOFTCAP, FIELD(softcap), {-30, -INFINITY}},
+    {TEMPERATURE, FIELD(temperature), {-2, INFINITY}},
+    {Z_LOSS, FIELD(z_loss), {-0.5, INFINITY}},
+    {DELTA, FIELD(delta), {-1, -INFINITY}},
+    {LEVEL, FIELD(level), {-0.25, 1.5}},
+    {POWER, FIELD(power), {-INFINITY, INFINITY}},
+    {GAMMA, FIELD(gamma), {-2, INFINITY}},
+    {ALPHA, FIELD(alpha), {-0.25, 1.5}},
+    /* These are only tried where they do not apply. */
+    {POS_WEIGHT_ARRAY, "pos_weights"},
+    {LEVEL_ARRAY, "levels"},
+    {CLASS_WEIGHTS, "class_weight"},
+    {LOG_TARGET, "log_target"},
+};
+
+TEST_EACH(parameters_out_of_range_or_out_of_place, COUNT(parameters))
+{
+    const unsigned feature = parameters[_i].feature;
+    for (const objective *l = losses; l < losses + COUNT(losses); l++) {
+        const bool applies = l->features & feature;
+        problem p = problem_random(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
+        if (!applies)
+            REFUSED(&p, 0, parameters[_i].name);
+        for (size_t i = 0; i < 3 && applies && parameters[_i].offset; i++) {
+            const double bad = i < 2 ? parameters[_i].bad[i] : NAN;
+            char text[32];
+            memcpy((char *)&p.options + parameters[_i].offset, &bad, sizeof bad);
+            REFUSED(&p, 0, parameters[_i].name);
+            (void)snprintf(text, sizeof text, "%g", bad);
+            require_mention(text);
+        }
+        problem_free(&p);
+    }
+}
+
+TEST(factors_beyond_float)
+{
+    problem p = small(LOSS_L1, LOSS_IDENTITY, 0);
+    REFUSED(&p, options->gradient_scale = -1e39, "gradient_scale");
+    REFUSED(&p, options->divisor = 1e-39, "divisor");
+    REFUSED(&p, (options->gradient_scale = 1e20, options->divisor = 1e-20), "divisor");
+    problem_free(&p);
+}
+
+TEST(options_that_contradict_each_other)
+{
+    problem p = small(BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY);
+    REFUSED(&p, options->pos_weight = 2, "pos_weight");
+    problem_free(&p);
+    p = small(LOSS_QUANTILE, LOSS_IDENTITY, LEVEL_ARRAY);
+    REFUSED(&p, options->level = 0.5, "level");
+    REFUSED(&p, options->ignore_label = -100, "ignore_label");
+    problem_free(&p);
+    p = small(LOSS_SQUARED_ERROR, LOSS_IDENTITY, LABELS | ELEMENT_WEIGHTS);
+    REFUSED(&p, 0, "sample_weight");
+    problem_free(&p);
+}
+
+static const struct {
+    loss_function function;
+    loss_activation activation;
+    unsigned features;
+    array array;
+    double bad;
+    const char *words[2];
+    double power;
+} bad_data[] = {
+    {CE, LOSS_SOFTMAX, LABELS, LABEL, 70, {"label", "70"}},
+    {CE, LOSS_SOFTMAX, LABELS, LABEL, -1, {"label", "-1"}},
+    {CE, LOSS_SOFTMAX, LABELS | CLASS_WEIGHTS | SUMMED, LABEL, 0x1p32, {"label", "4294967296"}},
+    {LOSS_NLL, 0, LABELS | SUMMED, LABEL, -0x1p32, {"label", "-4294967296"}},
+    {LOSS_HINGE, 0, LABELS, LABEL, 70, {"label", "70"}},
+    {BCE, 0, 0, PREDICTION, 1.5, {"logit", "1.5"}},
+    {BCE, 0, HARD_TARGETS, PREDICTION, -0.25, {"logit", "-0.25"}},
+    {BCE, 0, HARD_TARGETS, PREDICTION, INFINITY, {"logit", "inf"}},
+    {CE, 0, 0, PREDICTION, INFINITY, {"logit", "inf"}},
+    {CE, 0, LABELS, PREDICTION, -2.5, {"logit", "-2.5"}},
+    {BCE, 0, 0, TARGET, 1.25, {"target", "1.25"}},
+    {BCE, LOSS_SIGMOID, HARD_TARGETS, TARGET, -1, {"target", "-1"}},
+    {BCE, LOSS_SIGMOID, SMOOTHING, TARGET, 1.25, {"target", "1.25"}},
+    {BCE, LOSS_SOFTMAX, 0, TARGET, 1.25, {"target", "1.25"}},
+    {LOSS_SIGMOID_FOCAL, 0, 0, TARGET, 1.25, {"target", "1.25"}},
+    {LOSS_KL_DIVERGENCE, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {LOSS_POISSON, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {LOSS_GAMMA, 0, 0, TARGET, 0, {"target", "0"}},
+    {LOSS_TWEEDIE, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {LOSS_TWEEDIE, 0, 0, TARGET, 0, {"target", "0"}, 3},
+    {LOSS_L1, 0, ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
+    {LOSS_L1, 0, ELEMENT_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
+    {CE, LOSS_SOFTMAX, LABELS | ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
+    {CE, LOSS_SOFTMAX, CLASS_WEIGHTS, CLASS_WEIGHT, -0.25, {"class_weight", "-0.25"}},
+    {BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY, POS_WEIGHTS, -0.25, {"pos_weights", "-0.25"}},
+    {BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY, POS_WEIGHTS, INFINITY, {"pos_weights", "inf"}},
+    {LOSS_QUANTILE, 0, LEVEL_ARRAY, LEVELS, 1.25, {"levels", "1.25"}},
+};
+
+/* The bad value comes last, when a careless in-place call would have overwritten all the rest. */
+TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
+{
+    for (size_t i = 0; i < 4 && !skipped(i + _i, 1 + 3 * (i > 0)); i++) {
+        const size_t rows = quick() ? 8 : i & 2 ? 88 : 1234;
+        problem p = problem_random(find_loss(bad_data[_i].function, bad_data[_i].activation),
+                                   real_type(i), rows, i & 2 ? 70 : 3, bad_data[_i].features, i);
+        values *v = &p.input[bad_data[_i].array];
+        p.options.power = bad_data[_i].power;
+        p.input[LABEL].type = LOSS_INT64;
+        for (size_t k = 0; k < rows * p.classes && p.options.power > 0; k++)
+            p.input[TARGET].data[k] = 1;
+        if (p.input[LABEL].data)
+            p.input[LABEL].data[rows - 1] = (double)p.classes - 1;
+        v->data[index_of(&p, v->extent, rows - 1, p.classes - 1)] = bad_data[_i].bad;
+        char index[32];
+        (void)snprintf(index, sizeof index, "%zu", (v->extent & PER_ROW ? rows : p.classes) - 1);
+
+        const layout layouts[] = {{0},
+                                  {.outputs = BIT(VALUE)},
+                                  {.outputs = BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
+                                  {rows, .overwritten = BIT(PREDICTION)}};
+        for (size_t k = 0; k < COUNT(layouts); k++) {
+            call *c = call_new(&p, &layouts[k]);
+            ck_assert_int_eq(call_run(c), LOSS_INVALID_DATA);
+            require_mention(bad_data[_i].words[0]);
+            require_mention(bad_data[_i].words[1]);
+            require_mention(index);
+            ck_assert(call_kept_inputs(c));
+            call_free(c);
+        }
+        problem_free(&p);
+    }
+}
+
+TEST(bad_activation_jobs)
+{
+    problem p = small(0, LOSS_SOFTMAX, DIRECTED);
+    require_invalid(loss_activate(NULL, NULL), "job");
+    require_invalid(loss_activate(&(loss_activation_job){0}, NULL), "size");
+    REFUSED(&p, job->activation = LOSS_IDENTITY, "activation");
+    REFUSED(&p, job->activation = 4, "activation");
+    REFUSED(&p, job->classes = 0, "classes");
+    REFUSED(&p, job->prediction.data = NULL, "logit");
+    REFUSED(&p, job->prediction.type = LOSS_UINT8, "logit");
+    REFUSED(&p, job->direction.type = 99, "upstream");
+    REFUSED(&p, job->gradient.type = LOSS_INT64, "output");
+    REFUSED(&p, job->gradient.data = (float *)job->direction.data - 1, "overlap");
+    problem_free(&p);
+}
+
+TEST(bad_shards)
+{
+    problem p = small(CE, LOSS_SOFTMAX, LABELS);
+    call *c = call_new(&p, &(layout){.outputs = BIT(VALUE) | BIT(HESSIAN)});
+    double block[4 * LOSS_SHARD_STATISTICS];
+    const loss_shard whole = {sizeof whole, .vocabulary = 3};
+    const loss_shard beyond = {sizeof whole, .first_class = 2, .vocabulary = 4};
+    const loss_shard part = {sizeof whole, .vocabulary = 6};
+    loss_job job = c->job;
+    require_invalid(loss_shard_scan(&job, NULL, block, NULL), "shard");
+    require_invalid(loss_shard_scan(&job, &(loss_shard){0}, block, NULL), "size");
+    require_invalid(loss_shard_scan(&job, &beyond, block, NULL), "vocabulary");
+    require_invalid(loss_shard_scan(&job, &whole, NULL, NULL), "statistics");
+    REQUIRE_OK(loss_shard_scan(&job, &part, block, NULL));
+    require_invalid(loss_shard_finish(&job, &whole, 0, block, NULL), "shards");
+    require_invalid(loss_shard_finish(&job, &whole, 1, NULL, NULL), "statistics");
+    ck_assert_int_eq(loss_shard_finish(&job, &part, 1, block, NULL), LOSS_INVALID_DATA);
+    require_mention("vocabulary");
+    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 1, 0, 3}, block, NULL),
+                    "reserved");
+    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 0, 0, SIZE_MAX}, block, NULL),
+                    "vocabulary");
+    job.direction = job.prediction;
+    require_invalid(loss_shard_scan(&job, &whole, block, NULL), "direction");
+    job = c->job;
+    job.activation = LOSS_SIGMOID;
+    require_invalid(loss_shard_scan(&job, &whole, block, NULL), "softmax");
+    job = c->job;
+    job.label = (loss_input){(int64_t[]){0, 5, 6, 0}};
+    ck_assert_int_eq(loss_shard_scan(&job, &part, block, NULL), LOSS_INVALID_DATA);
+    call_free(c);
+    problem_free(&p);
+}
+
+TEST(shards_must_agree)
+{
+    const float logit[] = {0, 1, 9, 2};
+    int64_t best = 0;
+    double value = 0, blocks[2][LOSS_SHARD_STATISTICS];
+    loss_job job = {sizeof job,
+                    CE,
+                    LOSS_SOFTMAX,
+                    .outer = 1,
+                    .classes = 2,
+                    .prediction = {logit, LOSS_FLOAT32},
+                    .label = {&(int64_t){3}},
+                    .value = &value};
+    const loss_shard low = {sizeof low, .vocabulary = 4};
+    const loss_shard high = {sizeof low, .first_class = 2, .vocabulary = 4};
+    const double *gathered = (const double *)blocks;
+    REQUIRE_OK(loss_shard_scan(&job, &low, blocks[1], NULL));
+    job.prediction.data = logit + 2;
+    REQUIRE_OK(loss_shard_scan(&job, &low, blocks[0], NULL));
+    ck_assert_int_eq(loss_shard_finish(&job, &low, 2, gathered, NULL), LOSS_INVALID_DATA);
+    require_mention("first_class");
+
+    REQUIRE_OK(loss_shard_scan(&job, &high, blocks[0], NULL));
+    REQUIRE_OK(loss_shard_finish(&job, &high, 2, gathered, NULL));
+    ck_assert_double_eq_tol(value, log(1 + exp(1) + exp(9) + exp(2)) - 2, 1e-6);
+    const loss_options others[] = {{sizeof *others, .label_smoothing = 0.1},
+                                   {sizeof *others, .temperature = 2},
+                                   {sizeof *others, .softcap = 30},
+                                   {sizeof *others, .ignore_label = 3},
+                                   {sizeof *others, .class_weight = {logit}}};
+    for (size_t i = 0; i < COUNT(others); i++)
+        ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, &others[i]),
+                         LOSS_INVALID_DATA);
+    job.arg_max.data = &best;
+    ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, NULL), LOSS_INVALID_DATA);
+    require_mention("arg_max");
+}
+
+TEST(bad_pools)
+{
+    loss_pool *pool = NULL;
+    require_invalid(loss_pool_create(0, &pool), "threads");
+    require_invalid(loss_pool_create(1025, &pool), "1025");
+    require_invalid(loss_pool_create(2, NULL), "pool");
+    ck_assert_ptr_null(pool);
+}

@@ -1,0 +1,324 @@
+#include "harness/harness.h"
+
+#include "reference/storage.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Memory that holds no input is NaN in every floating type, and -1 as a label. */
+enum { BLANK = 0xff, MARGIN = 64 };
+
+static const char *const array_names[ARRAYS] = {
+    "prediction",  "target", "label", "direction",   "sample_weight", "class_weight",
+    "pos_weights", "levels", "terms", "gradient",    "hessian",       "log_sum_exp",
+    "arg_max",     "value",  "sum",   "total_weight"};
+
+layout layout_arranged(size_t inner, arrangement all)
+{
+    layout l = {.inner = inner};
+    for (array a = 0; a < VALUE; a++)
+        l.arrangement[a] = all;
+    return l;
+}
+
+layout layout_random(const problem *p, uint64_t *state)
+{
+    size_t inner = random_below(state, 2) || !p->rows ? 1 : 1 + random_below(state, 2 * p->rows);
+    while (inner > 1 && p->rows % inner)
+        inner--;
+    layout l = {.inner = inner};
+    const bool strided = random_below(state, 2);
+    const bool converted = !random_below(state, 3);
+    for (array a = 0; a < VALUE; a++) {
+        l.arrangement[a] = strided ? (arrangement)random_below(state, ARRANGEMENTS) : CONTIGUOUS;
+        l.type[a] = converted ? (loss_type)random_below(state, LOSS_FLOAT16 + 1) : 0;
+    }
+    l.type[ARG_MAX] = random_below(state, 2) ? LOSS_INT32 : 0;
+    l.outputs = p->loss->function ? (unsigned)random_bits(state) & (BIT(ARRAYS) - BIT(INPUTS)) : 0;
+    l.gap = random_below(state, 2) ? random_below(state, MARGIN) : 0;
+    const array overwritten = (array)random_below(state, 12);
+    if (overwritten <= DIRECTION && overwritten != LABEL && p->input[overwritten].data &&
+        traits(p->input[overwritten].type)->epsilon > 0)
+        l.overwritten = BIT(overwritten);
+    return l;
+}
+
+/* ---- Laying out ------------------------------------------------------------------------------ */
+
+static unsigned char *address(const call *c, array a, size_t row, size_t k)
+{
+    const loss_output *v = &c->buffer[a].view;
+    const size_t inner = c->layout.inner;
+    const ptrdiff_t offset = (ptrdiff_t)(row / inner) * v->stride[0] + (ptrdiff_t)k * v->stride[1] +
+                             (ptrdiff_t)(row % inner) * v->stride[2];
+    return (unsigned char *)v->data + offset * (ptrdiff_t)traits(v->type)->bytes;
+}
+
+static void place(call *c, array a, loss_type type)
+{
+    const problem *p = c->problem;
+    const extent e = extent_of(p, a);
+    const arrangement how = c->layout.arrangement[a];
+    const size_t inner = e & PER_ROW ? c->layout.inner : 1;
+    const size_t shape[3] = {rows_of(p, e) / inner, classes_of(p, e), inner};
+    buffer *b = &c->buffer[a];
+    b->view.type = type;
+    /* Weights and parameters are per element only if their strides say so. */
+    b->view.strided = how != CONTIGUOUS || (a >= SAMPLE_WEIGHT && a < INPUTS && e == PER_ELEMENT);
+
+    size_t stride = how == SCATTERED ? 3 : 1;
+    size_t last = 0;
+    for (int i = 0; i < 3; i++) {
+        const int axis = how == TRANSPOSED ? i : 2 - i;
+        if (!(e & (axis == 1 ? PER_CLASS : PER_ROW)) || !shape[0])
+            continue;
+        if (how == PADDED && axis == 0)
+            stride += 5;
+        b->view.stride[axis] = how == REVERSED ? -(ptrdiff_t)stride : (ptrdiff_t)stride;
+        last += (shape[axis] - 1) * stride;
+        stride = stride * shape[axis] + (how == SCATTERED);
+    }
+    const size_t item = traits(type)->bytes;
+    b->bytes = MARGIN + (shape[0] ? last + 1 : 0) * item + c->layout.gap;
+    b->memory = memset(guarded_new(b->bytes), BLANK, b->bytes);
+    b->view.data = b->memory + MARGIN + (how == REVERSED ? last * item : 0);
+
+    const double *data = a < INPUTS ? p->input[a].data : NULL;
+    for (size_t row = 0; data && row < rows_of(p, e); row++)
+        for (size_t k = 0; k < shape[1]; k++)
+            store(type, address(c, a, row, k), data[row * shape[1] + k]);
+    b->before = memcpy(allocate(b->bytes, 1), b->memory, b->bytes);
+}
+
+static loss_type default_type(const call *c, array a)
+{
+    return a == LABEL || a == ARG_MAX ? LOSS_INT64 : c->problem->input[PREDICTION].type;
+}
+
+/* As a caller would write it, with defaults left at zero. */
+static loss_output output(const call *c, array a)
+{
+    loss_output v = c->buffer[a].view;
+    if (a != PREDICTION && v.type == (int32_t)default_type(c, a))
+        v.type = LOSS_DEFAULT_TYPE;
+    return v.strided ? v : (loss_output){.data = v.data, .type = v.type};
+}
+
+static loss_input input(const call *c, array a)
+{
+    const loss_output v = output(c, a);
+    return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1], v.stride[2]}};
+}
+
+static void place_output(call *c, array a)
+{
+    if (a >= VALUE) {
+        c->totals[a - VALUE] = NAN;
+        c->buffer[a].view = (loss_output){.data = &c->totals[a - VALUE], .type = LOSS_FLOAT64};
+    } else if (a == GRADIENT && c->layout.overwritten) {
+        c->buffer[a].view = c->buffer[__builtin_ctz(c->layout.overwritten)].view;
+    } else {
+        place(c, a, c->layout.type[a] ? c->layout.type[a] : default_type(c, a));
+    }
+}
+
+call *call_new(const problem *p, const layout *l)
+{
+    call *c = allocate(1, sizeof *c);
+    c->problem = p;
+    c->layout = *l;
+    c->layout.inner = l->inner ? l->inner : 1;
+    for (array a = 0; a < ARRAYS; a++) {
+        if (a < INPUTS && p->input[a].data)
+            place(c, a, p->input[a].type);
+        else if (has_output(p->loss, a) && (!l->outputs || l->outputs & BIT(a)))
+            place_output(c, a);
+    }
+    c->job = (loss_job){
+        .size = sizeof(loss_job),
+        .function = p->loss->function,
+        .activation = p->loss->activation,
+        .outer = p->rows / c->layout.inner,
+        .classes = p->classes,
+        .inner = l->inner,
+        .prediction = input(c, PREDICTION),
+        .target = input(c, TARGET),
+        .label = input(c, LABEL),
+        .direction = input(c, DIRECTION),
+        .value = c->buffer[VALUE].view.data,
+        .sum = c->buffer[SUM].view.data,
+        .total_weight = c->buffer[TOTAL_WEIGHT].view.data,
+        .terms = output(c, TERMS),
+        .gradient = output(c, GRADIENT),
+        .hessian = output(c, HESSIAN),
+        .log_sum_exp = output(c, LOG_SUM_EXP),
+        .arg_max = output(c, ARG_MAX),
+    };
+    if (!c->job.hessian.data && p->loss->function)
+        c->job.direction = (loss_input){0};
+    c->options = p->options;
+    c->options.sample_weight = input(c, SAMPLE_WEIGHT);
+    c->options.class_weight = input(c, CLASS_WEIGHT);
+    c->options.pos_weights = input(c, POS_WEIGHTS);
+    c->options.levels = input(c, LEVELS);
+    return c;
+}
+
+void call_free(call *c)
+{
+    for (array a = 0; a < ARRAYS; a++) {
+        if (c->buffer[a].memory)
+            guarded_free(c->buffer[a].memory, c->buffer[a].bytes);
+        free(c->buffer[a].before);
+    }
+    free(c);
+}
+
+loss_status call_run(call *c)
+{
+    const loss_job *j = &c->job;
+    if (c->problem->loss->function)
+        return loss_evaluate(j, &c->options);
+    const loss_activation_job job = {sizeof job, j->activation, j->outer,     j->classes,
+                                     j->inner,   j->prediction, j->direction, j->gradient};
+    return loss_activate(&job, &c->options);
+}
+
+/* ---- Judging --------------------------------------------------------------------------------- */
+
+double call_result(const call *c, array a, size_t row, size_t k)
+{
+    return load(c->buffer[a].view.type, address(c, a, row, k));
+}
+
+static bool is_unchanged(const buffer *b)
+{
+    return !b->memory || !memcmp(b->memory, b->before, b->bytes);
+}
+
+bool call_kept_inputs(const call *c)
+{
+    bool kept = true;
+    for (array a = 0; a < INPUTS; a++)
+        kept &= is_unchanged(&c->buffer[a]);
+    return kept;
+}
+
+bool calls_have_same_bits(const call *a, const call *b)
+{
+    const problem *p = a->problem;
+    for (array i = INPUTS; i < ARRAYS; i++) {
+        const size_t bytes = traits(a->buffer[i].view.type)->bytes;
+        const size_t rows = a->buffer[i].view.data ? rows_of(p, extent_of(p, i)) : 0;
+        const size_t width = classes_of(p, extent_of(p, i));
+        for (size_t row = 0; row < rows; row++)
+            for (size_t k = 0; k < width; k++)
+                if (memcmp(address(a, i, row, k), address(b, i, row, k), bytes) != 0)
+                    return false;
+    }
+    return true;
+}
+
+double error_share(double result, expected exact, loss_type type)
+{
+    if (isnan(exact.value))
+        return isnan(result) ? 0 : INFINITY;
+    if (isinf(exact.value))
+        return result == exact.value ? 0 : INFINITY;
+    if (isinf(exact.tolerance))
+        return 0;
+    const double error = fabs(result - exact.value - exact.rest);
+    if (error <= exact.tolerance)
+        return error == 0 ? 0 : error / exact.tolerance;
+    /* A narrower type may hold the rounding of any result within the tolerance. */
+    const bool rounded = type != LOSS_FLOAT64 &&
+                         round_to(type, exact.value - exact.tolerance) <= result &&
+                         result <= round_to(type, exact.value + exact.tolerance);
+    const bool flushed = type != LOSS_FLOAT64 && result == 0 && fabs(exact.value) < FLT_MIN;
+    if (rounded || flushed)
+        return 1;
+    return isnan(error) ? INFINITY : error / exact.tolerance;
+}
+
+/* Says what went wrong, and enough of the call to repeat it. */
+static const char *describe(const call *c, const char *fault)
+{
+    static _Thread_local char text[1024];
+    const problem *p = c->problem;
+    const layout *l = &c->layout;
+    char arrangements[VALUE + 1] = {0};
+    for (array a = 0; a < VALUE; a++)
+        arrangements[a] = "CPTSR-"[c->buffer[a].view.data ? l->arrangement[a] : ARRANGEMENTS];
+    (void)snprintf(text, sizeof text,
+                   "%s: %s [%s, %s, %zu x %zu, features %#x, seed %llu; inner %zu, arrays %s, "
+                   "outputs %#x, overwritten %#x, gap %zu]",
+                   p->loss->name, fault, loss_isa(), traits(p->input[PREDICTION].type)->name,
+                   p->rows, p->classes, p->features, (unsigned long long)p->seed, l->inner,
+                   arrangements, l->outputs, l->overwritten, l->gap);
+    return text;
+}
+
+static const char *describe_error(const call *c, array a, size_t row, size_t k, expected exact)
+{
+    const problem *p = c->problem;
+    const values *t = &p->input[p->input[LABEL].data ? LABEL : TARGET];
+    const double result = call_result(c, a, row, k);
+    char text[512];
+    (void)snprintf(text, sizeof text,
+                   "%s[%zu, %zu] is %.17g, not %.17g (%.3g times the error allowed) at z = %.17g, "
+                   "t = %.17g",
+                   array_names[a], row, k, result, exact.value,
+                   error_share(result, exact, c->buffer[a].view.type),
+                   p->rows ? p->input[PREDICTION].data[row * p->classes + k] : NAN,
+                   p->rows && t->data ? t->data[index_of(p, t->extent, row, k)] : NAN);
+    return describe(c, text);
+}
+
+static const char *judge_output(call *c, array a, const expected *exact)
+{
+    const problem *p = c->problem;
+    const size_t rows = rows_of(p, extent_of(p, a));
+    const size_t width = classes_of(p, extent_of(p, a));
+    const loss_type type = c->buffer[a].view.type;
+    const bool in_place = a == GRADIENT && c->layout.overwritten;
+    const buffer *b = &c->buffer[in_place ? (array)__builtin_ctz(c->layout.overwritten) : a];
+    for (size_t row = 0; row < rows; row++)
+        for (size_t k = 0; k < width; k++, exact++) {
+            const unsigned char *item = address(c, a, row, k);
+            const double share = error_share(load(type, item), *exact, type);
+            if (share > c->worst[a])
+                c->worst[a] = share;
+            if (share > 1)
+                return describe_error(c, a, row, k, *exact);
+            if (b->memory) /* the one change that is allowed */
+                memcpy(b->before + (item - b->memory), item, traits(type)->bytes);
+        }
+    return NULL;
+}
+
+const char *call_judge(call *c, const answer *exact)
+{
+    for (array a = INPUTS; a < ARRAYS; a++) {
+        const char *fault = c->buffer[a].view.data ? judge_output(c, a, exact->output[a]) : NULL;
+        if (fault)
+            return fault;
+    }
+    for (array a = 0; a < ARRAYS; a++)
+        if (!is_unchanged(&c->buffer[a])) {
+            char text[64];
+            (void)snprintf(text, sizeof text, "a stray write in or near %s", array_names[a]);
+            return describe(c, text);
+        }
+    return NULL;
+}
+
+const char *find_fault(const problem *p, const answer *exact, const layout *l)
+{
+    call *c = call_new(p, l);
+    const char *fault = call_run(c) ? describe(c, loss_last_error()) : call_judge(c, exact);
+    call_free(c);
+    return fault;
+}

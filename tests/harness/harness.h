@@ -1,0 +1,71 @@
+/* Lays a problem out in memory, calls the library, and judges the result. It does not need Check.
+ *
+ *     answer exact = reference(&p);
+ *     call *c = call_new(&p, &(layout){0});
+ *     const char *fault = call_run(c) ? loss_last_error() : call_judge(c, &exact);
+ */
+#ifndef TESTS_HARNESS_H
+#define TESTS_HARNESS_H
+
+#include "reference/reference.h"
+
+typedef enum arrangement {
+    CONTIGUOUS,
+    PADDED,     /* with a gap after each outer index, as in a padded vocabulary */
+    TRANSPOSED, /* the axes in the opposite order */
+    SCATTERED,  /* every third item, with gaps between all axes */
+    REVERSED,   /* negative strides */
+    ARRANGEMENTS
+} arrangement;
+
+#define BIT(array) (1U << (array))
+
+/* Zero is row-major and contiguous, with every output in the default type. */
+typedef struct layout {
+    size_t inner; /* divides the rows; all of them is class-major */
+    arrangement arrangement[ARRAYS];
+    loss_type type[ARRAYS]; /* of outputs */
+    unsigned outputs;       /* BIT() of each one wanted, among those that the loss has */
+    unsigned overwritten;   /* BIT() of the input that the gradient replaces */
+    size_t gap;             /* bytes between each array's end and its guard page */
+} layout;
+
+layout layout_arranged(size_t inner, arrangement all);
+layout layout_random(const problem *p, uint64_t *state);
+
+typedef struct buffer {
+    unsigned char *memory; /* the array with its margins; NULL if absent */
+    unsigned char *before; /* a copy of that, from before the call */
+    size_t bytes;
+    loss_output view; /* with its type and strides spelled out */
+} buffer;
+
+/* A test may change the job and the options before it runs them. */
+typedef struct call {
+    const problem *problem;
+    layout layout;
+    loss_job job;
+    loss_options options;
+    buffer buffer[ARRAYS];
+    double totals[3];
+    double worst[ARRAYS]; /* after call_judge: the largest error, as a share of the one allowed */
+} call;
+
+call *call_new(const problem *p, const layout *l);
+void call_free(call *c);
+/* loss_evaluate, or loss_activate for an activation by itself. */
+loss_status call_run(call *c);
+double call_result(const call *c, array a, size_t row, size_t k);
+bool call_kept_inputs(const call *c);
+bool calls_have_same_bits(const call *a, const call *b);
+
+/* NULL if every output is within the contract and nothing else was written. Otherwise the first
+ * fault, in a buffer that lasts until the thread's next call. */
+const char *call_judge(call *c, const answer *exact);
+/* All of the above, for one layout. */
+const char *find_fault(const problem *p, const answer *exact, const layout *l);
+
+/* The error of a result that was rounded to `type`, as a share of the error allowed. */
+double error_share(double result, expected exact, loss_type type);
+
+#endif

@@ -1,0 +1,108 @@
+/* The judge itself: the reference's derivatives are those of its value, and faults are noticed. */
+#include "harness/suite.h"
+
+static expected *output_at(const problem *p, const answer *a, array output, size_t index)
+{
+    return &a->output[output][extent_of(p, output) == SCALAR ? 0 : index];
+}
+
+/* The central difference of an output along `direction`. Float data leaves room in a double for a
+ * step of 2^-32, and the answers have 106 bits. */
+static double slope(problem *p, const double *direction, array output, size_t index)
+{
+    const double step = 0x1p-32;
+    double *z = p->input[PREDICTION].data;
+    expected ends[2];
+    for (int end = 0; end < 2; end++) {
+        const double signed_step = end ? step : -step;
+        for (size_t i = 0; i < p->rows * p->classes; i++)
+            z[i] += signed_step * direction[i];
+        answer a = reference(p);
+        ends[end] = *output_at(p, &a, output, index);
+        answer_free(&a);
+        for (size_t i = 0; i < p->rows * p->classes; i++)
+            z[i] -= signed_step * direction[i];
+    }
+    return ((ends[1].value - ends[0].value) + (ends[1].rest - ends[0].rest)) / (2 * step);
+}
+
+static void require_close(const problem *p, const char *what, double formula, double difference)
+{
+    REQUIRE(fabs(formula - difference) <= 1e-12 * fabs(formula) + 1e-19,
+            "%s, features %#x: the %s is %.17g, and the difference %.17g", p->loss->name,
+            p->features, what, formula, difference);
+}
+
+enum { ROWS = 2, CLASSES = 3, SIZE = ROWS * CLASSES };
+static const double direction[SIZE] = {0.5, -1, 0.25, 2, 0.75, -1.5};
+
+TEST_EACH(derivatives_match_finite_differences, LOSSES)
+{
+    /* Floors and a gradient scale make the derivatives differ on purpose. */
+    const unsigned smooth =
+        ~(LOG_FLOOR | DENOMINATOR_FLOOR | GRADIENT_SCALE | DIRECTED | EXTREME | MIXED_TYPES);
+    uint64_t state = _i;
+    for (uint64_t seed = 0; seed < (quick() ? 1 : 12); seed++) {
+        const unsigned features = applicable(&losses[_i], seed ? random_bits(&state) & smooth : 0);
+        problem p = problem_random(&losses[_i], LOSS_FLOAT32, ROWS, CLASSES, features, seed);
+        answer diagonal = reference(&p);
+        memcpy(problem_add(&p, DIRECTION, PER_ELEMENT, LOSS_FLOAT32), direction, sizeof direction);
+        answer product = reference(&p);
+        const bool finite = isfinite(diagonal.output[VALUE]->value);
+        for (size_t i = 0; i < SIZE && finite; i += quick() ? SIZE : 1) {
+            double axis[SIZE] = {0};
+            axis[i] = 1;
+            require_close(&p, "gradient", diagonal.output[GRADIENT][i].value,
+                          slope(&p, axis, VALUE, i));
+            require_close(&p, "Hessian", diagonal.output[HESSIAN][i].value,
+                          slope(&p, axis, GRADIENT, i));
+            require_close(&p, "product", product.output[HESSIAN][i].value,
+                          slope(&p, direction, GRADIENT, i));
+        }
+        answer_free(&diagonal);
+        answer_free(&product);
+        problem_free(&p);
+    }
+}
+
+TEST_EACH(backward_activations_match_finite_differences, ACTIVATIONS)
+{
+    problem p = problem_random(&losses[LOSSES + _i], LOSS_FLOAT32, ROWS, CLASSES, 0, 1);
+    double products[SIZE] = {0};
+    for (size_t i = 0; i < SIZE; i++) {
+        double axis[SIZE] = {0};
+        axis[i] = 1;
+        for (size_t j = 0; j < SIZE; j++)
+            products[i] += direction[j] * slope(&p, axis, GRADIENT, j);
+    }
+    memcpy(problem_add(&p, DIRECTION, PER_ELEMENT, LOSS_FLOAT32), direction, sizeof direction);
+    answer backward = reference(&p);
+    for (size_t i = 0; i < SIZE; i++)
+        require_close(&p, "product", backward.output[GRADIENT][i].value, products[i]);
+    answer_free(&backward);
+    problem_free(&p);
+}
+
+TEST(the_harness_notices_faults)
+{
+    const objective *l = find_loss(LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID);
+    problem p = problem_random(l, LOSS_FLOAT64, 5, 1, HARD_TARGETS, 1);
+    answer exact = reference(&p);
+    for (int fault = 0; fault < 5; fault++) {
+        call *c = call_new(&p, &(layout){0});
+        REQUIRE_OK(call_run(c));
+        double *gradient = c->job.gradient.data;
+        if (fault == 1)
+            gradient[4] = exact.output[GRADIENT][4].value * (1 + 10 * 0x1p-52);
+        if (fault == 2)
+            gradient[0] = NAN;
+        if (fault == 3)
+            gradient[-1] = 0;
+        if (fault == 4)
+            *(double *)c->buffer[TARGET].view.data += 1;
+        ck_assert_int_eq(call_judge(c, &exact) != NULL, fault != 0);
+        call_free(c);
+    }
+    answer_free(&exact);
+    problem_free(&p);
+}

@@ -1,0 +1,119 @@
+/* Every loss and activation against the reference, with every option. */
+#include "harness/suite.h"
+
+static problem draw(size_t l, loss_type type, size_t rows, size_t classes, unsigned features,
+                    uint64_t seed)
+{
+    return problem_random(&losses[l], type, rows, classes, applicable(&losses[l], features), seed);
+}
+
+TEST_EACH(defaults, COUNT(losses))
+{
+    const unsigned data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
+    for (size_t i = 0; i < 2 * COUNT(data); i++) {
+        verify(draw(_i, real_type(i), quick() ? 3 : 37, 7, data[i / 2], i), 1);
+        if (!skipped(i + _i, 5))
+            verify(draw(_i, real_type(i), quick() ? 1 : 3, 70, data[i / 2], i), 1);
+    }
+}
+
+TEST_EACH(extreme_values, COUNT(losses))
+{
+    const unsigned data[] = {0, LABELS, HARD_TARGETS};
+    for (size_t i = 0; i < (quick() ? 2 : 30); i++)
+        verify(draw(_i, real_type(i), quick() ? 8 : 64, 2 + i % 5, EXTREME | data[i % 3], i), 1);
+}
+
+/* Eight seeds reach most of the values from which an option is drawn. */
+TEST_EACH(each_option_alone, COUNT(losses))
+{
+    for (unsigned feature = 1; feature <= LAST_FEATURE; feature *= 2) {
+        for (size_t i = 0; i < 8 && losses[_i].features & feature; i++) {
+            const size_t index = i + __builtin_ctz(feature) + _i;
+            const unsigned features = feature | (i & 2 ? LABELS : 0);
+            if (!skipped(index, 24))
+                verify(draw(_i, real_type(i), i & 4 ? 2 : 9, i & 4 && !quick() ? 67 : 4, features,
+                            feature + i),
+                       1);
+        }
+    }
+}
+
+TEST_EACH(random_options_and_layouts, COUNT(losses))
+{
+    uint64_t state = _i;
+    for (uint64_t seed = 0; seed < (quick() ? 3 : 100); seed++) {
+        const unsigned features = random_bits(&state) & (seed % 2 ? random_bits(&state) : ~0U);
+        const loss_type type = seed % 8 < 6 ? real_type(seed / 2) : LOSS_BFLOAT16 + seed % 2;
+        const bool wide = seed % 5 == 4;
+        const size_t rows = 1 + random_below(&state, wide || quick() ? 4 : 24);
+        const size_t classes = 1 + random_below(&state, wide ? 140 : 8);
+        const problem p = draw(_i, type, rows, classes, features, seed);
+        layout layouts[4] = {{0}};
+        for (size_t i = 1; i < COUNT(layouts); i++)
+            layouts[i] = layout_random(&p, &state);
+        verify_in(p, layouts, COUNT(layouts));
+    }
+}
+
+/* The typed calls, for both types, beside the general call. */
+static loss_status call_typed(const loss_job *j, const loss_options *o)
+{
+    const bool f64 = j->prediction.type == LOSS_FLOAT64;
+    const void *z = j->prediction.data;
+    const void *t = j->target.data ? j->target.data : j->label.data;
+    void *g = j->gradient.data;
+    if (j->function == LOSS_SQUARED_ERROR)
+        return f64 ? loss_mse_f64(j->outer, z, t, j->value, g, o)
+                   : loss_mse_f32(j->outer, z, t, j->value, g, o);
+    if (j->function == LOSS_BINARY_CROSS_ENTROPY && j->activation == LOSS_IDENTITY)
+        return f64 ? loss_bce_f64(j->outer, z, t, j->value, g, o)
+                   : loss_bce_f32(j->outer, z, t, j->value, g, o);
+    if (j->function == LOSS_BINARY_CROSS_ENTROPY)
+        return f64 ? loss_bce_logits_f64(j->outer, z, t, j->value, g, o)
+                   : loss_bce_logits_f32(j->outer, z, t, j->value, g, o);
+    if (j->activation == LOSS_IDENTITY)
+        return f64 ? loss_cce_f64(j->outer, j->classes, z, t, j->value, g, o)
+                   : loss_cce_f32(j->outer, j->classes, z, t, j->value, g, o);
+    return f64 ? loss_softmax_ce_f64(j->outer, j->classes, z, t, j->value, g, o)
+               : loss_softmax_ce_f32(j->outer, j->classes, z, t, j->value, g, o);
+}
+
+static const struct {
+    loss_function function;
+    loss_activation activation;
+    size_t classes;
+} typed[] = {
+    {LOSS_SQUARED_ERROR, LOSS_IDENTITY, 1},
+    {LOSS_BINARY_CROSS_ENTROPY, LOSS_IDENTITY, 1},
+    {LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, 1},
+    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_IDENTITY, 3},
+    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, 3},
+};
+
+TEST_EACH(typed_calls, 2 * COUNT(typed))
+{
+    const objective *l = find_loss(typed[_i / 2].function, typed[_i / 2].activation);
+    const layout layouts[] = {
+        {.outputs = BIT(VALUE) | BIT(GRADIENT)},
+        {.outputs = BIT(VALUE) | BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
+        {.outputs = BIT(VALUE)},
+        {.outputs = BIT(GRADIENT)},
+        {.outputs = BIT(PREDICTION)}, /* none */
+    };
+    for (int options = 0; options < 2; options++) {
+        const unsigned features = (is_softmax_cross_entropy(l) ? LABELS : 0) |
+                                  (options ? ROW_WEIGHTS | SMOOTHING | GRADIENT_SCALE : 0);
+        problem p = draw(l - losses, real_type(_i), 19, typed[_i / 2].classes, features, _i);
+        p.input[LABEL].type = LOSS_INT64;
+        answer exact = reference(&p);
+        for (size_t i = 0; i < COUNT(layouts); i++) {
+            call *c = call_new(&p, &layouts[i]);
+            REQUIRE_OK(call_typed(&c->job, options ? &c->options : NULL));
+            require_no_fault(call_judge(c, &exact));
+            call_free(c);
+        }
+        answer_free(&exact);
+        problem_free(&p);
+    }
+}

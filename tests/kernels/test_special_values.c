@@ -1,0 +1,216 @@
+/* NaN, infinities, saturation, kinks, and data that a weight of 0 hides. */
+#include "harness/suite.h"
+
+static size_t width(size_t i) { return i & 2 ? 67 : 4; }
+
+static problem draw(size_t l, size_t i, unsigned features)
+{
+    const size_t rows = quick() || i & 2 ? 3 : 19;
+    return problem_random(&losses[l], real_type(i), rows, width(i),
+                          applicable(&losses[l], features), i);
+}
+
+TEST_EACH(nan_spreads_to_its_own_term, COUNT(losses))
+{
+    for (size_t i = 0; i < 16; i++) {
+        if (skipped(i + _i, 13))
+            continue;
+        problem p = draw(_i, i, i & 8 ? LABELS : 0);
+        const array a = i & 4 && p.input[TARGET].data ? TARGET : PREDICTION;
+        p.input[a].data[p.classes + i % 3] = NAN;
+        verify(p, i % 3 ? 1 : p.rows);
+    }
+}
+
+TEST_EACH(weights_of_zero_hide_anything, LOSSES)
+{
+    const double junk[] = {NAN, INFINITY, -INFINITY, -7, 1e30};
+    const unsigned hiders[] = {ROW_WEIGHTS, ROW_WEIGHTS | LABELS, IGNORED_ROWS, ELEMENT_WEIGHTS};
+    for (size_t i = 0; i < 32; i++) {
+        if (skipped(i + _i, 29))
+            continue;
+        problem p =
+            draw(_i, i,
+                 hiders[i / 4 % 4] | (i & 16 ? SMOOTHING | CLASS_WEIGHTS | DIRECTED | Z_LOSS : 0));
+        const values *weight = &p.input[SAMPLE_WEIGHT];
+        double *label = p.input[LABEL].data;
+        if (weight->data)
+            memset(weight->data, 0, classes_of(&p, weight->extent) * sizeof(double));
+        else if (label)
+            label[0] = (double)p.options.ignore_label;
+        else
+            problem_add(&p, SAMPLE_WEIGHT, PER_ROW, real_type(i));
+        if (weight->data && label)
+            label[0] = -5;
+        for (size_t k = 0; k < p.classes; k++)
+            for (array a = PREDICTION; a <= DIRECTION; a++)
+                if (a != LABEL && p.input[a].data)
+                    p.input[a].data[k] = round_to(real_type(i), junk[(k + i + a) % COUNT(junk)]);
+        verify(p, i % 3 ? 1 : p.rows);
+    }
+}
+
+/* Each pair of a prediction and a target, alone, so that one infinite term hides no other. */
+static void verify_pairs(size_t l, const double *z, size_t zs, const double *t, size_t ts)
+{
+    for (size_t i = 0; i < 2 * zs * ts; i++) {
+        if (skipped(i + l, 7))
+            continue;
+        problem p = problem_new(&losses[l], real_type(i), 1, 1);
+        p.input[PREDICTION].data[0] = round_to(real_type(i), z[i / 2 % zs]);
+        if (losses[l].function)
+            *problem_add(&p, TARGET, PER_ELEMENT, real_type(i)) = t[i / 2 / zs];
+        verify(p, 1);
+    }
+}
+
+TEST_EACH(limits_and_kinks, COUNT(losses))
+{
+    const double scores[] = {-INFINITY, -1e30, -800, -200, -95, -87, -1,  -0.0, 0,       1e-30,
+                             0.25,      1,     2,    87,   95,  200, 800, 1e30, INFINITY};
+    const double probabilities[] = {0, 1e-320, 1e-300, 1e-42, 1e-30, 0.25, 1 - 0x1p-24, 1};
+    const double targets[] = {0.25, 1, 0};
+    const objective *l = &losses[_i];
+    const size_t ts = l->function == LOSS_GAMMA ? 2 : 3;
+    if (takes_probabilities(l))
+        verify_pairs(_i, probabilities, COUNT(probabilities), targets, ts);
+    else if (l->activation < LOSS_SOFTMAX)
+        verify_pairs(_i, scores, COUNT(scores), targets, ts);
+}
+
+TEST_EACH(subnormal_residuals_have_a_sign, 2)
+{
+    const double scores[] = {0x1p-141, -0x1p-141, 0x1p-1070, -0x1p-1070};
+    const objective *l = find_loss(_i ? LOSS_L1 : LOSS_QUANTILE, LOSS_IDENTITY);
+    verify_pairs((size_t)(l - losses), scores, COUNT(scores), &(double){0}, 1);
+}
+
+/* Rows with the first class labelled, repeated to both widths with masked classes. */
+static const double rows[][3] = {
+    {0, -INFINITY, -INFINITY},
+    {-INFINITY, 0, 1},
+    {-INFINITY, -INFINITY, -INFINITY},
+    {INFINITY, 0, 1},
+    {0, INFINITY, 1},
+    {INFINITY, INFINITY, 0},
+    {200, 0, 1},
+    {0, 200, 1},
+    {0, 95, -95},
+    {-800, 0, -720},
+    {1e30, 1e30, -1e30},
+    {3e38, -3e38, 0},
+    {1, 1, 1},
+    {-1e30, -1e30, -INFINITY},
+    {16777216, 16777214, 16777215},
+    {0, -0x1p-149, -1},
+
+};
+
+TEST_EACH(infinite_and_distant_logits, COUNT(losses))
+{
+    const objective *l = &losses[_i];
+    const unsigned features[] = {LABELS, HARD_TARGETS, LABELS | SMOOTHING | Z_LOSS,
+                                 LABELS | SOFTCAP | TEMPERATURE};
+    for (size_t i = 0; i < 16 * COUNT(rows) && l->activation >= LOSS_SOFTMAX; i++) {
+        if (skipped(i + _i, 23) || (i & 8 && !is_softmax_cross_entropy(l)))
+            continue;
+        problem p =
+            problem_random(l, real_type(i), 1, width(i), applicable(l, features[i / 4 % 4]), i);
+        for (size_t k = 0; k < p.classes; k++) {
+            p.input[PREDICTION].data[k] =
+                k < 3 ? round_to(real_type(i), rows[i / 16][k]) : -INFINITY;
+            if (p.input[TARGET].data)
+                p.input[TARGET].data[k] =
+                    l->function == LOSS_KL_DIVERGENCE && k >= 3 ? -INFINITY : k == 0;
+        }
+        if (p.input[LABEL].data)
+            p.input[LABEL].data[0] = 0;
+        verify(p, 1);
+    }
+}
+
+TEST_EACH(nothing_to_average, LOSSES)
+{
+    for (size_t i = 0; i < (quick() ? 1 : 4); i++) {
+        problem p = draw(_i, i, 0);
+        problem_add(&p, SAMPLE_WEIGHT, PER_ROW, real_type(i));
+        verify(p, 1);
+        p = draw(_i, i, IGNORED_ROWS);
+        for (size_t row = 0; row < p.rows && p.input[LABEL].data; row++)
+            p.input[LABEL].data[row] = (double)p.options.ignore_label;
+        verify(p, 1);
+    }
+    double totals[3] = {1, 1, 1};
+    const loss_job empty = {sizeof empty,
+                            losses[_i].function,
+                            losses[_i].activation,
+                            .classes = 3,
+                            .prediction.type = LOSS_FLOAT32,
+                            .value = totals,
+                            totals + 1,
+                            totals + 2};
+    REQUIRE_OK(loss_evaluate(&empty, NULL));
+    ck_assert(totals[0] == 0 && totals[1] == 0 && totals[2] == 0);
+}
+
+/* Loss scalers watch for infinities, so only the loss's own derivative saturates. */
+TEST(a_gradient_scale_overflows)
+{
+    const float probability = 0;
+    const float target = 1;
+    float gradient = 0;
+    loss_options options = {sizeof options, .reduction = LOSS_SUM,
+                            .sample_weight = {&(float){1000}}};
+    REQUIRE_OK(loss_bce_f32(1, &probability, &target, NULL, &gradient, &options));
+    ck_assert(gradient == -traits(LOSS_FLOAT32)->largest);
+    options.gradient_scale = 65536;
+    REQUIRE_OK(loss_bce_f32(1, &probability, &target, NULL, &gradient, &options));
+    ck_assert(gradient == -INFINITY);
+}
+
+/* Softmax magnifies the capped logits' errors. In this problem, c times tanh is not exact enough.
+ */
+TEST(capped_logits_are_rounded_about_once)
+{
+    verify(problem_random(find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX), LOSS_FLOAT32, 17,
+                          8, SOFTCAP | TEMPERATURE | Z_LOSS | EXTREME, 6351),
+           1);
+}
+
+/* pos_weight / h overflows here, but its mean does not. */
+TEST(only_the_weighted_gradient_saturates)
+{
+    float gradient = 0;
+    const loss_options options = {sizeof options, .divisor = 256, .pos_weight = 128};
+    REQUIRE_OK(loss_bce_f32(1, &(float){0}, &(float){1}, NULL, &gradient, &options));
+    ck_assert(gradient == -0x1p125F);
+}
+
+/* A sum of logarithms may be taken as the logarithm of a product, which must neither underflow
+ * nor round a confident prediction away. */
+TEST_EACH(long_runs_of_one_value, 2)
+{
+    const struct {
+        loss_activation activation;
+        double z, t;
+    } runs[] = {
+        {LOSS_IDENTITY, 1e-30, 1},       {LOSS_IDENTITY, 1e-30, 0},
+        {LOSS_IDENTITY, 0, 1},           {LOSS_IDENTITY, 0.51, 1},
+        {LOSS_IDENTITY, 1 - 0x1p-24, 1}, {LOSS_IDENTITY, 1e-3, 0},
+        {LOSS_IDENTITY, 0.02, 0},        {LOSS_SIGMOID, 0, 1},
+        {LOSS_SIGMOID, 0.1, 1},          {LOSS_SIGMOID, 3, 1},
+        {LOSS_SIGMOID, 17, 1},           {LOSS_SIGMOID, -60, 0},
+    };
+    for (size_t i = 0; i < COUNT(runs); i++) {
+        if (skipped(i + _i, 6))
+            continue;
+        problem p = problem_new(find_loss(LOSS_BINARY_CROSS_ENTROPY, runs[i].activation),
+                                real_type(_i), quick() ? 1100 : 20000, 1);
+        double *target = problem_add(&p, TARGET, PER_ELEMENT, real_type(_i));
+        for (size_t row = 0; row < p.rows; row++) {
+            p.input[PREDICTION].data[row] = round_to(real_type(_i), runs[i].z);
+            target[row] = runs[i].t;
+        }
+        verify(p, 1);
+    }
+}

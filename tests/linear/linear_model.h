@@ -1,0 +1,66 @@
+/* Random linear models, laid out in memory and judged by the MPFR reference.
+ *
+ * Features and parameters are small multiples of a power of 2, so that scores are exact in any
+ * order of summation, and the accuracy contract applies to them as they are. */
+#ifndef TESTS_LINEAR_MODEL_H
+#define TESTS_LINEAR_MODEL_H
+
+#include "harness/suite.h"
+
+/* The arrays that a linear job adds to a loss's: inputs, then outputs. */
+typedef enum part {
+    X,
+    WEIGHT,
+    BIAS,
+    OFFSET,
+    WEIGHT_DIRECTION,
+    BIAS_DIRECTION,
+    WEIGHT_GRADIENT,
+    BIAS_GRADIENT,
+    X_GRADIENT,
+    WEIGHT_PRODUCT,
+    BIAS_PRODUCT,
+    PARTS
+} part;
+
+typedef struct recipe {
+    const objective *loss;
+    loss_type type;
+    size_t rows, features, outputs;
+    unsigned options; /* the problem's features */
+    unsigned absent;  /* BIT() of each part that is left out */
+    arrangement arrangement[PARTS];
+    loss_type indices; /* if set, X is CSR */
+    bool accumulates, uses_gemm;
+    bool spoils_idle_rows; /* the rows of weight 0 have NaN and infinite features */
+    double l2;
+    uint64_t seed;
+} recipe;
+
+typedef struct matrix {
+    size_t rows, columns, bytes;
+    double *values; /* row-major; for an output, those before the call */
+    unsigned char *memory;
+    loss_output view;
+} matrix;
+
+typedef struct linear_model {
+    recipe recipe;
+    problem problem;
+    call *call; /* the loss's own arrays, and the options */
+    matrix part[PARTS];
+    void *csr[3];
+    loss_linear_job job;
+    size_t gemm_calls;
+} linear_model;
+
+linear_model *model_new(const recipe *given);
+void model_free(linear_model *m);
+loss_status model_run(linear_model *m);
+double model_result(const linear_model *m, part a, size_t row, size_t column);
+bool models_have_same_bits(const linear_model *a, const linear_model *b);
+/* Aborts the test unless every output of a model that has run is within the contract. */
+void model_judge(linear_model *m);
+void verify_model(recipe r);
+
+#endif

@@ -1,0 +1,106 @@
+/* A bad linear job gets a status and a message that names the cause, and adds to no gradient. */
+#include "linear/linear_model.h"
+
+#define SQUARED find_loss(LOSS_SQUARED_ERROR, LOSS_IDENTITY)
+
+static void require_failure(loss_status status, loss_status wanted, const char *words)
+{
+    REQUIRE(status == wanted, "status %d for a bad %s", status, words);
+    REQUIRE(strstr(loss_last_error(), words), "\"%s\" is not in: %s", words, loss_last_error());
+}
+
+static void require_nothing_added(const linear_model *m)
+{
+    for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
+        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+            for (size_t j = 0; j < m->part[p].columns; j++)
+                REQUIRE(model_result(m, p, i, j) == m->part[p].values[i * m->part[p].columns + j],
+                        "part %d [%zu, %zu] has changed", p, i, j);
+}
+
+/* Runs a model that is valid but for what `change` does to it, its `job` or its `options`. */
+#define FAILS(r, change, status, words)               \
+    do {                                              \
+        linear_model *m = model_new(&(r));            \
+        loss_linear_job *job = &m->job;               \
+        loss_options *options = &m->call->options;    \
+        (void)job, (void)options, (void)(change);     \
+        require_failure(model_run(m), status, words); \
+        require_nothing_added(m);                     \
+        model_free(m);                                \
+    } while (0)
+#define REFUSED(r, change, words) FAILS(r, change, LOSS_INVALID_ARGUMENT, words)
+
+TEST(bad_linear_jobs)
+{
+    const recipe r = {SQUARED, LOSS_FLOAT32, 4, 3, 2, .accumulates = true};
+    char scratch[8];
+    require_failure(loss_linear(NULL, NULL), LOSS_INVALID_ARGUMENT, "job");
+    require_failure(loss_linear_scratch_size(NULL, NULL, NULL), LOSS_INVALID_ARGUMENT, "bytes");
+    REFUSED(r, job->x.type = LOSS_BFLOAT16, "x.type is 3");
+    REFUSED(r, job->x.data = NULL, "x is NULL");
+    REFUSED(r, job->weight.data = NULL, "weight is NULL");
+    REFUSED(r, job->weight.type = LOSS_FLOAT64, "weight.type");
+    REFUSED(r, job->outputs = 0, "outputs is 0");
+    REFUSED(r, job->l2 = -1, "l2 is -1");
+    REFUSED(r, job->nonzeros = 1, "row_start is NULL");
+    REFUSED(r, job->function = 0, "predictions alone");
+    REFUSED(r, job->weight_direction.data = job->bias_direction.data = NULL, "directions");
+    REFUSED(r, job->weight_product.data = job->bias_product.data = NULL, "products");
+    REFUSED(r, job->weight_gradient.data = m->part[WEIGHT].view.data, "overlaps weight");
+    REFUSED(r, job->target.data = job->x_gradient.data, "overlaps x_gradient");
+    REFUSED(r, (job->scratch = scratch, job->scratch_size = 8), "scratch_size is 8");
+    REFUSED(r, options->flags = LOSS_DOUBLE_ARITHMETIC, "LOSS_DOUBLE_ARITHMETIC");
+    REFUSED(r, options->delta = 1, "delta");
+}
+
+static void set_index(const loss_input *indices, size_t i, double value)
+{
+    store(indices->type, (char *)indices->data + i * traits(indices->type)->bytes, value);
+}
+
+TEST_EACH(bad_sparse_matrices, 2)
+{
+    const recipe r = {
+        SQUARED, LOSS_FLOAT32, 9, 30, 2, .indices = LOSS_INT32 + _i, .accumulates = true};
+    REFUSED(r, job->column.data = NULL, "column is NULL");
+    REFUSED(r, (job->column.strided = 1, job->column.stride[0] = 2), "contiguous");
+    FAILS(r, set_index(&job->column, 40, 30), LOSS_INVALID_DATA, "column[40] is 30");
+    FAILS(r, set_index(&job->column, 3, -1), LOSS_INVALID_DATA, "column[3] is -1");
+    FAILS(r, set_index(&job->row_start, 0, -1), LOSS_INVALID_DATA, "row_start[0] is -1");
+    FAILS(r, set_index(&job->row_start, 5, 0), LOSS_INVALID_DATA, "row_start[5] is 0");
+    FAILS(r, set_index(&job->row_start, 9, 1e6), LOSS_INVALID_DATA, "row_start[9] is 1000000");
+}
+
+static void set_offset(linear_model *m, size_t row, float value)
+{
+    ((float *)m->part[OFFSET].view.data)[row * m->recipe.outputs] = value;
+}
+
+/* The fault is in the last chunk, and is found on a thread of the pool or after other tiles. */
+TEST_EACH(bad_data_in_a_late_row, 2)
+{
+    const objective *l = find_loss(LOSS_BINARY_CROSS_ENTROPY, LOSS_IDENTITY);
+    const recipe r = {l, LOSS_FLOAT32, 400, 100, 2, LABELS, .accumulates = true};
+    loss_pool *pool;
+    REQUIRE_OK(loss_pool_create(1 + (size_t)_i, &pool));
+    FAILS(r,
+          (options->parallel_for = _i ? loss_pool_parallel_for : NULL,
+           options->parallel_context = _i ? pool : NULL, set_offset(m, 399, 2)),
+          LOSS_INVALID_DATA, "399");
+    if (_i == 0)
+        FAILS(r, set_index(&job->label, 398, 2), LOSS_INVALID_DATA, "label[398] is 2");
+    loss_pool_destroy(pool);
+}
+
+static int failing_gemm(void *context, const loss_gemm_job *job)
+{
+    (void)context, (void)job;
+    return 7;
+}
+
+TEST(a_failed_gemm_is_a_status)
+{
+    const recipe r = {SQUARED, LOSS_FLOAT32, 2, 2, 256, .accumulates = true};
+    FAILS(r, job->gemm = failing_gemm, LOSS_GEMM_FAILED, "gemm returned 7");
+}

@@ -1,0 +1,124 @@
+#include "reference/real.h"
+
+#include <math.h>
+
+/* A copied number still points to the limbs of its original. */
+static mpfr_ptr view(real *x)
+{
+    mpfr_custom_move(x->head, x->limbs);
+    return x->head;
+}
+
+static mpfr_ptr fresh(real *x)
+{
+    mpfr_custom_init_set(x->head, MPFR_ZERO_KIND, 0, REAL_BITS, x->limbs);
+    x->size = x->slack = 0;
+    return x->head;
+}
+
+static long double product(long double a, long double b) { return a == 0 || b == 0 ? 0 : a * b; }
+
+real number(double x)
+{
+    real y;
+    mpfr_set_d(fresh(&y), x, MPFR_RNDN);
+    y.size = fabs(x);
+    return y;
+}
+
+real approach(double x)
+{
+    real y;
+    if (!isinf(x))
+        return number(x);
+    mpfr_set_si_2exp(fresh(&y), x < 0 ? -1 : 1, 5000, MPFR_RNDN);
+    return exact(y);
+}
+
+double to_double(real x) { return mpfr_get_d(view(&x), MPFR_RNDN); }
+
+long double magnitude(real x)
+{
+    long exponent = 0;
+    const double fraction = mpfr_get_d_2exp(&exponent, view(&x), MPFR_RNDN);
+    return ldexpl(fabs(fraction), (int)exponent);
+}
+
+bool is_zero(real x) { return mpfr_zero_p(x.head); }
+bool is_less(real a, real b) { return mpfr_less_p(view(&a), view(&b)); }
+
+real neg(real x)
+{
+    mpfr_neg(view(&x), x.head, MPFR_RNDN);
+    return x;
+}
+
+real add(real a, real b)
+{
+    real y;
+    mpfr_add(fresh(&y), view(&a), view(&b), MPFR_RNDN);
+    y.size = a.size + b.size;
+    y.slack = a.slack + b.slack;
+    return y;
+}
+
+real sub(real a, real b) { return add(a, neg(b)); }
+
+real mul(real a, real b)
+{
+    real y;
+    mpfr_mul(fresh(&y), view(&a), view(&b), MPFR_RNDN);
+    y.size = product(a.size, b.size);
+    y.slack = product(a.size, b.slack) + product(a.slack, b.size);
+    return y;
+}
+
+real quotient(real a, real b)
+{
+    const long double square = magnitude(b) * magnitude(b);
+    real inverse;
+    mpfr_ui_div(fresh(&inverse), 1, view(&b), MPFR_RNDN);
+    inverse.size = b.size / square;
+    inverse.slack = b.slack / square;
+    return mul(a, inverse);
+}
+
+real times(real coefficient, real x)
+{
+    const bool masks = is_zero(coefficient) && !mpfr_number_p(x.head);
+    return masks ? number(0) : mul(coefficient, x);
+}
+
+real exact(real x)
+{
+    x.size = magnitude(x);
+    x.slack = 0;
+    return x;
+}
+
+real apply(real_function f, real x)
+{
+    real y;
+    f(fresh(&y), view(&x), MPFR_RNDN);
+    y.size = magnitude(y);
+    y.slack = x.slack > 0 ? product(y.size, x.slack / x.size) : 0;
+    return y;
+}
+
+series series_new(void) { return (series){number(0), 0}; }
+
+void series_add(series *s, real term, size_t copies)
+{
+    if (is_zero(term) && term.size == 0)
+        return;
+    s->sum = add(s->sum, copies == 1 ? term : times(number((double)copies), term));
+    s->terms += copies;
+}
+
+real series_sum(const series *s)
+{
+    real sum = s->sum;
+    if (s->terms > 1)
+        sum.slack += sum.size * fmin(16, (double)s->terms - 1);
+    return sum;
+}

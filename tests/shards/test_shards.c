@@ -1,0 +1,107 @@
+/* A vocabulary in shards gives the whole row's results. */
+#include "harness/suite.h"
+
+enum { MOST_SHARDS = 4 };
+
+/* The job for classes `first` to `end` - 1 of a call. */
+static loss_job slice(const call *c, size_t first, size_t end)
+{
+    loss_job job = c->job;
+    job.classes = end - first;
+    loss_output views[ARRAYS] = {{0}};
+    for (array a = 0; a < ARRAYS; a++) {
+        loss_output v = c->buffer[a].view;
+        if (!v.data)
+            continue;
+        v.data = (char *)v.data + (ptrdiff_t)(first * traits(v.type)->bytes) * v.stride[1];
+        v.strided = 1;
+        views[a] = v;
+    }
+    memcpy(&job.prediction, &views[PREDICTION], sizeof job.prediction);
+    memcpy(&job.target, &views[TARGET], sizeof job.target);
+    job.gradient = views[GRADIENT];
+    job.hessian = views[HESSIAN];
+    return job;
+}
+
+/* Shard i has the classes from cuts[i] to cuts[i + 1] - 1. */
+static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_t shards)
+{
+    answer exact = reference(&p);
+    call *c = call_new(&p, l);
+    const size_t block = p.rows * LOSS_SHARD_STATISTICS;
+    double *statistics = (double *)guarded_new(shards * block * sizeof(double));
+    double value = NAN;
+    for (size_t i = 0; i < 2 * shards; i++) {
+        const size_t s = i % shards;
+        const loss_job job = slice(c, cuts[s], cuts[s + 1]);
+        const loss_shard shard = {sizeof shard, .first_class = cuts[s], .vocabulary = p.classes};
+        if (i < shards) {
+            REQUIRE_OK(loss_shard_scan(&job, &shard, statistics + s * block, &c->options));
+            REQUIRE(call_kept_inputs(c), "a scan wrote a gradient");
+            continue;
+        }
+        REQUIRE_OK(loss_shard_finish(&job, &shard, shards, statistics, &c->options));
+        REQUIRE(!job.value || isnan(value) || *job.value == value, "the shards' values differ");
+        value = job.value ? *job.value : NAN;
+    }
+    require_no_fault(call_judge(c, &exact));
+    guarded_free((unsigned char *)statistics, shards * block * sizeof(double));
+    call_free(c);
+    answer_free(&exact);
+    problem_free(&p);
+}
+
+static const objective *softmax_ce(void)
+{
+    return find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
+}
+
+TEST_EACH(random_options_and_cuts, 8)
+{
+    uint64_t state = _i;
+    for (uint64_t seed = 0; seed < (quick() ? 2 : 60); seed++) {
+        const unsigned features = random_bits(&state) & random_bits(&state) & ~DIRECTED;
+        const size_t shards = 1 + random_below(&state, MOST_SHARDS);
+        const size_t most = _i & 2 && !quick() ? 100 : 6;
+        size_t cuts[MOST_SHARDS + 1] = {0};
+        for (size_t i = 0; i < shards; i++)
+            cuts[i + 1] = cuts[i] + 1 + random_below(&state, most);
+        const size_t rows = 1 + random_below(&state, _i & 2 ? 4 : 20);
+        const problem p = problem_random(softmax_ce(), real_type(_i), rows, cuts[shards],
+                                         applicable(softmax_ce(), features), seed);
+        const layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
+        verify_sharded(p, &l, cuts, shards);
+    }
+}
+
+TEST_EACH(a_language_models_vocabulary, 2)
+{
+    const size_t classes = quick() ? 900 : 50257;
+    verify_sharded(problem_random(softmax_ce(), real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
+                   &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
+}
+
+/* Two shards of two classes, with the first class labelled. */
+static const double rows[][4] = {
+    {20, 0, 0, 0},
+    {0, 1, 1, 1},
+    {0, 1, -INFINITY, -INFINITY},
+    {-INFINITY, -INFINITY, 0, 1},
+    {-INFINITY, -INFINITY, -INFINITY, -INFINITY},
+    {INFINITY, 0, 0, 1},
+    {INFINITY, 0, INFINITY, 1},
+    {0, 1, NAN, 2},
+    {0, 1, 1000, 999},
+};
+
+TEST(special_rows)
+{
+    for (size_t i = 0; i < 4 * COUNT(rows); i++) {
+        problem p = problem_new(softmax_ce(), real_type(i), 1, 4);
+        memcpy(p.input[PREDICTION].data, rows[i / 4], sizeof *rows);
+        problem_add(&p, LABEL, PER_ROW, LOSS_INT64);
+        p.options.label_smoothing = i & 2 ? 0.1 : 0;
+        verify_sharded(p, &(layout){0}, (size_t[]){0, 2, 4}, 2);
+    }
+}
