@@ -69,6 +69,8 @@ enum feature {
     LAST_FEATURE = IN_DOUBLE
 };
 
+typedef uint64_t feature_set;
+
 /* A function with an activation. Function 0 is the activation by itself. */
 typedef struct objective {
     const char *name;
