@@ -12,6 +12,7 @@ Python_add_library(_core MODULE WITH_SOABI
   src/names.c
   src/run.c
   src/tensors.c)
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)

@@ -27,6 +27,18 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     total_weight: Final[float]
     sum: Final[float]
 
+# A line of src/catalogue/losses.def, in lower case.
+@final
+class Loss:
+    name: Final[str]
+    function: Final[str]
+    activation: Final[str | None]
+    prediction: Final[str]
+    target: Final[str]
+    options: Final[frozenset[str]]
+    traits: Final[frozenset[str]]
+
+catalogue: Mapping[str, Loss]
 version: str
 
 def isa() -> str: ...

@@ -182,7 +182,7 @@ bool match_target(call *c, PyObject *target, loss_choice choice, operand *out, b
     if (!array)
         return false;
 
-    const bool expects_labels = choice.function != LOSS_KL_DIVERGENCE &&
+    const bool expects_labels = !has_trait(choice, IS(unlabelled)) &&
                                 (has_term_per_row(choice) || choice.activation == LOSS_SOFTMAX);
     const int labels = c->labels ? PyObject_IsTrue(c->labels)
                                  : expects_labels && looks_like_labels(c, array, choice);

@@ -1,29 +1,21 @@
 #include "keywords.h"
 
+#include "catalogue/catalogue.h"
+
 #include <stddef.h>
 
-#define OPTION(field, kind, flag)                         \
-    {                                                     \
-#field, kind, flag, offsetof(loss_options, field) \
-    }
+#define KIND_OF_INT32 KEYWORD_REDUCTION
+#define KIND_OF_INT64 KEYWORD_INT64
+#define KIND_OF_FLAG KEYWORD_FLAG
+#define KIND_OF_ARRAY KEYWORD_ELSEWHERE
+#define KIND_WITHIN(low, high, words) \
+    ((low) > 0 ? KEYWORD_POSITIVE : (high) < 0 ? KEYWORD_NEGATIVE : KEYWORD_DOUBLE)
+
 const keyword option_keywords[] = {
-    OPTION(reduction, KEYWORD_REDUCTION, 0),
-    {"ignore_index", KEYWORD_INT64, LOSS_HAS_IGNORE_LABEL, offsetof(loss_options, ignore_label)},
-    OPTION(divisor, KEYWORD_POSITIVE, 0),
-    OPTION(gradient_scale, KEYWORD_DOUBLE, LOSS_HAS_GRADIENT_SCALE),
-    OPTION(label_smoothing, KEYWORD_DOUBLE, 0),
-    OPTION(pos_weight, KEYWORD_DOUBLE, LOSS_HAS_POS_WEIGHT),
-    OPTION(log_floor, KEYWORD_NEGATIVE, 0),
-    OPTION(denominator_floor, KEYWORD_POSITIVE, 0),
-    OPTION(softcap, KEYWORD_POSITIVE, 0),
-    OPTION(temperature, KEYWORD_POSITIVE, 0),
-    OPTION(z_loss, KEYWORD_DOUBLE, 0),
-    OPTION(delta, KEYWORD_POSITIVE, 0),
-    OPTION(level, KEYWORD_DOUBLE, LOSS_HAS_LEVEL),
-    OPTION(power, KEYWORD_DOUBLE, LOSS_HAS_POWER),
-    OPTION(gamma, KEYWORD_DOUBLE, LOSS_HAS_GAMMA),
-    OPTION(alpha, KEYWORD_DOUBLE, LOSS_HAS_ALPHA),
-    {"log_target", KEYWORD_FLAG, LOSS_LOG_TARGET, 0},
+#define NUMBER(name, default_value, bounds, flag) \
+    {#name, KIND_WITHIN(bounds), flag, offsetof(loss_options, name)},
+#define SETTING(name, kind, flag, word) {#word, KIND_OF_##kind, flag, FIELD_OF_##kind(name)},
+#include "catalogue/options.def"
     {0},
 };
 
@@ -32,6 +24,8 @@ static PyObject *index_by_name(const keyword_set *set)
     PyObject *index = PyDict_New();
     for (const keyword *const *table = set->tables; *table; table++) {
         for (const keyword *entry = *table; index && entry->name; entry++) {
+            if (entry->kind == KEYWORD_ELSEWHERE)
+                continue;
             PyObject *address = PyLong_FromVoidPtr((void *)entry);
             if (!address || PyDict_SetItemString(index, entry->name, address) < 0)
                 Py_CLEAR(index);

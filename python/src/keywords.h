@@ -10,6 +10,7 @@ typedef enum keyword_kind {
     KEYWORD_FLAG,      /* no field: a true value sets the flag */
     KEYWORD_REDUCTION, /* int32_t, by name */
     KEYWORD_OBJECT,    /* a borrowed PyObject * */
+    KEYWORD_ELSEWHERE, /* an array, which another table takes */
     KEYWORD_DOUBLE,
     KEYWORD_POSITIVE, /* a double for which the library would read 0 as the default */
     KEYWORD_NEGATIVE, /* likewise */

@@ -136,19 +136,8 @@ typedef struct evaluation {
 /* Rounding a wide target to float would change a difference that cancels: 1e8 - (1e8 + 1). */
 static bool needs_double(loss_choice choice, loss_type target)
 {
-    if (target != LOSS_FLOAT64 && !is_index(target))
-        return false;
-    switch (choice.function) {
-    case LOSS_SQUARED_ERROR:
-    case LOSS_HALF_SQUARED_ERROR:
-    case LOSS_L1:
-    case LOSS_HUBER:
-    case LOSS_LOG_COSH:
-    case LOSS_QUANTILE:
-        return choice.activation == LOSS_IDENTITY;
-    default:
-        return choice.function == LOSS_KL_DIVERGENCE && choice.activation == LOSS_SOFTMAX;
-    }
+    return (target == LOSS_FLOAT64 || is_index(target)) &&
+           has_trait(choice, IS(residual) | IS(between_logits));
 }
 
 static PyArray_Descr *output_dtype(loss_call *c, PyArrayObject *prediction)

@@ -34,7 +34,7 @@ static bool populate(PyObject *module)
             return false;
     return PyModule_AddStringConstant(module, "version", loss_version()) == 0 &&
            PyModule_AddIntConstant(module, "SHARD_STATISTICS", LOSS_SHARD_STATISTICS) == 0 &&
-           init_arrays() && init_names() && init_losses(module) && init_linear(module);
+           init_arrays() && init_names(module) && init_losses(module) && init_linear(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void);

@@ -18,7 +18,7 @@
 extern PyMethodDef loss_methods[], linear_methods[], tensor_methods[], thread_methods[];
 
 bool init_arrays(void);
-bool init_names(void);
+bool init_names(PyObject *module);
 bool init_losses(PyObject *module);
 bool init_linear(PyObject *module);
 

@@ -1,7 +1,8 @@
-/* The Python names of the losses and activations. */
+/* The catalogue's losses and activations, by their Python names. */
 #ifndef LIBLOSS_NAMES_H
 #define LIBLOSS_NAMES_H
 
+#include "catalogue/catalogue.h"
 #include "module.h"
 
 typedef struct loss_choice {
@@ -14,10 +15,12 @@ bool choose_loss(PyObject *name, PyObject *activation, loss_choice *choice);
 /* NULL is the identity. */
 bool choose_activation(PyObject *name, int32_t *activation);
 
-static inline bool has_term_per_row(loss_choice choice)
+static inline bool has_trait(loss_choice choice, unsigned traits)
 {
-    return choice.function == LOSS_CATEGORICAL_CROSS_ENTROPY || choice.function == LOSS_NLL ||
-           choice.function == LOSS_KL_DIVERGENCE;
+    const loss_entry *entry = loss_find(choice.function, choice.activation);
+    return entry && (entry->traits & traits);
 }
+
+static inline bool has_term_per_row(loss_choice choice) { return has_trait(choice, IS(per_row)); }
 
 #endif

@@ -1,5 +1,7 @@
 #include "run.h"
 
+#include "catalogue/catalogue.h"
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,16 +9,26 @@ bool check_status(loss_status status)
 {
     if (status == LOSS_OK || PyErr_Occurred())
         return status == LOSS_OK;
-    /* Taken first: any Python code may call the library again. */
-    PyObject *original = PyUnicode_FromString(loss_last_error());
-    PyObject *module = original ? PyImport_ImportModule("libloss._messages") : NULL;
-    PyObject *message = module ? PyObject_CallMethod(module, "reword", "O", original) : NULL;
-    if (message)
-        PyErr_SetObject(status == LOSS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
-                        message);
-    Py_XDECREF(message);
-    Py_XDECREF(module);
-    Py_XDECREF(original);
+    const loss_error *error = loss_last_error_parts();
+    const char *argument = error->argument;
+    for (int i = 0; argument && i < OPTION_COUNT; i++)
+        if (strcmp(argument, option_catalogue[i].name) == 0)
+            argument = option_catalogue[i].keyword;
+    const char *rest = loss_last_error() + (argument ? strlen(error->argument) : 0);
+    const long long at[] = {error->row < 0 ? error->class_index : error->row, error->class_index};
+    const char *const formats[] = {"", "(L)", "(LL)"};
+    PyObject *parts = Py_BuildValue(
+        "{sisssN}", "status", status, "argument", argument, "index",
+        Py_BuildValue(formats[(error->row >= 0) + (error->class_index >= 0)], at[0], at[1]));
+    PyObject *type = status == LOSS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError;
+    PyObject *exception =
+        parts ? PyObject_CallFunction(type, "N",
+                                      PyUnicode_FromFormat("%s%s", argument ? argument : "", rest))
+              : NULL;
+    if (exception && PyObject_SetAttrString(exception, "__dict__", parts) == 0)
+        PyErr_SetObject(type, exception);
+    Py_XDECREF(exception);
+    Py_XDECREF(parts);
     return false;
 }
 
