@@ -148,6 +148,35 @@ def test_the_bare_objective_converges_from_any_start(booster, loss, scale, start
     assert_close((np.exp(scores) if loss in POWERS else scores) / y, np.ones(200), 0.02)
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        entry
+        for entry in libloss._core.catalogue.values()
+        if not entry.traits & {"unnamed", "on_probabilities"}
+    ],
+    ids=lambda entry: entry.name,
+)
+def test_every_loss_of_the_catalogue_learns(booster, entry):
+    y = PROGRESSION
+    if "between_logits" in entry.traits:
+        y = np.column_stack([y / 100, -y / 100])
+    elif entry.activation == "softmax":
+        y = np.digitize(y, [100, 200])
+    elif entry.traits & {"cross_entropy", "margin"}:
+        y = (y > 140).astype(float)
+    if y.ndim == 2 and booster == "lightgbm":
+        pytest.skip("LightGBM's labels have one column")
+
+    adapter = getattr(boosting, booster)(entry.name)
+    model = learn(adapter, "train", PATIENTS, y, rounds=60)
+    scores, start = model.predict(_matrix(model, PATIENTS)), adapter.initial_score(y)
+    loss = getattr(libloss, entry.name)
+    gain = loss(np.broadcast_to(start, scores.shape), y).value - loss(scores, y).value
+    best = loss(np.log(y), y).value if "log_link" in entry.traits else 0
+    assert gain > loss(scores, y).value - best  # over half of what can be gained
+
+
 def test_several_quantiles(booster, route):
     x, y, new_x, _ = split(PATIENTS, PROGRESSION * 100)
     adapter = getattr(boosting, booster)("quantile", level=[0.1, 0.5, 0.9])

@@ -1,13 +1,15 @@
 """A loss with its options, as a function of a booster's raw scores and labels."""
 
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from libloss import _core
 from libloss._activations import sigmoid, softmax
 from libloss._convert import Array
-from libloss._core import Result, evaluate
+from libloss._core import Result, catalogue, evaluate
 
 
 class Loss:
@@ -15,29 +17,18 @@ class Loss:
 
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self.name, self.options = name, options
-        activation = options.get("activation")
-        self.takes_scores = bool(activation) or name not in {
-            "binary_cross_entropy",
-            "categorical_cross_entropy",
-            "nll",
-            "kl_divergence",
-        }
-        self.is_softmax = activation == "softmax" or name in {
-            "softmax_cross_entropy",
-            "kl_divergence_with_logits",
-        }
-        self.is_sigmoid = activation == "sigmoid" or name in {
-            "binary_cross_entropy_with_logits",
-            "sigmoid_focal",
-        }
-        self.is_robust = name in {"l1", "quantile", "huber", "log_cosh"}
-        self.is_residual = not activation and (
-            self.is_robust or name in {"mse", "half_squared_error"}
+        entry = _entry(name, options.get("activation"))
+        traits = entry.traits
+        self.takes_scores = "on_probabilities" not in traits
+        self.is_softmax = entry.activation == "softmax"
+        self.is_sigmoid = not self.is_softmax and (
+            entry.activation == "sigmoid" or "cross_entropy" in traits
         )
-        self.has_log_link = name in {"poisson", "gamma", "tweedie"}
-        self.has_teacher = name == "kl_divergence_with_logits"
-        self.lacks_curvature = self.is_robust or name == "hinge"
-        self.has_levels = name == "quantile"
+        self.is_residual, self.is_robust = "residual" in traits, "robust" in traits
+        self.has_log_link = "log_link" in traits
+        self.has_teacher = "between_logits" in traits
+        self.has_levels = "level" in entry.options
+        self.lacks_curvature = self.is_robust or "kinked" in traits
 
     def check_options(self) -> None:
         """Evaluates one row, so that the library refuses what it would refuse in training."""
@@ -81,3 +72,14 @@ class Loss:
         if self.is_sigmoid:
             return sigmoid(scores)
         return np.exp(scores) if self.has_log_link else scores
+
+
+def _entry(name: str, activation: str | None) -> "_core.Loss":
+    """The library itself refuses an activation that it lacks, when the loss is evaluated."""
+    names = [entry.name for entry in catalogue.values() if "unnamed" not in entry.traits]
+    if name not in names:
+        guesses = "".join(f"; did you mean {x!r}?" for x in get_close_matches(name, names, 1))
+        raise ValueError(f"unknown loss {name!r}{guesses}")
+    named = catalogue[name]
+    wanted = named.function, activation or named.activation
+    return next((x for x in catalogue.values() if (x.function, x.activation) == wanted), named)
