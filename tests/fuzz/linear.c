@@ -12,7 +12,7 @@ static recipe choose_recipe(choices *c, size_t most)
     r.outputs = 1 + choose_length(c, most / 2);
     r.features = choose_length(c, most / r.outputs - 1);
     r.rows = choose_length(c, most / r.outputs / (r.features + 1));
-    r.options = (unsigned)choose_bytes(c, 4);
+    r.options = choose_bytes(c, 8);
     r.absent = (unsigned)choose_bytes(c, 2) & ~(BIT(X) | BIT(WEIGHT));
     if (takes_probabilities(r.loss)) /* at a score of 0, derivatives are too large to sum */
         r.absent &= ~BIT(BIAS);

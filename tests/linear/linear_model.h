@@ -27,8 +27,8 @@ typedef struct recipe {
     const objective *loss;
     loss_type type;
     size_t rows, features, outputs;
-    unsigned options; /* the problem's features */
-    unsigned absent;  /* BIT() of each part that is left out */
+    feature_set options; /* the problem's features */
+    unsigned absent;     /* BIT() of each part that is left out */
     arrangement arrangement[PARTS];
     loss_type indices; /* if set, X is CSR */
     bool accumulates, uses_gemm;

@@ -14,8 +14,8 @@ static recipe random_recipe(const objective *l, size_t rows, size_t features, si
 {
     uint64_t state = seed;
     recipe r = {l, real_type(random_below(&state, 2)), rows, features, outputs, .seed = seed};
-    r.options = (unsigned)random_bits(&state);
-    r.options &= (unsigned)random_bits(&state);
+    r.options = random_bits(&state);
+    r.options &= random_bits(&state);
     r.absent = (unsigned)random_bits(&state) & ~(BIT(X) | BIT(WEIGHT));
     r.absent &= (unsigned)random_bits(&state);
     for (part p = 0; p < PARTS; p++)
