@@ -130,6 +130,11 @@ static loss_type type_of(const dlpack_tensor *tensor)
         return LOSS_BFLOAT16;
     case DLPACK_INT << 8 | 64:
         return LOSS_INT64;
+    case DLPACK_INT << 8 | 32:
+        return LOSS_INT32;
+    case 1 << 8 | 8: /* uint8 */
+    case 6 << 8 | 8: /* bool */
+        return LOSS_UINT8;
     default:
         return LOSS_DEFAULT_TYPE;
     }
@@ -146,8 +151,11 @@ static bool view_tensor(PyObject *object, dlpack_tensor *tensor)
         empty |= tensor->shape[d] == 0;
     if (tensor->data)
         tensor->data += tensor->byte_offset;
-    else if (!empty) /* a lazy zero, which the library would take for an absent array */
-        return fail(PyExc_ValueError, "a tensor has no memory");
+    else if (!empty) { /* a lazy zero, which the library would take for an absent array */
+        static int64_t zeros[MAX_DIMENSIONS];
+        tensor->data = (char *)zeros;
+        tensor->strides = zeros;
+    }
     return (tensor->device_type == DLPACK_CPU && type_of(tensor) &&
             tensor->ndim < MAX_DIMENSIONS) ||
            fail(PyExc_ValueError, "libloss takes floating and int64 tensors on the CPU");
@@ -216,7 +224,7 @@ static PyObject *is_one(PyObject *Py_UNUSED(module), PyObject *object)
                                 [LOSS_FLOAT64] = &(double){1},
                                 [LOSS_BFLOAT16] = &(uint16_t){0x3F80},
                                 [LOSS_FLOAT16] = &(uint16_t){0x3C00},
-                                [LOSS_INT64] = &(int64_t){1}};
+                                [LOSS_UINT8] = NULL};
     const void *one = single ? ones[type_of(&tensor)] : NULL;
     return PyBool_FromLong(one && memcmp(tensor.data, one, tensor.bits / 8) == 0);
 }
@@ -310,7 +318,7 @@ static PyObject *tensor_loss(PyObject *Py_UNUSED(module), PyObject *const *value
         .prediction = array[PREDICTION],
         .target = array[TARGET],
         .label = array[LABEL],
-        .value = call.object[TERMS] ? NULL : &value,
+        .value = &value,
         .total_weight = call.options.reduction == LOSS_MEAN ? &total_weight : NULL,
         .terms = as_output(array[TERMS]),
         .gradient = as_output(array[GRADIENT]),
