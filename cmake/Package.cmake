@@ -7,29 +7,41 @@ add_library(loss::loss ALIAS loss)
 set_target_properties(loss PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
+  DEFINE_SYMBOL LOSS_EXPORTS
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(version_script ${CMAKE_CURRENT_LIST_DIR}/loss.map)
-if(APPLE)
-  target_link_options(loss PRIVATE "LINKER:-exported_symbol,_loss_*")
-else()
+if(BUILD_SHARED_LIBS AND NOT APPLE AND NOT WIN32)
   target_link_options(loss PRIVATE "LINKER:--version-script=${version_script}")
   set_property(TARGET loss APPEND PROPERTY LINK_DEPENDS ${version_script})
 endif()
 
+if(NOT LOSS_INSTALL)
+  return()
+endif()
+
 install(TARGETS loss EXPORT loss-targets
+  RUNTIME COMPONENT loss_runtime
   LIBRARY COMPONENT loss_runtime NAMELINK_COMPONENT loss_development
   ARCHIVE COMPONENT loss_development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/loss.h TYPE INCLUDE COMPONENT loss_development)
+if(TARGET loss_sleef) # whose code the library then holds
+  install(FILES ${LOSS_SLEEF_SOURCE}/LICENSE.txt TYPE DOC RENAME LICENSE-SLEEF.txt
+          COMPONENT loss_runtime)
+endif()
 
 # loss.pc finds everything from its own directory, so that an installed tree can be moved.
 file(RELATIVE_PATH pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set(pc_libs_private "-lsleef -lm -pthread")
-cmake_path(GET SLEEF_LIBRARY PARENT_PATH sleef_libdir)
-if(NOT sleef_libdir IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+set(pc_libs_private "-lm -pthread")
+if(sleef_library)
+  string(PREPEND pc_libs_private "-lsleef ")
+endif()
+get_filename_component(sleef_libdir "${SLEEF_LIBRARY}" DIRECTORY)
+if(sleef_library AND sleef_libdir AND NOT sleef_libdir IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   string(PREPEND pc_libs_private "-L${sleef_libdir} ")
 endif()
 set(pc_libs "")

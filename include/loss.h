@@ -18,6 +18,14 @@
 #define LOSS_VERSION_MINOR 0
 #define LOSS_VERSION_PATCH 0
 
+#if !defined(LOSS_EXPORTS) /* which the build of a shared libloss defines */
+#define LOSS_API
+#elif defined(_WIN32)
+#define LOSS_API __declspec(dllexport)
+#else
+#define LOSS_API __attribute__((visibility("default")))
+#endif
+
 /* Options and jobs start with their size, and zero is every other field's default:
  *
  *     loss_options options = LOSS_INIT(loss_options);
@@ -52,7 +60,7 @@ typedef enum loss_status {
 } loss_status;
 
 /* Why the calling thread's latest failed call failed: the argument, the index and the value. */
-const char *loss_last_error(void);
+LOSS_API const char *loss_last_error(void);
 
 /* The same in parts, for a binding that has its own names and indices. The library owns it, and the
  * calling thread's next failure overwrites it. */
@@ -64,14 +72,14 @@ typedef struct loss_error {
     int64_t row, class_index; /* of a bad value; -1 along an axis that the argument lacks */
 } loss_error;
 
-const loss_error *loss_last_error_parts(void);
+LOSS_API const loss_error *loss_last_error_parts(void);
 
 /* "scalar", "avx2", "avx512" or "neon": the best that the CPU has, unless the environment variable
  * LOSS_ISA names another that it has. Chosen on first use. */
-const char *loss_isa(void);
+LOSS_API const char *loss_isa(void);
 
 /* The version of the library that is loaded, as "major.minor.patch". */
-const char *loss_version(void);
+LOSS_API const char *loss_version(void);
 
 /* ---- Arrays ---------------------------------------------------------------------------------- */
 
@@ -133,9 +141,19 @@ typedef void (*loss_parallel_for)(void *context, size_t count, loss_task task, v
  * `threads` counts the calling thread and is from 1 to 1024. A call that finds the pool busy runs
  * on its own thread. The pool works in a forked child. */
 typedef struct loss_pool loss_pool;
-loss_status loss_pool_create(size_t threads, loss_pool **pool);
-void loss_pool_destroy(loss_pool *pool); /* NULL is allowed */
-void loss_pool_parallel_for(void *pool, size_t count, loss_task task, void *task_context);
+LOSS_API loss_status loss_pool_create(size_t threads, loss_pool **pool);
+LOSS_API void loss_pool_destroy(loss_pool *pool); /* NULL is allowed */
+LOSS_API void loss_pool_parallel_for(void *pool, size_t count, loss_task task, void *task_context);
+
+/* For a framework whose `count` threads each enter an operator with their `index`. A team is a pool
+ * that starts no threads, and borrows those that enter loss_team_run. Thread 0 then runs
+ * call(context), whose options name the team as they would a pool, and the others help it. Each
+ * returns the call's status once all have entered and the call is over; only thread 0 has its
+ * message. `count` is at most `most_threads`; to change it, first let all threads return.
+ * loss_pool_destroy frees a team. */
+LOSS_API loss_status loss_team_create(size_t most_threads, loss_pool **team);
+LOSS_API loss_status loss_team_run(loss_pool *team, size_t index, size_t count,
+                                   loss_status (*call)(void *context), void *context);
 
 /* ---- Losses and options ---------------------------------------------------------------------- */
 
@@ -221,7 +239,7 @@ typedef struct loss_options {
     loss_input class_weight;
     int64_t ignore_label;  /* rows with this label have weight 0; default: none */
     double divisor;        /* positive: a mean divides by this instead */
-    double gradient_scale; /* multiplies the derivatives only; default 1 */
+    double gradient_scale; /* multiplies the derivatives only; default 1. NaN and inf spread */
 
     /* Cross-entropies and NLL, in [0, 1]: t becomes (1 - s) t + s / K. K is 2 for the binary one,
      * and otherwise counts the classes whose logit or log-probability is not -inf. */
@@ -256,37 +274,40 @@ typedef struct loss_options {
  * each be NULL, and `gradient` may be the prediction itself. Each of `n` elements is a row. */
 
 /* Mean squared error. */
-loss_status loss_mse_f32(size_t n, const float *prediction, const float *target, double *value,
-                         float *gradient, const loss_options *options);
-loss_status loss_mse_f64(size_t n, const double *prediction, const double *target, double *value,
-                         double *gradient, const loss_options *options);
+LOSS_API loss_status loss_mse_f32(size_t n, const float *prediction, const float *target,
+                                  double *value, float *gradient, const loss_options *options);
+LOSS_API loss_status loss_mse_f64(size_t n, const double *prediction, const double *target,
+                                  double *value, double *gradient, const loss_options *options);
 
 /* Binary cross-entropy on probabilities. */
-loss_status loss_bce_f32(size_t n, const float *probability, const float *target, double *value,
-                         float *gradient, const loss_options *options);
-loss_status loss_bce_f64(size_t n, const double *probability, const double *target, double *value,
-                         double *gradient, const loss_options *options);
+LOSS_API loss_status loss_bce_f32(size_t n, const float *probability, const float *target,
+                                  double *value, float *gradient, const loss_options *options);
+LOSS_API loss_status loss_bce_f64(size_t n, const double *probability, const double *target,
+                                  double *value, double *gradient, const loss_options *options);
 
 /* Sigmoid and binary cross-entropy. */
-loss_status loss_bce_logits_f32(size_t n, const float *logit, const float *target, double *value,
-                                float *gradient, const loss_options *options);
-loss_status loss_bce_logits_f64(size_t n, const double *logit, const double *target, double *value,
-                                double *gradient, const loss_options *options);
+LOSS_API loss_status loss_bce_logits_f32(size_t n, const float *logit, const float *target,
+                                         double *value, float *gradient,
+                                         const loss_options *options);
+LOSS_API loss_status loss_bce_logits_f64(size_t n, const double *logit, const double *target,
+                                         double *value, double *gradient,
+                                         const loss_options *options);
 
 /* Categorical cross-entropy on probabilities, with dense targets. */
-loss_status loss_cce_f32(size_t rows, size_t classes, const float *probability, const float *target,
-                         double *value, float *gradient, const loss_options *options);
-loss_status loss_cce_f64(size_t rows, size_t classes, const double *probability,
-                         const double *target, double *value, double *gradient,
-                         const loss_options *options);
+LOSS_API loss_status loss_cce_f32(size_t rows, size_t classes, const float *probability,
+                                  const float *target, double *value, float *gradient,
+                                  const loss_options *options);
+LOSS_API loss_status loss_cce_f64(size_t rows, size_t classes, const double *probability,
+                                  const double *target, double *value, double *gradient,
+                                  const loss_options *options);
 
 /* Softmax and categorical cross-entropy, with labels. */
-loss_status loss_softmax_ce_f32(size_t rows, size_t classes, const float *logit,
-                                const int64_t *label, double *value, float *gradient,
-                                const loss_options *options);
-loss_status loss_softmax_ce_f64(size_t rows, size_t classes, const double *logit,
-                                const int64_t *label, double *value, double *gradient,
-                                const loss_options *options);
+LOSS_API loss_status loss_softmax_ce_f32(size_t rows, size_t classes, const float *logit,
+                                         const int64_t *label, double *value, float *gradient,
+                                         const loss_options *options);
+LOSS_API loss_status loss_softmax_ce_f64(size_t rows, size_t classes, const double *logit,
+                                         const int64_t *label, double *value, double *gradient,
+                                         const loss_options *options);
 
 /* ---- The general call ------------------------------------------------------------------------ */
 
@@ -320,9 +341,11 @@ typedef struct loss_job {
     /* Softmax cross-entropy only, per row, ignored rows included. */
     loss_output log_sum_exp; /* of the capped and tempered logits */
     loss_output arg_max;     /* the first class with the largest logit; an integer type */
+
+    int64_t accumulate; /* nonzero: add to the gradient and the Hessian instead of overwriting */
 } loss_job;
 
-loss_status loss_evaluate(const loss_job *job, const loss_options *options);
+LOSS_API loss_status loss_evaluate(const loss_job *job, const loss_options *options);
 
 /* ---- Activations ----------------------------------------------------------------------------- */
 
@@ -339,7 +362,7 @@ typedef struct loss_activation_job {
 } loss_activation_job;
 
 /* Of the options, only the threads apply. */
-loss_status loss_activate(const loss_activation_job *job, const loss_options *options);
+LOSS_API loss_status loss_activate(const loss_activation_job *job, const loss_options *options);
 
 /* ---- A vocabulary split over several processes ----------------------------------------------- */
 
@@ -363,13 +386,13 @@ typedef struct loss_shard {
 #define LOSS_SHARD_STATISTICS 12
 
 /* Writes one block, and none of the job's outputs. */
-loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
-                            const loss_options *options);
+LOSS_API loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard,
+                                     double *statistics, const loss_options *options);
 
 /* Reads `shards` blocks that cover the vocabulary once between them, in the same order on every
  * shard. They need not be cut as the finishing shards are. */
-loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
-                              const double *statistics, const loss_options *options);
+LOSS_API loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
+                                       const double *statistics, const loss_options *options);
 
 /* ---- Linear models --------------------------------------------------------------------------- */
 
@@ -432,11 +455,11 @@ typedef struct loss_linear_job {
     size_t scratch_size; /* in bytes; at least what loss_linear_scratch_size gives */
 } loss_linear_job;
 
-loss_status loss_linear(const loss_linear_job *job, const loss_options *options);
+LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options *options);
 
 /* The scratch memory that loss_linear needs for this job, which is bounded whatever the rows. */
-loss_status loss_linear_scratch_size(const loss_linear_job *job, const loss_options *options,
-                                     size_t *bytes);
+LOSS_API loss_status loss_linear_scratch_size(const loss_linear_job *job,
+                                              const loss_options *options, size_t *bytes);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,8 @@ add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 # Table rows leave out the fields that they do not use.
 add_compile_options(-Wno-missing-field-initializers)
 
+set(CMAKE_C_VISIBILITY_PRESET hidden) # but for what the header marks
+
 # Compiled once, for the baseline CPU.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c core/*.c families/*.c runtime/*.c)
 list(FILTER sources EXCLUDE REGEX portable_cpu)
@@ -14,7 +16,7 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
-if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(i.86|x86|x86_64|AMD64|amd64)$")
+if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND processor_family STREQUAL x86)
   list(APPEND arithmetic_flags -msse2 -mfpmath=sse) # the x87 would round twice, or not at all
 endif()
 
@@ -22,36 +24,39 @@ endif()
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
 
 function(loss_add_kernels isa header)
+  if(NOT isa IN_LIST loss_isas)
+    return()
+  endif()
+  target_compile_definitions(loss PRIVATE LOSS_HAS_${isa})
   foreach(bits 32 64)
     set(variant loss_${isa}_f${bits})
     add_library(${variant} OBJECT ${kernel_sources})
     target_include_directories(${variant} PRIVATE . ../include)
     target_compile_definitions(${variant} PRIVATE
-      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
-      $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
+      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}")
     target_compile_options(${variant} PRIVATE ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN})
-    target_link_libraries(${variant} PRIVATE SLEEF::sleef)
-    set_target_properties(${variant} PROPERTIES C_VISIBILITY_PRESET hidden)
+    target_link_libraries(${variant} PRIVATE ${sleef_target})
     target_sources(loss PRIVATE $<TARGET_OBJECTS:${variant}>)
   endforeach()
 endfunction()
 
+set(avx2_flags -mavx2 -mfma -mf16c)
+if(MINGW) # where GCC does not align the stack for wide vectors, but spills them as if it did
+  list(APPEND avx2_flags $<$<C_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+endif()
 loss_add_kernels(scalar simd/scalar.h)
-if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  target_sources(loss PRIVATE x86/cpu.c)
-  set(avx2_flags -mavx2 -mfma -mf16c)
-  loss_add_kernels(avx2 x86/avx2.h ${avx2_flags})
-  loss_add_kernels(avx512 x86/avx512.h ${avx2_flags}
-                   -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
-elseif(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-  target_sources(loss PRIVATE arm/cpu.c)
-  loss_add_kernels(neon arm/neon.h)
-else()
+loss_add_kernels(avx2 x86/avx2.h ${avx2_flags})
+loss_add_kernels(avx512 x86/avx512.h ${avx2_flags}
+                 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+loss_add_kernels(neon arm/neon.h)
+if(possible_isas STREQUAL scalar)
   target_sources(loss PRIVATE runtime/portable_cpu.c)
+else()
+  target_sources(loss PRIVATE ${processor_family}/cpu.c)
 endif()
 
 target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 # Outputs are read as inputs, whose layout they share.
 target_compile_options(loss PRIVATE ${arithmetic_flags} -fno-strict-aliasing
                        $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
-target_link_libraries(loss PRIVATE SLEEF::sleef m Threads::Threads)
+target_link_libraries(loss PRIVATE ${sleef_library} m Threads::Threads)

@@ -5,7 +5,11 @@ extern const kernels loss_kernels_neon_f32, loss_kernels_neon_f64;
 /* Every AArch64 CPU that runs Linux or macOS has Advanced SIMD. */
 const instruction_set *loss_cpu_instruction_sets(void)
 {
-    static const instruction_set sets[] = {INSTRUCTION_SET(neon), INSTRUCTION_SET(scalar)};
+    static const instruction_set sets[] = {
+#ifdef LOSS_HAS_neon
+        INSTRUCTION_SET(neon),
+#endif
+        INSTRUCTION_SET(scalar)};
     return sets;
 }
 

@@ -8,6 +8,7 @@ typedef BY_TYPE(float32x4_t, float64x2_t) vec;
 typedef BY_TYPE(uint32x4_t, uint64x2_t) mask;
 
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f4_, d2_), accuracy##advsimd)
+#define SLEEF_INLINE_HEADER "sleefinline_advsimd.h"
 #define OP(name) BY_TYPE(v##name##q_f32, v##name##q_f64)
 
 INLINE vec in_register(vec x) { return x; }

@@ -37,6 +37,7 @@ typedef struct option_entry {
     double default_value;
 } option_entry;
 
+#define BOUNDS_NONE -INFINITY, INFINITY, NULL /* NaN too */
 #define BOUNDS_UNIT 0, 1, "in [0, 1]"
 #define BOUNDS_POSITIVE DBL_MIN, DBL_MAX, "positive and finite"
 #define BOUNDS_NEGATIVE -INFINITY, -DBL_MIN, "negative"

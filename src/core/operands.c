@@ -85,3 +85,11 @@ loss_status loss_plan_batch(const operand *operands, const arguments *given, pla
     b->streams = output_bytes >= STREAMING_BYTES;
     return LOSS_OK;
 }
+
+void loss_plan_accumulation(plan *p, unsigned outputs)
+{
+    for (unsigned roles = p->batch.roles & outputs; roles;)
+        p->batch.array[take_role(&roles)].adds = true;
+    p->batch.checks_first = true;
+    p->batch.streams = false;
+}

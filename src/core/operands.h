@@ -37,4 +37,7 @@ typedef struct arguments {
 /* Fills in the plan's batch, and refuses a bad type, stride or overlap. */
 loss_status loss_plan_batch(const operand *operands, const arguments *given, plan *p);
 
+/* Makes those of `outputs` that are present add to what they hold. */
+void loss_plan_accumulation(plan *p, unsigned outputs);
+
 #endif

@@ -43,7 +43,7 @@ static loss_status read_option(int which, const loss_options *options, plan *p)
         return LOSS_OK;
     double value;
     memcpy(&value, (const char *)options + option->offset, sizeof value);
-    if (!(value >= option->low && value <= option->high))
+    if (option->bounds && !(value >= option->low && value <= option->high))
         return REFUSE(option->name, "is %g, but must be %s", value, option->bounds);
     memcpy((char *)&p->parameters + parameter_offsets[which], &value, sizeof value);
     return LOSS_OK;

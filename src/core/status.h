@@ -2,6 +2,7 @@
 #ifndef LOSS_STATUS_H
 #define LOSS_STATUS_H
 
+#include "core/system.h"
 #include "loss.h"
 
 /* Where a bad value lies in its argument: -1 along an axis that the argument does not have. */
@@ -13,7 +14,7 @@ typedef struct location {
 /* Sets the calling thread's error. The message is the argument's name, if that is not NULL, then
  * the location and the formatted reason. Bindings show the reason as it is, so it names no
  * enumerator that they could not have got wrong. */
-__attribute__((cold, format(printf, 4, 5))) void
+__attribute__((cold, format(LOSS_PRINTF, 4, 5))) void
 loss_explain(loss_status status, const char *argument, location at, const char *format, ...);
 
 /* A status, with its error set. */

@@ -16,17 +16,22 @@ typedef struct view {
     ptrdiff_t row_stride, class_stride, outer_stride;
     size_t even_rows;
     int type;
-    int shift; /* kernels see its values times 2^shift */
+    int16_t shift; /* kernels see its values times 2^shift */
+    bool adds;     /* what they store is added to it */
 } view;
 
 /* A matrix whose rows are evenly spaced. */
 static inline view matrix_at(void *data, size_t row_stride, size_t column_stride, int type)
 {
-    return (view){data, (ptrdiff_t)row_stride, (ptrdiff_t)column_stride, 0, SIZE_MAX, type, 0};
+    return (view){data, (ptrdiff_t)row_stride, (ptrdiff_t)column_stride, 0, SIZE_MAX, type, 0,
+                  false};
 }
 
 /* Whether kernels that compute in a type can use its values as they lie. */
-static inline bool view_holds(const view *v, int type) { return v->type == type && v->shift == 0; }
+static inline bool view_holds(const view *v, int type)
+{
+    return v->type == type && v->shift == 0 && !v->adds;
+}
 
 /* A rectangle of the matrix. */
 typedef struct block {

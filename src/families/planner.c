@@ -94,6 +94,8 @@ loss_status loss_plan_job(const loss_job *job, const loss_options *options, cons
     expect(p, PREDICTION, loss->prediction);
     expect(p, TARGET, target_range(p, options->flags));
     expect(p, PARAMETER, loss->options & TAKES(levels) ? RANGE_UNIT : RANGE_FINITE_NONNEGATIVE);
+    if (job->accumulate)
+        loss_plan_accumulation(p, ELEMENT_OUTPUTS);
     if (loss->family == POINTWISE_FAMILY && !loss_needs_rows(p))
         p->family = &loss_pointwise_losses;
     return check_combination(options, p);

@@ -22,7 +22,7 @@ static void run_chunks(void *context, size_t begin, size_t end)
     schedule *s = context;
     const work *w = s->work;
     const batch *b = &s->plan->batch;
-    void *scratch = w->scratch_bytes ? aligned_alloc(64, round_up(w->scratch_bytes, 64)) : NULL;
+    void *scratch = w->scratch_bytes ? loss_allocate(w->scratch_bytes) : NULL;
     if (w->scratch_bytes && !scratch) {
         s->lacks_memory = true;
         return;
@@ -38,7 +38,7 @@ static void run_chunks(void *context, size_t begin, size_t end)
         s->outcomes[i] = w->kernel(s->plan, &c);
     }
     loss_cpu_restore_mode(mode);
-    free(scratch);
+    loss_release(scratch);
 }
 
 /* Pairwise, into the first chunk's. */
@@ -146,7 +146,9 @@ static void flatten(plan *p)
     }
     for (unsigned roles = p->batch.roles; roles;) {
         view *v = &p->batch.array[take_role(&roles)];
-        *v = (view){v->data, v->class_stride, 0, 0, SIZE_MAX, v->type, v->shift};
+        v->row_stride = v->class_stride;
+        v->class_stride = v->outer_stride = 0;
+        v->even_rows = SIZE_MAX;
     }
     p->batch.rows *= p->batch.classes;
     p->batch.classes = 1;

@@ -2,7 +2,6 @@
  * its data stays in its cache, and helps with the other shares when its own is done. */
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -29,6 +28,12 @@ struct loss_pool {
     atomic_size_t sleepers;
     atomic_bool closing;
 
+    /* A team's run ends, and `runs` counts it, when its call is over and all have entered. */
+    bool is_team;
+    size_t most_threads;
+    atomic_size_t entered, runs;
+    loss_status status;
+
     /* A job is open while `round` is odd. Its caller returns once it is shut and nobody is inside.
      */
     _Alignas(64) atomic_size_t round;
@@ -47,6 +52,22 @@ static void work(loss_pool *pool, size_t self)
             pool->task(pool->task_context, begin,
                        m->end - begin < pool->bite ? m->end : begin + pool->bite);
     }
+}
+
+static void help(loss_pool *pool, size_t round, size_t self)
+{
+    pool->inside++;
+    if (round % 2 && pool->round == round)
+        work(pool, self);
+    pool->inside--;
+}
+
+static void wait_a_turn(size_t turns_so_far)
+{
+    if (turns_so_far < SPINS)
+        loss_cpu_relax();
+    else
+        sched_yield();
 }
 
 static size_t await_round(loss_pool *pool, size_t last)
@@ -70,10 +91,7 @@ static void *serve(void *argument)
     loss_pool *pool = self->pool;
     for (size_t round = 0; !pool->closing;) {
         round = await_round(pool, round);
-        pool->inside++;
-        if (round % 2 && pool->round == round)
-            work(pool, (size_t)(self - pool->members));
-        pool->inside--;
+        help(pool, round, (size_t)(self - pool->members));
     }
     return NULL;
 }
@@ -95,21 +113,19 @@ static int start_workers(loss_pool *pool)
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
 
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const signal_mask before = loss_block_signals();
     int error = 0;
-    for (pool->started = 1; pool->started < pool->threads && !error; pool->started += !error) {
+    for (pool->started = 1; pool->started < pool->threads && !error && !pool->is_team;
+         pool->started += !error) {
         member *m = &pool->members[pool->started];
         m->pool = pool;
         error = pthread_create(&m->thread, NULL, serve, m);
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    loss_restore_signals(&before);
     return error;
 }
 
-loss_status loss_pool_create(size_t threads, loss_pool **pool)
+static loss_status create(size_t threads, bool is_team, loss_pool **pool)
 {
     if (!pool)
         return REFUSE("pool", "is NULL");
@@ -117,11 +133,12 @@ loss_status loss_pool_create(size_t threads, loss_pool **pool)
     if (threads < 1 || threads > MOST_THREADS)
         return REFUSE("threads", "is %zu, but must be from 1 to %d", threads, MOST_THREADS);
     const size_t bytes = sizeof(loss_pool) + threads * sizeof(member);
-    loss_pool *made = aligned_alloc(_Alignof(loss_pool), bytes);
+    loss_pool *made = loss_allocate(bytes);
     if (!made)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "no memory for a pool of %zu threads", threads);
     memset(made, 0, bytes);
-    made->threads = threads;
+    made->threads = made->most_threads = threads;
+    made->is_team = is_team;
     const int error = start_workers(made);
     if (error) {
         loss_pool_destroy(made);
@@ -130,6 +147,16 @@ loss_status loss_pool_create(size_t threads, loss_pool **pool)
     }
     *pool = made;
     return LOSS_OK;
+}
+
+loss_status loss_pool_create(size_t threads, loss_pool **pool)
+{
+    return create(threads, false, pool);
+}
+
+loss_status loss_team_create(size_t most_threads, loss_pool **team)
+{
+    return create(most_threads, true, team);
 }
 
 void loss_pool_destroy(loss_pool *pool)
@@ -142,7 +169,7 @@ void loss_pool_destroy(loss_pool *pool)
         pthread_cond_destroy(&pool->wake);
         pthread_mutex_destroy(&pool->mutex);
     }
-    free(pool);
+    loss_release(pool);
 }
 
 static void run_job(loss_pool *pool, size_t count, loss_task task, void *task_context)
@@ -161,10 +188,7 @@ static void run_job(loss_pool *pool, size_t count, loss_task task, void *task_co
     work(pool, 0);
     pool->round++;
     for (size_t i = 0; pool->inside; i++)
-        if (i < SPINS)
-            loss_cpu_relax();
-        else
-            sched_yield();
+        wait_a_turn(i);
 }
 
 void loss_pool_parallel_for(void *pool, size_t count, loss_task task, void *task_context)
@@ -181,4 +205,46 @@ void loss_pool_parallel_for(void *pool, size_t count, loss_task task, void *task
         (void)start_workers(own); /* with fewer workers, the others take their shares */
     run_job(own, count, task, task_context);
     own->user = 0;
+}
+
+static loss_status lead_team(loss_pool *team, size_t count, loss_status (*call)(void *),
+                             void *context)
+{
+    team->threads = count;
+    const loss_status status = call(context);
+    for (size_t i = 0; team->entered < count - 1; i++)
+        wait_a_turn(i);
+    team->status = status; /* by now, all have read the last run's */
+    team->entered = 0;
+    team->runs++;
+    return status;
+}
+
+static loss_status follow_team(loss_pool *team, size_t index)
+{
+    const size_t run = team->runs;
+    team->entered++;
+    for (size_t turns = 0, helped = 0; team->runs == run; turns++) {
+        const size_t round = team->round;
+        if (round != helped && team->runs == run) {
+            help(team, round, index);
+            helped = round;
+            turns = 0;
+        }
+        wait_a_turn(turns);
+    }
+    return team->status;
+}
+
+loss_status loss_team_run(loss_pool *team, size_t index, size_t count,
+                          loss_status (*call)(void *context), void *context)
+{
+    if (!team || !team->is_team)
+        return REFUSE("team", "is not from loss_team_create");
+    if (!call)
+        return REFUSE("call", "is NULL");
+    if (index >= count || count > team->most_threads)
+        return REFUSE("index", "is %zu and count %zu, but the team is for up to %zu threads", index,
+                      count, team->most_threads);
+    return index == 0 ? lead_team(team, count, call, context) : follow_team(team, index);
 }

@@ -5,7 +5,14 @@
 
 #include "simd/vec.h"
 
+#ifndef SLEEF /* one lane: libm's functions are three times as fast as SLEEF's scalar ones */
+#define SLEEF(name, accuracy) BY_TYPE(name##f, name)
+#elif defined(LOSS_INLINE_SLEEF)
+#define SLEEF_INLINE INLINE
+#include SLEEF_INLINE_HEADER
+#else
 #include <sleef.h>
+#endif
 
 #define LOG2_E 1.4426950408889634074
 #define LN_2 0.69314718055994530942
@@ -14,9 +21,8 @@
 INLINE vec vexp(vec x) { return SLEEF(exp, u10)(x); }
 INLINE vec vlog_precise(vec x) { return SLEEF(log, u10)(x); }
 
-/* A fifth faster, for exponents that are rounded anyway. Within 1 ULP, but for the scalar form:
- * without a fused multiply-add, it would take twice the time of the one within 3.5. */
-INLINE vec vexp2(vec x) { return LANES > 1 ? SLEEF(exp2, u10)(x) : SLEEF(exp2, u35)(x); }
+/* A fifth faster, for exponents that are rounded anyway. Within 1 ULP. */
+INLINE vec vexp2(vec x) { return SLEEF(exp2, u10)(x); }
 
 /* Within 3.5 ULP, in half the time. */
 INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
@@ -29,6 +35,10 @@ INLINE vec vlog_of_input(vec x)
     return vlog(choose(subnormal, x * splat(0x1p64), x)) - only(subnormal, splat(64 * LN_2));
 }
 
+/* For x <= 0 or NaN; exactly 1 at 0. */
+INLINE vec exp_nonpositive(vec x) { return vexp(x); }
+INLINE vec exp2_nonpositive(vec x) { return vexp2(x); }
+
 /* log(1 + x) = log u + (x - (u - 1)) / u with u = 1 + x rounded, within 4 ULP. The correction only
  * matters near u = 1, where 2 - u serves for 1 / u. A third of the cost of SLEEF's log1p. */
 INLINE vec log1p_from(vec x, vec log_u)
@@ -38,13 +48,5 @@ INLINE vec log1p_from(vec x, vec log_u)
 }
 
 INLINE vec vlog1p(vec x) { return log1p_from(x, vlog(1 + x)); }
-
-/* For x <= 0 or NaN; exactly 1 at 0. */
-#ifdef LOSS_INLINE_EXP
-#include "simd/inline_exp.h"
-#else
-INLINE vec exp_nonpositive(vec x) { return vexp(x); }
-INLINE vec exp2_nonpositive(vec x) { return vexp2(x); }
-#endif
 
 #endif

@@ -7,8 +7,6 @@
 typedef lane vec;
 typedef int mask;
 
-#define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f1_, d1_), accuracy##purec)
-
 /* x, which GCC may then not load again for each of its uses. */
 INLINE vec in_register(vec x) { return x; }
 

@@ -8,6 +8,7 @@ typedef lane vec __attribute__((vector_size(32)));
 typedef BY_TYPE(int32_t, int64_t) mask __attribute__((vector_size(32)));
 
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f8_, d4_), accuracy##avx2)
+#define SLEEF_INLINE_HEADER "sleefinline_avx2.h"
 #define OP(name) BY_TYPE(_mm256_##name##_ps, _mm256_##name##_pd)
 #define COMPARE(a, b, relation) ((mask)OP(cmp)(a, b, relation))
 

@@ -15,15 +15,24 @@ static bool has_f16c(void)
 
 const instruction_set *loss_cpu_instruction_sets(void)
 {
-    static const instruction_set sets[] = {INSTRUCTION_SET(avx512), INSTRUCTION_SET(avx2),
-                                           INSTRUCTION_SET(scalar)};
+    static const instruction_set sets[] = {
+#ifdef LOSS_HAS_avx512
+        INSTRUCTION_SET(avx512),
+#endif
+#ifdef LOSS_HAS_avx2
+        INSTRUCTION_SET(avx2),
+#endif
+        INSTRUCTION_SET(scalar)};
     /* These also check that the system saves the wide registers. */
     __builtin_cpu_init();
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c())
-        return sets + 2;
-    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return avx512 ? sets : sets + 1;
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512vl");
+    const instruction_set *best = sets;
+    best += !avx512 && strcmp(best->name, "avx512") == 0;
+    best += !avx2 && strcmp(best->name, "avx2") == 0;
+    return best;
 }
 
 uint64_t loss_cpu_enter_kernel_mode(void)

@@ -113,7 +113,8 @@ static loss_status weigh_rows(plan *p, bool weighs, double class_sum)
 static loss_status check_scale(const plan *p)
 {
     const double largest = p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX;
-    const double scale = fabs(p->parameters.gradient_scale);
+    const double given = fabs(p->parameters.gradient_scale);
+    const double scale = given <= DBL_MAX ? given : 1; /* NaN and infinity are meant to spread */
     const double divisor = p->reduction.finds_divisor ? 1 : p->reduction.divisor;
     if (scale > largest || (scale > 1 ? scale : 1) > largest * divisor)
         return REFUSE("gradient_scale",

@@ -84,6 +84,27 @@ INLINE void write_as(int type, const real *restrict from, size_t n, char *restri
         write_value(type, from[i], to + (ptrdiff_t)i * step);
 }
 
+INLINE void add_as(int type, const real *restrict from, size_t n, char *restrict to, ptrdiff_t step)
+{
+    for (size_t i = 0; i < n; i++) {
+        char *stored = to + (ptrdiff_t)i * step;
+        if (type == LOSS_FLOAT64)
+            *(stored_double *)stored += from[i];
+        else
+            write_value(type, (lane)loss_read_value(stored, type) + from[i], stored);
+    }
+}
+
+void add_run(const real *from, size_t n, char *to, int type, ptrdiff_t step)
+{
+    if (type == REAL_TYPE && step == sizeof(real))
+        add_as(REAL_TYPE, from, n, to, sizeof(real));
+    else if (type == LOSS_BFLOAT16 && step == sizeof(uint16_t))
+        add_as(LOSS_BFLOAT16, from, n, to, sizeof(uint16_t));
+    else
+        add_as(type, from, n, to, step);
+}
+
 /* 2^shift as two factors, since it need not be a double. */
 INLINE double shifted(double x, int shift)
 {

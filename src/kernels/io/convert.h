@@ -7,12 +7,14 @@
 
 #define read_run VARIANT(read_run)
 #define write_run VARIANT(write_run)
+#define add_run VARIANT(add_run)
 #define read_shifted VARIANT(read_shifted)
 #define write_shifted VARIANT(write_shifted)
 
 /* The stored values are `step` bytes apart. Only floating types are written. */
 void read_run(const char *from, int type, ptrdiff_t step, size_t n, real *to);
 void write_run(const real *from, size_t n, char *to, int type, ptrdiff_t step);
+void add_run(const real *from, size_t n, char *to, int type, ptrdiff_t step);
 
 /* The same, where the kernels' values are the stored ones times 2^shift. */
 void read_shifted(const char *from, int type, ptrdiff_t step, size_t n, int shift, real *to);

@@ -18,7 +18,7 @@ typedef struct stored_lines {
 #define STAGED ((size_t)1024)
 #define STAGED_LINES (STAGED / 16)
 
-typedef enum direction { IN, OUT } direction;
+typedef enum direction { IN, OUT, ONTO /* out, adding */ } direction;
 
 INLINE void move_lines(direction way, stored_lines p)
 {
@@ -28,7 +28,9 @@ INLINE void move_lines(direction way, stored_lines p)
     for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++) {
         char *stored = p.data + i * p.line_stride;
         real *line = p.tile + i * p.pitch;
-        if (p.type == REAL_TYPE && p.step == sizeof(real))
+        if (way == ONTO)
+            add_run(line, length, stored, p.type, p.step);
+        else if (p.type == REAL_TYPE && p.step == sizeof(real))
             copy(way == IN ? (real *)stored : line, length, way == IN ? line : (real *)stored);
         else if (way == IN)
             read_run(stored, p.type, p.step, length, line);
@@ -40,7 +42,7 @@ INLINE void move_lines(direction way, stored_lines p)
 /* For lines whose values lie across the tile's lines. */
 INLINE void move_across(direction way, stored_lines p)
 {
-    if (p.type == REAL_TYPE && p.line_stride == sizeof(real)) {
+    if (way != ONTO && p.type == REAL_TYPE && p.line_stride == sizeof(real)) {
         const ptrdiff_t pitch = p.step / (ptrdiff_t)sizeof(real);
         if (way == IN)
             transpose((real *)p.data, pitch, p.length, p.lines, p.tile, p.pitch);
@@ -57,7 +59,7 @@ INLINE void move_across(direction way, stored_lines p)
             char *stored = p.data + (ptrdiff_t)i * p.line_stride + (ptrdiff_t)j * p.step;
             real *corner = p.tile + (ptrdiff_t)i * p.pitch + j;
             const ptrdiff_t pitch = (ptrdiff_t)lines;
-            if (way == OUT)
+            if (way != IN)
                 transpose(corner, p.pitch, lines, length, staged, pitch);
             move_lines(way, (stored_lines){stored, p.type, length, lines, p.step, p.line_stride,
                                            staged, pitch});
@@ -121,10 +123,18 @@ INLINE void move_block(direction way, const view *v, const block *b, const tile 
 }
 
 void load_block(const view *from, const block *b, const tile *to) { move_block(IN, from, b, to); }
-void store_block(const tile *from, const block *b, const view *to) { move_block(OUT, to, b, from); }
+void store_block(const tile *from, const block *b, const view *to)
+{
+    if (to->adds)
+        move_block(ONTO, to, b, from);
+    else
+        move_block(OUT, to, b, from);
+}
 
 void zero_block(const view *to, const block *b)
 {
+    if (to->adds)
+        return;
     const size_t size = loss_type_size(to->type);
     const bool by_class = b->classes == 1 || view_is_class_major(to);
     const ptrdiff_t step = by_class ? to->row_stride : to->class_stride;
@@ -191,5 +201,8 @@ void load_picked(const view *from, size_t first_row, size_t n, const int32_t *cl
 void store_picked(const real *from, size_t first_row, size_t n, const int32_t *classes,
                   const view *to)
 {
-    move_picked(OUT, to, first_row, n, classes, (real *)from);
+    if (!to->adds)
+        move_picked(OUT, to, first_row, n, classes, (real *)from);
+    for (size_t i = 0; to->adds && i < n; i++)
+        add_run(from + i, 1, view_at(to, first_row + i, (size_t)classes[i]), to->type, 0);
 }
