@@ -1,6 +1,7 @@
 /* Softmax and log-softmax by themselves, and their backward products with an upstream gradient v:
  * (diag(s) - s s') v and v - s sum(v). */
 #include "kernels/rows/programs.h"
+#include "kernels/softmax/cap.h"
 #include "kernels/softmax/curvature.h"
 
 typedef struct activation {
@@ -11,6 +12,7 @@ typedef struct activation {
 static void scan(sheet *s, softmax *x, sweep_kind exponentials)
 {
     start_softmax(s, x);
+    cap_logits(s, x); /* only a linear model's predictions have a cap, or a temperature */
     sweep(s, find_peak, x, SCAN);
     sweep(s, exponentiate, x, exponentials);
     normalise(s, x);
@@ -54,7 +56,7 @@ static void softmax_backward(sheet *s)
 outcome ROW_KERNEL(softmax)(const plan *p, const chunk *c)
 {
     return run_sheets(p, c, plan_has(p, UPSTREAM) ? softmax_backward : softmax_forward,
-                      softmax_matrices(p));
+                      softmax_matrices(p) | cap_matrices(p));
 }
 
 static void emit_log_softmax(sheet *s, void *columns)
