@@ -127,6 +127,69 @@ def test_smooth_l1_with_an_extreme_beta(beta, reduction):
     same("smooth_l1_loss", input, target, beta=beta, reduction=reduction, covered=None)
 
 
+def test_subnormal_probabilities():
+    teacher = torch.tensor([[0, -90.0]]).softmax(1)
+    assert 0 < teacher[0, 1] < torch.finfo().tiny
+    loss = lt.kl_div(torch.full((1, 2), math.log(0.5)), teacher, reduction="batchmean")
+    assert loss.item() == pytest.approx(math.log(2))
+    loss = lt.binary_cross_entropy(torch.tensor([1e-40]), torch.ones(1))
+    assert loss.item() == pytest.approx(40 * math.log(10))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_out_dtype_keeps_the_digits_of_a_16_bit_loss(reduction):
+    logits, label = torch.tensor([[32, 28, 27.0]]).bfloat16(), torch.tensor([0])
+    for function in (lt.cross_entropy, through_pytorch(lt.cross_entropy)):
+        loss = function(logits, label, reduction=reduction, out_dtype=torch.float32)
+        assert loss.item() == pytest.approx(0.02474489013882265, rel=1e-6)
+    with pytest.raises(TypeError, match="out_dtype"):
+        lt.cross_entropy(logits, label, out_dtype=torch.int64)
+
+
+@pytest.mark.parametrize("dtype", [*RELATIVE_ERROR, torch.int64, torch.uint8, torch.bool], ids=str)
+@pytest.mark.parametrize("name", ["mse_loss", "binary_cross_entropy_with_logits"])
+def test_a_target_of_another_type(name, dtype):
+    def reference(input, target):
+        return getattr(F, name)(input, target.double())
+
+    input, target = batch(name, dtype=torch.float32)
+    loss = compare(getattr(lt, name), reference, input, target.round().to(dtype))
+    assert loss.dtype == torch.promote_types(torch.float32, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32], ids=str)
+@pytest.mark.parametrize("ignore_index", [255, -100])
+@pytest.mark.parametrize("name", ["cross_entropy", "nll_loss"])
+def test_narrow_labels_of_any_shape(name, ignore_index, dtype):
+    def reference(input, target, **options):
+        return getattr(F, name)(input, target.long(), **options)
+
+    target = torch.tensor([0, 156, 255, 3] * 3, dtype=dtype).view(2, 2, 3)  # 156 is -100 as a byte
+    data = normal(2, 256, 2, 3), target
+    options = {"ignore_index": ignore_index, "weight": uniform(256)}
+    compare(getattr(lt, name), reference, *data, **options)
+    compare(through_pytorch(getattr(lt, name)), reference, *data, covered=False, **options)
+
+
+def test_subclasses_run_in_libloss_and_type_the_result():
+    class Tagged(torch.Tensor):
+        pass
+
+    class Mask(torch.Tensor):
+        """As torchvision's, whose results are plain tensors."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*arguments, **(options or {}))
+
+    input, target = batch("cross_entropy", (2, 5, 3, 4))
+    with lt.strict():
+        masked = same("cross_entropy", input, target.as_subclass(Mask))
+        tagged = same("cross_entropy", input.as_subclass(Tagged), target, covered=None)
+    assert (type(masked), type(tagged)) == (torch.Tensor, Tagged)
+
+
 def test_the_two_floors_of_binary_cross_entropy():
     input = torch.tensor([0.0, 0.0, 1.0, 1.0, 1e-14, 1e-60], dtype=torch.float64)
     target = torch.tensor([0.0, 1.0, 0.0, 1.0, 1.0, 1.0], dtype=torch.float64)
@@ -211,8 +274,6 @@ def test_input_that_only_pytorch_accepts():
     same("poisson_nll_loss", x, 5 * uniform(9, 5), full=True, covered=False)
     same("poisson_nll_loss", uniform(9, 5), x, log_input=False, covered=False)
     same("mse_loss", x, uniform(9, 5), weight=normal(9, 5), covered=False)
-    same("l1_loss", x, uniform(9, 5, dtype=torch.float32), covered=False)
-    same("cross_entropy", x, torch.arange(9, dtype=torch.uint8) % 5, covered=False)
     with pytest.warns(UserWarning, match="broadcasting"):
         same("mse_loss", normal(9, 1), normal(9), covered=False)
 
@@ -228,11 +289,49 @@ def test_another_device(name):
     assert getattr(lt, name)(input, target).is_meta
 
 
-def test_tensor_subclasses_keep_their_class():
-    class Tagged(torch.Tensor):
-        pass
+def test_symbolic_tracing_records_pytorchs_function():
+    traced = torch.fx.symbolic_trace(lambda x, y: lt.cross_entropy(x, y))
+    assert traced(*batch("cross_entropy")) == F.cross_entropy(*batch("cross_entropy"))
 
-    assert type(lt.mse_loss(normal(4).as_subclass(Tagged), uniform(4))) is Tagged
+
+def test_a_fault_in_a_job_is_not_hidden_by_a_fallback(monkeypatch):
+    def broken(*arguments, **options):
+        raise ValueError("a fault")
+
+    monkeypatch.setattr("libloss.torch._jobs.tensor_loss", broken)
+    with pytest.raises(ValueError, match="a fault"):
+        lt.mse_loss(*batch("mse_loss"))
+
+
+def differentiated_twice(x, t):
+    return torch.autograd.grad(lt.mse_loss(x.requires_grad_(), t), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda x, t: lt.mse_loss(x.to("meta"), t.to("meta")), "device meta"),
+        (lambda x, t: lt.mse_loss(x.to_sparse(), t), "input is not an ordinary dense tensor"),
+        (lambda x, t: lt.l1_loss(x.cfloat(), t), "input has the type torch.complex64"),
+        (lambda x, t: lt.mse_loss(x, t.requires_grad_()), "target needs a gradient"),
+        (lambda x, t: lt.mse_loss(x, t[0]), "shape"),
+        (lambda x, t: lt.poisson_nll_loss(x, t, full=True), "full=True"),
+        (lambda x, t: lt.poisson_nll_loss(x, -t), r"target\[0.* must not be negative"),
+        (lambda x, t: lt.cross_entropy(x, t, z_loss=t[0, 0].requires_grad_()), "z_loss needs"),
+        (lambda x, t: lt.cross_entropy(x, t, softcap=t[0, 0].requires_grad_()), "softcap needs"),
+        (torch.vmap(lt.mse_loss), "torch.func"),
+        (differentiated_twice, "create_graph"),
+    ],
+)
+def test_the_strict_switch_names_the_reason(call, reason):
+    with lt.strict(), pytest.raises(lt.FallbackError, match=reason):
+        call(*batch("mse_loss"))
+
+
+def test_the_strict_switch_nests_and_ends():
+    with lt.strict(), lt.strict(False):
+        differentiated_twice(*batch("mse_loss"))
+    differentiated_twice(*batch("mse_loss"))
 
 
 def test_bad_input_raises_pytorchs_error_after_the_librarys():
@@ -287,6 +386,35 @@ def test_modules(name, data, options):
     ours, theirs = (getattr(home, name)(reduction="sum", **options) for home in (lt, torch.nn))
     assert isinstance(ours, type(theirs))
     compare(ours, theirs, *batch(data))
+
+
+@pytest.mark.parametrize("name", [n for n in lt.__all__ if hasattr(torch.nn, n)])
+def test_modules_are_subclasses_of_pytorchs(name):
+    assert issubclass(getattr(lt, name), getattr(torch.nn, name))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name in lt.__all__ if name.lower().endswith("loss")] + ["cross_entropy", "kl_div"],
+)
+def test_everything_takes_divisor_and_out_dtype(name):
+    found = getattr(lt, name)
+    taken = inspect.signature(getattr(found, "forward", found)).parameters
+    assert {"divisor", "out_dtype"} <= {*taken}
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        *(module[:2] for module in MODULES),
+        ("SigmoidFocalLoss", "mse_loss"),
+        ("DistillationKLDivLoss", "mse_loss"),
+    ],
+)
+def test_a_module_passes_them_on(name, data):
+    total = getattr(lt, name)(reduction="sum")(*batch(data))
+    loss = getattr(lt, name)()(*batch(data), divisor=4, out_dtype=torch.float32)
+    torch.testing.assert_close(loss, (total / 4).float())
 
 
 # ---- Extras --------------------------------------------------------------------------------------

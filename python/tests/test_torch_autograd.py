@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from torch_routes import assert_routes_agree, eager
 from torch_support import (
     LOSSES,
     REDUCTIONS,
@@ -18,7 +19,7 @@ from torch_support import (
 )
 
 import libloss.torch as lt
-from libloss.torch import _jobs
+from libloss.torch import _eager, _jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:reduction. 'mean' divides")
 
@@ -62,6 +63,18 @@ def test_no_gradient_is_computed_unless_one_can_be_asked_for(gradients_filled):
             assert not lt.cross_entropy(input, target).requires_grad
     assert not lt.cross_entropy(input.detach(), target).requires_grad
     assert gradients_filled == [None] * 3
+
+
+def test_summed_losses_do_not_all_keep_a_gradient(gradients_filled, monkeypatch):
+    monkeypatch.setattr(_eager, "_MOST_WAITING", 1 << 19)
+    input, target = variable_batch(shape=(100, 1000))
+    for _ in range(2):  # the backward pass ends the wait
+        gradients_filled.clear()
+        first = input * 1
+        losses = [lt.cross_entropy(z, target) for z in (first, first, input * 1, input * 1)]
+        assert [address is not None for address in gradients_filled] == [True, True, False, False]
+        (gradient,) = torch.autograd.grad(sum(losses), input)
+        assert_near(gradient, 4 * expected_gradient(input, target), 1e-12)
 
 
 def test_a_retained_graph_is_unaffected_by_earlier_gradients():
@@ -140,11 +153,12 @@ def test_per_sample_gradients_with_torch_func():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_traces_hold_no_constant_result():
+@pytest.mark.parametrize("name", ["mse_loss", "cross_entropy"])
+def test_traces_hold_no_constant_result(name):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    data, other = batch("mse_loss"), (normal(9, 5, seed=7), uniform(9, 5))
-    module = lt.MSELoss()
+    data, other = batch(name), (normal(9, 5, seed=7), batch(name)[1].flip(0))
+    module = lt.MSELoss() if name == "mse_loss" else lt.CrossEntropyLoss()
     traces = [make_fx(module)(*data)]
     for strict in (False, True):
         exported = torch.export.export(module, data, strict=strict)
@@ -153,7 +167,7 @@ def test_traces_hold_no_constant_result():
     if hasattr(torch.jit, "trace"):
         traces.append(torch.jit.trace(module, data))
     for traced in traces:
-        assert_near(traced(*other), F.mse_loss(*other), 1e-12)
+        assert_near(traced(*other), getattr(F, name)(*other), 1e-12)
 
 
 # ---- torch.compile -------------------------------------------------------------------------------
@@ -218,6 +232,22 @@ def test_linear_cross_entropy_compiles(compiled, reduction):
     compare(function, reference, *data, variables=2, reduction=reduction, covered=None)
 
 
+def test_a_subclass_stays_out_of_the_compiled_operator():
+    """PyTorch would refuse to dispatch it."""
+
+    class Mask(torch.Tensor):
+        pass
+
+    input, target = batch("cross_entropy")
+
+    def backend(graph, inputs):
+        assert "libloss" not in graph.code
+        return graph
+
+    function = torch.compile(lt.cross_entropy, backend=backend, fullgraph=True)
+    compare(function, F.cross_entropy, input, target.as_subclass(Mask), covered=None)
+
+
 def test_inductor(compiled):
     def model(losses):
         return lambda x, y: losses.cross_entropy(2 * x.transpose(1, 2), y, label_smoothing=0.1)
@@ -252,6 +282,36 @@ def test_learned_options_get_their_gradients(compiles):
     h = 1e-6
     differences = [losses(1.5 + h, 3) - losses(1.5 - h, 3), losses(1.5, 3 + h) - losses(1.5, 3 - h)]
     assert_near(options.grad, torch.stack(differences) / (2 * h), 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_a_learned_temperature_runs_in_libloss(reduction, dtype):
+    """The logits lie near -100, as GPT-2's do."""
+    input, target = (normal(8, 5, 3) - 100).to(dtype).mT.contiguous().mT, labels(4, 8, 3)
+    input[3:, 4], input[1, :, 0] = -math.inf, math.nan
+    options = {"reduction": reduction, "label_smoothing": 0.1, "out_dtype": torch.float64}
+
+    def loss(z, t):
+        return lt.cross_entropy(z, target, temperature=t, **options)
+
+    temperature, h = torch.tensor([1.5], dtype=torch.float64), 1e-5
+    found = assert_routes_agree(loss, input, temperature, compiles=reduction == "none")
+    difference = (loss(input.double(), 1.5 + h) - loss(input.double(), 1.5 - h)).sum()
+    assert_near(found[2][0], difference / (2 * h), 1e-7 if dtype is torch.float64 else 1e-4)
+    assert eager(lambda t: loss(input, t).sum(), [temperature], None)[1] == found[2]
+
+
+def test_a_learned_temperature_of_a_head_runs_in_libloss():
+    target = labels(7, 9)
+
+    def loss(x, w, b, t):
+        return lt.linear_cross_entropy(x, w, target, linear_bias=b, temperature=t, z_loss=0.1)
+
+    variables = normal(9, 4), normal(7, 4, seed=5), normal(7), torch.tensor(1.5).double()
+    assert_routes_agree(loss, *variables)
+    assert torch.autograd.gradcheck(loss, [v.requires_grad_() for v in variables])
+    assert torch.autograd.gradgradcheck(loss, variables)
 
 
 def test_a_float16_sum_is_divided_before_it_is_rounded(compiled):

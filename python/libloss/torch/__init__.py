@@ -1,38 +1,50 @@
 """PyTorch's losses on libloss: `F.cross_entropy` becomes `libloss.torch.cross_entropy`.
 
 The functions and modules have PyTorch's signatures and conventions, and run on its threads. A call
-that the library does not cover goes to PyTorch's own operator.
+that the library does not cover gets the same result from PyTorch's operators: see `strict`.
+
+Every function, and every module's call, takes two more keywords. `divisor` is what a mean divides
+by, such as the token count of a batch that is accumulated in parts. `out_dtype` is the type of the
+result, which is then not rounded to the input's.
 """
 
-from libloss.torch.functional import (
+from libloss.torch._strict import FallbackError, strict
+from libloss.torch.categorical import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
+from libloss.torch.divergences import DistillationKLDivLoss, distillation_kl_div
+from libloss.torch.elementwise import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    PoissonNLLLoss,
+    SigmoidFocalLoss,
+    SmoothL1Loss,
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
-    cross_entropy,
-    distillation_kl_div,
     huber_loss,
     kl_div,
     l1_loss,
-    linear_cross_entropy,
     mse_loss,
-    nll_loss,
     poisson_nll_loss,
     sigmoid_focal_loss,
     smooth_l1_loss,
 )
-from libloss.torch.modules import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    DistillationKLDivLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    LinearCrossEntropyLoss,
-    MSELoss,
-    NLLLoss,
-    PoissonNLLLoss,
-    SigmoidFocalLoss,
-    SmoothL1Loss,
+from libloss.torch.heads import LinearCrossEntropyLoss, linear_cross_entropy
+from libloss.torch.margins import (
+    HingeEmbeddingLoss,
+    MarginRankingLoss,
+    MultiLabelMarginLoss,
+    MultiLabelSoftMarginLoss,
+    SoftMarginLoss,
+    TripletMarginWithDistanceLoss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    multilabel_margin_loss,
+    multilabel_soft_margin_loss,
+    soft_margin_loss,
+    triplet_margin_with_distance_loss,
 )
 from libloss.torch.sharded import sharded_cross_entropy
 
@@ -41,27 +53,41 @@ __all__ = [
     "BCEWithLogitsLoss",
     "CrossEntropyLoss",
     "DistillationKLDivLoss",
+    "FallbackError",
+    "HingeEmbeddingLoss",
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
     "LinearCrossEntropyLoss",
     "MSELoss",
+    "MarginRankingLoss",
+    "MultiLabelMarginLoss",
+    "MultiLabelSoftMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SigmoidFocalLoss",
     "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginWithDistanceLoss",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "distillation_kl_div",
+    "hinge_embedding_loss",
     "huber_loss",
     "kl_div",
     "l1_loss",
     "linear_cross_entropy",
+    "margin_ranking_loss",
     "mse_loss",
+    "multilabel_margin_loss",
+    "multilabel_soft_margin_loss",
     "nll_loss",
     "poisson_nll_loss",
     "sharded_cross_entropy",
     "sigmoid_focal_loss",
     "smooth_l1_loss",
+    "soft_margin_loss",
+    "strict",
+    "triplet_margin_with_distance_loss",
 ]

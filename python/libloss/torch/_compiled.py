@@ -7,47 +7,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from libloss.torch._calls import (
-    LOSSES,
-    Call,
-    Tensors,
-    by_libloss,
-    differentiate_by_pytorch,
-    needs_pytorch,
-    new_gradient,
-    new_terms,
-    per_element,
-    times,
-    waits_for_upstream,
-)
-from libloss.torch._jobs import Gradients
-from libloss.torch._operators import EXTRAS
+from libloss.torch._by_libloss import by_libloss, new_gradient, new_terms, refused_data, scaled
+from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
+from libloss.torch._loss import LOSSES, Call, Gradients, Tensors
 
 
 def apply(
     call: Call, tensors: Tensors, needs: Sequence[bool], upstream: Tensor | None
 ) -> tuple[Tensor, Gradients]:
-    if upstream is None and waits_for_upstream(call, tensors[0]):
+    if upstream is None and call.waits_for_upstream(tensors[0]):
         needs = [False] * len(needs)
-    numbers = {k: v for k, v in call.options.items() if k != "reduction" and v is not None}
-    # As tensors, numbers may follow a schedule without the graph being compiled for each value.
-    varying = {
-        k: torch.ones((), dtype=torch.float64, device="cpu") * numbers.pop(k)
-        for k in list(numbers)
-        if k in EXTRAS or isinstance(numbers[k], Tensor)
-    }
+    words, fixed, varying = [], {}, {}
+    for name, value in call.options.items():
+        if value is None or isinstance(value, str):
+            words.append(f"{name}={value or ''}")
+        elif name in call.loss.extras or isinstance(value, Tensor):
+            # As tensors, numbers may follow a schedule without a compilation for each value.
+            varying[name] = torch.ones((), dtype=torch.float64, device="cpu") * value
+        else:
+            fixed[name] = value
     # Autograd passes over a list that holds a None, and takes an empty one for one of tensors.
     output, *gradients = torch.ops.libloss.loss(
         [t for t in tensors if t is not None],
         upstream,
         list(needs),
         [t is not None for t in tensors],
-        call.name,
+        call.loss.name,
         call.dtype,
-        call.dim,
-        call.options["reduction"],
-        " ".join([*numbers, *varying]),
-        list(numbers.values()) if numbers else None,
+        list(call.dims) if call.dims else None,
+        " ".join(words),
+        " ".join([*fixed, *varying]),
+        list(fixed.values()) if fixed else None,
         torch.stack(list(varying.values())) if varying else None,
     )
     return output, _spread(gradients, needs)
@@ -59,10 +49,12 @@ def _spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
 
 def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tensor | None]:
     """The arguments of `apply`, from the operator's."""
-    tensors, upstream, needs, present, name, dtype, dim, reduction, names, fixed, varying = inputs
+    tensors, upstream, needs, present, name, dtype, dims, words, names, fixed, varying = inputs
     numbers = [*(fixed or ()), *(() if varying is None else varying.unbind())]
-    options = dict(zip(names.split(), numbers, strict=True), reduction=reduction)
-    return Call(name, dtype, dim, options), _spread(tensors, present), needs, upstream
+    options = dict(zip(names.split(), numbers, strict=True))
+    options.update((k, v or None) for k, v in (word.split("=") for word in words.split()))
+    call = Call(LOSSES[name], dtype, tuple(dims or ()), options)
+    return call, _spread(tensors, present), needs, upstream
 
 
 def _new_outputs(*inputs: Any) -> list[Tensor]:
@@ -76,21 +68,20 @@ def _new_outputs(*inputs: Any) -> list[Tensor]:
     "libloss::loss",
     mutates_args=(),
     schema="(Tensor[] tensors, Tensor? upstream, bool[] needs, bool[] present, str name, "
-    "ScalarType dtype, int? dim, str reduction, str names, Scalar[]? fixed, Tensor? varying) "
+    "ScalarType dtype, int[]? dims, str words, str names, Scalar[]? fixed, Tensor? varying) "
     "-> Tensor[]",
 )
 def _operator(*inputs: Any) -> list[Tensor]:
     """The result, then the gradients that are needed."""
-    arguments = _unpack(inputs)
+    call, tensors, needs, upstream = _unpack(inputs)
     try:
-        output, gradients = by_libloss(*arguments)
-    except ValueError:
-        if LOSSES[arguments[0].name].operator is None:
+        output, gradients, _ = by_libloss(call, tensors, needs, upstream)
+    except ValueError as error:
+        if not (reason := refused_data(call, error)):
             raise
-        # An operator runs below autograd, which PyTorch's gradient needs back.
-        autograd = torch._C.DispatchKey.AutogradFunctionality
-        with torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.no_grad():
-            output, gradients = differentiate_by_pytorch(*arguments)
+        # An operator runs below autograd, which leaving inference mode brings back.
+        with torch.inference_mode(False), torch.no_grad():
+            output, gradients = differentiate_by_formula(call, tensors, needs, upstream, reason)
     results = [output.detach(), *(gradient for gradient in gradients if gradient is not None)]
     return list(map(_laid_out_as, results, _new_outputs(*inputs)))
 
@@ -112,10 +103,10 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> N
 def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
     call, needs, upstream, saved = ctx.call, ctx.needs, upstreams[0], ctx.saved_tensors
     tensors, ready = saved[: len(needs)], saved[len(needs) :]
-    if needs_pytorch(upstream):
-        gradients = differentiate_by_pytorch(call, tensors, needs, upstream)[1]
+    if reason := backward_reason(upstream):
+        gradients = differentiate_by_formula(call, tensors, needs, upstream, reason)[1]
     elif ready:
-        gradients = _spread([times(g, per_element(call, upstream)) for g in ready], needs)
+        gradients = _spread([scaled(g, call.per_element(upstream)) for g in ready], needs)
     else:
         gradients = apply(call, tensors, needs, upstream)[1]
     return [g for g, t in zip(gradients, tensors, strict=True) if t is not None], *[None] * 10

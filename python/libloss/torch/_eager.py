@@ -5,64 +5,115 @@ a multiplication in place unless the upstream gradient is 1.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+import weakref
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, is_grad_enabled
 
 from libloss._core import is_one
-from libloss.torch._calls import (
-    Call,
-    by_libloss,
-    differentiate_by_pytorch,
-    needs_pytorch,
-    per_element,
-    times,
-    waits_for_upstream,
-)
+from libloss.torch._by_libloss import by_libloss, scaled
+from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
+from libloss.torch._loss import Call, Tensors
+from libloss.torch._private import bare_apply, saved_tensor_hooks
 
-_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+# A gradient that waits for its backward pass doubles what its input holds. Past this many bytes of
+# them, as when losses are summed, a call leaves its gradient to the backward pass.
+_MOST_WAITING = 32 << 20
+_LEAST_COUNTED = 1 << 18
+
+
+class _Waiting:
+    """Counts a gradient for as long as it lives."""
+
+    _inputs: ClassVar[dict[int, tuple[int, int]]] = {}  # the address and bytes of each
+
+    def __init__(self, input: Tensor) -> None:
+        self._inputs[id(self)] = input.data_ptr(), input.nbytes
+
+    def __del__(self) -> None:
+        del self._inputs[id(self)]
+
+    @classmethod
+    def bytes_beside(cls, input: Tensor) -> int:
+        """Losses of one input hold it only once, and PyTorch's would each hold as much again."""
+        own = input.data_ptr()
+        return sum(size for address, size in cls._inputs.copy().values() if address != own)
 
 
 class LibLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Any) -> Tensor:
-        ctx.save_for_backward(*tensors)
         # Hooks on saved tensors mean checkpointing or offloading, where memory is what counts.
-        if _saved_tensor_hooks(False) is not None or waits_for_upstream(call, tensors[0]):
-            ctx.state = call, None
+        hooked = saved_tensor_hooks(False) is not None
+        if hooked:
+            ctx.save_for_backward(*tensors, _versions(tensors))
+        else:
+            ctx.save_for_backward(*tensors)
+        input = tensors[0]
+        is_large = input.nbytes > _LEAST_COUNTED and not call.loss.is_head
+        if (
+            hooked
+            or (call.loss.waits_for_upstream and call.waits_for_upstream(input))
+            or (is_large and _Waiting.bytes_beside(input) > _MOST_WAITING)
+        ):
+            ctx.state = call, None, None, None
             return by_libloss(call, tensors, ())[0]
-        output, gradients = by_libloss(call, tensors, ctx.needs_input_grad[1:])
-        ctx.state = call, gradients
+        output, gradients, value = by_libloss(call, tensors, ctx.needs_input_grad[1:])
+        ctx.state = call, gradients, value, _Waiting(input) if is_large else None
         return output
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         # With no reference left here, autograd keeps a gradient instead of copying it. A retained
         # graph computes it again.
-        call, gradients = ctx.state
-        ctx.state = call, None
+        call, gradients, value, _ = ctx.state
+        ctx.state = call, None, None, None
         unscaled = is_one(upstream) and not upstream.is_neg()
         if gradients is not None and unscaled and not is_grad_enabled():
             return None, *gradients
 
         needs = ctx.needs_input_grad[1:]
-        if needs_pytorch(upstream):
-            return None, *differentiate_by_pytorch(call, ctx.saved_tensors, needs, upstream)[1]
+        if reason := backward_reason(upstream):
+            return None, *differentiate_by_formula(call, _saved(ctx), needs, upstream, reason)[1]
         if gradients is None:
-            tensors = ctx.saved_tensors
-            if waits_for_upstream(call, tensors[0]):
+            tensors = _saved(ctx)
+            if call.waits_for_upstream(tensors[0]):
                 return None, *by_libloss(call, tensors, needs, upstream)[1]
-            gradients = by_libloss(call, tensors, needs)[1]
+            _, gradients, value = by_libloss(call, tensors, needs)
         if not unscaled:
-            finite = call.dim is None or math.isfinite(upstream.sum().item())
-            multiply, factor = Tensor.mul_ if finite else times, per_element(call, upstream)
+            finite = math.isfinite(value + (upstream.sum() if upstream.dim() else upstream).item())
+            multiply, factor = Tensor.mul_ if finite else scaled, call.per_element(upstream)
             gradients = [g if g is None else multiply(g, factor) for g in gradients]
         return None, *gradients
 
 
-# PyTorch's wrappers around these two serve features that are not used here (torch.func, which the
-# caller rules out, and `vjp`), and take a tenth of the time of a small loss.
-apply: Callable[..., Tensor] = super(torch.autograd.Function, LibLoss).apply
-LibLoss._backward_cls.apply = LibLoss.backward  # type: ignore[attr-defined, unused-ignore]
+apply = bare_apply(LibLoss)
+
+# Autograd does not check the versions of tensors that pass through hooks. So those versions pass
+# through the hooks too, where a checkpoint recomputes them with the tensors. They say nothing of a
+# copy that a hook made, which no forward pass has seen and nobody can have changed.
+_seen: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+def _version(tensor: Tensor | None) -> int:
+    return getattr(tensor, "_version", 0)
+
+
+def _versions(tensors: Tensors) -> Tensor:
+    _seen.update(t.untyped_storage() for t in tensors if t is not None)
+    return torch.tensor([_version(t) for t in tensors], device="cpu")
+
+
+def _saved(ctx: Any) -> Tensors:
+    loss, saved = ctx.state[0].loss, ctx.saved_tensors
+    tensors = saved[: len(loss.tensors)]
+    if len(saved) > len(tensors):
+        for name, tensor, version in zip(loss.tensors, tensors, saved[-1].tolist(), strict=True):
+            if _version(tensor) > version and tensor.untyped_storage() in _seen:
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an "
+                    f"inplace operation: the {name} of {loss.name} is at version "
+                    f"{_version(tensor)}; expected version {version} instead"
+                )
+    return tensors

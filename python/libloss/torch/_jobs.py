@@ -1,24 +1,16 @@
-"""Each of PyTorch's losses as a job for the library.
-
-A job takes a list of gradients to fill (None where one is not wanted), a tensor for the terms if
-they are wanted, the options and the loss's tensors. It returns the reduced value, or None if the
-tensors must first be made contiguous.
-"""
+"""The extension, bound to PyTorch's tensors and threads, and the two common kinds of job."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, int64
 
 from libloss import _core
 from libloss._core import tensor_loss
-
-Gradients = list[Tensor | None]
-Options = dict[str, Any]
-Value = float | None
-Job = Callable[..., Value]
+from libloss.torch._loss import Gradients, Options
 
 try:
     # The loader searches an extension's dependencies too, libtorch_cpu among them.
@@ -29,14 +21,33 @@ except AttributeError as error:
 _core.bind_torch(Tensor, _exchange, bytes(_parallel_for))
 
 
-def _mean_over(count: int, options: Options) -> Options:
+def mean_over(count: int, options: Options) -> Options:
     """Options with which a mean divides by `count`, instead of the total weight."""
-    if options["reduction"] == "mean" and "divisor" not in options:
+    if options["reduction"] == "mean" and "divisor" not in options and count:
         return {**options, "divisor": count}
     return options
 
 
-def _elementwise(loss: str, *, weighted_mean: bool = False, **constants: float) -> Job:
+def on_copies(
+    job: Callable[..., float], gradients: Gradients, terms: Any, options: Options, *tensors: Any
+) -> float:
+    """For tensors whose strides the extension cannot fold, as those of contiguous copies do."""
+    outputs = [*gradients, terms]
+    *new_gradients, new_terms = copies = [t if t is None else t.new_empty(t.shape) for t in outputs]
+    value = job(
+        new_gradients, new_terms, options, *(t if t is None else t.contiguous() for t in tensors)
+    )
+    for output, copy in zip(outputs, copies, strict=True):
+        if output is not None and copy is not None:
+            output.copy_(copy)
+    return value
+
+
+def elementwise(
+    loss: str, *, weighted_mean: bool = False, **constants: float
+) -> Callable[..., float]:
+    """The job of the library's `loss` on an input, a target like it, and weights that broadcast."""
+
     def job(
         gradients: Gradients,
         terms: Tensor | None,
@@ -45,12 +56,14 @@ def _elementwise(loss: str, *, weighted_mean: bool = False, **constants: float) 
         target: Tensor,
         weight: Tensor | None = None,
         pos_weight: Tensor | None = None,
-    ) -> Value:
+    ) -> float:
         if weight is not None and not weighted_mean:
-            options = _mean_over(input.numel(), options)
-        if pos_weight is not None and pos_weight.numel() == 1 and pos_weight.dim() <= input.dim():
-            options, pos_weight = {**options, "pos_weight": pos_weight.item()}, None
-        return tensor_loss(
+            options = mean_over(input.numel(), options)
+        if pos_weight is not None and pos_weight.numel() == 1:
+            number = pos_weight.item()
+            if 0 <= number < math.inf:
+                options, pos_weight = {**options, "pos_weight": number}, None
+        value = tensor_loss(
             loss,
             options | constants if constants else options,
             prediction=input,
@@ -60,44 +73,23 @@ def _elementwise(loss: str, *, weighted_mean: bool = False, **constants: float) 
             terms=terms,
             gradient=gradients[0],
         )
+        if value is None:
+            weights = (t if t is None else t.expand_as(input) for t in (weight, pos_weight))
+            return on_copies(job, gradients, terms, options, input, target, *weights)
+        return value
 
     return job
-
-
-mse_loss = _elementwise("mse", weighted_mean=True)
-l1_loss = _elementwise("l1", weighted_mean=True)
-huber_loss = _elementwise("huber")
-poisson_nll_loss = _elementwise("poisson")
-kl_div = _elementwise("kl_divergence")
-distillation_kl_div = _elementwise("kl_divergence_with_logits")
-sigmoid_focal_loss = _elementwise("sigmoid_focal")
-binary_cross_entropy = _elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12)
-binary_cross_entropy_with_logits = _elementwise("binary_cross_entropy_with_logits")
-
-
-def smooth_l1_loss(
-    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, target: Tensor
-) -> Value:
-    """Huber's loss over beta."""
-    options = _mean_over(input.numel(), options).copy()
-    beta = options.pop("beta")
-    if beta == 0:
-        return l1_loss(gradients, terms, options, input, target)
-    options["delta"] = beta
-    if terms is None:
-        options.update(reduction="mean", divisor=options.get("divisor", 1) * beta)
-        return huber_loss(gradients, terms, options, input, target)
-    weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
-    return huber_loss(gradients, terms, options, input, target, weight)
 
 
 def dense(target: Tensor, options: Options) -> Options:
     """The options for a dense target, which has no ignored label and is averaged over the rows."""
     rows = target.numel() // target.shape[min(1, target.dim() - 1)]
-    return {**_mean_over(rows, options), "target": target, "ignore_index": None}
+    return {**mean_over(rows, options), "target": target, "ignore_index": None}
 
 
-def _categorical(loss: str) -> Job:
+def categorical(loss: str) -> Callable[..., float]:
+    """The job of the library's `loss` on scores with their classes in PyTorch's place."""
+
     def job(
         gradients: Gradients,
         terms: Tensor | None,
@@ -106,9 +98,12 @@ def _categorical(loss: str) -> Job:
         target: Tensor,
         weight: Tensor | None,
         statistics: Tensor | None = None,
-    ) -> Value:
-        is_dense = target.is_floating_point()
-        return tensor_loss(
+    ) -> float:
+        is_dense = False
+        if target.dtype is not int64:
+            is_dense = target.is_floating_point()
+            target = target if is_dense else target.long()
+        value = tensor_loss(
             loss,
             dense(target, options) if is_dense else options,
             axis=1 if input.dim() > 1 else 0,
@@ -119,9 +114,8 @@ def _categorical(loss: str) -> Job:
             terms=terms,
             gradient=gradients[0],
         )
+        if value is None:
+            return on_copies(job, gradients, terms, options, input, target, weight, statistics)
+        return value
 
     return job
-
-
-cross_entropy = _categorical("softmax_cross_entropy")
-nll_loss = _categorical("nll")

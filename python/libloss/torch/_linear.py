@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from libloss import _core
-from libloss.torch._jobs import Gradients, Options, Value, cross_entropy, dense
+from libloss.torch._jobs import dense
+from libloss.torch._loss import Gradients, Options
+from libloss.torch.categorical import CROSS_ENTROPY
 
 Operand = tuple[memoryview, tuple[int, int], tuple[int, int]]
 
@@ -28,10 +30,11 @@ def linear_cross_entropy(
     linear_bias: Tensor | None,
     target: Tensor,
     weight: Tensor | None,
-) -> Value:
+) -> float:
     options = options.copy()
     if options.get("ignore_index") is None:
         options["ignore_index"] = -100
+    target = target if target.is_floating_point() else target.long()
     if input.element_size() == 2:
         head = _Head(linear_weight, linear_bias, input.dtype)
         return _in_16_bits(gradients, terms, options, input, head, target, weight)
@@ -114,11 +117,9 @@ def _in_16_bits(
         if sample_weight is not None:
             more["sample_weight"] = sample_weight.expand(len(input))[rows]
         own_target = target[rows, part] if is_dense else target[rows]
-        value = cross_entropy(
+        return CROSS_ENTROPY.job(
             [logits if gradient else None], None, options | more, logits, own_target, weight
         )
-        assert value is not None  # a matrix always folds
-        return value
 
     # A second sweep, over the classes, sums each slice of the head's gradient in float. It has to
     # compute the logits again, and finishes them from the statistics of the whole rows.

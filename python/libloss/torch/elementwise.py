@@ -1,0 +1,537 @@
+"""The losses with a term for each element."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss.torch import _jobs
+from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+
+_PAIR = ("input", "target")
+_WEIGHTED = (*_PAIR, "weight")
+
+
+def covers(options: Options, input: Tensor, target: Tensor, *weights: Tensor | None) -> Dims | str:
+    """For weights that broadcast to the input."""
+    shape = input.shape
+    if target.shape != shape:
+        return "the target's shape is not the input's"
+    for weight in weights:
+        if weight is not None and not _broadcasts(weight.shape, shape):
+            return "a weight does not broadcast to the input"
+    return ()
+
+
+def _broadcasts(shape: torch.Size, to: torch.Size) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(own == 1 or own == other for own, other in pairs)
+
+
+def _weighted(
+    terms: Callable[..., Tensor],
+    *,
+    weighted_mean: bool = False,
+    low: float = -1e18,
+    high: float = 1e18,
+) -> Callable[..., Tensor]:
+    """The formula with these terms, which are finite for data from `low` to `high`. Where its
+    weight is 0, other data is replaced."""
+
+    def formula(
+        input: Tensor,
+        target: Tensor,
+        weight: Any = None,
+        *more: Any,
+        reduction: str,
+        **options: Any,
+    ) -> Tensor:
+        data = [t if t is None else t.to(input.dtype) for t in (input, target, *more)]
+        if weight is None:
+            return reduce(terms(*data, **options), reduction)
+        idle = weight == 0
+        data = [
+            t if t is None else torch.where(idle & ~((t >= low) & (t <= high)), 0.5, t)
+            for t in data
+        ]
+        weight = weight.to(input.dtype)
+        if weighted_mean and reduction == "mean":
+            weight = weight / magnitude(weight)
+        return reduce(
+            weight * terms(*data, **options), reduction, weight if weighted_mean else None
+        )
+
+    return formula
+
+
+# ---- Regression ----------------------------------------------------------------------------------
+
+
+def _covers_regression(options: Options, input: Tensor, target: Tensor, weight: Any) -> Dims | str:
+    shape = input.shape
+    if target.shape != shape or (weight is not None and weight.shape != shape):
+        return "the target's or the weight's shape is not the input's"
+    return () if options.get("delta", 1) > 0 else "delta is not positive"
+
+
+def _regression(name: str, job: Callable[..., float], formula: Callable[..., Tensor]) -> Loss:
+    return Loss(name, _WEIGHTED, _covers_regression, job, formula, getattr(F, name), promoted=3)
+
+
+def _absolute(input: Tensor, target: Tensor) -> Tensor:
+    """A NaN has a NaN gradient."""
+    residual = input - target
+    return residual * torch.where(residual.isnan(), residual, residual.sign()).detach()
+
+
+MSE = _regression(
+    "mse_loss",
+    _jobs.elementwise("mse", weighted_mean=True),
+    _weighted(functools.partial(F.mse_loss, reduction="none"), weighted_mean=True),
+)
+L1 = _regression(
+    "l1_loss", _jobs.elementwise("l1", weighted_mean=True), _weighted(_absolute, weighted_mean=True)
+)
+HUBER = _regression(
+    "huber_loss",
+    _jobs.elementwise("huber"),
+    _weighted(functools.partial(F.huber_loss, reduction="none")),
+)
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The squared error, as `torch.nn.functional.mse_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(MSE, (input, target, weight), options, divisor, out_dtype)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The absolute error, as `torch.nn.functional.l1_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(L1, (input, target, weight), options, divisor, out_dtype)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """Huber's loss, as `torch.nn.functional.huber_loss`."""
+    options = {"reduction": reduction, "delta": delta}
+    return run(HUBER, (input, target, weight), options, divisor, out_dtype)
+
+
+class MSELoss(nn.MSELoss):
+    """`torch.nn.MSELoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return mse_loss(
+            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
+        )
+
+
+class L1Loss(nn.L1Loss):
+    """`torch.nn.L1Loss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return l1_loss(
+            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
+        )
+
+
+class HuberLoss(nn.HuberLoss):
+    """`torch.nn.HuberLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return huber_loss(
+            input, target, self.reduction, self.delta, divisor=divisor, out_dtype=out_dtype
+        )
+
+
+def _covers_smooth_l1(options: Options, input: Tensor, target: Tensor) -> Dims | str:
+    """Huber's terms are beta times these, which an extreme beta would push out of range."""
+    if not 1e-12 <= options["beta"] <= 1e12:
+        return "beta is neither 0 nor from 1e-12 to 1e12"
+    return covers(options, input, target)
+
+
+def _smooth_l1_job(
+    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, target: Tensor
+) -> float:
+    options = _jobs.mean_over(input.numel(), options).copy()
+    options["delta"] = beta = options.pop("beta")
+    if terms is None and input.numel():
+        options.update(reduction="mean", divisor=options.get("divisor", 1) * beta)
+        return HUBER.job(gradients, terms, options, input, target)
+    weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
+    return HUBER.job(gradients, terms, options, input, target, weight)
+
+
+SMOOTH_L1 = Loss(
+    "smooth_l1_loss",
+    _PAIR,
+    _covers_smooth_l1,
+    _smooth_l1_job,
+    _weighted(functools.partial(F.smooth_l1_loss, reduction="none")),
+    F.smooth_l1_loss,
+)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """Huber's loss over `beta`, as `torch.nn.functional.smooth_l1_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    if beta == 0:
+        return run(L1, (input, target, None), options, divisor, out_dtype)
+    options["beta"] = beta
+    return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
+
+
+class SmoothL1Loss(nn.SmoothL1Loss):
+    """`torch.nn.SmoothL1Loss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return smooth_l1_loss(
+            input,
+            target,
+            reduction=self.reduction,
+            beta=self.beta,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+def _covers_poisson(options: Options, input: Tensor, target: Tensor) -> Dims | str:
+    return "full=True or log_input=False" if "full" in options else covers(options, input, target)
+
+
+def _poisson_terms(input: Tensor, target: Tensor) -> Tensor:
+    return input.exp() - times(target, input.masked_fill(input == math.inf, 0))
+
+
+POISSON = Loss(
+    "poisson_nll_loss",
+    _PAIR,
+    _covers_poisson,
+    _jobs.elementwise("poisson"),
+    _weighted(_poisson_terms),
+    F.poisson_nll_loss,
+)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The Poisson negative log-likelihood, as `torch.nn.functional.poisson_nll_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    if full or not log_input:
+        options.update(log_input=log_input, full=full, eps=eps)
+    return run(POISSON, (input, target), options, divisor, out_dtype)
+
+
+class PoissonNLLLoss(nn.PoissonNLLLoss):
+    """`torch.nn.PoissonNLLLoss`."""
+
+    def forward(
+        self,
+        log_input: Tensor,
+        target: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return poisson_nll_loss(
+            log_input,
+            target,
+            self.log_input,
+            self.full,
+            eps=self.eps,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- Probabilities -------------------------------------------------------------------------------
+
+
+def _kl_terms(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
+    if log_target:
+        return times(target.exp(), target - input)
+    return times(target, target.masked_fill(target == 0, 1).log() - input)
+
+
+KL = Loss(
+    "kl_div", _PAIR, covers, _jobs.elementwise("kl_divergence"), _weighted(_kl_terms), F.kl_div
+)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The KL divergence from log-probabilities, as `torch.nn.functional.kl_div`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options["log_target"] = log_target
+    return run(KL, (input, target), options, batch_mean(input, options, divisor), out_dtype)
+
+
+def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
+    """Turns "batchmean" into a mean, and gives its divisor."""
+    if options["reduction"] != "batchmean":
+        return divisor
+    options["reduction"] = "mean"
+    if divisor is not None or input.dim() == 0 or input.shape[0] == 0:
+        return divisor
+    return input.shape[0]
+
+
+class KLDivLoss(nn.KLDivLoss):
+    """`torch.nn.KLDivLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return kl_div(
+            input,
+            target,
+            reduction=self.reduction,
+            log_target=self.log_target,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+_pytorchs_bce = F.binary_cross_entropy
+
+
+def _bce_terms(input: Tensor, target: Tensor) -> Tensor:
+    """A NaN gives NaN, where PyTorch raises an error."""
+    is_nan = input.isnan() | target.isnan()
+    p, t = (data.masked_fill(data.isnan(), 0.5) for data in (input, target))
+    nans = (input + target) * torch.where(is_nan, math.nan, 0)
+    return _pytorchs_bce(p, t, reduction="none") + nans
+
+
+BCE = Loss(
+    "binary_cross_entropy",
+    _WEIGHTED,
+    covers,
+    _jobs.elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12),
+    _weighted(_bce_terms, low=0, high=1),
+    _pytorchs_bce,
+)
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """Cross-entropy on probabilities, as `torch.nn.functional.binary_cross_entropy`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(BCE, (input, target, weight), options, divisor, out_dtype)
+
+
+class BCELoss(nn.BCELoss):
+    """`torch.nn.BCELoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return binary_cross_entropy(
+            input,
+            target,
+            self.weight,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- Logits --------------------------------------------------------------------------------------
+
+
+def _logit_terms(input: Tensor, target: Tensor, pos_weight: Tensor | None = None) -> Tensor:
+    positive = target if pos_weight is None else pos_weight * target
+    return times(positive, -F.logsigmoid(input)) + times(1 - target, -F.logsigmoid(-input))
+
+
+BCE_WITH_LOGITS = Loss(
+    "binary_cross_entropy_with_logits",
+    (*_WEIGHTED, "pos_weight"),
+    covers,
+    _jobs.elementwise("binary_cross_entropy_with_logits"),
+    _weighted(_logit_terms),
+    F.binary_cross_entropy_with_logits,
+)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """Sigmoid and cross-entropy, as `torch.nn.functional.binary_cross_entropy_with_logits`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
+
+
+class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
+    """`torch.nn.BCEWithLogitsLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return binary_cross_entropy_with_logits(
+            input,
+            target,
+            self.weight,
+            reduction=self.reduction,
+            pos_weight=self.pos_weight,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+def _focal_terms(input: Tensor, target: Tensor, gamma: Any, alpha: Any) -> Tensor:
+    check_nonnegative("gamma", gamma)
+    check("alpha", alpha, lambda x: 0 <= x <= 1, "in [0, 1]")
+    miss = torch.sigmoid(input) * (1 - target) + torch.sigmoid(-input) * target
+    # At 0 a power below 1 has no derivative, and at an infinite logit the focus is constant.
+    miss = torch.where(input.isinf(), miss.detach(), miss)
+    focus = miss.clamp(min=torch.finfo(miss.dtype).tiny) ** gamma
+    weight = focus if alpha is None else focus * (alpha * target + (1 - alpha) * (1 - target))
+    return times(weight, _logit_terms(input, target))
+
+
+SIGMOID_FOCAL = Loss(
+    "sigmoid_focal_loss",
+    _PAIR,
+    covers,
+    _jobs.elementwise("sigmoid_focal"),
+    _weighted(_focal_terms),
+    extras=("gamma", "alpha"),
+)
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor,
+    targets: Tensor,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "none",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The focal loss on logits, as `torchvision.ops.sigmoid_focal_loss`.
+
+    A negative `alpha` leaves the classes unweighted.
+    """
+    if targets.shape != inputs.shape:
+        raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
+    if not inputs.is_floating_point():
+        inputs = inputs.to(torch.promote_types(inputs.dtype, targets.dtype))
+    unweighted = (isinstance(alpha, int | float) or not torch.compiler.is_compiling()) and alpha < 0
+    options = {"reduction": reduction, "gamma": gamma, "alpha": None if unweighted else alpha}
+    return run(SIGMOID_FOCAL, (inputs, targets), options, divisor, out_dtype)
+
+
+class SigmoidFocalLoss(nn.Module):
+    """`sigmoid_focal_loss` as a module, which like the others gives the mean by default."""
+
+    def __init__(self, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "mean") -> None:
+        super().__init__()
+        self.alpha, self.gamma, self.reduction = alpha, gamma, reduction
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return sigmoid_focal_loss(
+            input,
+            target,
+            self.alpha,
+            self.gamma,
+            self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )

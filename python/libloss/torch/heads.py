@@ -1,0 +1,216 @@
+"""Losses of a linear layer's logits, which never all exist at once."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss.torch import _learned, _linear
+from libloss.torch._dispatch import run
+from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
+from libloss.torch.categorical import (
+    EXTRAS,
+    covers,
+    cross_entropy,
+    module_options,
+)
+
+_pytorchs_function = getattr(F, "linear_cross_entropy", None)
+_PytorchsModule: Any = getattr(nn, "LinearCrossEntropyLoss", nn.Module)
+
+
+def _covers(
+    options: Options,
+    input: Tensor,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    target: Tensor,
+    weight: Tensor | None,
+) -> Dims | str:
+    if not input.is_cpu:  # where PyTorch's chunking bounds the memory
+        return f"input is on the device {input.device}"
+    if input.dim() != 2 or linear_weight.dim() != 2:
+        return "the head is not a matrix"
+    classes, features = linear_weight.shape
+    if input.shape[1] != features or (linear_bias is not None and linear_bias.shape != (classes,)):
+        return "the head's shape does not fit the input"
+    if input.numel() == 0:
+        return "the input is empty"
+    types = [t.dtype for t in (input, linear_weight, linear_bias) if t is not None]
+    is_cast = torch.is_autocast_enabled("cpu") and torch.float64 not in types
+    if not is_cast and any(dtype is not input.dtype for dtype in types):
+        return "the head's type is not the input's"
+    if target.is_floating_point() and options["ignore_index"] is not None:
+        return "the target must be labels"
+    shape = (input.shape[0], classes)
+    return covers({**options, "ignore_index": -100}, input, target, weight, shape)
+
+
+def _logits(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> Tensor:
+    bias = None if linear_bias is None else linear_bias.flatten().to(input.dtype)
+    logits = F.linear(input, linear_weight.flatten(0, -2).to(input.dtype), bias)
+    return logits.unflatten(-1, linear_weight.shape[:-1])
+
+
+def _formula(
+    input: Tensor,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int | None,
+    options: Any = None,
+    **rest: Any,
+) -> Tensor:
+    rest["ignore_index"] = -100 if ignore_index is None else ignore_index
+    if target.shape == input.shape[:-1]:  # a NaN in an ignored row must not reach the head
+        input = input.masked_fill((target.long() == rest["ignore_index"]).unsqueeze(-1), 0)
+    logits = _logits(input, linear_weight, linear_bias)
+    wide = torch.promote_types(logits.dtype, torch.float32)
+    return cross_entropy(logits, target, weight, out_dtype=wide, **rest)
+
+
+def _original(input: Tensor, linear_weight: Tensor, target: Tensor, **options: Any) -> Tensor:
+    if _pytorchs_function is not None:
+        return _pytorchs_function(input, linear_weight, target, **options)
+    if input.dim() > 2:
+        raise RuntimeError(f"expected input with dimensionality 1 or 2, got {input.dim()}")
+    logits = _logits(input, linear_weight, options.pop("linear_bias"))
+    options.pop("options", None)
+    if options["ignore_index"] is None:
+        del options["ignore_index"]
+    return cross_entropy(logits, target, **options)
+
+
+def _waits_for_upstream(options: Options, input: Tensor) -> bool:
+    """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
+    return options["reduction"] == "none" or input.dtype is torch.float16
+
+
+LINEAR_CROSS_ENTROPY = Loss(
+    "linear_cross_entropy",
+    ("input", "linear_weight", "linear_bias", "target", "weight"),
+    _covers,
+    _linear.linear_cross_entropy,
+    _formula,
+    _original,
+    extras=EXTRAS,
+    variables=3,
+    waits_for_upstream=_waits_for_upstream,
+    promoted=4,
+    is_head=True,
+)
+_learned.tempered(LINEAR_CROSS_ENTROPY, logits=(0, 2))  # which are linear in the input and the bias
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+    softcap: float | Tensor | None = None,
+    temperature: float | Tensor | None = None,
+    z_loss: float | Tensor | None = None,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """`cross_entropy` of a linear layer, as `torch.nn.functional.linear_cross_entropy`.
+
+    The input is (..., features), and the target (...) or, as probabilities, (..., classes). The
+    logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
+    `options` matter only to calls that go to PyTorch.
+    """
+    given: Options = {
+        "reduction": reduction,
+        "label_smoothing": label_smoothing,
+        "ignore_index": ignore_index,
+    }
+    if softcap is not None or temperature is not None or z_loss is not None:
+        given.update(softcap=softcap, temperature=temperature, z_loss=z_loss)
+    rows = None
+    if input.dim() != 2 and input.dim() > 0 and linear_weight.dim() == 2:
+        rows = input.shape[:-1]
+        input, target = _as_rows(input, target)
+    if torch.is_autocast_enabled("cpu") and input.is_cpu and input.dtype is not torch.float64:
+        input = input.to(torch.get_autocast_dtype("cpu"))  # the head follows, slice by slice
+    tensors = (input, linear_weight, linear_bias, target, weight)
+    if options is not None and isinstance(_covers(given, *tensors), str):
+        given["options"] = options
+    loss = run(LINEAR_CROSS_ENTROPY, tensors, given, divisor, out_dtype)
+    return loss.view(rows) if rows is not None and reduction == "none" else loss
+
+
+def _as_rows(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    rows = input.shape[:-1]
+    if target.shape[: len(rows)] != rows:
+        raise RuntimeError(
+            f"expected input with dimensionality 1 or 2, got {input.dim()}: for that, the target's "
+            f"shape must start with {rows}, but is {target.shape}"
+        )
+    count = math.prod(rows)
+    return input.reshape(count, input.shape[-1]), target.reshape(
+        [count, *target.shape[len(rows) :]]
+    )
+
+
+class LinearCrossEntropyLoss(_PytorchsModule):
+    """`torch.nn.LinearCrossEntropyLoss`, also where PyTorch is too old to have it."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: Any = None,
+        softcap: float | Tensor | None = None,
+        temperature: float | Tensor | None = None,
+        z_loss: float | Tensor | None = None,
+    ) -> None:
+        nn.Module.__init__(self)
+        if weight is not None and weight.shape != (num_classes,):
+            raise RuntimeError(
+                f"expected weight shape to be {(num_classes,)}, got {tuple(weight.shape)}"
+            )
+        if not 0 <= label_smoothing <= 1:
+            raise RuntimeError(
+                f"expected label_smoothing to be in range [0, 1], got {label_smoothing}"
+            )
+        self.num_classes, self.out_features = num_classes, out_features
+        self.reduction, self.ignore_index = reduction, ignore_index
+        self.label_smoothing, self.options = label_smoothing, options
+        self.softcap, self.temperature, self.z_loss = softcap, temperature, z_loss
+        self.register_buffer("weight", weight)
+        outputs = num_classes * math.prod(out_features)
+        self.linear = nn.Linear(in_features, outputs, bias, device, dtype)
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        shape = (self.num_classes, *self.out_features)
+        bias = self.linear.bias
+        return linear_cross_entropy(
+            input,
+            self.linear.weight.reshape(*shape, self.linear.in_features),
+            target,
+            linear_bias=None if bias is None else bias.reshape(shape),
+            options=self.options,
+            divisor=divisor,
+            out_dtype=out_dtype,
+            **module_options(self),
+        )

@@ -1,0 +1,424 @@
+"""Margin losses that stand on the library's other formulas, and two that stay PyTorch's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss.torch import _jobs
+from libloss.torch._dispatch import legacy_reduction, run, run_original
+from libloss.torch._formulas import reduce
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch.elementwise import BCE_WITH_LOGITS, covers
+
+_PAIR = ("input", "target")
+_positive_part = _jobs.elementwise("quantile", level=0)
+
+
+def _in_wide_type(job: Callable[..., float]) -> Callable[..., float]:
+    """For a job that has steps in PyTorch's operators, which must not round to 16 bits."""
+
+    def wide_job(gradients: Gradients, terms: Any, options: Options, *tensors: Any) -> float:
+        dtype = torch.promote_types(tensors[0].dtype, torch.float32)
+        outputs: list[Any] = [*gradients, terms]
+        wide = [
+            t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype)
+            for t in outputs
+        ]
+        value = job(
+            wide[:-1],
+            wide[-1],
+            options,
+            *(t if t is None else t.detach().to(dtype) for t in tensors),
+        )
+        for output, found in zip(outputs, wide, strict=True):
+            if output is not found:
+                output.copy_(found)
+        return value
+
+    return wide_job
+
+
+def _slope(options: Options, input: Tensor) -> float:
+    """The result's derivative by a term."""
+    return 1 / options.get("divisor", input.numel() or 1) if options["reduction"] == "mean" else 1
+
+
+def _covers_signs(options: Options, input: Tensor, target: Tensor) -> Dims | str:
+    return covers(options, input, input, target)
+
+
+# ---- log(1 + exp(-y x)): the cross-entropy of the logit y x against 1 ----------------------------
+
+
+@_in_wide_type
+def _soft_margin_job(
+    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, target: Tensor
+) -> float:
+    logits = torch.mul(input, target, out=gradients[0])
+    value = BCE_WITH_LOGITS.job(gradients, terms, options, logits, input.new_ones(()))
+    if gradients[0] is not None:
+        gradients[0].mul_(target)
+    return value
+
+
+def _soft_margin_formula(input: Tensor, target: Tensor, *, reduction: str) -> Tensor:
+    return reduce(-F.logsigmoid(input * target), reduction)
+
+
+SOFT_MARGIN = Loss(
+    "soft_margin_loss",
+    _PAIR,
+    _covers_signs,
+    _soft_margin_job,
+    _soft_margin_formula,
+    F.soft_margin_loss,
+)
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The logistic loss on signs, as `torch.nn.functional.soft_margin_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
+
+
+class SoftMarginLoss(nn.SoftMarginLoss):
+    """`torch.nn.SoftMarginLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return soft_margin_loss(
+            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
+        )
+
+
+# ---- The mean of a row's binary cross-entropies --------------------------------------------------
+
+
+def _covers_multilabel(options: Options, input: Tensor, *rest: Any) -> Dims | str:
+    if input.dim() == 0 or input.numel() == 0:
+        return "the input has no classes or no rows"
+    return covers(options, input, *rest) or (input.dim() - 1,)
+
+
+def _multilabel_job(
+    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, *rest: Any
+) -> float:
+    classes = input.shape[-1]
+    mean = {"reduction": "mean", "divisor": classes / _slope(options, input[..., 0])}
+    wide = torch.promote_types(input.dtype, torch.float32)
+    each = None if terms is None else torch.empty_like(input, dtype=wide)
+    value = BCE_WITH_LOGITS.job(gradients, each, mean, input, *rest)
+    if terms is not None and each is not None:
+        terms.copy_(each.mean(-1))
+    return value
+
+
+def _multilabel_formula(*tensors: Any, reduction: str) -> Tensor:
+    assert BCE_WITH_LOGITS.formula is not None
+    return reduce(BCE_WITH_LOGITS.formula(*tensors, reduction="none").mean(-1), reduction)
+
+
+MULTILABEL_SOFT_MARGIN = Loss(
+    "multilabel_soft_margin_loss",
+    (*_PAIR, "weight"),
+    _covers_multilabel,
+    _multilabel_job,
+    _multilabel_formula,
+    F.multilabel_soft_margin_loss,
+)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """One class against the rest, as `torch.nn.functional.multilabel_soft_margin_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
+
+
+class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
+    """`torch.nn.MultiLabelSoftMarginLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return multilabel_soft_margin_loss(
+            input,
+            target,
+            self.weight,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- Hinges. At the kink the library's slope is 0, but PyTorch's is the rising side's ------------
+
+
+def _hinge(shortfall: Tensor) -> Tensor:
+    return torch.where(shortfall >= 0, shortfall, shortfall.detach().clamp(min=0))
+
+
+# On a target t of 0 or 1, KL's term t (log t - x) selects -x.
+_selected_negative = _jobs.elementwise("kl_divergence", gradient_scale=-1)
+
+
+@_in_wide_type
+def _hinge_embedding_job(
+    gradients: Gradients, terms: Tensor | None, options: Options, input: Tensor, target: Tensor
+) -> float:
+    """x where y is not -1, plus max(0, margin - x) where y is not 1."""
+    options = options.copy()
+    shortfall = float(options.pop("margin")) - input
+    mask = torch.ne(target.expand_as(input), -1, out=torch.empty_like(input))
+    negated = None if terms is None else torch.empty_like(terms)
+    value = -_selected_negative(gradients, negated, options, input, mask)
+    torch.ne(target.expand_as(input), 1, out=mask)
+    value += _positive_part([None], terms, options, shortfall, input.new_zeros(()), mask)
+    if terms is not None and negated is not None:
+        terms.sub_(negated)
+    if gradients[0] is not None:
+        gradients[0].addcmul_(shortfall.ge_(0), mask, value=-_slope(options, input))
+    return value
+
+
+def _hinge_embedding_formula(
+    input: Tensor, target: Tensor, *, reduction: str, margin: Any
+) -> Tensor:
+    apart = torch.where(target != 1, _hinge(margin - input), 0)
+    return reduce(torch.where(target != -1, input, 0) + apart, reduction)
+
+
+HINGE_EMBEDDING = Loss(
+    "hinge_embedding_loss",
+    _PAIR,
+    _covers_signs,
+    _hinge_embedding_job,
+    _hinge_embedding_formula,
+    F.hinge_embedding_loss,
+    promoted=1,
+)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A hinge on distances, as `torch.nn.functional.hinge_embedding_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options["margin"] = margin
+    return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
+
+
+class HingeEmbeddingLoss(nn.HingeEmbeddingLoss):
+    """`torch.nn.HingeEmbeddingLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return hinge_embedding_loss(
+            input,
+            target,
+            self.margin,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+def _covers_ranking(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
+    if input2.shape != input1.shape or target.dim() != input1.dim():
+        return "the inputs' shapes differ, or the target has other dimensions"
+    return _covers_signs(options, input1, target)
+
+
+@_in_wide_type
+def _ranking_job(
+    gradients: Gradients,
+    terms: Tensor | None,
+    options: Options,
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+) -> float:
+    options = options.copy()
+    margin, zero = input1.new_tensor(float(options.pop("margin"))), input1.new_zeros(())
+    shortfall = input2 - input1
+    torch.addcmul(margin, shortfall, target, out=shortfall)
+    value = _positive_part([None], terms, options, shortfall, zero)
+    if gradients[0] is not None or gradients[1] is not None:
+        shortfall.ge_(0)
+    for gradient, sign in zip(gradients, (-1, 1), strict=False):
+        if gradient is not None:
+            torch.addcmul(
+                zero, shortfall, target, value=sign * _slope(options, input1), out=gradient
+            )
+    return value
+
+
+def _ranking_formula(
+    input1: Tensor, input2: Tensor, target: Tensor, *, reduction: str, margin: Any
+) -> Tensor:
+    return reduce(_hinge(margin + (input2 - input1) * target), reduction)
+
+
+MARGIN_RANKING = Loss(
+    "margin_ranking_loss",
+    ("input1", "input2", "target"),
+    _covers_ranking,
+    _ranking_job,
+    _ranking_formula,
+    F.margin_ranking_loss,
+    variables=2,
+    promoted=3,
+)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A hinge on the difference of two scores, as `torch.nn.functional.margin_ranking_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options["margin"] = margin
+    return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
+
+
+class MarginRankingLoss(nn.MarginRankingLoss):
+    """`torch.nn.MarginRankingLoss`."""
+
+    def forward(
+        self,
+        input1: Tensor,
+        input2: Tensor,
+        target: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return margin_ranking_loss(
+            input1,
+            input2,
+            target,
+            self.margin,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- PyTorch's own -------------------------------------------------------------------------------
+
+_pytorchs_multilabel_margin = F.multilabel_margin_loss
+_pytorchs_triplet = F.triplet_margin_with_distance_loss
+
+
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """`torch.nn.functional.multilabel_margin_loss`, which PyTorch computes."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
+
+
+class MultiLabelMarginLoss(nn.MultiLabelMarginLoss):
+    """`torch.nn.MultiLabelMarginLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return multilabel_margin_loss(
+            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
+        )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """`torch.nn.functional.triplet_margin_with_distance_loss`, which PyTorch computes."""
+    options = {
+        "distance_function": distance_function,
+        "margin": margin,
+        "swap": swap,
+        "reduction": reduction,
+    }
+    return run_original(
+        _pytorchs_triplet, (anchor, positive, negative), options, divisor, out_dtype
+    )
+
+
+class TripletMarginWithDistanceLoss(nn.TripletMarginWithDistanceLoss):
+    """`torch.nn.TripletMarginWithDistanceLoss`."""
+
+    def forward(
+        self,
+        anchor: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return triplet_margin_with_distance_loss(
+            anchor,
+            positive,
+            negative,
+            distance_function=self.distance_function,
+            margin=self.margin,
+            swap=self.swap,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
