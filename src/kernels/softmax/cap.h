@@ -21,7 +21,9 @@ INLINE unsigned cap_matrices(const plan *p)
 {
     return p->parameters.softcap == 0 ? 0
                                       : ROLE_BIT(CAPPED) | ROLE_BIT(SLOPE) |
-                                            (plan_has(p, HESSIAN) ? ROLE_BIT(GRADIENT) : 0);
+                                            (plan_has(p, HESSIAN) && !plan_has(p, GRADIENT)
+                                                 ? ROLE_BIT(GRADIENT) | ROLE_BIT(EXPONENTIAL)
+                                                 : 0);
 }
 
 typedef struct capped {
