@@ -99,6 +99,16 @@ def test_ignored_rows_are_not_multiplied(dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_nan_reaches_the_head_only_from_a_row_that_counts(counts, dtype):
+    x, w, b = model(2, 7, 3, dtype)
+    x[0, 0] = torch.nan
+    terms = fused(x, w.requires_grad_(), b, torch.arange(2), reduction="none")
+    terms[0 if counts else 1].backward()
+    assert w.grad.isfinite().all() != counts
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_pytorch_multiplies_and_a_frozen_head_costs_no_product(dtype):
     def multiply_adds(frozen):
         x, w, b = model(256, 128, 2000, dtype)

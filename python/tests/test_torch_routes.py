@@ -105,6 +105,8 @@ def head(name, draw):
     bias = draw.uniform([CLASSES], draw.dtype)
     target[1], bias[4] = -100, -INF
     draw.spoil(input, 1)
+    if draw.options["reduction"] == "none":
+        draw.spoil(input, 2)
     draw.maybe(linear_bias=bias, weight=draw.uniform([CLASSES]))
     draw.maybe(label_smoothing=0.1, temperature=0.7, softcap=2.0, z_loss=0.01)
     return [input, 4 * draw.uniform((CLASSES, 4), draw.dtype)], [target]
@@ -157,6 +159,8 @@ def test_smoothing_leaves_out_a_masked_class():
     ],
 )
 def test_confident_and_infinite_logits(logits, value, gradient):
+    capped = functools.partial(lt.cross_entropy, target=torch.tensor([0]), softcap=3.0)
+    assert_routes_agree(capped, torch.tensor([logits], dtype=torch.float64))
     loss = functools.partial(lt.cross_entropy, target=torch.tensor([0]))
     found = assert_routes_agree(loss, torch.tensor([logits], dtype=torch.float32))
     assert [found[0].item(), *found[1][0].tolist()] == pytest.approx([value, *gradient], 1e-5, 0)

@@ -61,8 +61,7 @@ def soften(logits: Tensor, softcap: Any, temperature: Any) -> Tensor:
     if softcap is not None:
         largest = math.sqrt(torch.finfo(logits.dtype).max)
         finite = logits.nan_to_num(0).clamp(-largest, largest)
-        capped = torch.where(logits > -math.inf, softcap * torch.tanh(finite / softcap), logits)
-        logits = capped.masked_fill(logits == -math.inf, -math.inf)  # its derivative is 0 there
+        logits = torch.where(logits > -math.inf, softcap * torch.tanh(finite / softcap), logits)
     if isinstance(temperature, Tensor):
         finite = logits.isfinite()
         tempered = torch.where(finite, logits, 0) / temperature

@@ -144,6 +144,7 @@ def _in_16_bits(
         if terms is not None and row_terms is not None:
             terms[rows] = row_terms
 
+        x.nan_to_num_(0, 0, 0)  # a row that counts has spoiled its logits, and another must not
         x_sum = torch.zeros_like(x, dtype=torch.float32)
         for part in parts if wanted else ():
             by_logit = logits[:, part].contiguous()
@@ -166,6 +167,6 @@ def _in_16_bits(
                 x = input[rows]
                 logits = head.logits(x, part)
                 evaluate(logits, rows, part, True, statistics=statistics[None], **shard)
-                total += logits.T @ x
+                total += logits.T @ x.nan_to_num_(0, 0, 0)
             weight_gradient[part] = total
     return value

@@ -65,9 +65,11 @@ def _formula(
     **rest: Any,
 ) -> Tensor:
     rest["ignore_index"] = -100 if ignore_index is None else ignore_index
-    if target.shape == input.shape[:-1]:  # a NaN in an ignored row must not reach the head
-        input = input.masked_fill((target.long() == rest["ignore_index"]).unsqueeze(-1), 0)
-    logits = _logits(input, linear_weight, linear_bias)
+    # A row that is not finite spoils its logits, and through them the head only if it counts.
+    is_finite = input.isfinite()
+    logits = _logits(torch.where(is_finite, input, 0), linear_weight, linear_bias)
+    spoiled = torch.where(is_finite.all(-1), 0, math.nan).to(logits.dtype)
+    logits = logits + spoiled.view(*spoiled.shape, *[1] * (linear_weight.dim() - 1))
     wide = torch.promote_types(logits.dtype, torch.float32)
     return cross_entropy(logits, target, weight, out_dtype=wide, **rest)
 
