@@ -8,6 +8,11 @@ if(NOT CHECK_FOUND OR NOT MPFR_FOUND)
   return()
 endif()
 
+# The reference counts on doubles that are rounded as doubles.
+if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND processor_family STREQUAL x86)
+  add_compile_options(-msse2 -mfpmath=sse)
+endif()
+
 # The reference and the harness, which do not need Check. Objects, since references register
 # themselves.
 file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS reference/*.c)
@@ -19,6 +24,8 @@ target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)
 
 # In any other folder, test_*.c holds tests, and the rest is what they share with the fuzzer.
 file(GLOB topics CONFIGURE_DEPENDS */test_*.c)
+file(GLOB simd_topics CONFIGURE_DEPENDS simd/test_*.c)
+list(REMOVE_ITEM topics ${simd_topics})
 file(GLOB models RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.c)
 list(FILTER models EXCLUDE REGEX "^(accuracy|fuzz|harness|packaging|reference|simd)/|/test_")
 add_library(loss-models STATIC ${models})
@@ -30,15 +37,29 @@ add_executable(loss-tests harness/suite.c ${topics})
 target_link_libraries(loss-tests PRIVATE
   loss-models loss-reference loss PkgConfig::CHECK Threads::Threads)
 
-set(isas scalar)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND isas avx2 avx512)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-  list(APPEND isas neon)
-endif()
-foreach(isa IN LISTS isas)
+# The manual's page of losses is compiled in, since an emulated machine has no source tree.
+file(READ ../docs/losses.md page HEX)
+string(REGEX REPLACE ".." "'\\\\x\\0'," page "${page}")
+file(CONFIGURE OUTPUT losses_page.h CONTENT "${page}\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../docs/losses.md)
+target_include_directories(loss-tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+foreach(isa IN LISTS loss_isas)
   add_test(NAME ${isa} COMMAND loss-tests)
   set_tests_properties(${isa} PROPERTIES ENVIRONMENT LOSS_ISA=${isa} SKIP_RETURN_CODE 77)
+
+  # The tests of the vector vocabulary are compiled as the kernels are.
+  foreach(variant loss_${isa}_f32 loss_${isa}_f64)
+    add_library(${variant}_tests OBJECT ${simd_topics})
+    foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
+      set_property(TARGET ${variant}_tests PROPERTY ${property}
+                   $<TARGET_PROPERTY:${variant},${property}>)
+    endforeach()
+    target_compile_definitions(${variant}_tests PRIVATE TESTED_ISA="${isa}")
+    target_include_directories(${variant}_tests PRIVATE . ${CHECK_INCLUDE_DIRS})
+    target_link_libraries(${variant}_tests PRIVATE ${sleef_target})
+    target_link_libraries(loss-tests PRIVATE ${variant}_tests)
+  endforeach()
 endforeach()
 
 # The library's own objects, with a switch in place of its choice of an instruction set.
@@ -46,8 +67,8 @@ get_target_property(kernel_objects loss SOURCES)
 list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
 add_library(loss-switched STATIC EXCLUDE_FROM_ALL harness/isa_switch.c ${kernel_objects}
             "$<FILTER:$<TARGET_OBJECTS:loss>,EXCLUDE,/dispatch[.]c[.]o$>")
-target_include_directories(loss-switched PRIVATE ../include ../src)
-target_link_libraries(loss-switched PRIVATE SLEEF::sleef m Threads::Threads)
+target_include_directories(loss-switched PRIVATE . ../include ../src)
+target_link_libraries(loss-switched PRIVATE ${sleef_library} m Threads::Threads)
 
 # Needs Clang. With -fsanitize=fuzzer-no-link in CFLAGS, the library's coverage guides it.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
@@ -58,7 +79,10 @@ target_compile_options(loss-reference PUBLIC $<$<C_COMPILER_ID:Clang>:-fno-sanit
 
 # For this machine's CPU only: its loops over all floats have to be vectorised.
 file(GLOB accuracy_sources CONFIGURE_DEPENDS accuracy/*.c)
-add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources})
-target_link_libraries(loss-accuracy PRIVATE loss-reference loss-switched)
-target_compile_options(loss-accuracy PRIVATE -fno-math-errno -fno-trapping-math
+add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources} ${reference_sources}
+               harness/harness.c)
+target_include_directories(loss-accuracy PRIVATE . ../include ../src)
+target_link_libraries(loss-accuracy PRIVATE loss-switched PkgConfig::MPFR)
+target_compile_options(loss-accuracy PRIVATE
+                       -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math
                        $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)

@@ -19,9 +19,9 @@ static void note(const call *c, array a, const expected *exact, worst *w)
             continue;
         w->error = error;
         (void)snprintf(w->where, sizeof w->where,
-                       "%s, %zu x %zu, features %#x, seed %llu, item %zu: %.17g for %.17g",
-                       loss_isa(), p->rows, p->classes, p->features, (unsigned long long)p->seed, i,
-                       result, exact[i].value);
+                       "%s, %zu x %zu, features %#llx, seed %llu, item %zu: %.17g for %.17g",
+                       loss_isa(), p->rows, p->classes, (unsigned long long)p->features,
+                       (unsigned long long)p->seed, i, result, exact[i].value);
     }
 }
 
@@ -42,10 +42,10 @@ static void measure(const problem *p, const answer *exact, const layout *l, reco
 static problem draw(const objective *l, loss_type type, uint64_t seed)
 {
     uint64_t state = ~seed;
-    unsigned features = random_bits(&state) & (LABELS | HARD_TARGETS | EXTREME);
+    feature_set features = random_bits(&state) & (LABELS | HARD_TARGETS | EXTREME);
     if (seed % 2) {
-        const uint64_t bits = random_bits(&state);
-        features |= bits & bits >> 32 & ~(unsigned)(MIXED_TYPES | IN_DOUBLE);
+        const feature_set half = random_bits(&state);
+        features |= half & random_bits(&state) & ~(MIXED_TYPES | IN_DOUBLE);
     }
     const size_t classes = 1 + random_below(&state, random_below(&state, 4) ? 8 : PERIOD);
     const size_t rows = 1 + random_below(&state, 1 + PERIOD / classes);

@@ -1,5 +1,5 @@
 #include "accuracy.h"
-#include "doubles.h"
+#include "reference/doubles.h"
 
 #include <float.h>
 #include <math.h>
@@ -14,13 +14,11 @@ enum { ZERO = 1, ONE = 2 };
 /* The targets that make a loss a function of one number. */
 static unsigned targets_of(const objective *l)
 {
-    const loss_function f = l->function;
-    if (l->activation >= LOSS_SOFTMAX || f == LOSS_NLL || f == LOSS_KL_DIVERGENCE)
+    if (!sweeper_of[l->entry->id])
         return 0;
-    if (!f || f == LOSS_CATEGORICAL_CROSS_ENTROPY || f == LOSS_GAMMA)
+    if (!l->function || has_row_terms(l) || needs_positive_targets(l))
         return ONE;
-    const bool of_residual = f <= LOSS_HALF_SQUARED_ERROR || (f >= LOSS_L1 && f <= LOSS_QUANTILE);
-    return of_residual && l->activation == LOSS_IDENTITY ? ZERO : ZERO | ONE;
+    return HAS_TRAIT(l, residual) ? ZERO : ZERO | ONE;
 }
 
 static loss_status evaluate(const objective *l, const float *z, const float *t,
@@ -87,7 +85,7 @@ static void measure(const objective *l, const block *b, int t, size_t isas, reco
     float results[ORDERS][BLOCK];
     for (size_t i = 0; i < BLOCK; i++)
         target[i] = (float)t;
-    expect_block(l, b, t, &exact);
+    sweeper_of[l->entry->id](b, t, &exact);
     for (size_t isa = 0; isa < isas; isa++) {
         use_isa(isa);
         if (evaluate(l, b->z, target, results) != LOSS_OK) {
@@ -117,13 +115,13 @@ void sweep(uint32_t stride, uint32_t thinning, record records[COUNT(losses)])
     static const uint32_t ends[] = {0x3f800000, 0x7fffffff};
     static block b;
     uint64_t next = 0;
-    for (size_t count = 0, range = 0; range < COUNT(ends); count++) {
+    for (size_t count = 0, part = 0; part < COUNT(ends); count++) {
         for (size_t i = 0; i < BLOCK; i++, next += stride) {
-            const uint32_t bits = next < ends[range] ? (uint32_t)next : ends[range];
+            const uint32_t bits = next < ends[part] ? (uint32_t)next : ends[part];
             memcpy(&b.z[i], &bits, sizeof bits);
         }
-        if (next - stride >= ends[range])
-            next = (uint64_t)ends[range++] + 1;
+        if (next - stride >= ends[part])
+            next = (uint64_t)ends[part++] + 1;
         const size_t isas = count % thinning ? 1 : isa_count();
         prepare_block(&b);
         measure_all(&b, isas, records);

@@ -34,7 +34,7 @@ static void require_refusal(call *c, const char *word)
     call_free(c);
 }
 
-static problem small(loss_function function, loss_activation activation, unsigned features)
+static problem small(loss_function function, loss_activation activation, feature_set features)
 {
     return problem_random(find_loss(function, activation), LOSS_FLOAT32, 4, 3, features, 1);
 }
@@ -45,7 +45,7 @@ TEST(bad_jobs)
     require_invalid(loss_evaluate(NULL, NULL), "job");
     REFUSED(&p, job->size = 0, "size");
     REFUSED(&p, job->function = 0, "function");
-    REFUSED(&p, job->function = 17, "17");
+    REFUSED(&p, job->function = 200, "200");
     REFUSED(&p, job->function = -1, "function");
     REFUSED(&p, job->function = LOSS_HUBER, "activation");
     REFUSED(&p, job->function = LOSS_KL_DIVERGENCE, "label");
@@ -55,10 +55,11 @@ TEST(bad_jobs)
     REFUSED(&p, job->classes = 0, "classes");
     require_invalid(
         loss_softmax_ce_f32(1, (size_t)1 << 31, &(float){0}, &(int64_t){0}, NULL, NULL, NULL),
-        "classes");
+        SIZE_MAX > UINT32_MAX ? "classes" : "too large");
     REFUSED(&p, job->outer = SIZE_MAX / 2, "too large");
     REFUSED(&p, job->inner = SIZE_MAX / 16, "too large");
-    REFUSED(&p, job->outer = LOSS_MOST_ELEMENTS / 2, "the limit is 1099511627776 elements");
+    REFUSED(&p, job->outer = job->inner = 1 << 20,
+            SIZE_MAX > UINT32_MAX ? "the limit is 1099511627776 elements" : "too large");
     REFUSED(&p, job->prediction.data = NULL, "prediction");
     REFUSED(&p, job->prediction.type = LOSS_DEFAULT_TYPE, "prediction");
     REFUSED(&p, job->prediction.type = LOSS_INT32, "prediction");
@@ -80,7 +81,7 @@ TEST(bad_jobs)
     REFUSED(&p, options->flags = 1U << 20, "flags");
     REFUSED(&p, options->reduction = 4, "reduction");
     REFUSED(&p, (options->reduction = LOSS_SUM, options->divisor = 2), "divisor");
-    REFUSED(&p, (options->class_weight = (loss_input){job->prediction.data, 8}), "class_weight");
+    REFUSED(&p, (options->class_weight = (loss_input){job->prediction.data, 99}), "class_weight");
     REFUSED(&p, (options->sample_weight = (loss_input){job->prediction.data, 0, 1, {3, 1}}),
             "sample_weight");
     require_invalid(loss_mse_f32(1, NULL, &(float){0}, &(double){0}, NULL, NULL), "prediction");
@@ -120,50 +121,33 @@ TEST(interleaved_arrays_do_not_overlap)
     ck_assert(table[0][2] == 1 && table[1][2] == 2 && table[2][2] == 3);
 }
 
-#define FIELD(name) #name, offsetof(loss_options, name)
-
-static const struct {
-    unsigned feature;
-    const char *name;
-    size_t offset;
-    double bad[2]; /* as well as NaN */
-} parameters[] = {
-    {DIVISOR, FIELD(divisor), {-1, -INFINITY}},
-    {SMOOTHING, FIELD(label_smoothing), {-0.25, 1.5}},
-    {POS_WEIGHT, FIELD(pos_weight), {-2, INFINITY}},
-    {LOG_FLOOR, FIELD(log_floor), {3, INFINITY}},
-    {DENOMINATOR_FLOOR, FIELD(denominator_floor), {-0.5, INFINITY}},
-    {SOFTCAP, FIELD(softcap), {-30, -INFINITY}},
-    {TEMPERATURE, FIELD(temperature), {-2, INFINITY}},
-    {Z_LOSS, FIELD(z_loss), {-0.5, INFINITY}},
-    {DELTA, FIELD(delta), {-1, -INFINITY}},
-    {LEVEL, FIELD(level), {-0.25, 1.5}},
-    {POWER, FIELD(power), {-INFINITY, INFINITY}},
-    {GAMMA, FIELD(gamma), {-2, INFINITY}},
-    {ALPHA, FIELD(alpha), {-0.25, 1.5}},
-    /* These are only tried where they do not apply. */
-    {POS_WEIGHT_ARRAY, "pos_weights"},
-    {LEVEL_ARRAY, "levels"},
-    {CLASS_WEIGHTS, "class_weight"},
-    {LOG_TARGET, "log_target"},
-};
-
-TEST_EACH(parameters_out_of_range_or_out_of_place, COUNT(parameters))
+/* NaN, and what lies beyond each end of its bounds. 0 would mean that it is not set. */
+static void require_bounds(problem *p, size_t option)
 {
-    const unsigned feature = parameters[_i].feature;
+    const option_entry *o = &option_catalogue[option];
+    const double bad[] = {NAN, o->low > -DBL_MAX ? o->low - 0.25 : -INFINITY,
+                          o->high < DBL_MAX ? 2 * o->high + 0.5 : INFINITY, -INFINITY, INFINITY};
+    for (size_t i = 0; i < COUNT(bad); i++) {
+        if (bad[i] >= o->low && bad[i] <= o->high)
+            continue;
+        char text[32];
+        *option_field(&p->options, option) = bad[i];
+        REFUSED(p, 0, o->name);
+        (void)snprintf(text, sizeof text, "%g", bad[i]);
+        require_mention(text);
+    }
+}
+
+TEST_EACH(options_out_of_range_or_out_of_place, OPTION_COUNT)
+{
+    const feature_set feature = UINT64_C(1) << _i;
     for (const objective *l = losses; l < losses + COUNT(losses); l++) {
         const bool applies = l->features & feature;
         problem p = problem_random(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
         if (!applies)
-            REFUSED(&p, 0, parameters[_i].name);
-        for (size_t i = 0; i < 3 && applies && parameters[_i].offset; i++) {
-            const double bad = i < 2 ? parameters[_i].bad[i] : NAN;
-            char text[32];
-            memcpy((char *)&p.options + parameters[_i].offset, &bad, sizeof bad);
-            REFUSED(&p, 0, parameters[_i].name);
-            (void)snprintf(text, sizeof text, "%g", bad);
-            require_mention(text);
-        }
+            REFUSED(&p, 0, option_catalogue[_i].name);
+        else if (option_catalogue[_i].bounds)
+            require_bounds(&p, _i);
         problem_free(&p);
     }
 }
@@ -194,7 +178,7 @@ TEST(options_that_contradict_each_other)
 static const struct {
     loss_function function;
     loss_activation activation;
-    unsigned features;
+    feature_set features;
     array array;
     double bad;
     const char *words[2];
@@ -229,6 +213,18 @@ static const struct {
     {LOSS_QUANTILE, 0, LEVEL_ARRAY, LEVELS, 1.25, {"levels", "1.25"}},
 };
 
+static void require_parts(const call *c, array a)
+{
+    const problem *p = c->problem;
+    const extent e = extent_of(p, a);
+    const loss_error *error = loss_last_error_parts();
+    ck_assert_int_eq(error->status, LOSS_INVALID_DATA);
+    ck_assert_str_eq(error->argument, array_names[a]);
+    ck_assert_int_eq(error->row, e & PER_ROW ? (int64_t)p->rows - 1 : -1);
+    ck_assert_int_eq(error->class_index, e & PER_CLASS ? (int64_t)p->classes - 1 : -1);
+    ck_assert_str_eq(strstr(loss_last_error(), "] ") + 2, error->reason);
+}
+
 /* The bad value comes last, when a careless in-place call would have overwritten all the rest. */
 TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
 {
@@ -250,17 +246,56 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
         const layout layouts[] = {{0},
                                   {.outputs = BIT(VALUE)},
                                   {.outputs = BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
-                                  {rows, .overwritten = BIT(PREDICTION)}};
+                                  {rows, .overwritten = BIT(PREDICTION)},
+                                  {.accumulates = true}};
         for (size_t k = 0; k < COUNT(layouts); k++) {
             call *c = call_new(&p, &layouts[k]);
             ck_assert_int_eq(call_run(c), LOSS_INVALID_DATA);
             require_mention(bad_data[_i].words[0]);
             require_mention(bad_data[_i].words[1]);
             require_mention(index);
+            require_parts(c, bad_data[_i].array);
             ck_assert(call_kept_inputs(c));
             call_free(c);
         }
         problem_free(&p);
+    }
+}
+
+TEST(a_bad_argument_has_no_index)
+{
+    problem p = small(LOSS_HUBER, LOSS_IDENTITY, 0);
+    REFUSED(&p, options->delta = -1, "delta");
+    const loss_error *error = loss_last_error_parts();
+    ck_assert_int_eq(error->status, LOSS_INVALID_ARGUMENT);
+    ck_assert_str_eq(error->argument, "delta");
+    ck_assert_str_eq(error->reason, loss_last_error() + strlen("delta "));
+    ck_assert(error->row == -1 && error->class_index == -1);
+    problem_free(&p);
+}
+
+/* Each call has a meaning, which it keeps without the flag. */
+TEST_EACH(mistakes_are_refused_on_request, LOSSES)
+{
+    const objective *l = &losses[_i];
+    for (size_t i = 0; i < 4; i++) {
+        const bool hard = i & 2;
+        problem p = problem_random(l, real_type(i), 19, hard ? 2 : 1,
+                                   applicable(l, hard ? HARD_TARGETS : 0), i);
+        if (HAS_TRAIT(l, margin) && hard)
+            p.input[TARGET].data[0] = -1;
+        const bool mistaken = !hard && (l->activation == LOSS_SOFTMAX || HAS_TRAIT(l, margin));
+        call *c = call_new(&p, &(layout){.overwritten = BIT(PREDICTION)});
+        c->options.flags |= LOSS_REFUSE_MISTAKES;
+        const loss_status refusal =
+            HAS_TRAIT(l, margin) ? LOSS_INVALID_DATA : LOSS_INVALID_ARGUMENT;
+        ck_assert_int_eq(call_run(c), mistaken ? refusal : LOSS_OK);
+        if (mistaken) {
+            require_mention(HAS_TRAIT(l, margin) ? "target[" : "softmax");
+            ck_assert(call_kept_inputs(c));
+        }
+        call_free(c);
+        verify_in(p, &(layout){0}, 1);
     }
 }
 
@@ -350,6 +385,51 @@ TEST(shards_must_agree)
     job.arg_max.data = &best;
     ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, NULL), LOSS_INVALID_DATA);
     require_mention("arg_max");
+}
+
+/* The second shard is scanned with one label, or one class weight, that differs. */
+TEST_EACH(shards_must_share_labels_and_class_weights, 3)
+{
+    const float logit[2][2] = {{0, 1}, {9, 2}};
+    const int64_t label[2][2] = {{3, 0}, {3, _i == 1}};
+    const float weight[2][4] = {{1, 2, 3, 4}, {1, 2, 3, _i == 2 ? 5 : 4}};
+    double value = 0, statistics[2][2 * LOSS_SHARD_STATISTICS];
+    for (size_t step = 0; step < 4; step++) {
+        const size_t s = step % 2;
+        const loss_job job = {sizeof job,          CE,
+                              LOSS_SOFTMAX,        .outer = 2,
+                              .classes = 2,        .prediction = {logit, LOSS_FLOAT32},
+                              .label = {label[s]}, .value = &value};
+        const loss_shard shard = {sizeof shard, .first_class = 2 * s, .vocabulary = 4};
+        const loss_options options = {sizeof options, .class_weight = {weight[s]}};
+        if (step < 2) {
+            REQUIRE_OK(loss_shard_scan(&job, &shard, statistics[s], &options));
+            continue;
+        }
+        ck_assert_int_eq(loss_shard_finish(&job, &shard, 2, (double *)statistics, &options),
+                         _i ? LOSS_INVALID_DATA : LOSS_OK);
+        if (_i)
+            require_mention(_i == 1 ? "label[1]" : "class_weight");
+    }
+}
+
+static loss_status do_nothing(void *context) { return context ? LOSS_INVALID_DATA : LOSS_OK; }
+
+TEST(bad_teams)
+{
+    loss_pool *team = NULL, *pool = NULL;
+    require_invalid(loss_team_create(0, &team), "threads");
+    ck_assert_int_eq(loss_team_create(2, NULL), LOSS_INVALID_ARGUMENT);
+    REQUIRE_OK(loss_team_create(2, &team));
+    REQUIRE_OK(loss_pool_create(1, &pool));
+    require_invalid(loss_team_run(NULL, 0, 1, do_nothing, NULL), "team");
+    require_invalid(loss_team_run(pool, 0, 1, do_nothing, NULL), "team");
+    require_invalid(loss_team_run(team, 0, 1, NULL, NULL), "call");
+    require_invalid(loss_team_run(team, 1, 1, do_nothing, NULL), "index");
+    require_invalid(loss_team_run(team, 0, 3, do_nothing, NULL), "count 3");
+    REQUIRE_OK(loss_team_run(team, 0, 1, do_nothing, NULL));
+    loss_pool_destroy(pool);
+    loss_pool_destroy(team);
 }
 
 TEST(bad_pools)

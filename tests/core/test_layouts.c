@@ -5,7 +5,7 @@
 static const struct {
     loss_function function;
     loss_activation activation;
-    unsigned features;
+    feature_set features;
     size_t classes;
 } walks[] = {
     {LOSS_SQUARED_ERROR, LOSS_IDENTITY, 0, 3},
@@ -19,7 +19,7 @@ static const struct {
     {0, LOSS_LOG_SOFTMAX, DIRECTED, 67},
 };
 
-static problem walk(size_t i, loss_type type, unsigned more)
+static problem walk(size_t i, loss_type type, feature_set more)
 {
     const objective *l = find_loss(walks[i].function, walks[i].activation);
     const size_t rows = !quick() ? 36 : walks[i].classes < 64 ? 6 : 2;

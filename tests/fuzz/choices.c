@@ -28,10 +28,11 @@ size_t choose_length(choices *c, size_t most)
 double choose_number(choices *c, loss_type type)
 {
     /* With the edges of exp's range, of each type, and of 32-bit indices. */
-    static const double special[] = {
-        0,     1,        0.5,     2,      100,   INFINITY, NAN,     1 - 0x1p-24, 1 - 0x1p-53,
-        17,    87.4,     88.8,    104,    708.5, 709.9,    746,     65504,       0x1p31,
-        1e-30, 0x1p-149, FLT_MIN, 0x1p32, 1e30,  FLT_MAX,  DBL_MIN, 0x1p-1074,   DBL_MAX};
+    static const double special[] = {0,       1,           0.5,         2,      100,    INFINITY,
+                                     NAN,     1 - 0x1p-24, 1 - 0x1p-53, 17,     87.4,   88.8,
+                                     104,     708.5,       709.9,       746,    65504,  0x1p31,
+                                     1e-30,   0x1p-149,    FLT_MIN,     0x1p32, 1e30,   FLT_MAX,
+                                     DBL_MIN, 0x1p-1074,   DBL_MAX,     1e-40,  1e-310, 0x1p-24};
     double x = CHOOSE_FROM(c, special);
     if (rarely(c, 4)) {
         const uint64_t bits = choose_bytes(c, sizeof bits);
@@ -48,11 +49,7 @@ double choose_number(choices *c, loss_type type)
 
 void choose_option(choices *c, loss_options *o)
 {
-    double *const numbers[] = {&o->divisor,    &o->gradient_scale, &o->label_smoothing,
-                               &o->pos_weight, &o->log_floor,      &o->denominator_floor,
-                               &o->softcap,    &o->temperature,    &o->z_loss,
-                               &o->delta,      &o->level,          &o->power,
-                               &o->gamma,      &o->alpha};
-    double *number = CHOOSE_FROM(c, numbers);
-    *number = choose_number(c, LOSS_FLOAT64);
+    const size_t option = choose(c, OPTION_COUNT);
+    if (option_catalogue[option].kind == OPTION_NUMBER)
+        *option_field(o, option) = choose_number(c, LOSS_FLOAT64);
 }

@@ -97,6 +97,7 @@ static layout choose_layout(choices *c, const problem *p)
     l.outputs = p->loss->function ? (unsigned)choose(c, BIT(ARRAYS - INPUTS)) << INPUTS : 0;
     if (l.overwritten == BIT(DIRECTION) && l.outputs) /* without a Hessian, it is no input */
         l.outputs |= BIT(HESSIAN);
+    l.accumulates = rarely(c, 8) && p->loss->function && !l.overwritten;
     return l;
 }
 
@@ -108,13 +109,18 @@ FUZZ(general, 4)
     const loss_type type = (loss_type)(LOSS_FLOAT32 + choose(c, 6) % 4);
     const size_t classes = 1 + choose_length(c, most - 1);
     const size_t rows = choose_length(c, most / classes);
-    const unsigned features = applicable(l, (unsigned)choose_bytes(c, 4));
+    const feature_set features = applicable(l, choose_bytes(c, 8));
     problem p = problem_random(l, type, rows, classes, features, choose_bytes(c, 2));
     p.options.parallel_for = choose(c, 2) ? backwards : NULL;
     layout how = choose_layout(c, &p);
     if (spoilt) /* what was to be overwritten may cease to be an input */
         how.overwritten = 0;
+    const size_t subnormal = rarely(c, 4) ? choose(c, BIT(INPUTS)) : 0;
+    for (array a = 0; a < INPUTS; a++)
+        if (subnormal & BIT(a))
+            problem_add_subnormals(&p, a, 3);
     const size_t edits = choose(c, 6);
+    how.accumulates &= edits == 0 || spoilt; /* only the reference knows what was added */
     for (size_t i = 0; i < edits; i++)
         edit(c, &p);
     if (spoilt)

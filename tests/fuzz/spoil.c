@@ -6,7 +6,7 @@ static unsigned char memory[2 * REACH + 1024];
 
 void reset_spoilt_memory(void) { memset(memory, 0, sizeof memory); }
 
-static const int32_t unknown_values[] = {-1, 17, INT32_MAX, INT32_MIN};
+static const int32_t unknown_values[] = {-1, 200, INT32_MAX, INT32_MIN};
 static const uint32_t unset_sizes[] = {0, 3, 4100, UINT32_MAX};
 
 /* An input or an output: they have the same layout. */
@@ -20,7 +20,7 @@ static void spoil_array(choices *c, void *field)
         a.type = CHOOSE_FROM(c, unknown_values);
     } else {
         a.data = memory + REACH + 4 * choose(c, 128) + rarely(c, 8);
-        a.type = (int32_t)choose(c, LOSS_UINT8 + 1);
+        a.type = (int32_t)choose(c, LOSS_BOOL + 1);
         a.strided = true;
         for (int axis = 0; axis < 3; axis++)
             a.stride[axis] = (ptrdiff_t)choose(c, 2 * LONGEST_STRIDE + 1) - LONGEST_STRIDE;
@@ -38,7 +38,7 @@ void spoil_options(choices *c, loss_options *o)
         o->size = CHOOSE_FROM(c, unset_sizes);
         break;
     case 1:
-        o->flags ^= 1U << choose(c, 10);
+        o->flags ^= 1U << choose(c, 16);
         break;
     case 2:
         o->reduction = (int32_t)choose(c, 6) - 1;

@@ -11,7 +11,7 @@
 /* Memory that holds no input is NaN in every floating type, and -1 as a label. */
 enum { BLANK = 0xff, MARGIN = 64 };
 
-static const char *const array_names[ARRAYS] = {
+const char *const array_names[ARRAYS] = {
     "prediction",  "target", "label", "direction",   "sample_weight", "class_weight",
     "pos_weights", "levels", "terms", "gradient",    "hessian",       "log_sum_exp",
     "arg_max",     "value",  "sum",   "total_weight"};
@@ -57,6 +57,14 @@ static unsigned char *address(const call *c, array a, size_t row, size_t k)
     return (unsigned char *)v->data + offset * (ptrdiff_t)traits(v->type)->bytes;
 }
 
+static bool is_accumulated(const call *c, array a)
+{
+    return c->layout.accumulates && (a == GRADIENT || a == HESSIAN);
+}
+
+/* What an accumulated output holds before the call. */
+static double prior(size_t row, size_t k) { return ldexp((double)((row + 3 * k) % 7) - 3, -6); }
+
 static void place(call *c, array a, loss_type type)
 {
     const problem *p = c->problem;
@@ -87,9 +95,9 @@ static void place(call *c, array a, loss_type type)
     b->view.data = b->memory + MARGIN + (how == REVERSED ? last * item : 0);
 
     const double *data = a < INPUTS ? p->input[a].data : NULL;
-    for (size_t row = 0; data && row < rows_of(p, e); row++)
+    for (size_t row = 0; (data || is_accumulated(c, a)) && row < rows_of(p, e); row++)
         for (size_t k = 0; k < shape[1]; k++)
-            store(type, address(c, a, row, k), data[row * shape[1] + k]);
+            store(type, address(c, a, row, k), data ? data[row * shape[1] + k] : prior(row, k));
     b->before = memcpy(allocate(b->bytes, 1), b->memory, b->bytes);
 }
 
@@ -156,6 +164,7 @@ call *call_new(const problem *p, const layout *l)
         .hessian = output(c, HESSIAN),
         .log_sum_exp = output(c, LOG_SUM_EXP),
         .arg_max = output(c, ARG_MAX),
+        .accumulate = l->accumulates,
     };
     if (!c->job.hessian.data && p->loss->function)
         c->job.direction = (loss_input){0};
@@ -204,6 +213,8 @@ bool call_kept_inputs(const call *c)
     bool kept = true;
     for (array a = 0; a < INPUTS; a++)
         kept &= is_unchanged(&c->buffer[a]);
+    if (c->layout.accumulates)
+        kept &= is_unchanged(&c->buffer[GRADIENT]) && is_unchanged(&c->buffer[HESSIAN]);
     return kept;
 }
 
@@ -253,11 +264,12 @@ static const char *describe(const call *c, const char *fault)
     for (array a = 0; a < VALUE; a++)
         arrangements[a] = "CPTSR-"[c->buffer[a].view.data ? l->arrangement[a] : ARRANGEMENTS];
     (void)snprintf(text, sizeof text,
-                   "%s: %s [%s, %s, %zu x %zu, features %#x, seed %llu; inner %zu, arrays %s, "
-                   "outputs %#x, overwritten %#x, gap %zu]",
+                   "%s: %s [%s, %s, %zu x %zu, features %#llx, seed %llu; inner %zu, arrays %s, "
+                   "outputs %#x, overwritten %#x, gap %zu%s]",
                    p->loss->name, fault, loss_isa(), traits(p->input[PREDICTION].type)->name,
-                   p->rows, p->classes, p->features, (unsigned long long)p->seed, l->inner,
-                   arrangements, l->outputs, l->overwritten, l->gap);
+                   p->rows, p->classes, (unsigned long long)p->features,
+                   (unsigned long long)p->seed, l->inner, arrangements, l->outputs, l->overwritten,
+                   l->gap, l->accumulates ? ", accumulating" : "");
     return text;
 }
 
@@ -277,6 +289,13 @@ static const char *describe_error(const call *c, array a, size_t row, size_t k, 
     return describe(c, text);
 }
 
+static expected added(const problem *p, expected x, double before)
+{
+    x.value += before;
+    x.tolerance += isfinite(x.value) ? traits(arithmetic(p))->epsilon * fabs(x.value) : 0;
+    return x;
+}
+
 static const char *judge_output(call *c, array a, const expected *exact)
 {
     const problem *p = c->problem;
@@ -288,11 +307,12 @@ static const char *judge_output(call *c, array a, const expected *exact)
     for (size_t row = 0; row < rows; row++)
         for (size_t k = 0; k < width; k++, exact++) {
             const unsigned char *item = address(c, a, row, k);
-            const double share = error_share(load(type, item), *exact, type);
+            const expected wanted = is_accumulated(c, a) ? added(p, *exact, prior(row, k)) : *exact;
+            const double share = error_share(load(type, item), wanted, type);
             if (share > c->worst[a])
                 c->worst[a] = share;
             if (share > 1)
-                return describe_error(c, a, row, k, *exact);
+                return describe_error(c, a, row, k, wanted);
             if (b->memory) /* the one change that is allowed */
                 memcpy(b->before + (item - b->memory), item, traits(type)->bytes);
         }

@@ -18,6 +18,8 @@ typedef enum arrangement {
     ARRANGEMENTS
 } arrangement;
 
+extern const char *const array_names[ARRAYS];
+
 #define BIT(array) (1U << (array))
 
 /* Zero is row-major and contiguous, with every output in the default type. */
@@ -27,6 +29,7 @@ typedef struct layout {
     loss_type type[ARRAYS]; /* of outputs */
     unsigned outputs;       /* BIT() of each one wanted, among those that the loss has */
     unsigned overwritten;   /* BIT() of the input that the gradient replaces */
+    bool accumulates;       /* the derivatives are added to what their arrays hold */
     size_t gap;             /* bytes between each array's end and its guard page */
 } layout;
 
@@ -56,6 +59,7 @@ void call_free(call *c);
 /* loss_evaluate, or loss_activate for an activation by itself. */
 loss_status call_run(call *c);
 double call_result(const call *c, array a, size_t row, size_t k);
+/* What derivatives are added to counts as an input. */
 bool call_kept_inputs(const call *c);
 bool calls_have_same_bits(const call *a, const call *b);
 

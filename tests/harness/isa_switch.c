@@ -16,4 +16,3 @@ void use_isa(size_t index) { in_use = loss_cpu_instruction_sets() + index; }
 
 const kernels *loss_kernels(int type) { return type == LOSS_FLOAT64 ? in_use->f64 : in_use->f32; }
 const char *loss_isa(void) { return in_use->name; }
-const char *loss_version(void) { return "under test"; }

@@ -6,12 +6,14 @@ enum { EXIT_SKIPPED = 77 };
 
 static SRunner *runner;
 
-void add_test(const char *file, const TTest *test, size_t count)
+void add_test(const char *file, const TTest *test, size_t count, const char *isa)
 {
     static char names[256][32];
     static size_t files;
     static const char *last_file = "";
     static Suite *suite;
+    if (isa && strcmp(isa, loss_isa()) != 0)
+        return;
     if (!runner)
         runner = srunner_create(NULL);
     if (strcmp(file, last_file) != 0) {
@@ -44,7 +46,7 @@ void require_no_fault(const char *fault) { REQUIRE(!fault, "%s", fault); }
 
 void verify_in(problem p, const layout *layouts, size_t count)
 {
-    answer exact = reference(&p);
+    answer exact = p.features & EXTREME ? reference_with_flushing(&p) : reference(&p);
     for (size_t i = 0; i < count; i++)
         require_no_fault(find_fault(&p, &exact, &layouts[i]));
     answer_free(&exact);

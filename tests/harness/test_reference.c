@@ -29,8 +29,8 @@ static double slope(problem *p, const double *direction, array output, size_t in
 static void require_close(const problem *p, const char *what, double formula, double difference)
 {
     REQUIRE(fabs(formula - difference) <= 1e-12 * fabs(formula) + 1e-19,
-            "%s, features %#x: the %s is %.17g, and the difference %.17g", p->loss->name,
-            p->features, what, formula, difference);
+            "%s, features %#llx: the %s is %.17g, and the difference %.17g", p->loss->name,
+            (unsigned long long)p->features, what, formula, difference);
 }
 
 enum { ROWS = 2, CLASSES = 3, SIZE = ROWS * CLASSES };
@@ -39,11 +39,12 @@ static const double direction[SIZE] = {0.5, -1, 0.25, 2, 0.75, -1.5};
 TEST_EACH(derivatives_match_finite_differences, LOSSES)
 {
     /* Floors and a gradient scale make the derivatives differ on purpose. */
-    const unsigned smooth =
-        ~(LOG_FLOOR | DENOMINATOR_FLOOR | GRADIENT_SCALE | DIRECTED | EXTREME | MIXED_TYPES);
+    const feature_set smooth = ~(TAKES(log_floor) | TAKES(denominator_floor) | GRADIENT_SCALE |
+                                 DIRECTED | EXTREME | MIXED_TYPES);
     uint64_t state = _i;
     for (uint64_t seed = 0; seed < (quick() ? 1 : 12); seed++) {
-        const unsigned features = applicable(&losses[_i], seed ? random_bits(&state) & smooth : 0);
+        const feature_set features =
+            applicable(&losses[_i], seed ? random_bits(&state) & smooth : 0);
         problem p = problem_random(&losses[_i], LOSS_FLOAT32, ROWS, CLASSES, features, seed);
         answer diagonal = reference(&p);
         memcpy(problem_add(&p, DIRECTION, PER_ELEMENT, LOSS_FLOAT32), direction, sizeof direction);

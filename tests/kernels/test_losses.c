@@ -1,7 +1,7 @@
 /* Every loss and activation against the reference, with every option. */
 #include "harness/suite.h"
 
-static problem draw(size_t l, loss_type type, size_t rows, size_t classes, unsigned features,
+static problem draw(size_t l, loss_type type, size_t rows, size_t classes, feature_set features,
                     uint64_t seed)
 {
     return problem_random(&losses[l], type, rows, classes, applicable(&losses[l], features), seed);
@@ -9,7 +9,7 @@ static problem draw(size_t l, loss_type type, size_t rows, size_t classes, unsig
 
 TEST_EACH(defaults, COUNT(losses))
 {
-    const unsigned data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
+    const feature_set data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
     for (size_t i = 0; i < 2 * COUNT(data); i++) {
         verify(draw(_i, real_type(i), quick() ? 3 : 37, 7, data[i / 2], i), 1);
         if (!skipped(i + _i, 5))
@@ -19,7 +19,7 @@ TEST_EACH(defaults, COUNT(losses))
 
 TEST_EACH(extreme_values, COUNT(losses))
 {
-    const unsigned data[] = {0, LABELS, HARD_TARGETS};
+    const feature_set data[] = {0, LABELS, HARD_TARGETS};
     for (size_t i = 0; i < (quick() ? 2 : 30); i++)
         verify(draw(_i, real_type(i), quick() ? 8 : 64, 2 + i % 5, EXTREME | data[i % 3], i), 1);
 }
@@ -27,13 +27,13 @@ TEST_EACH(extreme_values, COUNT(losses))
 /* Eight seeds reach most of the values from which an option is drawn. */
 TEST_EACH(each_option_alone, COUNT(losses))
 {
-    for (unsigned feature = 1; feature <= LAST_FEATURE; feature *= 2) {
+    for (feature_set feature = 1; feature; feature *= 2) {
         for (size_t i = 0; i < 8 && losses[_i].features & feature; i++) {
-            const size_t index = i + __builtin_ctz(feature) + _i;
-            const unsigned features = feature | (i & 2 ? LABELS : 0);
+            const size_t index = i + __builtin_ctzll(feature) + _i;
+            const feature_set features = feature | (i & 2 ? LABELS : 0);
             if (!skipped(index, 24))
                 verify(draw(_i, real_type(i), i & 4 ? 2 : 9, i & 4 && !quick() ? 67 : 4, features,
-                            feature + i),
+                            index),
                        1);
         }
     }
@@ -43,7 +43,8 @@ TEST_EACH(random_options_and_layouts, COUNT(losses))
 {
     uint64_t state = _i;
     for (uint64_t seed = 0; seed < (quick() ? 3 : 100); seed++) {
-        const unsigned features = random_bits(&state) & (seed % 2 ? random_bits(&state) : ~0U);
+        const feature_set features =
+            random_bits(&state) & (seed % 2 ? random_bits(&state) : UINT64_MAX);
         const loss_type type = seed % 8 < 6 ? real_type(seed / 2) : LOSS_BFLOAT16 + seed % 2;
         const bool wide = seed % 5 == 4;
         const size_t rows = 1 + random_below(&state, wide || quick() ? 4 : 24);
@@ -53,6 +54,50 @@ TEST_EACH(random_options_and_layouts, COUNT(losses))
         for (size_t i = 1; i < COUNT(layouts); i++)
             layouts[i] = layout_random(&p, &state);
         verify_in(p, layouts, COUNT(layouts));
+    }
+}
+
+TEST_EACH(derivatives_accumulate, LOSSES)
+{
+    uint64_t state = _i;
+    for (uint64_t seed = 0; seed < (quick() ? 2 : 20); seed++) {
+        const bool wide = seed % 5 == 1;
+        const feature_set features = seed < 4 ? 0 : random_bits(&state) & random_bits(&state);
+        const loss_type type = seed % 8 < 6 ? real_type(seed) : LOSS_BFLOAT16 + seed % 2;
+        const problem p = draw(_i, type, wide ? 2 : 18, wide ? 70 : 3, features, seed);
+        layout layouts[4] = {
+            {0}, {.outputs = BIT(GRADIENT)}, layout_random(&p, &state), layout_random(&p, &state)};
+        for (size_t i = 0; i < COUNT(layouts); i++) {
+            layouts[i].accumulates = true;
+            layouts[i].overwritten = 0;
+        }
+        verify_in(p, layouts, COUNT(layouts));
+    }
+}
+
+/* One input at a time, and then all at once. */
+TEST_EACH(subnormals_in_every_input, COUNT(losses))
+{
+    const feature_set arrays = DIRECTED | CLASS_WEIGHTS | POS_WEIGHT_ARRAY | LEVEL_ARRAY;
+    uint64_t state = _i;
+    for (size_t i = 0; i < (quick() ? 2 : 24) * (INPUTS + 1); i++) {
+        const array a = i % (INPUTS + 1);
+        const size_t round = i / (INPUTS + 1);
+        const feature_set others = round < 4 ? 0 : random_bits(&state) & random_bits(&state);
+        const feature_set weights = round & 2 ? ELEMENT_WEIGHTS | ROW_WEIGHTS : ROW_WEIGHTS;
+        const loss_type type = round % 8 < 6 ? real_type(round) : LOSS_BFLOAT16 + round % 2;
+        const bool wide = round % 5 == 3;
+        problem p = draw(_i, type, wide || quick() ? 2 : 11, wide ? 67 : 3,
+                         others | (a > LABEL ? arrays | weights : 0), i);
+        for (array input = 0; input < INPUTS; input++)
+            if (a == input || a == INPUTS)
+                problem_add_subnormals(&p, input, round % 3 == 2 && a < SAMPLE_WEIGHT ? 1 : 3);
+        answer exact = reference_with_flushing(&p);
+        const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
+        for (size_t k = 0; k < COUNT(layouts); k++)
+            require_no_fault(find_fault(&p, &exact, &layouts[k]));
+        answer_free(&exact);
+        problem_free(&p);
     }
 }
 
@@ -102,8 +147,8 @@ TEST_EACH(typed_calls, 2 * COUNT(typed))
         {.outputs = BIT(PREDICTION)}, /* none */
     };
     for (int options = 0; options < 2; options++) {
-        const unsigned features = (is_softmax_cross_entropy(l) ? LABELS : 0) |
-                                  (options ? ROW_WEIGHTS | SMOOTHING | GRADIENT_SCALE : 0);
+        const feature_set features = (is_softmax_cross_entropy(l) ? LABELS : 0) |
+                                     (options ? ROW_WEIGHTS | SMOOTHING | GRADIENT_SCALE : 0);
         problem p = draw(l - losses, real_type(_i), 19, typed[_i / 2].classes, features, _i);
         p.input[LABEL].type = LOSS_INT64;
         answer exact = reference(&p);

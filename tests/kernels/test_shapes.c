@@ -15,10 +15,10 @@ static bool works_by_row(const objective *l)
 TEST_EACH(every_length, COUNT(losses))
 {
     const objective *l = &losses[_i];
-    const unsigned data[] = {0, HARD_TARGETS, ROW_WEIGHTS};
+    const feature_set data[] = {0, HARD_TARGETS, ROW_WEIGHTS};
     for (size_t n = 0; n <= 66; n++)
         for (size_t i = 0; i < 2 && !skipped(n + 7 * (size_t)_i, 31); i++) {
-            const unsigned features = applicable(l, data[n % 3]);
+            const feature_set features = applicable(l, data[n % 3]);
             verify(problem_random(l, real_type(i), n, works_by_row(l) ? 2 : 1, features, n), 1);
             if (n && works_by_row(l) && (n + i) % 2)
                 verify(problem_random(l, real_type(i), 1, 64 + n, features, n), 1);
@@ -54,9 +54,9 @@ TEST_EACH(many_tiles, COUNT(losses))
         if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3
                     : !is_softmax_cross_entropy(l) && (i + _i) % (works_by_row(l) ? 2 : 5))
             continue;
-        const unsigned choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME,
-                                    random_bits(&state) & random_bits(&state)};
-        const unsigned features = choices[random_below(&state, COUNT(choices))];
+        const feature_set choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME,
+                                       random_bits(&state) & random_bits(&state)};
+        const feature_set features = choices[random_below(&state, COUNT(choices))];
         const size_t inner = shapes[i].inner;
         const problem p = problem_random(l, real_type(random_bits(&state)), shapes[i].rows,
                                          shapes[i].classes, applicable(l, features), i);
@@ -68,8 +68,9 @@ TEST_EACH(many_tiles, COUNT(losses))
 
 TEST_EACH(wide_softmax, 8)
 {
-    const unsigned features[] = {LABELS, LABELS | SMOOTHING | CLASS_WEIGHTS, MASKS,
-                                 LABELS | SOFTCAP | Z_LOSS | DIRECTED};
+    const feature_set features[] = {LABELS, LABELS | SMOOTHING | CLASS_WEIGHTS, MASKS,
+                                    LABELS | DIRECTED |
+                                        (softmax_ce()->entry->options & ~losses[ID_nll].features)};
     const size_t rows = quick() ? 1 : 2;
     if (skipped(_i, 7))
         return;
@@ -92,7 +93,7 @@ static const struct {
     loss_function function;
     loss_activation activation;
     loss_type type;
-    unsigned features;
+    feature_set features;
     size_t rows, classes;
 } large[] = {
     /* Rows too long for the library to keep their exponentials. */

@@ -3,7 +3,7 @@
 
 static size_t width(size_t i) { return i & 2 ? 67 : 4; }
 
-static problem draw(size_t l, size_t i, unsigned features)
+static problem draw(size_t l, size_t i, feature_set features)
 {
     const size_t rows = quick() || i & 2 ? 3 : 19;
     return problem_random(&losses[l], real_type(i), rows, width(i),
@@ -25,13 +25,13 @@ TEST_EACH(nan_spreads_to_its_own_term, COUNT(losses))
 TEST_EACH(weights_of_zero_hide_anything, LOSSES)
 {
     const double junk[] = {NAN, INFINITY, -INFINITY, -7, 1e30};
-    const unsigned hiders[] = {ROW_WEIGHTS, ROW_WEIGHTS | LABELS, IGNORED_ROWS, ELEMENT_WEIGHTS};
+    const feature_set hiders[] = {ROW_WEIGHTS, ROW_WEIGHTS | LABELS, IGNORED_ROWS, ELEMENT_WEIGHTS};
     for (size_t i = 0; i < 32; i++) {
         if (skipped(i + _i, 29))
             continue;
-        problem p =
-            draw(_i, i,
-                 hiders[i / 4 % 4] | (i & 16 ? SMOOTHING | CLASS_WEIGHTS | DIRECTED | Z_LOSS : 0));
+        problem p = draw(_i, i,
+                         hiders[i / 4 % 4] |
+                             (i & 16 ? SMOOTHING | CLASS_WEIGHTS | DIRECTED | TAKES(z_loss) : 0));
         const values *weight = &p.input[SAMPLE_WEIGHT];
         double *label = p.input[LABEL].data;
         if (weight->data)
@@ -71,7 +71,7 @@ TEST_EACH(limits_and_kinks, COUNT(losses))
     const double probabilities[] = {0, 1e-320, 1e-300, 1e-42, 1e-30, 0.25, 1 - 0x1p-24, 1};
     const double targets[] = {0.25, 1, 0};
     const objective *l = &losses[_i];
-    const size_t ts = l->function == LOSS_GAMMA ? 2 : 3;
+    const size_t ts = needs_positive_targets(l) ? 2 : 3;
     if (takes_probabilities(l))
         verify_pairs(_i, probabilities, COUNT(probabilities), targets, ts);
     else if (l->activation < LOSS_SOFTMAX)
@@ -109,8 +109,8 @@ static const double rows[][3] = {
 TEST_EACH(infinite_and_distant_logits, COUNT(losses))
 {
     const objective *l = &losses[_i];
-    const unsigned features[] = {LABELS, HARD_TARGETS, LABELS | SMOOTHING | Z_LOSS,
-                                 LABELS | SOFTCAP | TEMPERATURE};
+    const feature_set features[] = {LABELS, HARD_TARGETS, LABELS | SMOOTHING | TAKES(z_loss),
+                                    LABELS | SOFTCAP | TEMPERATURE};
     for (size_t i = 0; i < 16 * COUNT(rows) && l->activation >= LOSS_SOFTMAX; i++) {
         if (skipped(i + _i, 23) || (i & 8 && !is_softmax_cross_entropy(l)))
             continue;
@@ -121,7 +121,7 @@ TEST_EACH(infinite_and_distant_logits, COUNT(losses))
                 k < 3 ? round_to(real_type(i), rows[i / 16][k]) : -INFINITY;
             if (p.input[TARGET].data)
                 p.input[TARGET].data[k] =
-                    l->function == LOSS_KL_DIVERGENCE && k >= 3 ? -INFINITY : k == 0;
+                    HAS_TRAIT(l, between_logits) && k >= 3 ? -INFINITY : k == 0;
         }
         if (p.input[LABEL].data)
             p.input[LABEL].data[0] = 0;
@@ -168,12 +168,67 @@ TEST(a_gradient_scale_overflows)
     ck_assert(gradient == -INFINITY);
 }
 
+/* The logarithm of a subnormal number is finite, though kernels flush their results. */
+TEST(logarithms_of_subnormal_inputs)
+{
+    double value = 0;
+    const float log_half[] = {-0.69314718F, -0.69314718F};
+    const loss_job job = {sizeof job,
+                          LOSS_KL_DIVERGENCE,
+                          .outer = 1,
+                          .classes = 2,
+                          .prediction = {log_half, LOSS_FLOAT32},
+                          .target = {(float[]){1, 8.194e-40F}},
+                          .value = &value};
+    REQUIRE_OK(loss_evaluate(&job, NULL));
+    ck_assert_double_eq_tol(value, log(2), 1e-7);
+    const loss_options floored = {sizeof floored, .log_floor = -100};
+    REQUIRE_OK(loss_bce_f32(1, &(float){1e-40F}, &(float){1}, &value, NULL, &floored));
+    ck_assert_double_eq_tol(value, 92.10341, 1e-4);
+}
+
+/* Nearly equal distributions leave only rounding errors. */
+TEST_EACH(divergences_are_never_negative, LOSSES)
+{
+    const objective *l = &losses[_i];
+    for (size_t i = 0; i < (quick() ? 4 : 16) && HAS_TRAIT(l, between_logits); i++) {
+        problem p = problem_random(l, real_type(i), quick() ? 9 : 120, i & 2 ? 67 : 2,
+                                   applicable(l, i & 4 ? TEMPERATURE : 0), i);
+        double *z = p.input[PREDICTION].data;
+        double *t = p.input[TARGET].data;
+        for (size_t k = 0; k < p.rows * p.classes; k++) {
+            t[k] = k < p.classes ? 0 : t[k];
+            z[k] = round_to(real_type(i),
+                            k ? t[k] + ldexp(z[k], -12 - (int)(k / p.classes % 30)) : 3e-5);
+        }
+        call *c = call_new(&p, &(layout){i & 8 ? p.rows : 1});
+        REQUIRE_OK(call_run(c));
+        for (size_t row = 0; row < p.rows; row++)
+            ck_assert_double_ge(call_result(c, TERMS, row, 0), 0);
+        call_free(c);
+        verify(p, 1);
+    }
+}
+
+/* The Hessian of a capped logit needs the gradient, whether or not the caller wants that. */
+TEST_EACH(a_hessian_by_itself, LOSSES)
+{
+    const objective *l = &losses[_i];
+    for (size_t i = 0; i < (quick() ? 2 : 8); i++) {
+        const layout layouts[] = {{.outputs = BIT(HESSIAN)},
+                                  {3, .outputs = BIT(HESSIAN) | BIT(TERMS)}};
+        verify_in(problem_random(l, real_type(i / 4), 3, width(i),
+                                 applicable(l, SOFTCAP | (i & 1 ? LABELS : 0)), i),
+                  layouts, COUNT(layouts));
+    }
+}
+
 /* Softmax magnifies the capped logits' errors. In this problem, c times tanh is not exact enough.
  */
 TEST(capped_logits_are_rounded_about_once)
 {
     verify(problem_random(find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX), LOSS_FLOAT32, 17,
-                          8, SOFTCAP | TEMPERATURE | Z_LOSS | EXTREME, 6351),
+                          8, SOFTCAP | TEMPERATURE | TAKES(z_loss) | EXTREME, 6351),
            1);
 }
 

@@ -3,6 +3,7 @@
 #include "reference/storage.h"
 
 #include <math.h>
+#include <string.h>
 
 static double factor(double x) { return fmax(fabs(x), 1); }
 static double inverse_factor(double x) { return x == 0 ? 1 : factor(1 / x); }
@@ -14,6 +15,51 @@ static double largest_factor(const problem *p, array a)
     for (size_t i = 0; v->data && i < rows_of(p, v->extent) * classes_of(p, v->extent); i++)
         largest = fmax(largest, fabs(v->data[i]));
     return largest;
+}
+
+/* A cross-entropy's targets weigh its logarithms. */
+static bool is_weight(const problem *p, array a)
+{
+    return (a >= DIRECTION && a <= POS_WEIGHTS) ||
+           (a == TARGET && HAS_TRAIT(p->loss, cross_entropy));
+}
+
+/* Returns whether any weight was subnormal. */
+static bool copy_without_subnormal_weights(const problem *p, problem *copy)
+{
+    bool any = false;
+    *copy = *p;
+    memset(copy->input, 0, sizeof copy->input);
+    for (array a = 0; a < INPUTS; a++) {
+        const values *v = &p->input[a];
+        double *x = v->data ? problem_add(copy, a, v->extent, v->type) : NULL;
+        const double smallest = is_weight(p, a) ? traits(arithmetic(p))->smallest : 0;
+        for (size_t i = 0; x && i < rows_of(p, v->extent) * classes_of(p, v->extent); i++) {
+            x[i] = fabs(v->data[i]) < smallest ? 0 : v->data[i];
+            any |= x[i] == 0 && v->data[i] != 0;
+        }
+    }
+    return any;
+}
+
+/* A subnormal weight may be flushed as it meets the other factors, before it meets its term. */
+static void allow_lost_weights(const problem *p, const answer *exact)
+{
+    problem flushed;
+    answer other = copy_without_subnormal_weights(p, &flushed) ? reference(&flushed) : (answer){0};
+    for (array a = INPUTS; a < ARRAYS; a++) {
+        const extent e = extent_of(p, a);
+        for (size_t i = 0; other.output[a] && i < rows_of(p, e) * classes_of(p, e); i++) {
+            expected *x = &exact->output[a][i];
+            const double without = other.output[a][i].value;
+            if (isfinite(x->value) && isfinite(without))
+                x->tolerance += 2 * fabs(x->value - without);
+            else if (x->value != without && !isnan(without))
+                *x = (expected){.tolerance = INFINITY};
+        }
+    }
+    answer_free(&other);
+    problem_free(&flushed);
 }
 
 answer reference_with_flushing(const problem *p)
@@ -32,5 +78,6 @@ answer reference_with_flushing(const problem *p)
         for (size_t i = 0; exact.output[a] && i < rows_of(p, e) * classes_of(p, e); i++)
             exact.output[a][i].tolerance += lost;
     }
+    allow_lost_weights(p, &exact);
     return exact;
 }

@@ -1,4 +1,4 @@
-/* The reference's definition of a single term. */
+/* What the definitions of single terms, in losses/, are written with. */
 #ifndef TESTS_FORMULAS_H
 #define TESTS_FORMULAS_H
 
@@ -22,8 +22,41 @@ typedef struct term {
     real by_log, by_log2;
 } term;
 
+/* What the rest of its row says of it. */
+typedef struct context {
+    real q;                 /* target_mass, for a loss with a term per row */
+    probability s, teacher; /* after an activation; the second if the target holds logits */
+} context;
+
+typedef term formula(const problem *p, const element *e, const context *c);
+extern formula *formula_of[LOSS_COUNT];
+
+/* Defines the term of the catalogue's loss of this name, as an expression in p, e and c. */
+#define REFERENCE(name, ...)                                                         \
+    static term formula_##name(const problem *p, const element *e, const context *c) \
+    {                                                                                \
+        (void)p, (void)e, (void)c;                                                   \
+        return __VA_ARGS__;                                                          \
+    }                                                                                \
+    __attribute__((constructor)) static void define_##name(void)                     \
+    {                                                                                \
+        formula_of[ID_##name] = formula_##name;                                      \
+    }                                                                                \
+    extern formula *formula_of[] /* NOLINT: takes the semicolon */
+
+term make(real loss, real gradient, real hessian);
+
+real square(real x);
+real scaled(double a, real x);
+/* a - b, as if it were an input. */
+real minus(double a, double b);
+real absolute(real x);
+real at_least(real x, double floor);
+
 /* x, with the error that it may have outside the normal range of the problem's arithmetic. */
 real in_range(const problem *p, real x);
+/* e^a for an exact exponent. */
+real exponential(const problem *p, real a);
 /* e^a where the exponent is itself rounded. */
 real rounded_exp(const problem *p, real a);
 /* The derivative of tanh, 1 / cosh^2 x, where x is itself rounded. */
@@ -33,9 +66,18 @@ probability sigmoid(const problem *p, real z);
 /* The coefficient q of a loss with a term per row, in which `unmasked` classes share smoothing. */
 real target_mass(const problem *p, const element *e, size_t unmasked);
 
-/* Squared errors and cross-entropies of an activation's output. */
-term activated_term(const problem *p, const element *e, real q, probability s);
-/* Any function without an activation. */
-term plain_term(const problem *p, const element *e, real q);
+/* (1 - s) t + s / K */
+real smoothed(const problem *p, real t, double classes);
+
+/* A cross-entropy is -a log h - b log(1 - h). */
+typedef struct coefficients {
+    real a, b;
+} coefficients;
+
+real entropy(coefficients k, real log_h, real log_c);
+/* Its derivatives by log h leave out b. */
+term entropy_term(coefficients k, probability s);
+/* total h - part, where total = part + rest. It is no difference when the rest is 0. */
+real excess(probability s, real part, real rest);
 
 #endif

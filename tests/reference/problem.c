@@ -5,85 +5,56 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    ANY = DIRECTED | EXTREME | MIXED_TYPES,
-    DENSE = ANY | IN_DOUBLE | HARD_TARGETS | ROW_WEIGHTS | NEGATIVE_WEIGHTS | BATCH_MEAN | SUMMED |
-            DIVISOR | GRADIENT_SCALE,
-    ROWS = DENSE | LABELS | IGNORED_ROWS | CLASS_WEIGHTS,
-    ELEMENTS = ROWS | ELEMENT_WEIGHTS,
-    BINARY = ELEMENTS | SMOOTHING | POS_WEIGHT | POS_WEIGHT_ARRAY,
-    FLOORS = LOG_FLOOR | DENOMINATOR_FLOOR,
-};
+objective losses[LOSS_COUNT];
 
-const objective losses[] = {
-    {"squared", LOSS_SQUARED_ERROR, LOSS_IDENTITY, ELEMENTS},
-    {"sigmoid + squared", LOSS_SQUARED_ERROR, LOSS_SIGMOID, ELEMENTS | MASKS},
-    {"softmax + squared", LOSS_SQUARED_ERROR, LOSS_SOFTMAX, ELEMENTS | MASKS},
-    {"half squared", LOSS_HALF_SQUARED_ERROR, LOSS_IDENTITY, ELEMENTS},
-    {"sigmoid + half squared", LOSS_HALF_SQUARED_ERROR, LOSS_SIGMOID, ELEMENTS | MASKS},
-    {"softmax + half squared", LOSS_HALF_SQUARED_ERROR, LOSS_SOFTMAX, ELEMENTS | MASKS},
-    {"binary", LOSS_BINARY_CROSS_ENTROPY, LOSS_IDENTITY, BINARY | FLOORS},
-    {"sigmoid + binary", LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, BINARY | MASKS},
-    {"softmax + binary", LOSS_BINARY_CROSS_ENTROPY, LOSS_SOFTMAX, BINARY | MASKS},
-    {"categorical", LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_IDENTITY, ROWS | SMOOTHING | FLOORS},
-    {"sigmoid + categorical", LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SIGMOID,
-     ROWS | SMOOTHING | MASKS},
-    {"softmax + categorical", LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX,
-     ROWS | SMOOTHING | MASKS | SOFTCAP | TEMPERATURE | Z_LOSS},
-    {"NLL", LOSS_NLL, LOSS_IDENTITY, ROWS | SMOOTHING | MASKS},
-    {"KL", LOSS_KL_DIVERGENCE, LOSS_IDENTITY, DENSE | LOG_TARGET | MASKS},
-    {"softmax + KL", LOSS_KL_DIVERGENCE, LOSS_SOFTMAX, DENSE | TEMPERATURE | MASKS},
-    {"L1", LOSS_L1, LOSS_IDENTITY, ELEMENTS},
-    {"Huber", LOSS_HUBER, LOSS_IDENTITY, ELEMENTS | DELTA},
-    {"log-cosh", LOSS_LOG_COSH, LOSS_IDENTITY, ELEMENTS},
-    {"quantile", LOSS_QUANTILE, LOSS_IDENTITY, ELEMENTS | LEVEL | LEVEL_ARRAY},
-    {"Poisson", LOSS_POISSON, LOSS_IDENTITY, ELEMENTS},
-    {"gamma", LOSS_GAMMA, LOSS_IDENTITY, ELEMENTS & ~(LABELS | IGNORED_ROWS | HARD_TARGETS)},
-    {"Tweedie", LOSS_TWEEDIE, LOSS_IDENTITY, ELEMENTS | POWER},
-    {"hinge", LOSS_HINGE, LOSS_IDENTITY, ELEMENTS},
-    {"squared hinge", LOSS_SQUARED_HINGE, LOSS_IDENTITY, ELEMENTS},
-    {"focal", LOSS_SIGMOID_FOCAL, LOSS_IDENTITY, ELEMENTS | GAMMA | ALPHA | MASKS},
-    {"sigmoid", 0, LOSS_SIGMOID, ANY | MASKS},
-    {"softmax", 0, LOSS_SOFTMAX, ANY | MASKS},
-    {"log-softmax", 0, LOSS_LOG_SOFTMAX, ANY | MASKS},
-};
+static feature_set features_of(const loss_entry *e)
+{
+    feature_set features = e->options | DIRECTED | EXTREME | MIXED_TYPES;
+    const bool on_logarithms = e->traits & IS(on_probabilities) && e->prediction == RANGE_ANY;
+    const bool on_logits = e->traits & IS(cross_entropy) && e->prediction == RANGE_ANY;
+    if (e->activation != LOSS_IDENTITY || on_logarithms || on_logits)
+        features |= MASKS;
+    if (!e->function)
+        return features;
+    return features | IN_DOUBLE | NEGATIVE_WEIGHTS | BATCH_MEAN |
+           (e->traits & IS(unlabelled) ? 0 : LABELS) |
+           (e->traits & IS(per_row) ? 0 : ELEMENT_WEIGHTS) |
+           (e->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
+}
+
+__attribute__((constructor)) static void read_catalogue(void)
+{
+    for (const loss_entry *e = loss_catalogue; e < loss_catalogue + LOSS_COUNT; e++)
+        losses[e->id] = (objective){e->name, e->function, e->activation, features_of(e), e};
+}
 
 const objective *find_loss(loss_function function, loss_activation activation)
 {
-    for (size_t i = 0; i < COUNT(losses); i++)
-        if (losses[i].function == function && losses[i].activation == activation)
-            return &losses[i];
-    return NULL;
+    const loss_entry *e = loss_find(function, activation);
+    return e ? &losses[e->id] : NULL;
 }
 
-bool has_row_terms(const objective *l)
-{
-    return l->function == LOSS_CATEGORICAL_CROSS_ENTROPY || l->function == LOSS_NLL ||
-           l->function == LOSS_KL_DIVERGENCE;
-}
-
-bool takes_probabilities(const objective *l) { return l->features & LOG_FLOOR; }
-bool is_softmax_cross_entropy(const objective *l) { return l->features & Z_LOSS; }
+bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
+bool takes_probabilities(const objective *l) { return l->entry->prediction == RANGE_UNIT; }
+bool is_softmax_cross_entropy(const objective *l) { return l == &losses[ID_softmax_cross_entropy]; }
+bool needs_positive_targets(const objective *l) { return l->entry->target == RANGE_POSITIVE; }
 
 bool has_output(const objective *l, array a)
 {
     if (a == LOG_SUM_EXP || a == ARG_MAX)
-        return is_softmax_cross_entropy(l);
+        return HAS_TRAIT(l, summarising);
     return (l->function && a >= INPUTS) || a == GRADIENT;
 }
 
-unsigned applicable(const objective *l, unsigned features)
+feature_set applicable(const objective *l, feature_set features)
 {
     static const struct {
-        unsigned given, adds, removes;
+        feature_set given, adds, removes;
     } rules[] = {
-        {IGNORED_ROWS, LABELS, 0},
-        {LABELS, 0, HARD_TARGETS | ELEMENT_WEIGHTS},
-        {NEGATIVE_WEIGHTS, ROW_WEIGHTS, 0},
-        {ELEMENT_WEIGHTS, 0, ROW_WEIGHTS},
-        {SUMMED, 0, BATCH_MEAN | DIVISOR},
-        {POS_WEIGHT_ARRAY, 0, POS_WEIGHT},
-        {LEVEL_ARRAY, 0, LEVEL},
+        {IGNORED_ROWS, LABELS, 0},          {LABELS, 0, HARD_TARGETS | ELEMENT_WEIGHTS},
+        {NEGATIVE_WEIGHTS, ROW_WEIGHTS, 0}, {ELEMENT_WEIGHTS, 0, ROW_WEIGHTS},
+        {SUMMED, 0, BATCH_MEAN | DIVISOR},  {POS_WEIGHT_ARRAY, 0, POS_WEIGHT},
+        {LEVEL_ARRAY, 0, TAKES(level)},
     };
     features &= l->features;
     if (features & NEGATIVE_WEIGHTS && !(features & DIVISOR))
@@ -92,6 +63,17 @@ unsigned applicable(const objective *l, unsigned features)
         if (features & rules[i].given)
             features = (features | rules[i].adds) & ~rules[i].removes;
     return features;
+}
+
+double *option_field(loss_options *o, size_t option)
+{
+    return (double *)((char *)o + option_catalogue[option].offset);
+}
+
+double option_or(const problem *p, size_t option, double otherwise)
+{
+    const double value = *option_field((loss_options *)&p->options, option);
+    return value != 0 || p->options.flags & option_catalogue[option].flag ? value : otherwise;
 }
 
 loss_type arithmetic(const problem *p)
@@ -166,34 +148,31 @@ static void draw_options(problem *p, uint64_t *s)
 {
     loss_options *o = &p->options;
     const bool zero_targets = p->features & (LABELS | HARD_TARGETS);
-    const struct {
-        unsigned feature, flag;
-        double *field, choices[4];
-    } table[] = {
-        {DIVISOR, 0, &o->divisor, {0.3, 1, 7, 1000}},
-        {GRADIENT_SCALE, LOSS_HAS_GRADIENT_SCALE, &o->gradient_scale, {0.1, -3, 1024, 0}},
-        {SMOOTHING, 0, &o->label_smoothing, {0.001, 0.1, 0.25, 1}},
-        {POS_WEIGHT, LOSS_HAS_POS_WEIGHT, &o->pos_weight, {0, 0.3, 3, 100}},
-        {LOG_FLOOR, 0, &o->log_floor, {-100, -100, -10, -1.5}},
-        {DENOMINATOR_FLOOR, 0, &o->denominator_floor, {1e-12, 1e-12, 1e-3, 0.1}},
-        {SOFTCAP, 0, &o->softcap, {0.7, 5, 30, 50}},
-        {TEMPERATURE, 0, &o->temperature, {0.3, 0.5, 2, 7}},
-        {Z_LOSS, 0, &o->z_loss, {1e-4, 0.01, 0.5, 2}},
-        {DELTA, 0, &o->delta, {0.1, 1.35, 4, INFINITY}},
-        {LEVEL, LOSS_HAS_LEVEL, &o->level, {0, 0.1, 0.999, 1}},
-        {GAMMA, LOSS_HAS_GAMMA, &o->gamma, {0, 0.5, 1, 3.3}},
-        {ALPHA, LOSS_HAS_ALPHA, &o->alpha, {0, 0.25, 0.999, 1}},
-        {POWER,
-         LOSS_HAS_POWER,
-         &o->power,
-         {PICK(s, -1, 0), PICK(s, 0.5, 1), PICK(s, 1.1, 1.9), zero_targets ? 1 : PICK(s, 2, 3)}},
+    /* Any other number is drawn from the first row, which suits a positive coefficient. */
+    const double choices[1 + OPTION_COUNT][4] = {
+        {1e-4, 0.01, 0.5, 2},
+        [1 + OPTION_divisor] = {0.3, 1, 7, 1000},
+        [1 + OPTION_gradient_scale] = {0.1, -3, 1024, 0},
+        [1 + OPTION_label_smoothing] = {0.001, 0.1, 0.25, 1},
+        [1 + OPTION_pos_weight] = {0, 0.3, 3, 100},
+        [1 + OPTION_log_floor] = {-100, -100, -10, -1.5},
+        [1 + OPTION_denominator_floor] = {1e-12, 1e-12, 1e-3, 0.1},
+        [1 + OPTION_softcap] = {0.7, 5, 30, 50},
+        [1 + OPTION_temperature] = {0.3, 0.5, 2, 7},
+        [1 + OPTION_delta] = {0.1, 1.35, 4, INFINITY},
+        [1 + OPTION_level] = {0, 0.1, 0.999, 1},
+        [1 + OPTION_gamma] = {0, 0.5, 1, 3.3},
+        [1 + OPTION_alpha] = {0, 0.25, 0.999, 1},
+        [1 + OPTION_power] = {PICK(s, -1, 0), PICK(s, 0.5, 1), PICK(s, 1.1, 1.9),
+                              zero_targets ? 1 : PICK(s, 2, 3)},
     };
-    for (size_t i = 0; i < COUNT(table); i++) {
-        if (!(p->features & table[i].feature))
+    for (size_t i = 0; i < OPTION_COUNT; i++) {
+        if (!(p->features >> i & 1) || option_catalogue[i].kind != OPTION_NUMBER)
             continue;
-        *table[i].field = table[i].choices[random_below(s, 4)];
-        if (*table[i].field == 0 || one_in(s, 2))
-            o->flags |= table[i].flag;
+        const double value = choices[choices[1 + i][1] != 0 ? 1 + i : 0][random_below(s, 4)];
+        *option_field(o, i) = value;
+        if (value == 0 || one_in(s, 2))
+            o->flags |= option_catalogue[i].flag;
     }
     if (p->features & IGNORED_ROWS) {
         o->flags |= LOSS_HAS_IGNORE_LABEL;
@@ -225,7 +204,7 @@ static double draw_score(const problem *p, uint64_t *s)
 
 static double draw_prediction(const problem *p, uint64_t *s)
 {
-    const bool logarithm = has_row_terms(p->loss) && p->loss->activation == LOSS_IDENTITY;
+    const bool logarithm = HAS_TRAIT(p->loss, on_probabilities);
     if (takes_probabilities(p->loss))
         return draw_probability(p, s);
     return logarithm ? -fabs(draw_score(p, s)) : draw_score(p, s);
@@ -233,19 +212,18 @@ static double draw_prediction(const problem *p, uint64_t *s)
 
 static double draw_target(const problem *p, uint64_t *s)
 {
-    const loss_function f = p->loss->function;
+    const objective *l = p->loss;
     const bool hard = p->features & HARD_TARGETS;
-    const double power = f == LOSS_GAMMA ? 2 : p->options.power;
-    if (f == LOSS_KL_DIVERGENCE && p->loss->activation == LOSS_SOFTMAX)
+    if (HAS_TRAIT(l, between_logits))
         return draw_score(p, s);
-    if (hard || has_row_terms(p->loss) || p->loss->activation != LOSS_IDENTITY ||
-        f == LOSS_BINARY_CROSS_ENTROPY || f == LOSS_SIGMOID_FOCAL) {
+    if (hard || has_row_terms(l) || l->activation != LOSS_IDENTITY ||
+        l->entry->target == RANGE_UNIT) {
         const double t = hard || one_in(s, 4) ? PICK(s, 0, 1) : draw_probability(p, s);
         return p->features & LOG_TARGET ? log(t) : t;
     }
-    if (f == LOSS_POISSON || f == LOSS_GAMMA || f == LOSS_TWEEDIE)
-        return fabs(draw_score(p, s)) + (power >= 2 ? 0.01 : 0);
-    return draw_score(p, s);
+    if (l->entry->target == RANGE_ANY)
+        return draw_score(p, s);
+    return fabs(draw_score(p, s)) + (needs_positive_targets(l) || p->options.power >= 2 ? 0.01 : 0);
 }
 
 static double draw_label(const problem *p, uint64_t *s)
@@ -283,11 +261,19 @@ static loss_type draw_type(const problem *p, loss_type last, uint64_t *s)
                                      : p->input[PREDICTION].type;
 }
 
+/* With mixed types, the narrowest that holds every label. */
+static loss_type draw_label_type(const problem *p, uint64_t *s)
+{
+    const int64_t ignored = p->options.ignore_label;
+    if (p->features & MIXED_TYPES && p->classes <= 256 && ignored >= 0 && one_in(s, 2))
+        return p->classes <= 2 && ignored <= 1 ? LOSS_BOOL : LOSS_UINT8;
+    return one_in(s, 2) ? LOSS_INT32 : LOSS_INT64;
+}
+
 /* Masks a quarter of the classes, but never the first two, a label, or one with a target. */
 static void draw_masks(problem *p, uint64_t *s)
 {
-    const bool logarithm = p->features & LOG_TARGET || (p->loss->function == LOSS_KL_DIVERGENCE &&
-                                                        p->loss->activation == LOSS_SOFTMAX);
+    const bool logarithm = p->features & LOG_TARGET || HAS_TRAIT(p->loss, between_logits);
     const double *label = p->input[LABEL].data;
     double *target = p->input[TARGET].data;
     const uint64_t seed = random_bits(s);
@@ -303,22 +289,22 @@ static void draw_masks(problem *p, uint64_t *s)
 }
 
 problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
-                       unsigned features, uint64_t seed)
+                       feature_set features, uint64_t seed)
 {
     problem p = problem_new(l, type, rows, classes);
     p.features = features;
     p.seed = seed;
     uint64_t *s = &seed;
-    const bool whole_targets = features & HARD_TARGETS && l->function != LOSS_KL_DIVERGENCE;
-    const loss_type last_weight = features & NEGATIVE_WEIGHTS ? LOSS_INT64 : LOSS_UINT8;
+    const bool whole_targets = features & HARD_TARGETS && !HAS_TRAIT(l, unlabelled);
+    const loss_type last_weight = features & NEGATIVE_WEIGHTS ? LOSS_INT64 : LOSS_BOOL;
     const extent parameters = one_in(s, 3) ? PER_ELEMENT : PER_CLASS;
 
     draw_options(&p, s);
     fill(&p, PREDICTION, PER_ELEMENT, type, draw_prediction, s);
     if (features & LABELS)
-        fill(&p, LABEL, PER_ROW, one_in(s, 2) ? LOSS_INT32 : LOSS_INT64, draw_label, s);
+        fill(&p, LABEL, PER_ROW, draw_label_type(&p, s), draw_label, s);
     else if (l->function)
-        fill(&p, TARGET, PER_ELEMENT, draw_type(&p, whole_targets ? LOSS_UINT8 : LOSS_FLOAT16, s),
+        fill(&p, TARGET, PER_ELEMENT, draw_type(&p, whole_targets ? LOSS_BOOL : LOSS_FLOAT16, s),
              draw_target, s);
     if (features & DIRECTED)
         fill(&p, DIRECTION, PER_ELEMENT, draw_type(&p, LOSS_FLOAT16, s), draw_score, s);
@@ -328,10 +314,40 @@ problem problem_random(const objective *l, loss_type type, size_t rows, size_t c
     if (features & CLASS_WEIGHTS)
         fill(&p, CLASS_WEIGHT, PER_CLASS, draw_type(&p, last_weight, s), draw_weight, s);
     if (features & POS_WEIGHT_ARRAY)
-        fill(&p, POS_WEIGHTS, parameters, draw_type(&p, LOSS_UINT8, s), draw_pos_weight, s);
+        fill(&p, POS_WEIGHTS, parameters, draw_type(&p, LOSS_BOOL, s), draw_pos_weight, s);
     if (features & LEVEL_ARRAY)
         fill(&p, LEVELS, parameters, draw_type(&p, LOSS_FLOAT16, s), draw_probability, s);
     if (features & MASKS)
         draw_masks(&p, s);
     return p;
+}
+
+/* A row's weight is sum(w t) / sum(t), which has no limit as all of t vanishes. */
+static bool decides_row_weight(const problem *p, size_t i)
+{
+    const double *row = p->input[TARGET].data + i - i % p->classes;
+    size_t top = 0;
+    for (size_t k = 1; k < p->classes; k++)
+        top = row[k] > row[top] ? k : top;
+    return top == i % p->classes || row[top] < 1e-9;
+}
+
+void problem_add_subnormals(problem *p, array a, size_t n)
+{
+    const values *v = &p->input[a];
+    const type_traits *stored = traits(v->type);
+    /* A double is rounded as it is read into float arithmetic, and may be flushed. */
+    if (!v->data || stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
+        return;
+    const size_t width = classes_of(p, v->extent);
+    const double least = stored->smallest * stored->epsilon;
+    for (size_t i = 0; i < rows_of(p, v->extent) * width; i++) {
+        uint64_t here = (p->seed * ARRAYS + a) * PERIOD * PERIOD + i / width % PERIOD * PERIOD +
+                        i % width % PERIOD;
+        const double units = floor(pow(stored->epsilon, -random_between(&here, 0, 1)));
+        const bool masked = p->input[PREDICTION].data[i] == -INFINITY && a <= TARGET;
+        const bool weighs = a == TARGET && has_row_terms(p->loss) && p->input[CLASS_WEIGHT].data;
+        if (one_in(&here, n) && !masked && !(weighs && decides_row_weight(p, i)))
+            v->data[i] = copysign(least * (one_in(&here, 4) ? 1 : units), v->data[i]);
+    }
 }

@@ -2,8 +2,7 @@
 #ifndef TESTS_PROBLEM_H
 #define TESTS_PROBLEM_H
 
-#include <loss.h>
-#include <stdbool.h>
+#include "catalogue/catalogue.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -33,62 +32,68 @@ typedef enum array {
 /* The axes along which an array varies. */
 typedef enum extent { SCALAR = 0, PER_ROW = 1, PER_CLASS = 2, PER_ELEMENT = 3 } extent;
 
-/* What a random problem has. Without any, it is the mean loss on soft, dense targets. */
-enum feature {
-    LABELS = 1 << 0,
-    HARD_TARGETS = 1 << 1, /* dense, but all 0 or 1 */
-    IGNORED_ROWS = 1 << 2,
-    ROW_WEIGHTS = 1 << 3,
-    ELEMENT_WEIGHTS = 1 << 4,
-    CLASS_WEIGHTS = 1 << 5,
-    NEGATIVE_WEIGHTS = 1 << 6,
-    BATCH_MEAN = 1 << 7,
-    SUMMED = 1 << 8,
-    DIVISOR = 1 << 9,
-    GRADIENT_SCALE = 1 << 10,
-    DIRECTED = 1 << 11,
-    SMOOTHING = 1 << 12,
-    POS_WEIGHT = 1 << 13,
-    POS_WEIGHT_ARRAY = 1 << 14,
-    LOG_FLOOR = 1 << 15,
-    DENOMINATOR_FLOOR = 1 << 16,
-    SOFTCAP = 1 << 17,
-    TEMPERATURE = 1 << 18,
-    Z_LOSS = 1 << 19,
-    LOG_TARGET = 1 << 20,
-    DELTA = 1 << 21,
-    LEVEL = 1 << 22,
-    LEVEL_ARRAY = 1 << 23,
-    POWER = 1 << 24,
-    GAMMA = 1 << 25,
-    ALPHA = 1 << 26,
-    MASKS = 1 << 27,       /* some logits are -inf */
-    EXTREME = 1 << 28,     /* tiny, saturated and far-off values */
-    MIXED_TYPES = 1 << 29, /* each input has a type of its own */
-    IN_DOUBLE = 1 << 30,
-    LAST_FEATURE = IN_DOUBLE
-};
-
+/* What a random problem has. Without any, it is the mean loss on soft, dense targets. Each option
+ * of the catalogue is a feature, as TAKES(name), and the features of the data count down from the
+ * last bit. */
 typedef uint64_t feature_set;
 
-/* A function with an activation. Function 0 is the activation by itself. */
+#define DATA_FEATURE(n) (UINT64_C(1) << (63 - (n)))
+#define LABELS DATA_FEATURE(0)
+#define HARD_TARGETS DATA_FEATURE(1) /* dense, but all 0 or 1 */
+#define ELEMENT_WEIGHTS DATA_FEATURE(2)
+#define NEGATIVE_WEIGHTS DATA_FEATURE(3)
+#define BATCH_MEAN DATA_FEATURE(4)
+#define DIRECTED DATA_FEATURE(5)
+#define MASKS DATA_FEATURE(6)       /* some logits are -inf */
+#define EXTREME DATA_FEATURE(7)     /* tiny, saturated and far-off values */
+#define MIXED_TYPES DATA_FEATURE(8) /* each input has a type of its own */
+#define IN_DOUBLE DATA_FEATURE(9)
+_Static_assert(IN_DOUBLE >> OPTION_COUNT, "the options have reached the features of the data");
+
+#define SUMMED TAKES(reduction)
+#define IGNORED_ROWS TAKES(ignore_label)
+#define ROW_WEIGHTS TAKES(sample_weight)
+#define CLASS_WEIGHTS TAKES(class_weight)
+#define DIVISOR TAKES(divisor)
+#define GRADIENT_SCALE TAKES(gradient_scale)
+#define SMOOTHING TAKES(label_smoothing)
+#define POS_WEIGHT TAKES(pos_weight)
+#define POS_WEIGHT_ARRAY TAKES(pos_weights)
+#define LEVEL_ARRAY TAKES(levels)
+#define SOFTCAP TAKES(softcap)
+#define TEMPERATURE TAKES(temperature)
+#define LOG_TARGET TAKES(log_target)
+
+/* A row of the catalogue. Function 0 is the activation by itself. */
 typedef struct objective {
     const char *name;
     loss_function function;
     loss_activation activation;
-    unsigned features; /* those that apply to it */
+    feature_set features; /* those that apply to it */
+    const loss_entry *entry;
 } objective;
 
-enum { LOSSES = 25, ACTIVATIONS = 3 };
-extern const objective losses[LOSSES + ACTIVATIONS];
+/* The activations come last. */
+enum {
+    LOSSES = 0
+#define LOSS(family, name, function, ...) +(LOSS_##function != 0) /* NOLINT */
+#include "catalogue/losses.def"
+    ,
+    ACTIVATIONS = LOSS_COUNT - LOSSES
+};
+extern objective losses[LOSS_COUNT];
+
+#define HAS_TRAIT(l, name) (((l)->entry->traits & IS(name)) != 0)
 
 const objective *find_loss(loss_function function, loss_activation activation);
 bool has_row_terms(const objective *l);
 bool takes_probabilities(const objective *l);
 bool is_softmax_cross_entropy(const objective *l);
+/* Of the default options. */
+bool needs_positive_targets(const objective *l);
 bool has_output(const objective *l, array a);
 /* The features that apply to the loss, less those that exclude each other, plus those they need. */
-unsigned applicable(const objective *l, unsigned features);
+feature_set applicable(const objective *l, feature_set features);
 
 typedef struct values {
     double *data; /* row-major, each a value of the type; NULL if the array is absent */
@@ -101,7 +106,7 @@ typedef struct problem {
     size_t rows, classes;
     loss_options options; /* its arrays are in `input` instead */
     values input[INPUTS];
-    unsigned features; /* these two only describe a random problem */
+    feature_set features; /* these two only describe a random problem */
     uint64_t seed;
 } problem;
 
@@ -113,10 +118,16 @@ enum { PERIOD = 131 };
 problem problem_new(const objective *l, loss_type type, size_t rows, size_t classes);
 /* Has exactly these features, even if they do not apply. */
 problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
-                       unsigned features, uint64_t seed);
+                       feature_set features, uint64_t seed);
+/* Makes about one in `n` of an input's values subnormal, where that is valid. */
+void problem_add_subnormals(problem *p, array a, size_t n);
 /* Adds an array of zeros, or replaces one. */
 double *problem_add(problem *p, array a, extent e, loss_type type);
 void problem_free(problem *p);
+
+/* The field of an option that is a number, and its value if it is set or else `otherwise`. */
+double *option_field(loss_options *o, size_t option);
+double option_or(const problem *p, size_t option, double otherwise);
 
 /* The type in which the library computes. */
 loss_type arithmetic(const problem *p);

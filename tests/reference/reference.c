@@ -206,7 +206,8 @@ static real softmax(row *w, bool teacher)
         log_total.size += rest.size - magnitude(rest);
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         probability *s = teacher ? &g->teacher : &g->s;
-        s->h = mul(s->h, inverse);
+        const bool is_normal = magnitude(s->h) >= traits(arithmetic(p))->smallest;
+        s->h = is_normal ? in_range(p, mul(s->h, inverse)) : mul(s->h, inverse);
         s->log_h = in_range(p, sub(s->log_h, log_total));
         s->c = g == top ? mul(rest, inverse) : apply(mpfr_abs, sub(number(1), s->h));
         if (p->loss->function != LOSS_BINARY_CROSS_ENTROPY)
@@ -371,16 +372,14 @@ static void activate_row(row *w)
 static term term_of(const row *w, const group *g)
 {
     const problem *p = w->p;
-    const real q = has_row_terms(p->loss) ? target_mass(p, &g->e, w->unmasked) : number(0);
-    if (p->loss->activation == LOSS_IDENTITY)
-        return plain_term(p, &g->e, q);
-    if (p->loss->activation == LOSS_SIGMOID)
-        return activated_term(p, &g->e, q, sigmoid(p, approach(g->e.z)));
-    if (p->loss->function != LOSS_KL_DIVERGENCE)
-        return activated_term(p, &g->e, q, g->s);
-    term t = activated_term(p, &g->e, g->teacher.h, g->s);
-    t.loss = add(t.loss, times(g->teacher.h, g->teacher.log_h));
-    return t;
+    const objective *l = p->loss;
+    const bool plain = l->activation == LOSS_IDENTITY && !HAS_TRAIT(l, on_probabilities);
+    if (plain && (isnan(g->e.z) || isnan(g->e.t)))
+        return make(number(NAN), number(NAN), number(NAN));
+    const context c = {has_row_terms(l) ? target_mass(p, &g->e, w->unmasked) : number(0),
+                       l->activation == LOSS_SIGMOID ? sigmoid(p, approach(g->e.z)) : g->s,
+                       g->teacher};
+    return formula_of[l->entry->id](p, &g->e, &c);
 }
 
 /* Returns the row's weighted terms, summed. `factor` is the inverse of the divisor. */
@@ -389,7 +388,7 @@ static real evaluate_row(row *w, real factor)
     const problem *p = w->p;
     const bool coupled = p->loss->activation == LOSS_SOFTMAX;
     w->log_sum_exp = coupled ? softmax(w, false) : number(0);
-    if (coupled && p->loss->function == LOSS_KL_DIVERGENCE)
+    if (HAS_TRAIT(p->loss, between_logits))
         softmax(w, true);
 
     series terms = series_new();

@@ -2,9 +2,7 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 const type_traits *traits(loss_type type)
 {
@@ -17,6 +15,7 @@ const type_traits *traits(loss_type type)
         [LOSS_INT32] = {"int32", 4},
         [LOSS_INT64] = {"int64", 8},
         [LOSS_UINT8] = {"uint8", 1},
+        [LOSS_BOOL] = {"bool", 1},
     };
     return &table[type];
 }
@@ -26,6 +25,8 @@ double round_to(loss_type type, double x)
     const type_traits *t = traits(type);
     if (type == LOSS_FLOAT64 || !isfinite(x))
         return x;
+    if (type == LOSS_BOOL)
+        return x != 0;
     if (t->epsilon == 0)
         return nearbyint(x);
     const double spacing = ldexp(t->epsilon, ilogb(fmax(fabs(x), t->smallest)));
@@ -77,6 +78,8 @@ void store(loss_type type, void *to, double x)
         w.i64 = (int64_t)x;
     else if (type == LOSS_UINT8)
         w.u8 = (uint8_t)x;
+    else if (type == LOSS_BOOL) /* any byte but 0 is true */
+        w.u8 = x == 0 ? 0 : (uint8_t[]){255, 1, 128, 2}[(uintptr_t)to % 4];
     memcpy(to, &w, traits(type)->bytes);
 }
 
@@ -97,43 +100,9 @@ double load(loss_type type, const void *from)
         return (double)w.i64;
     case LOSS_UINT8:
         return w.u8;
+    case LOSS_BOOL:
+        return w.u8 != 0;
     default:
         return w.f64;
     }
-}
-
-void *allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
-        abort();
-    return memory;
-}
-
-/* A multiple of every page size. Mappings of one block are kept, since sweeps need thousands. */
-enum { BLOCK = 1 << 16, MOST_SPARES = 32 };
-static _Thread_local unsigned char *spares[MOST_SPARES];
-static _Thread_local size_t spare_count;
-
-static size_t whole_blocks(size_t bytes) { return (bytes / BLOCK + 1) * BLOCK; }
-
-unsigned char *guarded_new(size_t bytes)
-{
-    const size_t usable = whole_blocks(bytes);
-    if (usable == BLOCK && spare_count)
-        return spares[--spare_count] + usable - bytes;
-    unsigned char *start = mmap(NULL, usable + BLOCK, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE))
-        abort();
-    return start + usable - bytes;
-}
-
-void guarded_free(unsigned char *memory, size_t bytes)
-{
-    const size_t usable = whole_blocks(bytes);
-    unsigned char *start = memory + bytes - usable;
-    if (usable == BLOCK && spare_count < MOST_SPARES)
-        spares[spare_count++] = start;
-    else
-        munmap(start, usable + BLOCK);
 }

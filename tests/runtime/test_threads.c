@@ -11,7 +11,7 @@
 static const struct {
     loss_function function;
     loss_activation activation;
-    unsigned features;
+    feature_set features;
     size_t classes, inner;
 } batches[] = {
     {LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, HARD_TARGETS, 1, 1},
@@ -81,6 +81,63 @@ TEST_EACH(any_thread_count_gives_the_same_bits, COUNT(batches))
         ck_assert(matches(serial, run(&p, l, loss_pool_parallel_for, pool)));
         loss_pool_destroy(pool);
     }
+    call_free(serial);
+    problem_free(&p);
+}
+
+enum { MOST_MEMBERS = 4, TEAM_RUNS = 3 };
+
+typedef struct member {
+    loss_pool *team;
+    size_t index, count;
+    call **calls;
+    loss_status status[TEAM_RUNS];
+    pthread_t thread;
+} member;
+
+static loss_status run_call(void *c) { return call_run(c); }
+
+static void *enter_team(void *context)
+{
+    member *m = context;
+    for (size_t i = 0; i < TEAM_RUNS; i++)
+        m->status[i] = loss_team_run(m->team, m->index, m->count, run_call, m->calls[i]);
+    return NULL;
+}
+
+/* Runs follow each other with no barrier between them, and the second one fails. */
+TEST_EACH(a_team_gives_the_same_bits_and_one_status, 2)
+{
+    problem p = batch(2 * (size_t)_i);
+    const layout l = {.outputs = BIT(VALUE) | BIT(GRADIENT)};
+    call *serial = run(&p, l, NULL, NULL);
+    loss_pool *team = NULL;
+    REQUIRE_OK(loss_team_create(MOST_MEMBERS, &team));
+    for (size_t count = MOST_MEMBERS; count > 0 && !skipped(count, 2); count--) {
+        call *calls[TEAM_RUNS];
+        for (size_t i = 0; i < TEAM_RUNS; i++) {
+            calls[i] = call_new(&p, &l);
+            calls[i]->options.parallel_for = loss_pool_parallel_for;
+            calls[i]->options.parallel_context = team;
+        }
+        calls[1]->job.classes = 0;
+        member members[MOST_MEMBERS];
+        for (size_t k = count; k--;) {
+            members[k] = (member){team, k, count, calls};
+            ck_assert_int_eq(pthread_create(&members[k].thread, NULL, enter_team, &members[k]), 0);
+        }
+        for (size_t k = 0; k < count; k++) {
+            pthread_join(members[k].thread, NULL);
+            for (size_t i = 0; i < TEAM_RUNS; i++)
+                ck_assert_int_eq(members[k].status[i], i == 1 ? LOSS_INVALID_ARGUMENT : LOSS_OK);
+        }
+        call_free(calls[1]);
+        ck_assert(matches(serial, calls[0]));
+        ck_assert(matches(serial, calls[2]));
+    }
+    /* Outside a run, nobody helps. */
+    ck_assert(matches(serial, run(&p, l, loss_pool_parallel_for, team)));
+    loss_pool_destroy(team);
     call_free(serial);
     problem_free(&p);
 }

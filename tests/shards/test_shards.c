@@ -25,9 +25,9 @@ static loss_job slice(const call *c, size_t first, size_t end)
 }
 
 /* Shard i has the classes from cuts[i] to cuts[i + 1] - 1. */
-static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_t shards)
+static void judge_sharded(problem p, answer exact, const layout *l, const size_t *cuts,
+                          size_t shards)
 {
-    answer exact = reference(&p);
     call *c = call_new(&p, l);
     const size_t block = p.rows * LOSS_SHARD_STATISTICS;
     double *statistics = (double *)guarded_new(shards * block * sizeof(double));
@@ -52,6 +52,12 @@ static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_
     problem_free(&p);
 }
 
+static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_t shards)
+{
+    judge_sharded(p, p.features & EXTREME ? reference_with_flushing(&p) : reference(&p), l, cuts,
+                  shards);
+}
+
 static const objective *softmax_ce(void)
 {
     return find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
@@ -61,7 +67,7 @@ TEST_EACH(random_options_and_cuts, 8)
 {
     uint64_t state = _i;
     for (uint64_t seed = 0; seed < (quick() ? 2 : 60); seed++) {
-        const unsigned features = random_bits(&state) & random_bits(&state) & ~DIRECTED;
+        const feature_set features = random_bits(&state) & random_bits(&state) & ~DIRECTED;
         const size_t shards = 1 + random_below(&state, MOST_SHARDS);
         const size_t most = _i & 2 && !quick() ? 100 : 6;
         size_t cuts[MOST_SHARDS + 1] = {0};
@@ -70,7 +76,8 @@ TEST_EACH(random_options_and_cuts, 8)
         const size_t rows = 1 + random_below(&state, _i & 2 ? 4 : 20);
         const problem p = problem_random(softmax_ce(), real_type(_i), rows, cuts[shards],
                                          applicable(softmax_ce(), features), seed);
-        const layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
+        layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
+        l.accumulates = seed % 3 == 1 && !l.overwritten;
         verify_sharded(p, &l, cuts, shards);
     }
 }
@@ -80,6 +87,24 @@ TEST_EACH(a_language_models_vocabulary, 2)
     const size_t classes = quick() ? 900 : 50257;
     verify_sharded(problem_random(softmax_ce(), real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
                    &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
+}
+
+TEST_EACH(a_mean_ignores_the_scale_of_its_weights, 16)
+{
+    const int exponents[] = {-900, -166, -126, 126, 133, 900};
+    const array weights = _i & 2 ? CLASS_WEIGHT : SAMPLE_WEIGHT;
+    const feature_set features =
+        ROW_WEIGHTS | CLASS_WEIGHTS | (_i & 4 ? LABELS : 0) | (_i & 8 ? SMOOTHING : 0);
+    for (size_t i = 0; i < COUNT(exponents); i++) {
+        problem p = problem_random(softmax_ce(), real_type(_i), 5, 9, features, i);
+        const answer exact = reference(&p);
+        values *v = &p.input[weights];
+        v->type = LOSS_FLOAT64;
+        for (size_t k = 0; k < (weights == CLASS_WEIGHT ? p.classes : p.rows); k++)
+            v->data[k] = ldexp(v->data[k], exponents[i]);
+        judge_sharded(p, exact, &(layout){.outputs = BIT(VALUE) | BIT(GRADIENT) | BIT(HESSIAN)},
+                      (size_t[]){0, 4, 9}, 2);
+    }
 }
 
 /* Two shards of two classes, with the first class labelled. */
