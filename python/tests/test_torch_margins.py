@@ -4,7 +4,7 @@ import functools
 import math
 
 import pytest
-from torch_routes import assert_routes_agree
+from torch_routes import assert_routes_agree, eager
 from torch_support import REDUCTIONS, RELATIVE_ERROR, F, compare, normal, torch, uniform
 
 import libloss.torch as lt
@@ -55,12 +55,11 @@ def test_routes(name, options):
         assert not any(gradient[:3].any() for gradient in gradients)
 
 
-def test_a_tie_has_the_slope_of_the_rising_side():
-    signs, zeros = torch.tensor([1.0, -1]), torch.zeros(2)
-    found = assert_routes_agree(lambda *x: lt.margin_ranking_loss(*x, signs), zeros, zeros)
-    assert [t.tolist() for t in found] == [0, [-0.5, 0.5], [0.5, -0.5]]
-    found = assert_routes_agree(lambda x: lt.hinge_embedding_loss(x, signs), torch.ones(2))
-    assert [t.tolist() for t in found] == [0.5, [0.5, -0.5]]
+@pytest.mark.parametrize("name", ["hinge_embedding_loss", "margin_ranking_loss"])
+def test_a_tie_has_pytorchs_slope(name):
+    signs, inputs = torch.tensor([1.0, -1]), [torch.ones(2)] * len(data(name)[0])
+    found = assert_routes_agree(lambda *x: getattr(lt, name)(*x, signs), *inputs)
+    torch.testing.assert_close(found, eager(lambda *x: getattr(F, name)(*x, signs), inputs, None))
 
 
 def test_soft_margin_does_not_overflow():

@@ -173,11 +173,18 @@ class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
         )
 
 
-# ---- Hinges. At the kink the library's slope is 0, but PyTorch's is the rising side's ------------
+# ---- Hinges --------------------------------------------------------------------------------------
 
 
-def _hinge(shortfall: Tensor) -> Tensor:
-    return torch.where(shortfall >= 0, shortfall, shortfall.detach().clamp(min=0))
+def _has_slope_at_kink() -> bool:
+    """PyTorch 2.13 gives a tie the rising side's slope, and 2.16 gives it 0."""
+    with torch.inference_mode(False), torch.enable_grad():
+        tie = torch.zeros((), device="cpu", requires_grad=True)
+        derivative: Any = tie.clamp_min(0).grad_fn  # the engine's threads would forbid a fork
+        return bool(derivative(torch.ones_like(tie)))
+
+
+_to_slopes = Tensor.ge_ if _has_slope_at_kink() else Tensor.gt_
 
 
 # On a target t of 0 or 1, KL's term t (log t - x) selects -x.
@@ -199,14 +206,14 @@ def _hinge_embedding_job(
     if terms is not None and negated is not None:
         terms.sub_(negated)
     if gradients[0] is not None:
-        gradients[0].addcmul_(shortfall.ge_(0), mask, value=-_slope(options, input))
+        gradients[0].addcmul_(_to_slopes(shortfall, 0), mask, value=-_slope(options, input))
     return value
 
 
 def _hinge_embedding_formula(
     input: Tensor, target: Tensor, *, reduction: str, margin: Any
 ) -> Tensor:
-    apart = torch.where(target != 1, _hinge(margin - input), 0)
+    apart = torch.where(target != 1, (margin - input).clamp_min(0), 0)
     return reduce(torch.where(target != -1, input, 0) + apart, reduction)
 
 
@@ -275,7 +282,7 @@ def _ranking_job(
     torch.addcmul(margin, shortfall, target, out=shortfall)
     value = _positive_part([None], terms, options, shortfall, zero)
     if gradients[0] is not None or gradients[1] is not None:
-        shortfall.ge_(0)
+        _to_slopes(shortfall, 0)
     for gradient, sign in zip(gradients, (-1, 1), strict=False):
         if gradient is not None:
             torch.addcmul(
@@ -287,7 +294,7 @@ def _ranking_job(
 def _ranking_formula(
     input1: Tensor, input2: Tensor, target: Tensor, *, reduction: str, margin: Any
 ) -> Tensor:
-    return reduce(_hinge(margin + (input2 - input1) * target), reduction)
+    return reduce((margin + (input2 - input1) * target).clamp_min(0), reduction)
 
 
 MARGIN_RANKING = Loss(
