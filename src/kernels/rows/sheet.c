@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/rows/bands.h"
+
 /* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
 #define STACK_ROOM (32768 / sizeof(real))
 #define HEAP_ROOM (4194304 / sizeof(real))
@@ -14,16 +16,34 @@
 #define WIDE_VALUES (16384 / sizeof(real))
 #define CLASS_MAJOR_VALUES (262144 / sizeof(real))
 
+/* Whether the batch is one sheet, and has nothing worth fetching ahead. */
+INLINE bool is_small(const plan *p)
+{
+    return p->batch.rows <= ROWS && p->batch.rows * p->batch.classes <= PANEL_VALUES / 2;
+}
+
 static size_t rows_per_sheet(const sheet *s)
 {
     const plan *p = s->plan;
+    if (is_small(p))
+        return ROWS;
     const size_t crowding = __builtin_popcount(s->inputs | s->outputs | s->buffered) > 4 ? 2 : 1;
-    if (!s->panel)
-        return within(WIDE_VALUES / crowding / whole_vectors(p->batch.classes), 1, ROWS);
+    if (!s->panel) {
+        const view *v = leading_view(p);
+        const size_t rows = within(WIDE_VALUES / crowding / p->batch.classes, 1, ROWS);
+        /* Rows that are interleaved are read together. */
+        const size_t together = view_is_class_major(v) ? view_run(v, 0, p->batch.rows)
+                                : rows >= LANES        ? LANES
+                                                       : 1;
+        return larger(rows / together, 1) * together;
+    }
+    const size_t share = s->one_room ? 2 : 1;
     /* Class-major data is read in runs of many cache lines, which memory delivers best. */
     if (view_is_class_major(leading_view(p)) && p->batch.classes * ROWS > PANEL_VALUES)
-        return within(CLASS_MAJOR_VALUES / p->batch.classes / LANES * LANES, ROWS / 8, ROWS / 2);
-    return within(PANEL_VALUES / crowding / p->batch.classes / LANES * LANES, 2 * LANES, ROWS);
+        return within(share * CLASS_MAJOR_VALUES / p->batch.classes / LANES * LANES, ROWS / 8,
+                      ROWS / 2);
+    return within(share * PANEL_VALUES / crowding / p->batch.classes / LANES * LANES, 2 * LANES,
+                  ROWS);
 }
 
 /* Decides which matrices come from the job, and which of them cannot be used where they lie. */
@@ -34,7 +54,8 @@ static void choose_matrices(sheet *s, unsigned asked)
     const unsigned terms = has_row_terms(p) ? 0 : ROLE_BIT(TERMS);
     s->inputs = p->batch.roles & (ELEMENT_INPUTS | weights);
     s->outputs = p->batch.roles & (ELEMENT_OUTPUTS | terms);
-    s->buffered = asked & ~(s->inputs | s->outputs);
+    s->one_room = asked & ONE_ROOM;
+    s->buffered = asked & ~(s->inputs | s->outputs | ONE_ROOM);
     for (unsigned roles = s->inputs | s->outputs; roles;) {
         const role r = take_role(&roles);
         const view *v = &p->batch.array[r];
@@ -44,20 +65,24 @@ static void choose_matrices(sheet *s, unsigned asked)
     }
 }
 
-/* A panel's pitch is an odd number of vectors, so that its lines spread over the cache's sets. */
+/* A panel's pitch is an odd number of vectors, so that its lines spread over the cache's sets.
+ * Short rows are packed, so that a pass that takes no notice of rows wastes no lanes. */
 INLINE size_t pitch_of(const sheet *s, size_t rows)
 {
-    return s->panel ? whole_vectors(rows) | LANES : whole_vectors(s->segment);
+    return s->panel                  ? whole_vectors(rows) | LANES
+           : s->segment < 32 * LANES ? s->segment
+                                     : whole_vectors(s->segment);
 }
 
 INLINE size_t matrix_size(const sheet *s, size_t rows)
 {
-    return pitch_of(s, rows) * (s->panel ? s->segment : rows);
+    return whole_vectors(pitch_of(s, rows) * (s->panel ? s->segment : rows)) + LANES;
 }
 
 INLINE size_t room_needed(const sheet *s, size_t rows, bool class_weights)
 {
-    return (size_t)__builtin_popcount(s->buffered) * matrix_size(s, rows) +
+    const size_t matrices = (size_t)__builtin_popcount(s->buffered);
+    return (s->one_room ? smaller(matrices, 1) : matrices) * matrix_size(s, rows) +
            (class_weights ? s->segment : 0);
 }
 
@@ -80,11 +105,18 @@ static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
     const ptrdiff_t pitch = (ptrdiff_t)pitch_of(s, rows);
     for (int m = 0; m < MATRICES; m++)
         s->matrix[m].data = NULL;
-    for (unsigned left = s->buffered; left; room += matrix_size(s, rows)) {
+    for (unsigned left = s->buffered; left;) {
         const role r = take_role(&left);
         /* Packed rows are converted from and to the caller's in one run. */
-        const bool packed = !s->panel && (s->inputs | s->outputs) & ROLE_BIT(r);
+        const bool packed =
+            !s->panel && (s->inputs | s->outputs) & (s->one_room ? s->buffered : ROLE_BIT(r));
         s->matrix[r] = (matrix){room, packed ? (ptrdiff_t)s->segment : pitch};
+        if (s->one_room && left)
+            continue;
+        room += matrix_size(s, rows);
+        /* A partial vector that reaches into a page not yet touched takes a hundred times longer.
+         */
+        store(room - LANES, splat(0));
     }
     s->class_weight_room = class_weights ? room : NULL;
     s->class_weight = NULL;
@@ -105,6 +137,19 @@ INLINE upcoming upcoming_in(const sheet *s, role r, bool next)
     return (upcoming){address + (next ? s->part.rows * (uintptr_t)v->row_stride : 0),
                       s->panel && !view_is_class_major(v) ? s->part.rows * size : (uintptr_t)stride,
                       LANES * size};
+}
+
+static void look_ahead(sheet *s)
+{
+    const plan *p = s->plan;
+    const role input = plan_has(p, TARGET) ? TARGET : plan_has(p, UPSTREAM) ? UPSTREAM : DIRECTION;
+    const role output = first_output(p);
+    s->upcoming[0] = s->upcoming[1] = upcoming_in(s, p->batch.leader, true);
+    if (plan_has(p, output))
+        s->upcoming[1] = upcoming_in(s, output, !(s->buffered & ROLE_BIT(output)));
+    if (plan_has(p, input))
+        s->upcoming[2] = upcoming_in(s, input, s->buffered & ROLE_BIT(input));
+    s->upcoming_count = plan_has(p, input) ? UPCOMING : UPCOMING - 1;
 }
 
 static void load_segment(sheet *s, size_t first_class)
@@ -128,27 +173,22 @@ static void load_segment(sheet *s, size_t first_class)
     }
 
     const size_t start = p->batch.first_class + first_class;
-    if (s->class_weight_room && (!s->class_weight || is_segmented(s)))
+    if (s->class_weight_room && (!s->class_weight || s->segmented))
         s->class_weight = load_run(&p->batch.array[CLASS_WEIGHT],
                                    &(block){0, 1, start, s->part.classes}, s->class_weight_room);
     if (plan_has(p, LABEL))
         for (size_t i = 0, n = whole_vectors(s->part.rows); i < n; i++)
             s->label_place[i] = (lane)(s->in.label[i] - (int32_t)start);
 
-    const upcoming next = upcoming_in(s, p->batch.leader, true);
-    s->upcoming[0] = next;
-    const role input = plan_has(p, TARGET) ? TARGET : plan_has(p, UPSTREAM) ? UPSTREAM : DIRECTION;
-    const role output = first_output(p);
-    s->upcoming[1] =
-        plan_has(p, input) ? upcoming_in(s, input, s->buffered & ROLE_BIT(input)) : next;
-    s->upcoming[2] =
-        plan_has(p, output) ? upcoming_in(s, output, !(s->buffered & ROLE_BIT(output))) : next;
+    s->upcoming_count = 0;
+    if (!is_small(p))
+        look_ahead(s);
 }
 
 void sweep(sheet *s, pass *run, void *columns, sweep_kind kind)
 {
     for (size_t first = 0; first < s->plan->batch.classes; first += s->segment) {
-        if (is_segmented(s))
+        if (s->segmented)
             load_segment(s, first);
         for (s->replaying = true; s->replayed < s->kept_count; s->replayed++)
             s->kept[s->replayed].run(s, s->kept[s->replayed].columns);
@@ -166,8 +206,12 @@ void sweep(sheet *s, pass *run, void *columns, sweep_kind kind)
     }
 }
 
-void report_matrix_sums(sheet *s, int which, real *sums)
+void report_matrix_sums(sheet *restrict s, int which, real *sums)
 {
+    if (has_short_lines(s)) {
+        fold_rows(s, which, (fold){0, plus, NULL}, sums, NULL);
+        return;
+    }
     FOR_STRIPS (at, s)
         report_row_sum(s, at, sums, sum_line(at, line_of(s, at, which), false));
 }
@@ -177,7 +221,7 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
     const block b = c->part;
     sheet s;
     s.plan = p;
-    s.panel = takes_panels(p);
+    s.panel = takes_panels(p, matrices);
     s.segment = p->batch.classes;
     choose_matrices(&s, matrices);
 
@@ -193,6 +237,7 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
         if (!heap_room) /* shorter segments are only slower */
             rows = fit(&s, rows, class_weights, STACK_ROOM);
     }
+    s.segmented = s.segment < p->batch.classes;
     share_room(&s, rows, class_weights, heap_room ? heap_room : stack_room);
 
     term_sum total = {0};
@@ -204,10 +249,10 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
             s.part.rows = view_run(&p->batch.array[take_role(&direct)], row, s.part.rows);
         bad_data |= !load_row_inputs(p, row, s.part.rows, &s.in);
         s.kept_count = 0;
-        if (!is_segmented(&s))
+        if (!s.segmented)
             load_segment(&s, 0);
         program(&s);
-        if (p->reduction.wants_sum)
+        if (p->reduction.wants_sum && !isnan(total.overflow))
             add_terms(&total, s.term, s.part.rows);
         if (has_row_terms(p) && plan_has(p, TERMS))
             store_run(s.term, &(block){row, s.part.rows, 0, 1}, &p->batch.array[TERMS]);

@@ -21,16 +21,21 @@
 /* Matrices are numbered by role, and programs may ask for a few more. */
 enum { SPARE_MATRIX = ROLES, MATRICES = SPARE_MATRIX + 5 };
 
+/* Asked for beside them, by a program whose every pass has the only matrix that is still needed. */
+#define ONE_ROOM ROLE_BIT(MATRICES)
+
 /* A value for each row of a sheet. Programs declare their own. */
 typedef lane column[ROWS] __attribute__((aligned(64)));
 
-/* Up to this many classes, a transpose costs less than reducing each row across the lanes. */
-#define NARROW_CLASSES BY_TYPE(40, 24)
-
-INLINE bool takes_panels(const plan *p)
+/* With few classes, a transpose costs less than reducing each row across the lanes. The programs
+ * that make do with one room do that in bands, which is cheaper. */
+INLINE bool takes_panels(const plan *p, unsigned matrices)
 {
+    const view *v = leading_view(p);
+    const size_t few = matrices & ONE_ROOM ? LANES + 3 : BY_TYPE(40, 24);
     return p->batch.rows > 1 + LANES / 8 &&
-           (p->batch.classes <= NARROW_CLASSES || view_is_class_major(leading_view(p)));
+           (p->batch.classes <= few ||
+            (view_is_class_major(v) && view_run(v, 0, p->batch.rows) >= LANES));
 }
 
 typedef struct matrix {
@@ -44,6 +49,8 @@ typedef struct upcoming {
     uintptr_t address, run, step;
 } upcoming;
 
+enum { UPCOMING = 3 };
+
 typedef struct sheet sheet;
 typedef void pass(sheet *s, void *columns);
 
@@ -52,15 +59,17 @@ struct sheet {
     column label_place; /* the label less the segment's first class */
     row_inputs in;
     const plan *plan;
-    bool panel;
+    bool panel, segmented;
     block part; /* the rows, and the segment that is loaded */
     matrix matrix[MATRICES];
     const real *class_weight; /* the segment's; NULL if there are none, or only labels need them */
-    upcoming upcoming[3];
+    upcoming upcoming[UPCOMING];
+    int upcoming_count; /* 0, UPCOMING, or one fewer */
 
     /* The driver's own. */
     size_t segment;
     unsigned inputs, outputs, buffered;
+    bool one_room;
     real *class_weight_room;
     struct kept_pass {
         pass *run;
@@ -90,7 +99,10 @@ INLINE void defer(sheet *s, pass *run, void *columns)
     s->kept[s->kept_count++] = (struct kept_pass){run, columns};
 }
 
-/* ---- Inside a pass ---- */
+/* ---- Inside a pass ----
+ *
+ * Any store might change the sheet, for all that a compiler knows, unless the pass takes it as
+ * `restrict`. */
 
 typedef struct strip {
     bool panel;
@@ -182,7 +194,8 @@ INLINE void put(strip at, line x, size_t j, vec value)
         store(to, value);
 }
 
-/* The rows of a spare matrix are padded to whole vectors, which are quicker to store. */
+/* A whole vector is quicker to store. It may run on into the next row of a spare matrix, which the
+ * pass must therefore not read. */
 INLINE void put_padded(strip at, line x, size_t j, vec value, bool padded)
 {
     at.at_tail &= !padded;
@@ -216,10 +229,8 @@ INLINE void put_row(strip at, real *values, vec x)
 INLINE vec row_sum(strip at, vec x) { return at.panel ? x : splat(reduce_sum(x)); }
 INLINE vec row_max(strip at, vec x) { return at.panel ? x : splat(reduce_max(x)); }
 
-INLINE vec summand(vec x, bool without_ones)
-{
-    return without_ones ? only(not_equal(x, splat(1)), x) : x;
-}
+INLINE vec unless_one(vec x) { return only(not_equal(x, splat(1)), x); }
+INLINE vec summand(vec x, bool without_ones) { return without_ones ? unless_one(x) : x; }
 
 INLINE vec sum_line(strip at, line values, bool without_ones)
 {
@@ -234,8 +245,6 @@ INLINE vec sum_line(strip at, line values, bool without_ones)
         sum.recent += summand(get(at, values, j), without_ones);
     return row_sum(at, lane_totals(&sum));
 }
-
-INLINE bool is_segmented(const sheet *s) { return s->segment < s->plan->batch.classes; }
 
 /* A segmented sheet uses half of each column, and the other half carries the compensation. */
 INLINE void merge_sum(sheet *s, strip at, real *sums, vec sum)
@@ -254,7 +263,7 @@ INLINE void report_row_sum(sheet *s, strip at, real *sums, vec sum)
 {
     if (s->replaying)
         return;
-    if (is_segmented(s))
+    if (s->segmented)
         merge_sum(s, at, sums, sum);
     else
         put_row(at, sums, sum);

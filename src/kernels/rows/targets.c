@@ -1,27 +1,64 @@
 #include "kernels/rows/targets.h"
 
-void pick_labelled(sheet *s, int from, real *picks)
+/* In a narrow panel, comparing every class with the labels beats reaching for each label. */
+INLINE bool compares_labels(const sheet *s) { return s->panel && s->part.classes <= LANES; }
+
+typedef enum way { PICK, PLACE } way;
+
+INLINE void compare_labels(const sheet *s, way w, int which, real *values)
 {
-    FOR_STRIPS (at, s) {
-        const line x = line_of(s, at, from);
-        if (!compares_labels(s, at)) {
-            for (size_t i = 0; i < rows_in(at); i++) {
-                const real *value = at_label_of(s, at, x, i);
-                picks[at.row + i] = value ? *value : 0;
-            }
-            continue;
-        }
+    for (strip at = first_strip(s, true); at.row < at.rows; at.row += LANES) {
+        const line x = line_of(s, at, which);
         vec place = get_row(at, s->label_place);
-        vec picked = splat(0);
-        FOR_VECTORS (j, at) {
-            picked = choose(equal(place, splat(0)), get(at, x, j), picked);
-            place -= 1;
+        vec value = w == PICK ? splat(0) : get_row(at, values);
+        for (size_t j = 0; j < at.whole; j++, place -= 1) {
+            const mask labelled = equal(place, splat(0));
+            if (w == PICK)
+                value = choose(labelled, get(at, x, j), value);
+            else
+                put(at, x, j, choose(labelled, value, get(at, x, j)));
         }
-        put_row(at, picks, picked);
+        if (w == PICK)
+            put_row(at, values, value);
     }
 }
 
-void sum_targets(sheet *s, void *columns)
+INLINE void reach_labels(const sheet *s, way w, int which, real *values)
+{
+    const matrix m = s->matrix[which];
+    const ptrdiff_t row_step = s->panel ? 1 : m.pitch;
+    const ptrdiff_t class_step = s->panel ? m.pitch : 1;
+    const size_t start = s->plan->batch.first_class + s->part.first_class;
+    const size_t rows = s->part.rows;
+    const size_t classes = s->part.classes;
+#pragma GCC unroll 2
+    for (size_t i = 0; i < rows; i++) {
+        const size_t place = (size_t)s->in.label[i] - start;
+        const ptrdiff_t offset = (ptrdiff_t)i * row_step + (ptrdiff_t)place * class_step;
+        if (w == PICK)
+            values[i] = place < classes ? m.data[offset] : 0;
+        else if (place < classes)
+            m.data[offset] = values[i];
+    }
+}
+
+void pick_labelled(const sheet *restrict s, int from, real *picks)
+{
+    if (compares_labels(s))
+        compare_labels(s, PICK, from, picks);
+    else
+        reach_labels(s, PICK, from, picks);
+}
+
+void place_labelled(const sheet *restrict s, const real *values, int to)
+{
+    if (compares_labels(s))
+        compare_labels(s, PLACE, to, (real *)values);
+    else
+        reach_labels(s, PLACE, to, (real *)values);
+}
+
+void sum_targets(sheet *restrict s, void *columns)
 {
     target_sums *sums = columns;
     const real *weights = s->class_weight;

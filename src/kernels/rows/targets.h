@@ -6,31 +6,18 @@
 #include "kernels/rows/sheet.h"
 
 #define pick_labelled VARIANT(pick_labelled)
+#define place_labelled VARIANT(place_labelled)
 #define sum_targets VARIANT(sum_targets)
 
 /* Fills a column with each row's value at its label, where this segment has that. */
-void pick_labelled(sheet *s, int from, real *picks);
+void pick_labelled(const sheet *s, int from, real *picks);
+/* The other way. */
+void place_labelled(const sheet *s, const real *values, int to);
 
 INLINE mask has_label(const sheet *s, size_t i)
 {
     const vec place = load(s->label_place + i);
     return less_equal(splat(0), place) & less(place, splat((int)s->part.classes));
-}
-
-/* In a narrow panel, comparing every class with the labels beats reaching for each label. */
-INLINE bool compares_labels(const sheet *s, strip at)
-{
-    return at.panel && s->part.classes <= 3 * LANES;
-}
-
-INLINE size_t rows_in(strip at) { return at.panel ? smaller(LANES, at.rows - at.row) : 1; }
-
-/* Where the i-th row of a strip has its label; NULL if another segment has that. */
-INLINE real *at_label_of(const sheet *s, strip at, line x, size_t i)
-{
-    const size_t place =
-        (size_t)s->in.label[at.row + i] - (s->plan->batch.first_class + s->part.first_class);
-    return place < s->part.classes ? x.data + (ptrdiff_t)place * (at.panel ? x.step : 1) + i : NULL;
 }
 
 INLINE vec target_mass(strip at, line t, const real *weights, size_t j)

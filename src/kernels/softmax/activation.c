@@ -1,5 +1,6 @@
 /* Softmax and log-softmax by themselves, and their backward products with an upstream gradient v:
  * (diag(s) - s s') v and v - s sum(v). */
+#include "kernels/rows/bands.h"
 #include "kernels/rows/programs.h"
 #include "kernels/softmax/cap.h"
 #include "kernels/softmax/curvature.h"
@@ -21,13 +22,7 @@ static void scan(sheet *s, softmax *x, sweep_kind exponentials)
 static void emit_softmax(sheet *s, void *columns)
 {
     const softmax *x = columns;
-    FOR_STRIPS (at, s) {
-        const line e = line_of(s, at, x->exponentials);
-        const line out = line_of(s, at, ACTIVATION);
-        const vec inverse = get_row(at, x->inverse_sum);
-        FOR_VECTORS (j, at)
-            put(at, out, j, get(at, e, j) * inverse);
-    }
+    scale_rows(s, x->exponentials, x->inverse_sum, ACTIVATION);
 }
 
 static void softmax_forward(sheet *s)
@@ -55,21 +50,18 @@ static void softmax_backward(sheet *s)
 
 outcome ROW_KERNEL(softmax)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, plan_has(p, UPSTREAM) ? softmax_backward : softmax_forward,
-                      softmax_matrices(p) | cap_matrices(p));
+    return run_sheets(
+        p, c, plan_has(p, UPSTREAM) ? softmax_backward : softmax_forward,
+        softmax_matrices(p, plan_has(p, UPSTREAM) || cap_matrices(p) ? cap_matrices(p) : ONE_ROOM));
 }
 
-static void emit_log_softmax(sheet *s, void *columns)
+INLINE vec log_probability(vec z, vec m, vec log_sum) { return below_peak(z, m) - log_sum; }
+
+static void emit_log_softmax(sheet *restrict s, void *columns)
 {
     const activation *a = columns;
-    FOR_STRIPS (at, s) {
-        const line z = line_of(s, at, PREDICTION);
-        const line out = line_of(s, at, ACTIVATION);
-        const vec m = get_row(at, a->softmax.peak);
-        const vec log_sum = get_row(at, a->log_sum);
-        FOR_VECTORS (j, at)
-            put(at, out, j, below_peak(get(at, z, j), m) - log_sum);
-    }
+    map_rows(s, PREDICTION, (mapping){log_probability, a->softmax.peak, a->log_sum, splat(0)},
+             ACTIVATION);
 }
 
 static void log_softmax_forward(sheet *s)
@@ -84,7 +76,7 @@ static void log_softmax_forward(sheet *s)
 static void sum_upstream(sheet *s, void *sums) { report_matrix_sums(s, UPSTREAM, sums); }
 
 /* Where v is all 0, so is the product, whatever the logits. */
-static void emit_log_softmax_backward(sheet *s, void *columns)
+static void emit_log_softmax_backward(sheet *restrict s, void *columns)
 {
     const activation *a = columns;
     FOR_STRIPS (at, s) {
@@ -114,5 +106,5 @@ static void log_softmax_backward(sheet *s)
 outcome ROW_KERNEL(log_softmax)(const plan *p, const chunk *c)
 {
     return run_sheets(p, c, plan_has(p, UPSTREAM) ? log_softmax_backward : log_softmax_forward,
-                      softmax_matrices(p));
+                      softmax_matrices(p, 0));
 }

@@ -1,7 +1,6 @@
-/* Softmax cross-entropy's finish and emit. With class weights w, smoothing a, K unmasked classes
- * and s the softmax of the capped and tempered logits u:
- *
- *     q = w ((1 - a) t + a / K),   loss = sum q (logsumexp(u) - u),   gradient (sum q) s - q. */
+/* Softmax cross-entropy's finish and emit. */
+#include "kernels/softmax/cross_entropy.h"
+
 #include "kernels/rows/programs.h"
 #include "kernels/softmax/curvature.h"
 #include "kernels/softmax/statistics.h"
@@ -9,15 +8,13 @@
 typedef struct cross_entropy {
     statistics statistics;
     curvature hessian;
-    column mass;   /* sum q */
-    column pull;   /* the z-loss adds pull s to the gradient */
-    column spread; /* a / K */
-    column scale;  /* all that multiplies the gradient; 0 for a row that does not count */
+    column mass, pull, spread, scale; /* see `coefficients` */
     column log_sum_exp;
-    column at_label; /* the gradient there */
+    column at_label;  /* the gradient there */
+    column off_label; /* what multiplies e elsewhere */
 } cross_entropy;
 
-static void finish(sheet *s, cross_entropy *row)
+static void finish(sheet *restrict s, cross_entropy *restrict row)
 {
     statistics *x = &row->statistics;
     const plan *p = s->plan;
@@ -39,7 +36,7 @@ static void finish(sheet *s, cross_entropy *row)
             distance = mul_add(spread * splat((double)p->batch.vocabulary),
                                get_column(s, x->uniform_distance, i), times(kept, distance));
         }
-        vec loss = mul_add(distance, inverse_temperature, times(mass, log_sum));
+        vec loss = cross_entropy_of(p, mass, distance, log_sum);
         vec pull = splat(0);
         if (pulls || plan_has(p, LOG_SUM_EXP)) {
             const vec log_sum_exp = mul_add(peak, inverse_temperature, log_sum);
@@ -69,10 +66,6 @@ static void finish(sheet *s, cross_entropy *row)
     }
 }
 
-typedef struct coefficients {
-    vec mass, pull, spread, rest, scale, scale_over_sum;
-} coefficients;
-
 INLINE coefficients coefficients_of(const cross_entropy *row, strip at)
 {
     const statistics *x = &row->statistics;
@@ -85,12 +78,7 @@ INLINE coefficients coefficients_of(const cross_entropy *row, strip at)
                           scale * get_row(at, x->softmax.inverse_sum)};
 }
 
-INLINE vec gradient_at(const coefficients *c, vec e, vec q)
-{
-    return excess_over_target(e, c->rest, q, (c->mass - q) + c->pull) * c->scale_over_sum;
-}
-
-static void emit_for_targets(sheet *s, cross_entropy *row)
+static void emit_for_targets(sheet *restrict s, cross_entropy *restrict row)
 {
     const real *weights = s->class_weight;
     const bool smoothing = smooths_rows(s->plan);
@@ -101,19 +89,18 @@ static void emit_for_targets(sheet *s, cross_entropy *row)
         const line e = line_of(s, at, row->statistics.softmax.exponentials);
         const line out = line_of(s, at, GRADIENT);
         const coefficients c = coefficients_of(row, at);
-        const mask counts = is_nonzero(c.scale);
         FOR_VECTORS (j, at) {
             vec q = get(at, t, j);
             if (smoothing)
                 q = times(kept, q) + only(is_unmasked(get(at, z, j)), c.spread);
             if (weights)
                 q = both_weights(class_weight_at(at, weights, j), q);
-            put(at, out, j, only(counts, gradient_at(&c, get(at, e, j), q)));
+            put(at, out, j, gradient_at(&c, get(at, e, j), q));
         }
     }
 }
 
-static void find_gradient_at_labels(sheet *s, cross_entropy *row)
+static void find_gradient_at_labels(sheet *restrict s, cross_entropy *restrict row)
 {
     column logit;
     const bool smoothing = smooths_rows(s->plan);
@@ -125,14 +112,15 @@ static void find_gradient_at_labels(sheet *s, cross_entropy *row)
         const coefficients c = coefficients_of(row, (strip){.panel = true, .row = i});
         const vec q =
             smoothing ? kept + only(is_unmasked(get_column(s, logit, i)), c.spread) : kept;
-        const vec g =
-            gradient_at(&c, get_column(s, row->at_label, i), q * load(s->in.label_weight + i));
-        put_column(row->at_label, i, only(is_nonzero(c.scale), g));
+        put_column(
+            row->at_label, i,
+            gradient_at(&c, get_column(s, row->at_label, i), q * load(s->in.label_weight + i)));
+        put_column(row->off_label, i, factor_off_target(&c));
     }
 }
 
 /* Off the label, q is 0 or the smoothing's alone, and a e - b serves. */
-INLINE void emit_strips(sheet *s, const cross_entropy *row, bool smoothing)
+static void emit_off_labels(const sheet *restrict s, const cross_entropy *restrict row)
 {
     const real *weights = s->class_weight;
     FOR_STRIPS (at, s) {
@@ -143,33 +131,28 @@ INLINE void emit_strips(sheet *s, const cross_entropy *row, bool smoothing)
         const mask counts = is_nonzero(c.scale);
         const vec a = c.mass + c.pull; /* infinite for the z-loss of an infinite logit */
         const vec b = c.spread * c.scale;
-        const bool compares = compares_labels(s, at);
-        vec place = get_row(at, s->label_place);
-        const vec at_label = get_row(at, row->at_label);
         FOR_VECTORS (j, at) {
-            vec y = times(get(at, e, j), a) * c.scale_over_sum;
-            if (smoothing)
-                y -= only(is_unmasked(get(at, z, j)),
-                          weights ? b * class_weight_at(at, weights, j) : b);
-            y = only(counts, y);
-            put(at, out, j, compares ? choose(equal(place, splat(0)), at_label, y) : y);
-            place -= 1;
-        }
-        for (size_t i = 0; !compares && i < rows_in(at); i++) {
-            real *labelled = at_label_of(s, at, out, i);
-            if (labelled)
-                *labelled = row->at_label[at.row + i];
+            const vec y =
+                times(get(at, e, j), a) * c.scale_over_sum -
+                only(is_unmasked(get(at, z, j)), weights ? b * class_weight_at(at, weights, j) : b);
+            put(at, out, j, only(counts, y));
         }
     }
+}
+
+INLINE bool rereads_logits(const plan *p)
+{
+    return smooths_rows(p) || p->parameters.z_loss != 0 || p->parameters.softcap != 0;
 }
 
 static void emit_for_labels(sheet *s, cross_entropy *row)
 {
     find_gradient_at_labels(s, row);
-    if (smooths_rows(s->plan))
-        emit_strips(s, row, true);
+    if (smooths_rows(s->plan) || s->plan->parameters.z_loss != 0)
+        emit_off_labels(s, row);
     else
-        emit_strips(s, row, false);
+        scale_rows(s, row->statistics.softmax.exponentials, row->off_label, GRADIENT);
+    place_labelled(s, row->at_label, GRADIENT);
 }
 
 static void emit(sheet *s, void *columns)
@@ -218,5 +201,10 @@ static void evaluate_rows(sheet *s)
 
 outcome ROW_KERNEL(softmax_cross_entropy)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, softmax_matrices(p) | cap_matrices(p));
+    outcome result;
+    if (try_few_rows(p, &result))
+        return result;
+    const bool needs_only_e = plan_has(p, LABEL) && !plan_has(p, HESSIAN) && !rereads_logits(p);
+    return run_sheets(p, c, evaluate_rows,
+                      softmax_matrices(p, needs_only_e ? ONE_ROOM : cap_matrices(p)));
 }

@@ -10,7 +10,7 @@ INLINE vec direction_at(strip at, line direction, line slope, size_t j)
     return slope.data ? get(at, direction, j) * get(at, slope, j) : get(at, direction, j);
 }
 
-void scan_direction(sheet *s, void *columns)
+void scan_direction(sheet *restrict s, void *restrict columns)
 {
     curvature *c = columns;
     FOR_STRIPS (at, s) {
@@ -30,7 +30,7 @@ void scan_direction(sheet *s, void *columns)
     }
 }
 
-void emit_curvature(sheet *s, void *columns)
+void emit_curvature(sheet *restrict s, void *restrict columns)
 {
     const curvature *c = columns;
     FOR_STRIPS (at, s) {

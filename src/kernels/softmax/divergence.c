@@ -97,5 +97,5 @@ static void diverge(sheet *s)
 
 outcome ROW_KERNEL(kl_divergence_with_logits)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, diverge, softmax_matrices(p) | ROLE_BIT(TEACHER_EXPONENTIAL));
+    return run_sheets(p, c, diverge, softmax_matrices(p, ROLE_BIT(TEACHER_EXPONENTIAL)));
 }

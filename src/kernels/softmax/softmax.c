@@ -1,7 +1,13 @@
 #include "kernels/softmax/softmax.h"
 
-void find_maxima(sheet *s, int logits, real *maxima)
+#include "kernels/rows/bands.h"
+
+void find_maxima(sheet *restrict s, int logits, real *maxima)
 {
+    if (has_short_lines(s) || (s->panel && !s->segmented)) {
+        fold_rows(s, logits, (fold){-INFINITY, max, NULL}, maxima, NULL);
+        return;
+    }
     FOR_STRIPS (at, s) {
         vec m = splat(-INFINITY);
         line z = line_of(s, at, logits);
@@ -14,62 +20,71 @@ void find_maxima(sheet *s, int logits, real *maxima)
     }
 }
 
-static void write_exponents(sheet *s, int logits, const real *peak, int to)
+static void write_exponents(const sheet *s, int logits, const real *peak, int to)
 {
-    const vec to_base_2 = splat(LOG2_E * s->plan->parameters.inverse_temperature);
-    FOR_STRIPS (at, s) {
-        const line z = line_of(s, at, logits);
-        const line out = line_of(s, at, to);
-        const vec m = get_row(at, peak);
-        FOR_VECTORS (j, at)
-            put_padded(at, out, j, below_peak(get(at, z, j), m) * to_base_2, to >= SPARE_MATRIX);
-    }
+    map_rows(s, logits, (mapping){exponent_of, peak, NULL, to_base_2(s->plan)}, to);
 }
 
-/* The one slow loop, so it also hides the wait for the next sheet's data. */
-static __attribute__((noinline)) void exponentiate_run(real *x, size_t n, const upcoming ahead[3],
-                                                       size_t run)
+INLINE vec scaled(vec x, vec factor, vec unused)
 {
-    uintptr_t address[3];
-    for (int k = 0; k < 3; k++)
-        address[k] = ahead[k].address + run * ahead[k].run;
-    for (const real *end = x + n / LANES * LANES; x < end; x += LANES) {
-        for (int k = 0; k < 3; k++) {
-            prefetch_address(address[k]);
-            address[k] += ahead[k].step;
+    (void)unused;
+    return times(factor, x);
+}
+
+void scale_rows(const sheet *s, int from, const real *factor, int to)
+{
+    map_rows(s, from, (mapping){scaled, factor, NULL, splat(0)}, to);
+}
+
+static void report_rest(sheet *restrict s, softmax *restrict x)
+{
+    if (has_short_lines(s)) {
+        fold_rows(s, x->exponentials, (fold){0, plus, unless_one}, x->sum, x->rest);
+    } else {
+        FOR_STRIPS (at, s) {
+            const line e = line_of(s, at, x->exponentials);
+            const vec sum = sum_line(at, e, false);
+            report_row_sum(s, at, x->sum, sum);
+            report_row_sum(s, at, x->rest, any(less(sum, splat(2))) ? sum_line(at, e, true) : sum);
         }
-        store(x, exp2_nonpositive(load(x)));
-    }
-    if (n % LANES)
-        store_partial(x, exp2_nonpositive(load_partial(x, n % LANES)), n % LANES);
-}
-
-/* The sum less 1 does not cancel if it is 1 or more. Otherwise just one exponential is 1, and the
- * others are summed without it. */
-static void report_rest(sheet *s, softmax *x)
-{
-    FOR_STRIPS (at, s) {
-        const line e = line_of(s, at, x->exponentials);
-        const vec sum = sum_line(at, e, false);
-        report_row_sum(s, at, x->sum, sum);
-        report_row_sum(s, at, x->rest, any(less(sum, splat(2))) ? sum_line(at, e, true) : sum);
     }
     if (s->part.first_class + s->part.classes < s->plan->batch.classes)
         return;
-    FOR_ROWS (i, s) {
-        const vec sum = get_column(s, x->sum, i);
-        put_column(x->rest, i, choose(less(sum, splat(2)), get_column(s, x->rest, i), sum - 1));
+    FOR_ROWS (i, s)
+        put_column(x->rest, i, rest_of(get_column(s, x->sum, i), get_column(s, x->rest, i)));
+}
+
+/* The one slow loop, so it also hides the wait for the first `count` of the upcoming arrays. */
+INLINE void exponentiate_runs(runs r, const upcoming *ahead, int count)
+{
+    for (size_t n = 0; n < r.count; n++) {
+        uintptr_t address[UPCOMING];
+        for (int k = 0; k < count; k++)
+            address[k] = ahead[k].address + n * ahead[k].run;
+        real *x = r.data + (ptrdiff_t)n * r.pitch;
+        for (const real *end = x + r.length / LANES * LANES; x < end; x += LANES) {
+            for (int k = 0; k < count; k++) {
+                prefetch_address(address[k]);
+                address[k] += ahead[k].step;
+            }
+            store(x, vexp2(load(x)));
+        }
+        if (r.length % LANES)
+            store_partial(x, vexp2(load_partial(x, r.length % LANES)), r.length % LANES);
     }
 }
 
-void raise_two_to(sheet *s, int exponents)
+void raise_two_to(const sheet *s, int exponents)
 {
-    const runs r = runs_of(s, exponents);
-    const size_t length = exponents >= SPARE_MATRIX ? whole_vectors(r.length) : r.length;
-    const bool adjoin = !s->panel && r.pitch == (ptrdiff_t)length;
-    for (size_t n = 0; n < (adjoin ? 1 : r.count); n++)
-        exponentiate_run(r.data + (ptrdiff_t)n * r.pitch, adjoin ? r.count * length : length,
-                         s->upcoming, n);
+    runs r = runs_of(s, exponents);
+    if (!s->panel && r.pitch == (ptrdiff_t)r.length)
+        r = (runs){r.data, 0, 1, r.count * r.length};
+    if (s->upcoming_count == UPCOMING)
+        exponentiate_runs(r, s->upcoming, UPCOMING);
+    else if (s->upcoming_count > 0)
+        exponentiate_runs(r, s->upcoming, UPCOMING - 1);
+    else
+        exponentiate_runs(r, s->upcoming, 0);
 }
 
 void find_peak(sheet *s, void *columns)

@@ -15,6 +15,17 @@ typedef struct softmax {
 /* z - m, but 0 where both are the same infinity. */
 INLINE vec below_peak(vec z, vec m) { return only(not_equal(z, m), z - m); }
 
+/* e is 2 to this power. */
+INLINE vec exponent_of(vec z, vec m, vec factor) { return below_peak(z, m) * factor; }
+INLINE vec to_base_2(const plan *p) { return splat(LOG2_E * p->parameters.inverse_temperature); }
+
+/* The sum less 1 does not cancel if it is 1 or more. Otherwise just one exponential is 1, and the
+ * others are summed without it. */
+INLINE vec rest_of(vec sum, vec sum_without_ones)
+{
+    return choose(less(sum, splat(2)), sum_without_ones, sum - 1);
+}
+
 /* The rest, or NaN where the softmax has no limit: all classes are masked, or several are +inf. */
 INLINE vec rest_if_defined(vec m, vec rest)
 {
@@ -34,23 +45,26 @@ INLINE void start_softmax(const sheet *s, softmax *x)
     x->exponentials = s->matrix[EXPONENTIAL].data ? EXPONENTIAL : (int)first_output(s->plan);
 }
 
-/* An output has room for e. But a load from a short row of it would wait for the store to the end
- * of the row before. */
-INLINE unsigned softmax_matrices(const plan *p)
+/* Adds to a program's own matrices. An output has room for e, but a load from a short row of it
+ * would wait for the store to the end of the row before. */
+INLINE unsigned softmax_matrices(const plan *p, unsigned own)
 {
-    const bool short_rows = !takes_panels(p) && p->batch.classes <= SHORT_ROW;
-    return short_rows || !plan_has(p, first_output(p)) ? ROLE_BIT(EXPONENTIAL) : 0;
+    const bool short_rows = !takes_panels(p, own) && p->batch.classes <= SHORT_ROW;
+    return own | (short_rows || !plan_has(p, first_output(p)) ? ROLE_BIT(EXPONENTIAL) : 0);
 }
 
 #define raise_two_to VARIANT(raise_two_to)
 #define find_maxima VARIANT(find_maxima)
+#define scale_rows VARIANT(scale_rows)
 #define find_peak VARIANT(find_peak)
 #define exponentiate VARIANT(exponentiate)
 #define normalise VARIANT(normalise)
 
 void find_maxima(sheet *s, int logits, real *maxima);
-/* In place, on exponents up to 0 that put_padded wrote. */
-void raise_two_to(sheet *s, int exponents);
+/* A row whose factor is 0 becomes 0, whatever it holds. */
+void scale_rows(const sheet *s, int from, const real *factor, int to);
+/* In place, on exponents up to 0. */
+void raise_two_to(const sheet *s, int exponents);
 
 /* These take a softmax. The first reports its peak, and the second writes e and reports its rest.
  */

@@ -41,7 +41,7 @@ static void find_best_classes(sheet *s, statistics *x)
     }
 }
 
-static void scan_labels(sheet *s, statistics *x)
+static void scan_labels(sheet *restrict s, statistics *restrict x)
 {
     column labelled;
     pick_labelled(s, x->softmax.logits, labelled);
@@ -58,7 +58,7 @@ static void scan_labels(sheet *s, statistics *x)
     }
 }
 
-static void scan_targets(sheet *s, statistics *x)
+static void scan_targets(sheet *restrict s, statistics *restrict x)
 {
     const real *weights = s->class_weight;
     FOR_STRIPS (at, s) {
@@ -89,7 +89,7 @@ INLINE vec sum_distances(strip at, line z, vec m)
     return row_sum(at, lane_totals(&sum));
 }
 
-static void scan_uniform(sheet *s, statistics *x)
+static void scan_uniform(sheet *restrict s, statistics *restrict x)
 {
     const real *weights = s->class_weight;
     const vec share = splat(1 / (double)s->plan->batch.vocabulary);
@@ -124,12 +124,11 @@ static void scan_uniform(sheet *s, statistics *x)
 static void scan(sheet *s, void *columns)
 {
     statistics *x = columns;
-    exponentiate(s, &x->softmax);
-    if (s->replaying)
-        return;
-    (plan_has(s->plan, LABEL) ? scan_labels : scan_targets)(s, x);
-    if (smooths_rows(s->plan))
+    if (!s->replaying)
+        (plan_has(s->plan, LABEL) ? scan_labels : scan_targets)(s, x);
+    if (!s->replaying && smooths_rows(s->plan))
         scan_uniform(s, x);
+    exponentiate(s, &x->softmax);
 }
 
 void scan_statistics(sheet *s, statistics *x)
