@@ -4,6 +4,10 @@ add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 # Table rows leave out the fields that they do not use.
 add_compile_options(-Wno-missing-field-initializers)
 
+if(processor_family STREQUAL x86) # a string instruction takes longer to start than a small call
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
+endif()
+
 set(CMAKE_C_VISIBILITY_PRESET hidden) # but for what the header marks
 
 # Compiled once, for the baseline CPU.
@@ -22,6 +26,11 @@ endif()
 
 # GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
+
+# On x86, GCC leaves a bundle's independent chains one after another unless it is asked to mix them.
+file(GLOB formula_sources kernels/pointwise/formulas/*.c)
+set_source_files_properties(${formula_sources} PROPERTIES COMPILE_OPTIONS
+  "$<$<C_COMPILER_ID:GNU>:-fschedule-insns>;$<$<C_COMPILER_ID:GNU>:-fsched-pressure>")
 
 function(loss_add_kernels isa header)
   if(NOT isa IN_LIST loss_isas)

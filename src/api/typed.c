@@ -1,5 +1,6 @@
 /* The common cases, as forwards to loss_evaluate. */
 #include "core/structs.h"
+#include "families/direct.h"
 
 typedef struct pair {
     loss_function function;
@@ -23,6 +24,20 @@ static loss_status forward(pair loss, loss_type type, size_t rows, size_t classe
         return REFUSE("reduction", "is LOSS_NO_REDUCTION, but value is one number; loss_evaluate "
                                    "gives the terms");
 
+    const bool labelled = loss.activation == LOSS_SOFTMAX;
+    if (loss_evaluate_plain(&(plain_job){loss.function,
+                                         loss.activation,
+                                         type,
+                                         rows,
+                                         classes,
+                                         prediction,
+                                         labelled ? NULL : truth,
+                                         labelled ? truth : NULL,
+                                         gradient,
+                                         {value}},
+                            options))
+        return LOSS_OK;
+
     /* A copy, since GCC clears a struct this large with a slow string instruction. */
     static const loss_job blank = LOSS_INIT(loss_job);
     loss_job job = blank;
@@ -32,7 +47,7 @@ static loss_status forward(pair loss, loss_type type, size_t rows, size_t classe
     job.classes = classes;
     job.prediction.data = prediction;
     job.prediction.type = type;
-    (loss.activation == LOSS_SOFTMAX ? &job.label : &job.target)->data = truth;
+    (labelled ? &job.label : &job.target)->data = truth;
     job.value = value;
     job.gradient.data = gradient;
     return loss_evaluate(&job, options);

@@ -11,6 +11,8 @@ static bool is_per_row(const plan *p, extent e, const loss_input *array)
 
 static shape shape_of(const plan *p, extent e, const loss_input *array, shape whole)
 {
+    if (e == PER_ELEMENT)
+        return whole;
     if (e == PER_CLASS || (e == PER_CLASS_OR_ELEMENT && !array->strided))
         return (shape){1, p->batch.vocabulary, 1};
     return (shape){whole.outer, is_per_row(p, e, array) ? 1 : whole.classes, whole.inner};
@@ -22,8 +24,8 @@ static bool is_same_array(const view *a, const view *b)
            a->class_stride == b->class_stride && a->outer_stride == b->outer_stride;
 }
 
-static loss_status check_overlap(const operand *operands, int output, int other,
-                                 const shape *shapes, plan *p)
+static __attribute__((noinline)) loss_status check_overlap(const operand *operands, int output,
+                                                           int other, const shape *shapes, plan *p)
 {
     const view *a = &p->batch.array[output];
     const view *b = &p->batch.array[other];
@@ -52,19 +54,24 @@ loss_status loss_plan_batch(const operand *operands, const arguments *given, pla
     b->inner = whole.inner;
     b->first_class = given->shard ? given->shard->first_class : 0;
     b->vocabulary = given->shard ? given->shard->vocabulary : whole.classes;
-    b->roles = b->outputs = b->in_place = p->unchecked = 0;
+    b->roles = b->in_place = 0;
     b->leader = 0;
-    memset(p->range, RANGE_ANY, sizeof p->range);
 
     shape shapes[MOST_OPERANDS];
     span spans[MOST_OPERANDS];
     size_t output_bytes = 0;
-    for (int r = 0; r < (int)given->count; r++) {
+    unsigned left = 1;
+    unsigned outputs = 0;
+    for (size_t r = 1; r < given->count; r++) {
+        const loss_input *array = given->arrays[r];
+        left |= (unsigned)(array && array->data) << r;
+        outputs |= (unsigned)operands[r].is_output << r;
+    }
+    b->outputs = outputs;
+    while (left) {
+        const int r = take_role(&left);
         const loss_input *array = given->arrays[r];
         const operand *o = &operands[r];
-        b->outputs |= o->is_output ? ROLE_BIT(r) : 0;
-        if (r > 0 && (!array || !array->data))
-            continue;
         const bool own = o->extent == OWN_SHAPE;
         shapes[r] = own ? given->own_shapes[r] : shape_of(p, o->extent, array, whole);
         if (own)

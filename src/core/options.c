@@ -51,7 +51,7 @@ static loss_status read_option(int which, const loss_options *options, plan *p)
 
 static loss_status read_options(const loss_options *o, plan *p)
 {
-    const uint64_t set = options_that_are_set(o);
+    const uint64_t set = p->options = options_that_are_set(o);
     for (uint64_t left = set; left; left &= left - 1)
         TRY(read_option(__builtin_ctzll(left), o, p));
 
@@ -82,7 +82,10 @@ loss_status loss_plan_options(const loss_entry *loss, const loss_options *option
     const loss_reduction kind =
         loss->options & TAKES(reduction) ? (loss_reduction)options->reduction : LOSS_SUM;
     p->loss = loss;
+    p->options = 0;
     p->state = NULL;
+    p->unchecked = 0;
+    memset(p->range, RANGE_ANY, sizeof p->range);
     p->threads = (lent_threads){options->parallel_for, options->parallel_context};
     p->parameters = defaults;
     p->reduction = (reduction){.kind = kind,

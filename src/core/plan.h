@@ -61,6 +61,7 @@ typedef struct parameters {
 
 typedef struct plan {
     const loss_entry *loss;
+    uint64_t options; /* the TAKES bits of those that are set */
     const struct family *family;
     const struct kernels *kernels;
     lent_threads threads;

@@ -31,11 +31,3 @@ const void *loss_resize_struct(const void *given, const char *name, void *spare,
 }
 
 const loss_options loss_default_options = LOSS_INIT(loss_options);
-
-loss_status loss_read_options(const loss_options **given, loss_options *spare)
-{
-    const loss_options *options = *given ? *given : &loss_default_options;
-    TRY(READ_STRUCT(options, *spare));
-    *given = options;
-    return LOSS_OK;
-}

@@ -18,6 +18,12 @@ const void *loss_resize_struct(const void *given, const char *name, void *spare,
 extern const loss_options loss_default_options;
 
 /* Likewise for options, where NULL stands for the defaults. */
-loss_status loss_read_options(const loss_options **given, loss_options *spare);
+static inline loss_status loss_read_options(const loss_options **given, loss_options *spare)
+{
+    const loss_options *options = *given ? *given : &loss_default_options;
+    TRY(READ_STRUCT(options, *spare));
+    *given = options;
+    return LOSS_OK;
+}
 
 #endif

@@ -66,6 +66,17 @@ static loss_status check_combination(const loss_options *options, const plan *p)
     return LOSS_OK;
 }
 
+loss_status loss_choose_family(const loss_options *options, plan *p)
+{
+    const loss_entry *loss = p->loss;
+    expect(p, PREDICTION, loss->prediction);
+    expect(p, TARGET, target_range(p, options->flags));
+    expect(p, PARAMETER, loss->options & TAKES(levels) ? RANGE_UNIT : RANGE_FINITE_NONNEGATIVE);
+    p->family = loss->family == POINTWISE_FAMILY && !loss_needs_rows(p) ? &loss_pointwise_losses
+                                                                        : &loss_row_losses;
+    return check_combination(options, p);
+}
+
 loss_status loss_plan_job(const loss_job *job, const loss_options *options, const loss_shard *shard,
                           plan *p)
 {
@@ -91,14 +102,15 @@ loss_status loss_plan_job(const loss_job *job, const loss_options *options, cons
     };
     const arguments given = {{job->outer, job->classes, job->inner}, ROLES, arrays, NULL, shard};
     TRY(loss_plan(&loss_row_losses, loss, options, &given, TOTALS_OF(job), p));
-    expect(p, PREDICTION, loss->prediction);
-    expect(p, TARGET, target_range(p, options->flags));
-    expect(p, PARAMETER, loss->options & TAKES(levels) ? RANGE_UNIT : RANGE_FINITE_NONNEGATIVE);
     if (job->accumulate)
         loss_plan_accumulation(p, ELEMENT_OUTPUTS);
-    if (loss->family == POINTWISE_FAMILY && !loss_needs_rows(p))
-        p->family = &loss_pointwise_losses;
-    return check_combination(options, p);
+    return loss_choose_family(options, p);
+}
+
+const family *loss_activation_family(const loss_entry *activation)
+{
+    return activation->family == POINTWISE_FAMILY ? &loss_pointwise_activations
+                                                  : &loss_row_activations;
 }
 
 loss_status loss_plan_activation(const loss_activation_job *job, const loss_options *options,
@@ -112,9 +124,8 @@ loss_status loss_plan_activation(const loss_activation_job *job, const loss_opti
     const void *arrays[ROLES] = {[PREDICTION] = &job->logit, [UPSTREAM] = &job->upstream};
     arrays[job->upstream.data ? GRADIENT : ACTIVATION] = &job->output;
     const arguments given = {{job->outer, job->classes, job->inner}, ROLES, arrays, NULL, NULL};
-    return loss_plan(activation->family == POINTWISE_FAMILY ? &loss_pointwise_activations
-                                                            : &loss_row_activations,
-                     activation, options, &given, (totals){0}, p);
+    return loss_plan(loss_activation_family(activation), activation, options, &given, (totals){0},
+                     p);
 }
 
 void loss_plan_part(const plan *whole, size_t first_row, size_t rows, plan *part)

@@ -10,6 +10,10 @@
 loss_status loss_plan_job(const loss_job *job, const loss_options *options, const loss_shard *shard,
                           plan *p);
 
+/* Its last step, once the plan has its options and arrays: the inputs' ranges, and the family. */
+loss_status loss_choose_family(const loss_options *options, plan *p);
+
+const family *loss_activation_family(const loss_entry *activation);
 loss_status loss_plan_activation(const loss_activation_job *job, const loss_options *options,
                                  plan *p);
 

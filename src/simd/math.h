@@ -14,6 +14,12 @@
 #include <sleef.h>
 #endif
 
+#ifdef LOSS_INLINE_SLEEF
+#define SLEEF_IS_INLINED (LANES > 1)
+#else
+#define SLEEF_IS_INLINED false
+#endif
+
 #define LOG2_E 1.4426950408889634074
 #define LN_2 0.69314718055994530942
 
@@ -31,7 +37,9 @@ INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
  * product, which flush-to-zero would turn into 0. */
 INLINE vec vlog_of_input(vec x)
 {
-    const mask subnormal = less(x, splat(REAL_MIN));
+    const mask subnormal = is_positive(x) & less(x, splat(REAL_MIN));
+    if (sizeof(vec) < 64 || __builtin_expect(!any(subnormal), 1))
+        return vlog(x);
     return vlog(choose(subnormal, x * splat(0x1p64), x)) - only(subnormal, splat(64 * LN_2));
 }
 

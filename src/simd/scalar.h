@@ -25,7 +25,17 @@ INLINE mask equal(vec a, vec b) { return a == b; }
 INLINE mask not_equal(vec a, vec b) { return a != b; }
 
 /* Without a branch, which a sign or a label would keep mispredicting. */
-INLINE vec choose(mask m, vec yes, vec no) { return (vec[]){no, yes}[m]; }
+INLINE vec choose(mask m, vec yes, vec no)
+{
+    typedef BY_TYPE(uint32_t, uint64_t) bits;
+    union {
+        vec value;
+        bits bits;
+    } a = {yes}, b = {no};
+    b.bits ^= (a.bits ^ b.bits) & -(bits)m;
+    return b.value;
+}
+
 INLINE vec only(mask m, vec x) { return m ? x : 0; }
 INLINE bool any(mask m) { return m; }
 

@@ -56,6 +56,7 @@ INLINE double grand_total(const accumulator *a)
 typedef struct term_sum {
     accumulator lanes;
     double overflow;
+    bool started;
 } term_sum;
 
 /* Adds a vector, or returns false if the lanes cannot hold it. */
@@ -63,7 +64,11 @@ INLINE bool try_to_add(term_sum *total, vec x)
 {
     if (any(is_not_finite((magnitude(total->lanes.sum) + magnitude(x)) * 4)))
         return false;
-    add_block(&total->lanes, x);
+    if (total->started)
+        add_block(&total->lanes, x);
+    else /* the same, without a small call's waiting for it */
+        total->lanes.sum = x;
+    total->started = true;
     return true;
 }
 
@@ -78,7 +83,7 @@ INLINE void add_terms(term_sum *total, const real *terms, size_t n)
         for (; i < end; i += LANES)
             sum += load_some(terms + i, smaller(LANES, end - i));
         if (!try_to_add(total, sum))
-            for (i = first; i < end; i++)
+            for (i = first; i < end && !isnan(total->overflow); i++)
                 total->overflow += terms[i];
     }
 }

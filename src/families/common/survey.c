@@ -125,6 +125,11 @@ static loss_status check_scale(const plan *p)
 
 loss_status loss_survey(plan *p)
 {
+    if (!(p->options & SURVEYED_OPTIONS) && !p->batch.checks_first &&
+        !(plan_has(p, LABEL) && p->range[PREDICTION] != RANGE_ANY)) {
+        count_terms(p);
+        return LOSS_OK;
+    }
     reduction *r = &p->reduction;
     const bool weighs = r->finds_divisor || r->wants_total_weight ||
                         (!is_moderate(p, r->divisor) && !shard_of(p)->scanned);

@@ -23,6 +23,12 @@ INLINE bool is_within(const real *x, size_t n, vec low, vec high, bool has_high)
     return !any(not_equal(lowest, low) | not_equal(highest, high));
 }
 
+/* Whether a quick look shows that all of n values are normal numbers, and at most `high`. */
+INLINE bool is_normal_up_to(const real *x, size_t n, double high)
+{
+    return n % (4 * LANES) == 0 && is_within(x, n, splat(REAL_MIN), splat(high), high < INFINITY);
+}
+
 INLINE mask is_outside(vec x, range r)
 {
     const vec size = magnitude(x);

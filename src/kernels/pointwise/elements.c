@@ -124,58 +124,110 @@ INLINE const real *weights_of(walk *w)
     return w->weight_product;
 }
 
-INLINE bool has_bad_data(const walk *w, const real *weight)
+/* Checks the tiles of the inputs that have a range: the prediction, the target and a parameter. */
+INLINE bool has_bad_data(const plan *p, real *const *tiles, const real *weight, size_t count)
 {
-    for (unsigned roles = w->plan->batch.roles & w->plan->unchecked; roles;) {
+    for (unsigned roles = p->batch.roles & p->unchecked; roles;) {
         const role r = take_role(&roles);
-        if (is_out_of_range(w->tile[r], weight, w->count, w->plan->range[r]))
+        if (is_out_of_range(tiles[r], weight, count, p->range[r]))
             return true;
     }
     return false;
 }
 
+typedef struct evaluation {
+    formula_tile tile;
+    term_sum total;
+    formula_kernel *apply;
+    bool bad_data;
+} evaluation;
+
+INLINE void start_evaluation(const plan *p, evaluation *x)
+{
+    x->apply = formula_of(p->loss->id);
+    prepare_formula(p, &x->tile);
+    x->tile.wants_sum = p->reduction.wants_sum;
+    x->total = (term_sum){0};
+    x->bad_data = false;
+}
+
+/* For a sum that is not finite, which need not be the fault of any term. */
+static void add_term_by_term(evaluation *x)
+{
+    formula_tile *e = &x->tile;
+    real *const wanted = e->terms;
+    ALIGNED real terms[TILE];
+    if (!wanted) {
+        e->terms = terms;
+        x->apply(e);
+    }
+    add_terms(&x->total, e->terms, e->count);
+    e->terms = wanted;
+}
+
+INLINE void evaluate_tile(const plan *p, evaluation *x, real *const *inputs)
+{
+    formula_tile *e = &x->tile;
+    x->apply(e);
+    if (e->wants_sum && !try_to_add(&x->total, e->sum) && !isnan(x->total.overflow))
+        add_term_by_term(x);
+    /* After the formula, which has brought the tile into the cache. */
+    x->bad_data |= !e->in_range && has_bad_data(p, inputs, e->weight, e->count);
+}
+
+/* Without a walk, for just a prediction, a target and any gradient, each in one run. */
+static outcome evaluate_runs(const plan *p, const void *z, const void *t, void *gradient,
+                             size_t count)
+{
+    evaluation x;
+    formula_tile *e = &x.tile;
+    start_evaluation(p, &x);
+    for (size_t i = 0; i < count; i += TILE) {
+        real *const inputs[] = {[PREDICTION] = (real *)z + i, [TARGET] = (real *)t + i};
+        e->count = smaller(TILE, count - i);
+        e->z = inputs[PREDICTION];
+        e->t = inputs[TARGET];
+        e->gradient = gradient ? (real *)gradient + i : NULL;
+        evaluate_tile(p, &x, inputs);
+    }
+    return (outcome){term_total(&x.total), x.bad_data};
+}
+
 static outcome evaluate_elements(const plan *p, const chunk *c)
 {
     walk w;
-    formula_tile e;
-    term_sum total = {0};
-    formula_kernel *const apply = formula_of(p->loss->id);
-    prepare_formula(p, &e);
-    e.wants_sum = p->reduction.wants_sum;
-    e.in_range = false;
-    bool bad_data = false;
-    for (start_walk(&w, p, &c->part, p->batch.roles); next_tile(&w);) {
-        e.count = w.count;
-        e.z = w.tile[PREDICTION];
-        e.t = w.tile[TARGET] ? w.tile[TARGET] : e.z;
-        e.parameter = w.tile[PARAMETER];
-        e.direction = w.tile[DIRECTION];
-        e.upstream = w.tile[UPSTREAM];
-        e.activation = w.tile[ACTIVATION];
-        e.weight = weights_of(&w);
-        e.gradient = w.tile[GRADIENT];
-        e.hessian = w.tile[HESSIAN];
-        e.terms = w.tile[TERMS];
+    start_walk(&w, p, &c->part, p->batch.roles);
+    if (!(w.loaded | w.stored) &&
+        (w.runs & ~ROLE_BIT(GRADIENT)) == (ROLE_BIT(PREDICTION) | ROLE_BIT(TARGET)))
+        return evaluate_runs(p, w.tile[PREDICTION], w.tile[TARGET], w.tile[GRADIENT],
+                             c->part.rows * c->part.classes);
 
-        apply(&e);
-        if (e.wants_sum && !try_to_add(&total, e.sum)) {
-            e.terms = e.terms ? e.terms : w.room[MOST_ARRAYS - 1]; /* free without terms */
-            apply(&e);
-            add_terms(&total, e.terms, e.count);
-        }
-        /* After the formula, which has brought the tile into the cache. */
-        bad_data |= !e.in_range && has_bad_data(&w, e.weight);
-
+    evaluation x;
+    formula_tile *e = &x.tile;
+    start_evaluation(p, &x);
+    while (next_tile(&w)) {
+        e->count = w.count;
+        e->z = w.tile[PREDICTION];
+        e->t = w.tile[TARGET] ? w.tile[TARGET] : e->z;
+        e->parameter = w.tile[PARAMETER];
+        e->direction = w.tile[DIRECTION];
+        e->upstream = w.tile[UPSTREAM];
+        e->weight = weights_of(&w);
+        e->activation = w.tile[ACTIVATION];
+        e->gradient = w.tile[GRADIENT];
+        e->hessian = w.tile[HESSIAN];
+        e->terms = w.tile[TERMS];
+        evaluate_tile(p, &x, w.tile);
         if (w.stored)
-            store_tiles(&w, &e.unstreamed);
+            store_tiles(&w, &e->unstreamed);
     }
     if (p->batch.streams) {
-        drain(&e.unstreamed);
+        drain(&e->unstreamed);
         for (unsigned roles = w.stored; roles;)
             store_partial_line(&w.partial_line[take_role(&roles)]);
         finish_streaming();
     }
-    return (outcome){term_total(&total), bad_data};
+    return (outcome){term_total(&x.total), x.bad_data};
 }
 
 static outcome survey_elements(const plan *p, const chunk *c)
@@ -185,7 +237,7 @@ static outcome survey_elements(const plan *p, const chunk *c)
     bool bad_data = false;
     for (start_walk(&w, p, &c->part, ~p->batch.outputs); next_tile(&w);) {
         const real *weight = weights_of(&w);
-        bad_data |= has_bad_data(&w, weight);
+        bad_data |= has_bad_data(p, w.tile, weight, w.count);
         if (p->reduction.finds_divisor)
             bad_data |= is_out_of_range(w.tile[p->batch.leader], NULL, w.count, RANGE_NONNEGATIVE);
         if (weight)
@@ -195,4 +247,5 @@ static outcome survey_elements(const plan *p, const chunk *c)
 }
 
 extern const pointwise_kernels VARIANT(pointwise_kernels);
-const pointwise_kernels VARIANT(pointwise_kernels) = {evaluate_elements, survey_elements};
+const pointwise_kernels VARIANT(pointwise_kernels) = {evaluate_elements, evaluate_runs,
+                                                      survey_elements};

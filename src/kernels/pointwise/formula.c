@@ -10,18 +10,6 @@ formula_kernel *formula_of(loss_id id)
     return table[id];
 }
 
-void prepare_formula(const plan *p, formula_tile *e)
-{
-    e->odds_staged = false;
-    e->unstreamed = (unstreamed){0};
-    e->parameter = e->weight = e->direction = NULL;
-    e->terms = e->gradient = e->hessian = NULL;
-    e->wants_sum = false;
-    e->parameters = &p->parameters;
-    e->reciprocal = plan_reciprocal(p);
-    e->gradient_scale = p->parameters.gradient_scale;
-}
-
 INLINE vec logarithm_at(const real *x, const real *factor, real *terms, size_t i, size_t n)
 {
     vec y = vlog1p(load(x + i));

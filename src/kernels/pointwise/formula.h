@@ -38,8 +38,17 @@ typedef void formula_kernel(formula_tile *e);
 formula_kernel *formula_of(loss_id id);
 
 /* Sets `e` up for a plan, but gives it no arrays. */
-#define prepare_formula VARIANT(prepare_formula)
-void prepare_formula(const plan *p, formula_tile *e);
+INLINE void prepare_formula(const plan *p, formula_tile *e)
+{
+    e->odds_staged = e->in_range = false;
+    e->unstreamed = (unstreamed){0};
+    e->parameter = e->weight = e->direction = NULL;
+    e->terms = e->gradient = e->hessian = NULL;
+    e->wants_sum = false;
+    e->parameters = &p->parameters;
+    e->reciprocal = plan_reciprocal(p);
+    e->gradient_scale = p->parameters.gradient_scale;
+}
 
 /* What a formula is given. */
 typedef struct element {
@@ -99,9 +108,16 @@ INLINE element element_at(const cursor *c, size_t i, size_t n)
 
 INLINE void fetch_next_tile(const cursor *c, size_t i)
 {
+    if (LANES == 1) /* too slow to outrun the hardware's own fetching */
+        return;
     prefetch(c->z + i, TILE * sizeof(real));
     prefetch(c->t + i, TILE * sizeof(real));
 }
+
+/* Vectors that a loop computes before it stores any. Their chains of instructions overlap, and no
+ * load waits to learn that it has missed a store. */
+#define BUNDLE ((size_t)2 + 2 * (LANES > 1))
+#define FOR_BUNDLE(k, n) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (n); (k)++)
 
 /* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile, and
  * streaming the last one out. */
@@ -109,22 +125,29 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
 {
     const cursor c = cursor_on(e);
     const size_t count = e->count;
+    const size_t width = SLEEF_IS_INLINED ? BUNDLE : 1;
+    const size_t fetches = slot == 0 ? width : 0;
     const unstreamed out = e->unstreamed;
     size_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        if (slot == 0) {
-            fetch_next_tile(&c, i);
-            if (i < out.count)
-                stream(out.to + i, load(out.from + i));
-            else
-                prefetch(c.gradient ? c.gradient + i : c.z, 0);
+    for (; i + width * LANES <= count; i += width * LANES) {
+        vec y[BUNDLE];
+        FOR_BUNDLE (k, fetches) {
+            const size_t at = i + k * LANES;
+            fetch_next_tile(&c, at);
+            if (at < out.count)
+                stream(out.to + at, load(out.from + at));
+            else if (LANES > 1)
+                prefetch(c.gradient ? c.gradient + at : c.z, 0);
         }
-        store(c.staged[slot] + i, f(element_at(&c, i, LANES), &c.parameters));
+        FOR_BUNDLE (k, width)
+            y[k] = f(element_at(&c, i + k * LANES, LANES), &c.parameters);
+        FOR_BUNDLE (k, width)
+            store(c.staged[slot] + i + k * LANES, y[k]);
     }
     if (slot == 0 && i >= out.count)
         e->unstreamed.count = 0;
-    if (i < count)
-        store(c.staged[slot] + i, f(element_at(&c, i, count - i), &c.parameters));
+    for (; i < count; i += LANES)
+        store(c.staged[slot] + i, f(element_at(&c, i, smaller(LANES, count - i)), &c.parameters));
 }
 
 /* Adds factor log1p(staged[0]), for `count` values, to the terms and the sum. `factor` may be NULL
@@ -161,13 +184,12 @@ INLINE vec saturated(vec x, scales s, trait traits)
     return traits & SATURATES ? clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale : x;
 }
 
-/* Evaluates n <= LANES elements. */
-INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, trait traits, scales s,
-                            subtotal *sum)
+/* Weights, stores and sums the terms of n <= LANES elements. */
+INLINE void deliver(const cursor *c, size_t i, size_t n, term y, trait traits, scales s,
+                    subtotal *sum)
 {
     if (traits & FETCHES)
         fetch_next_tile(c, i);
-    const term y = f(element_at(c, i, n), &c->parameters);
     const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
     const vec *weight = c->weight ? &w : NULL;
     if (c->gradient) {
@@ -198,28 +220,28 @@ INLINE void evaluate_vector(const cursor *c, size_t i, size_t n, formula *f, tra
     sum->loss += n == LANES ? loss : only(first_lanes(n), loss);
 }
 
-/* Evaluates an even number of whole vectors, [0, count), on top of `sum`. The k-th block's
- * compounded excess goes to the k-th vector of staged[0], which has been read by then. Going
- * `in_pairs` halves the chains of dependent instructions. */
-INLINE vec evaluate_vectors(const cursor *c, size_t count, formula *f, trait traits, scales s,
-                            subtotal sum, bool in_pairs)
+/* Evaluates whole bundles of `width` vectors, [0, count), on top of `sum`. The k-th block's
+ * compounded excess goes to the k-th vector of staged[0], which has been read by then. */
+INLINE vec evaluate_bundles(const cursor *c, size_t count, formula *f, trait traits, scales s,
+                            subtotal sum, size_t width)
 {
     vec total = splat(0);
-    size_t i = 0;
-    do {
+    for (size_t i = 0; i < count;) {
         real *const excess = c->staged[0] + i / SUM_BLOCK;
-        const size_t end = smaller(count, i + SUM_BLOCK * LANES);
         subtotal odd = {0};
-        for (; i < end; i += in_pairs ? 2 * LANES : LANES) {
-            evaluate_vector(c, i, LANES, f, traits, s, &sum);
-            if (in_pairs)
-                evaluate_vector(c, i + LANES, LANES, f, traits, s, &odd);
+        for (const size_t end = smaller(count, i + SUM_BLOCK * LANES); i < end;
+             i += width * LANES) {
+            term y[BUNDLE];
+            FOR_BUNDLE (k, width)
+                y[k] = f(element_at(c, i + k * LANES, LANES), &c->parameters);
+            FOR_BUNDLE (k, width)
+                deliver(c, i + k * LANES, LANES, y[k], traits, s, k % 2 ? &odd : &sum);
         }
         if (compounds(c, traits))
             store(excess, compound(sum.excess, odd.excess));
         total += sum.loss + odd.loss;
         sum = (subtotal){0};
-    } while (i < count);
+    }
     return total;
 }
 
@@ -230,23 +252,29 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
     drain(&e->unstreamed);
     const cursor c = cursor_on(e);
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
-    const size_t whole = e->count / (2 * LANES) * (2 * LANES);
+    const size_t whole = e->count / (BUNDLE * LANES) * (BUNDLE * LANES);
     subtotal tail = {0};
-    for (size_t i = whole; i < e->count; i += LANES)
-        evaluate_vector(&c, i, smaller(LANES, e->count - i), f, traits, s, &tail);
+    for (size_t i = whole; i < e->count; i += LANES) {
+        const size_t n = smaller(LANES, e->count - i);
+        deliver(&c, i, n, f(element_at(&c, i, n), &c.parameters), traits, s, &tail);
+    }
     const bool is_plain = !c.parameter && !c.hessian && !c.terms;
     cursor plain = c;
     plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;
-    if (is_plain && c.gradient && !c.weight) {
-        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
+    if (whole == 0) {
+        e->sum = tail.loss;
+        if (compounds(&c, traits))
+            store(c.staged[0], tail.excess);
+    } else if (is_plain && c.gradient && !c.weight) {
+        e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, BUNDLE);
     } else if (is_plain && c.gradient) {
         plain.weight = c.weight;
-        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, false);
+        e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
     } else if (is_plain && !c.weight) {
         plain.gradient = NULL;
-        e->sum = evaluate_vectors(&plain, whole, f, traits, s, tail, true);
+        e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
     } else {
-        e->sum = evaluate_vectors(&c, whole, f, traits, s, tail, false);
+        e->sum = evaluate_bundles(&c, whole, f, traits, s, tail, 1);
     }
     if (!(traits & ADDS_LOG1P) || !wants_loss(e))
         return;

@@ -6,10 +6,11 @@
 
 typedef struct probability {
     vec h, complement;
+    vec rarer, slope; /* the smaller of the two, and their product */
 } probability;
 
 /* The odds of the less likely outcome, in [0, 1]. */
-INLINE vec odds(element x, const parameters *p UNUSED) { return exp_nonpositive(-magnitude(x.z)); }
+INLINE vec odds(element x, const parameters *p UNUSED) { return vexp(-magnitude(x.z)); }
 
 INLINE void stage_odds(formula_tile *e)
 {
@@ -22,7 +23,8 @@ INLINE probability sigmoid(element x)
     const vec likelier = 1 / (1 + x.staged[0]);
     const vec rarer = x.staged[0] * likelier;
     const mask positive = is_positive(x.z);
-    return (probability){choose(positive, likelier, rarer), choose(positive, rarer, likelier)};
+    return (probability){choose(positive, likelier, rarer), choose(positive, rarer, likelier),
+                         rarer, rarer * likelier};
 }
 
 /* -a log h - b log(1 - h) = (a + b) log1p(odds) + this. */

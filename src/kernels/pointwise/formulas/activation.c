@@ -4,7 +4,7 @@
 INLINE void activate(const cursor *c, size_t i, size_t n, const real *upstream, real *out)
 {
     const probability s = sigmoid(element_at(c, i, n));
-    store_some(out + i, upstream ? times(load_some(upstream + i, n), s.h * s.complement) : s.h, n);
+    store_some(out + i, upstream ? times(load_some(upstream + i, n), s.slope) : s.h, n);
 }
 
 void KERNEL(sigmoid)(formula_tile *e)

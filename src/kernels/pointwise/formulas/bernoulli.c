@@ -43,7 +43,7 @@ INLINE term weighted_logistic(element x, const parameters *p)
                   .excess = x.staged[0],
                   .log_factor = m.a + m.b,
                   .gradient = times(m.b, s.h) - times(m.a, s.complement),
-                  .hessian = times(m.a + m.b, s.h * s.complement)};
+                  .hessian = times(m.a + m.b, s.slope)};
 }
 
 void KERNEL(binary_cross_entropy_with_logits)(formula_tile *e)
@@ -95,23 +95,50 @@ INLINE term on_probability_of_outcome(element x, const parameters *p UNUSED)
                   .hessian_factor = over_h};
 }
 
+INLINE vec rarer_of(vec h) { return min(h, 1 - h); }
+
+INLINE vec odds_of_probability(element x, const parameters *p UNUSED)
+{
+    return rarer_of(x.z) / max(x.z, 1 - x.z);
+}
+
+INLINE vec log_odds(element x, const parameters *p UNUSED) { return vlog(x.staged[0]); }
+
+/* Away from 0 and 1, a soft target also needs just one: that of the odds, which give the loss as
+ * they do on logits. */
+INLINE term on_inner_probability(element x, const parameters *p)
+{
+    const mask likely = less(splat(0.5), x.z);
+    const vec against = smooth(choose(likely, 1 - x.t, x.t), p);
+    const vec along = smooth(choose(likely, x.t, 1 - x.t), p);
+    const vec rarer = rarer_of(x.z);
+    const vec inverse = 1 / mul_add(-rarer, rarer, rarer);
+    const vec over_rarer = (1 - rarer) * inverse;
+    const vec over_likelier = 1 + x.staged[0];
+    return (term){.loss = against * -x.staged[1],
+                  .excess = x.staged[0],
+                  .gradient = choose(likely, against - rarer, rarer - against) * inverse,
+                  .hessian =
+                      against * over_rarer * over_rarer + along * over_likelier * over_likelier,
+                  .hessian_factor = splat(1)};
+}
+
+/* Over a tile. A NaN is either passed over or kept, and so hides no other value. */
 typedef struct extremes {
-    vec softness, least_h, least_denominator;
+    vec softness;       /* the sum of |t (1 - t)| */
+    vec least_h;        /* of the true outcome, if t is 0 or 1 */
+    vec least_variance; /* z (1 - z) */
 } extremes;
 
 INLINE void widen(extremes *x, vec z, vec t)
 {
     x->softness += magnitude(mul_add(-t, t, t));
     x->least_h = min(x->least_h, magnitude(z + (t - 1)));
-    x->least_denominator = min(x->least_denominator, z * (1 - z));
+    x->least_variance = min(x->least_variance, z * (1 - z));
 }
 
-/* If so, z and t are in [0, 1] as well. */
-static bool has_plain_outcomes(const formula_tile *e)
+static extremes extremes_of(const formula_tile *e)
 {
-    const parameters *p = e->parameters;
-    if (p->label_smoothing != 0 || has_pos_weight(e) || (e->t[0] != 0 && e->t[0] != 1))
-        return false;
     extremes x = {splat(0), splat(1), splat(1)};
     size_t i = 0;
     for (; i + LANES <= e->count; i += LANES)
@@ -121,21 +148,31 @@ static bool has_plain_outcomes(const formula_tile *e)
         widen(&x, choose(first_lanes(n), load_partial(e->z + i, n), splat(0.5)),
               load_partial(e->t + i, n));
     }
-    return !any(is_nonzero(x.softness) | is_nan(x.least_h) |
-                less(x.least_h, max(splat(p->least_probability), splat(REAL_MIN))) |
-                less(x.least_denominator, splat(p->denominator_floor)));
+    return x;
 }
 
 void KERNEL(binary_cross_entropy)(formula_tile *e)
 {
-    e->in_range = has_plain_outcomes(e);
+    const parameters *p = e->parameters;
+    const extremes x =
+        has_pos_weight(e) ? (extremes){.least_variance = splat(NAN)} : extremes_of(e);
+    const vec least = max(splat(p->least_probability), splat(REAL_MIN));
+    const bool unfloored =
+        !any(is_nan(x.least_variance) | less(x.least_variance, splat(p->denominator_floor)));
+    e->in_range = unfloored && p->label_smoothing == 0 &&
+                  !any(is_nonzero(x.softness) | less(x.least_h, least));
     if (e->in_range) {
         evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES | FETCHES);
-        return;
+    } else if (unfloored && !any(less(x.least_variance, max(least, splat(0x1p-30))))) {
+        stage(e, 0, odds_of_probability);
+        if (wants_loss(e))
+            stage(e, 1, log_odds);
+        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES);
+    } else {
+        if (wants_loss(e)) {
+            stage(e, 0, log_h);
+            stage(e, 1, log_complement);
+        }
+        evaluate(e, on_probability, SATURATES | SCALES_GRADIENT);
     }
-    if (wants_loss(e)) {
-        stage(e, 0, log_h);
-        stage(e, 1, log_complement);
-    }
-    evaluate(e, on_probability, SATURATES | SCALES_GRADIENT);
 }

@@ -1,4 +1,5 @@
 /* One class's share of a loss that sums over a row. Any smoothing is in t already. */
+#include "kernels/io/check.h"
 #include "kernels/pointwise/floors.h"
 #include "kernels/pointwise/sigmoid.h"
 
@@ -6,6 +7,11 @@
 INLINE vec log_h(element x, const parameters *p)
 {
     return any(is_nonzero(x.t)) ? floored_log(vlog_of_input(x.z), p) : splat(0);
+}
+
+INLINE vec log_of_normal_h(element x, const parameters *p)
+{
+    return any(is_nonzero(x.t)) ? floored_log(vlog(x.z), p) : splat(0);
 }
 
 INLINE term on_probability(element x, const parameters *p)
@@ -19,7 +25,10 @@ INLINE term on_probability(element x, const parameters *p)
 
 void KERNEL(categorical_cross_entropy)(formula_tile *e)
 {
-    if (wants_loss(e))
+    e->in_range = is_normal_up_to(e->z, e->count, 1);
+    if (wants_loss(e) && e->in_range)
+        stage(e, 0, log_of_normal_h);
+    else if (wants_loss(e))
         stage(e, 0, log_h);
     evaluate(e, on_probability, SATURATES);
 }
@@ -31,7 +40,7 @@ INLINE term on_logit(element x, const parameters *p UNUSED)
                   .excess = x.staged[0],
                   .log_factor = x.t,
                   .gradient = times(x.t, -s.complement),
-                  .hessian = times(x.t, s.h * s.complement)};
+                  .hessian = times(x.t, s.slope)};
 }
 
 void KERNEL(sigmoid_categorical_cross_entropy)(formula_tile *e)
@@ -48,6 +57,7 @@ INLINE term nll(element x, const parameters *p UNUSED)
 void KERNEL(nll)(formula_tile *e) { evaluate(e, nll, ARITHMETIC); }
 
 INLINE vec log_t(element x, const parameters *p UNUSED) { return vlog_of_input(x.t); }
+INLINE vec log_of_normal_t(element x, const parameters *p UNUSED) { return vlog(x.t); }
 INLINE vec exp_t(element x, const parameters *p UNUSED) { return vexp(x.t); }
 
 INLINE term divergence(element x, const parameters *p)
@@ -59,8 +69,11 @@ INLINE term divergence(element x, const parameters *p)
 
 void KERNEL(kl_divergence)(formula_tile *e)
 {
+    e->in_range = e->parameters->log_target || is_normal_up_to(e->t, e->count, INFINITY);
     if (e->parameters->log_target)
         stage(e, 0, exp_t);
+    else if (wants_loss(e) && e->in_range)
+        stage(e, 0, log_of_normal_t);
     else if (wants_loss(e))
         stage(e, 0, log_t);
     evaluate(e, divergence, ARITHMETIC);

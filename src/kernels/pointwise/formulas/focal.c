@@ -22,7 +22,7 @@ INLINE term focal(element x, const parameters *p)
 {
     const probability s = sigmoid(x);
     const vec m = miss(s, x.t);
-    const vec ratio = s.h * s.complement / max(m, splat(REAL_MIN));
+    const vec ratio = s.slope / max(m, splat(REAL_MIN));
     const vec entropy = linear_entropy(x.z, x.t, 1 - x.t) + x.staged[1];
     const vec residual = s.h * (1 - x.t) - s.complement * x.t;
 

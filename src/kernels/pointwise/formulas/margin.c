@@ -15,7 +15,7 @@ INLINE term hinge(element x, const parameters *p UNUSED)
 {
     const vec y = side(x.t);
     const vec gap = shortfall(y, x.z);
-    return (term){.loss = gap, .gradient = -y * is_short(gap)};
+    return (term){.loss = gap, .gradient = choose(is_positive(gap), -y, gap)};
 }
 
 void KERNEL(hinge)(formula_tile *e) { evaluate(e, hinge, ARITHMETIC); }

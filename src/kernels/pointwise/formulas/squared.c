@@ -5,7 +5,7 @@
 INLINE term square(vec r, vec slope, vec curve, lane factor)
 {
     return (term){.loss = factor * r * r,
-                  .gradient = 2 * factor * r * slope,
+                  .gradient = r * slope * (2 * factor),
                   .hessian = 2 * factor * (slope * slope + curve)};
 }
 
@@ -17,9 +17,8 @@ INLINE term on_identity(element x, lane factor)
 INLINE term on_sigmoid(element x, lane factor)
 {
     const probability s = sigmoid(x);
-    const vec r = choose(is_positive(x.z), (1 - x.t) - s.complement, s.h - x.t);
-    const vec slope = s.h * s.complement;
-    return square(r, slope, r * slope * (s.complement - s.h), factor);
+    const vec r = choose(is_positive(x.z), (1 - x.t) - s.rarer, s.rarer - x.t);
+    return square(r, s.slope, r * s.slope * (s.complement - s.h), factor);
 }
 
 INLINE term whole(element x, const parameters *p UNUSED) { return on_identity(x, 1); }
