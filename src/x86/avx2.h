@@ -77,4 +77,16 @@ INLINE void store_groups(real *to, ptrdiff_t stride, vec x)
     store_group(to + stride, _mm256_extractf128_ps((__m256)x, 1));
 }
 
+#define HALVES ((size_t)8)
+
+INLINE void widen_halves(const void *from, float *to)
+{
+    _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from)));
+}
+
+INLINE void narrow_halves(const float *from, void *to)
+{
+    _mm_storeu_si128(to, _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+}
+
 #endif

@@ -49,4 +49,16 @@ INLINE void store_groups(real *to, ptrdiff_t stride, vec x)
     store_group(to + 3 * stride, _mm512_extractf32x4_ps((__m512)x, 3));
 }
 
+#define HALVES ((size_t)16)
+
+INLINE void widen_halves(const void *from, float *to)
+{
+    _mm512_storeu_ps(to, _mm512_cvtph_ps(_mm256_loadu_si256(from)));
+}
+
+INLINE void narrow_halves(const float *from, void *to)
+{
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(_mm512_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+}
+
 #endif

@@ -17,6 +17,12 @@ INLINE void read_as(int type, const char *restrict from, ptrdiff_t step, size_t 
         for (; i < n; i++)
             to[i] = (lane)loss_read_value(from + i * size, type);
     }
+    /* One channel of an image's pixels. With a constant step, compilers load and permute. */
+#pragma GCC unroll 3
+    for (size_t channels = 2; channels <= 4; channels++)
+        if (type == REAL_TYPE && step == (ptrdiff_t)(channels * size))
+            for (; i < n; i++)
+                to[i] = (lane)loss_read_value(from + i * channels * size, type);
     for (; i < n; i++)
         to[i] = (lane)loss_read_value(from + (ptrdiff_t)i * step, type);
 }

@@ -274,7 +274,7 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
         plain.gradient = NULL;
         e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
     } else {
-        e->sum = evaluate_bundles(&c, whole, f, traits, s, tail, 1);
+        e->sum = evaluate_bundles(&c, whole, f, traits, s, tail, 2);
     }
     if (!(traits & ADDS_LOG1P) || !wants_loss(e))
         return;
