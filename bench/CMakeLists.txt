@@ -1,6 +1,13 @@
+# The bare calls that libloss is timed against need a SLEEF, even if libloss has inlined its own.
+if(NOT TARGET SLEEF::sleef)
+  find_package(SLEEF REQUIRED)
+endif()
+include_directories(../include ../src)
+add_compile_options(-Wno-missing-field-initializers)
+
 add_executable(loss-bench c/main.c c/data.c c/linear.c c/losses.c c/report.c c/timing.c)
 set_target_properties(loss-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(loss-bench PRIVATE loss SLEEF::sleef m)
+target_link_libraries(loss-bench PRIVATE loss SLEEF::sleef m ${CMAKE_DL_LIBS})
 
 find_package(PkgConfig QUIET)
 pkg_check_modules(BENCH_BLAS QUIET IMPORTED_TARGET openblas)

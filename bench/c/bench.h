@@ -2,9 +2,6 @@
 #ifndef BENCH_H
 #define BENCH_H
 
-#include <loss.h>
-#include <stdbool.h>
-
 #include "baselines.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -18,6 +15,7 @@ typedef enum column {
     CALLBACK, /* libloss with OpenBLAS as its GEMM */
     UNFUSED,  /* OpenBLAS products round loss_evaluate */
     PEAK,     /* the multiply-adds alone */
+    RELEASE,  /* another build of libloss */
     COLUMNS
 } column;
 
@@ -25,12 +23,10 @@ typedef enum group { LOSSES, OPTIONS, LINEAR, GROUPS } group;
 
 typedef struct cell {
     group group;
-    char name[48], size[48];
+    char name[64], size[48];
     loss_type type;
-    double ns[COLUMNS]; /* per element, or per call of a linear model; 0 if not timed */
-    size_t scratch;     /* in bytes */
-    char target[48];    /* empty if there is none */
-    bool met, headline;
+    double ns[COLUMNS];    /* per element, or per call of a linear model; 0 if not timed */
+    size_t bytes[COLUMNS]; /* that a call with an option moves, or a linear model's scratch */
 } cell;
 
 typedef struct contender {
@@ -42,6 +38,9 @@ typedef struct contender {
 /* main.c */
 extern const char *const group_names[GROUPS];
 extern double cell_seconds;
+/* The entry points of the library that --release names, or NULL. */
+extern __typeof__(loss_evaluate) *released_evaluate;
+extern __typeof__(loss_activate) *released_activate;
 bool selected(const cell *c);
 const baselines *baselines_for(loss_type type);
 void require(loss_status status);
@@ -59,7 +58,9 @@ typedef enum distribution {
     NOTHING,
     NORMAL, /* mean 0, deviation 2 */
     SATURATED,
-    UNIT, /* uniform in (0, 1) */
+    DISTANT, /* normal about -100, as GPT-2's logits are */
+    MASKED,  /* normal, or one time in four -inf */
+    UNIT,    /* uniform in (0, 1) */
     BINARY,
     POSITIVE,
     SIMPLEX, /* each row sums to 1 */

@@ -42,13 +42,20 @@ void release_arrays(void) { used = 0; }
 
 static double uniform(void) { return 0.001 + 0.998 * drand48(); }
 
+/* Near enough: the sum of three uniform numbers. */
+static double normal(void) { return 4 * (uniform() + uniform() + uniform() - 1.5); }
+
 static double draw(distribution d, size_t classes)
 {
     switch (d) {
-    case NORMAL: /* near enough: the sum of three uniform numbers */
-        return 4 * (uniform() + uniform() + uniform() - 1.5);
+    case NORMAL:
+        return normal();
     case SATURATED: /* exponentials of these, and of their gaps, are often subnormal in float */
         return 220 * (uniform() - 0.5);
+    case DISTANT:
+        return normal() - 100;
+    case MASKED:
+        return uniform() < 0.25 ? -INFINITY : normal();
     case BINARY:
         return uniform() < 0.5;
     case POSITIVE:

@@ -8,8 +8,8 @@
 #if defined(SCALAR) || !(defined(__AVX2__) || defined(__aarch64__))
 #define ISA "scalar"
 #define BYTES (BITS / 8)
-#define SLEEF32(name, error) Sleef_##name##f_##error
-#define SLEEF64(name, error) Sleef_##name##_##error
+#define SLEEF32(name, error) name##f /* the scalar kernels call libm */
+#define SLEEF64(name, error) name
 #elif defined(__AVX512F__)
 #define ISA "avx512"
 #define BYTES 64
@@ -95,7 +95,6 @@ static double sleef(sleef_calls elements)
     call_on_tile(SLEEF(exp, u10), elements.exp, x, y);
     call_on_tile(SLEEF(exp2, u10), elements.exp2, x, y);
     call_on_tile(SLEEF(log, u35), elements.log, x, y);
-    call_on_tile(SLEEF(log1p, u10), elements.log1p, x, y);
     __asm__ volatile("" : : "r"(y) : "memory"); /* SLEEF's functions are const: keep every call */
     return total(y, 1);
 }
@@ -113,5 +112,5 @@ static double multiply_add(size_t count)
     return total(chain, CHAINS);
 }
 
-extern const textbook_loop TEXTBOOK[];
+extern const textbook_loop TEXTBOOK[LOSS_COUNT][TARGET_KINDS];
 const baselines BASELINES = {ISA, sizeof(real), TEXTBOOK, stream, read_once, sleef, multiply_add};

@@ -11,19 +11,15 @@
 typedef struct model {
     enum { ROW_MAJOR, COLUMN_MAJOR, CSR, HEAD } form; /* a head also has the gradient by X */
     size_t rows, features, outputs;
-    double reads;      /* target: at most so many times the time to read X */
-    double efficiency; /* target: at least this share of the multiply-add peak */
 } model;
 
 static const model models[] = {
-    {ROW_MAJOR, 500000, 100, 1, 1.5, 0},   {ROW_MAJOR, 60000, 784, 10, 0, 0.70},
-    {ROW_MAJOR, 20000, 512, 100, 0, 0.78}, {ROW_MAJOR, 1437, 64, 10, 0, 0},
-    {ROW_MAJOR, 2000000, 7, 1, 0, 0},      {ROW_MAJOR, 1000000, 7, 3, 0, 0},
-    {ROW_MAJOR, 5000, 5000, 1, 0, 0},      {ROW_MAJOR, 5000, 5000, 10, 0, 0},
-    {ROW_MAJOR, 250000, 100, 3, 0, 0},     {ROW_MAJOR, 30000, 784, 17, 0, 0},
-    {ROW_MAJOR, 4000, 512, 1000, 0, 0},    {COLUMN_MAJOR, 500000, 100, 1, 0, 0},
-    {COLUMN_MAJOR, 60000, 784, 10, 0, 0},  {CSR, 200000, 20000, 1, 0, 0},
-    {CSR, 100000, 20000, 10, 0, 0},        {HEAD, 2048, 768, 50257, 0, 0},
+    {ROW_MAJOR, 500000, 100, 1},    {ROW_MAJOR, 60000, 784, 10},  {ROW_MAJOR, 20000, 512, 100},
+    {ROW_MAJOR, 1437, 64, 10},      {ROW_MAJOR, 2000000, 7, 1},   {ROW_MAJOR, 1000000, 7, 3},
+    {ROW_MAJOR, 5000, 5000, 1},     {ROW_MAJOR, 5000, 5000, 10},  {ROW_MAJOR, 250000, 100, 3},
+    {ROW_MAJOR, 30000, 784, 17},    {ROW_MAJOR, 4000, 512, 1000}, {COLUMN_MAJOR, 500000, 100, 1},
+    {COLUMN_MAJOR, 60000, 784, 10}, {CSR, 200000, 20000, 1},      {CSR, 100000, 20000, 10},
+    {HEAD, 1024, 768, 50257},
 };
 
 static const char *const form_names[] = {"linear", "linear_column_major", "linear_csr",
@@ -179,32 +175,13 @@ static const loss_gemm gemm = NULL;
 static void (*const run_unfused)(void *) = NULL;
 #endif
 
-static void judge(cell *c, const model *m, bool threaded)
-{
-    const double ours = fmin(c->ns[LIBLOSS] ? c->ns[LIBLOSS] : INFINITY,
-                             c->ns[CALLBACK] ? c->ns[CALLBACK] : INFINITY);
-    if (m->form == HEAD) {
-        strcpy(c->target, "1x unfused in 128 MB");
-        c->met = ours <= c->ns[UNFUSED] && c->scratch <= 128e6;
-    } else if (threaded && m->efficiency) {
-        strcpy(c->target, "1.7x one thread");
-        c->met = 1.7 * c->ns[LIBLOSS] <= c->ns[PLAIN];
-    } else if (m->efficiency) {
-        snprintf(c->target, sizeof c->target, "%g%% of peak", 100 * m->efficiency);
-        c->met = c->ns[PEAK] >= m->efficiency * ours;
-    } else if (m->reads && !threaded) {
-        snprintf(c->target, sizeof c->target, "%gx reading X", m->reads);
-        c->met = ours <= m->reads * c->ns[STREAM];
-    }
-}
-
 static void time_model(const model *m, loss_type type, loss_pool *pool)
 {
     cell c = {.group = LINEAR, .type = type};
     snprintf(c.name, sizeof c.name, "%s%s", form_names[m->form], pool ? ":2_threads" : "");
     snprintf(c.size, sizeof c.size, "%zux%zux%zu", m->rows, m->features, m->outputs);
     const bool head = m->form == HEAD, blas = have_blas && m->form != CSR;
-    if (!selected(&c) || (head && (type == LOSS_FLOAT64 || !blas)))
+    if (!selected(&c) || (head && type == LOSS_FLOAT64))
         return;
 
     release_arrays();
@@ -218,7 +195,7 @@ static void time_model(const model *m, loss_type type, loss_pool *pool)
     const double multiply_adds = (double)((head ? 3 : 2) * stored_values(&shared.job) * m->outputs);
     race(&c,
          (contender[COLUMNS]){
-             [LIBLOSS] = {head ? NULL : run_libloss, &fused, 1},
+             [LIBLOSS] = {run_libloss, &fused, 1},
              [PLAIN] = {pool && !head ? run_libloss : NULL, &alone, 1},
              [CALLBACK] = {blas && m->outputs >= GEMM_OUTPUTS ? run_libloss : NULL, &callback, 1},
              [UNFUSED] = {blas ? run_unfused : NULL, &unfused, 1},
@@ -226,14 +203,12 @@ static void time_model(const model *m, loss_type type, loss_pool *pool)
              [PEAK] = {run_peak, &fused, PEAK_SAMPLE / multiply_adds * (double)fused.threads},
          });
 
-    const call *ours = head ? &callback : &fused;
     if (blas) {
-        check_agreement(&c, "value", &ours->value, &unfused.value, 1, LOSS_FLOAT64);
-        check_agreement(&c, "weight gradient", ours->job.weight_gradient.data,
+        check_agreement(&c, "value", &fused.value, &unfused.value, 1, LOSS_FLOAT64);
+        check_agreement(&c, "weight gradient", fused.job.weight_gradient.data,
                         unfused.job.weight_gradient.data, m->outputs * m->features, type);
     }
-    c.scratch = ours->job.scratch_size;
-    judge(&c, m, pool);
+    c.bytes[LIBLOSS] = fused.job.scratch_size;
     report(&c);
 }
 

@@ -1,54 +1,56 @@
 /* The cells of losses and activations, and of their options. */
+#include <err.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "bench.h"
 
+/* A loss of the catalogue, and the data that it is timed on. */
 typedef struct loss {
-    const char *name;
-    loss_function function; /* 0 for an activation by itself */
-    loss_activation activation;
+    const loss_entry *entry;
+    const char *suffix; /* of its name */
     distribution prediction, target;
     bool has_classes;
-    sleef_calls calls; /* the fewest that an element needs, if only the total is wanted */
 } loss;
 
-/* clang-format off */
-static const loss losses[] = {
-    {"mse",                  LOSS_SQUARED_ERROR,             LOSS_IDENTITY,    NORMAL,      NORMAL,   false, {0}},
-    {"half_squared",         LOSS_HALF_SQUARED_ERROR,        LOSS_IDENTITY,    NORMAL,      NORMAL,   false, {0}},
-    {"bce",                  LOSS_BINARY_CROSS_ENTROPY,      LOSS_IDENTITY,    UNIT,        BINARY,   false, {0}},
-    {"bce_soft",             LOSS_BINARY_CROSS_ENTROPY,      LOSS_IDENTITY,    UNIT,        UNIT,     false, {.log = 2}},
-    {"bce_logits",           LOSS_BINARY_CROSS_ENTROPY,      LOSS_SIGMOID,     NORMAL,      BINARY,   false, {.exp = 1}},
-    {"softmax_ce",           LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX,     NORMAL,      LABELS,   true,  {.exp2 = 1}},
-    {"softmax_ce_dense",     LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX,     NORMAL,      SIMPLEX,  true,  {.exp2 = 1}},
-    {"cce",                  LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_IDENTITY,    SIMPLEX,     LABELS,   true,  {0}},
-    {"cce_dense",            LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_IDENTITY,    SIMPLEX,     SIMPLEX,  true,  {.log = 1}},
-    {"nll",                  LOSS_NLL,                       LOSS_IDENTITY,    LOG_SIMPLEX, LABELS,   true,  {0}},
-    {"kl",                   LOSS_KL_DIVERGENCE,             LOSS_IDENTITY,    LOG_SIMPLEX, SIMPLEX,  true,  {.log = 1}},
-    {"kl_logits",            LOSS_KL_DIVERGENCE,             LOSS_SOFTMAX,     NORMAL,      NORMAL,   true,  {.exp2 = 2}},
-    {"l1",                   LOSS_L1,                        LOSS_IDENTITY,    NORMAL,      UNIT,     false, {0}},
-    {"huber",                LOSS_HUBER,                     LOSS_IDENTITY,    NORMAL,      NORMAL,   false, {0}},
-    {"log_cosh",             LOSS_LOG_COSH,                  LOSS_IDENTITY,    NORMAL,      NORMAL,   false, {.exp = 1}},
-    {"quantile",             LOSS_QUANTILE,                  LOSS_IDENTITY,    NORMAL,      UNIT,     false, {0}},
-    {"poisson",              LOSS_POISSON,                   LOSS_IDENTITY,    NORMAL,      POSITIVE, false, {.exp = 1}},
-    {"gamma",                LOSS_GAMMA,                     LOSS_IDENTITY,    NORMAL,      POSITIVE, false, {.exp = 1}},
-    {"tweedie",              LOSS_TWEEDIE,                   LOSS_IDENTITY,    NORMAL,      POSITIVE, false, {.exp = 2}},
-    {"hinge",                LOSS_HINGE,                     LOSS_IDENTITY,    NORMAL,      BINARY,   false, {0}},
-    {"squared_hinge",        LOSS_SQUARED_HINGE,             LOSS_IDENTITY,    NORMAL,      BINARY,   false, {0}},
-    {"focal",                LOSS_SIGMOID_FOCAL,             LOSS_IDENTITY,    NORMAL,      BINARY,   false, {.exp = 1, .log1p = 1}},
-    {"sigmoid_mse",          LOSS_SQUARED_ERROR,             LOSS_SIGMOID,     NORMAL,      BINARY,   false, {.exp = 1}},
-    {"sigmoid_cce",          LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SIGMOID,     NORMAL,      SIMPLEX,  true,  {.exp = 1, .log1p = 1}},
-    {"softmax_mse",          LOSS_SQUARED_ERROR,             LOSS_SOFTMAX,     NORMAL,      SIMPLEX,  true,  {.exp2 = 1}},
-    {"softmax_bce",          LOSS_BINARY_CROSS_ENTROPY,      LOSS_SOFTMAX,     UNIT,        SIMPLEX,  true,  {.exp2 = 1, .log1p = 1}},
-    {"sigmoid",              0,                              LOSS_SIGMOID,     NORMAL,      NOTHING,  false, {.exp = 1}},
-    {"sigmoid_backward",     0,                              LOSS_SIGMOID,     NORMAL,      NORMAL,   false, {.exp = 1}},
-    {"softmax",              0,                              LOSS_SOFTMAX,     NORMAL,      NOTHING,  true,  {.exp2 = 1}},
-    {"softmax_backward",     0,                              LOSS_SOFTMAX,     NORMAL,      NORMAL,   true,  {.exp2 = 1}},
-    {"log_softmax",          0,                              LOSS_LOG_SOFTMAX, NORMAL,      NOTHING,  true,  {.exp2 = 1}},
-    {"log_softmax_backward", 0,                              LOSS_LOG_SOFTMAX, NORMAL,      NORMAL,   true,  {.exp2 = 1}},
-};
-/* clang-format on */
+static distribution prediction_of(const loss_entry *e)
+{
+    if (e->prediction == RANGE_UNIT)
+        return e->traits & IS(per_row) ? SIMPLEX : UNIT;
+    if (e->traits & IS(on_probabilities))
+        return LOG_SIMPLEX;
+    /* The textbook's log(1 - softmax) needs moderate logits. */
+    return e->activation == LOSS_SOFTMAX && e->target == RANGE_UNIT ? UNIT : NORMAL;
+}
+
+static distribution target_of(const loss_entry *e)
+{
+    if (!e->function)
+        return NOTHING;
+    if (e->traits & IS(between_logits))
+        return NORMAL;
+    if (e->traits & IS(per_row))
+        return e->traits & IS(unlabelled) ? SIMPLEX : LABELS;
+    if (e->activation == LOSS_SOFTMAX)
+        return SIMPLEX;
+    if (e->traits & IS(residual)) /* at a kink, the textbook's gradient is another */
+        return e->traits & IS(kinked) ? UNIT : NORMAL;
+    return e->traits & IS(log_link) ? POSITIVE : BINARY;
+}
+
+/* Its entry is NULL if it has no such targets. */
+static loss loss_with(const loss_entry *e, targets kind)
+{
+    const bool has_classes = e->traits & IS(per_row) || e->activation >= LOSS_SOFTMAX;
+    const loss usual = {e, "", prediction_of(e), target_of(e), has_classes};
+    if (kind == USUAL_TARGETS)
+        return usual;
+    if (!e->function)
+        return (loss){e, "/backward", usual.prediction, NORMAL, has_classes};
+    if (e->traits & IS(cross_entropy) && (usual.target == LABELS || usual.target == BINARY))
+        return (loss){e, "/soft", usual.prediction, has_classes ? SIMPLEX : UNIT, has_classes};
+    return (loss){0};
+}
 
 /* The bytes of the prediction. A tiny call has 8 elements. */
 typedef enum size { TINY = 0, L1 = 8 << 10, L2 = 128 << 10, L3 = 4 << 20, MEMORY = 64 << 20 } size;
@@ -60,14 +62,15 @@ typedef struct call {
     loss_activation_job activation;
     loss_options options;
     double value;
+    double *statistics; /* if the classes are in shards */
 } call;
 
 static void prepare(call *c, const loss *l, size_t rows, size_t classes, loss_type type)
 {
     *c = (call){.job = LOSS_INIT(loss_job), .options = LOSS_INIT(loss_options)};
     loss_job *job = &c->job;
-    job->function = l->function;
-    job->activation = l->activation;
+    job->function = l->entry->function;
+    job->activation = l->entry->activation;
     job->outer = rows;
     job->classes = classes;
     job->prediction.data = random_array(rows, classes, type, l->prediction);
@@ -79,7 +82,7 @@ static void prepare(call *c, const loss *l, size_t rows, size_t classes, loss_ty
     job->gradient.data = new_array(rows * classes, type);
     job->value = &c->value;
     c->activation = (loss_activation_job){.size = sizeof c->activation,
-                                          .activation = l->activation,
+                                          .activation = l->entry->activation,
                                           .outer = rows,
                                           .classes = classes,
                                           .logit = job->prediction,
@@ -94,6 +97,22 @@ static void run_libloss(void *context)
                             : loss_activate(&c->activation, &c->options));
 }
 
+static void run_release(void *context)
+{
+    const call *c = context;
+    if (c->job.function ? released_evaluate(&c->job, &c->options)
+                        : released_activate(&c->activation, &c->options))
+        errx(EXIT_FAILURE, "the release refuses a call that it took before");
+}
+
+/* Empty if there is no release to compare with, or if it lacks the loss or the option. */
+static contender release_of(call *c, size_t elements)
+{
+    if (!released_evaluate || (c->job.function && released_evaluate(&c->job, &c->options)))
+        return (contender){0};
+    return (contender){run_release, c, (double)elements};
+}
+
 /* Names the cell, and returns its rows: 0 if a row does not fit or the cell is not selected. */
 static size_t describe(cell *c, const loss *l, const char *option, size_t classes, size bytes)
 {
@@ -103,7 +122,8 @@ static size_t describe(cell *c, const loss *l, const char *option, size_t classe
                         : bytes == L2 ? "L2"
                         : bytes == L3 ? "L3"
                                       : "memory";
-    snprintf(c->name, sizeof c->name, "%s%s%s", l->name, option ? ":" : "", option ? option : "");
+    snprintf(c->name, sizeof c->name, "%s%s%s%s", l->entry->name, l->suffix, option ? ":" : "",
+             option ? option : "");
     snprintf(c->size, sizeof c->size, classes > 1 ? "%s %zux%zu" : "%s %zu", level, rows, classes);
     release_arrays();
     return selected(c) ? rows : 0;
@@ -122,27 +142,7 @@ static void run_stream(void *r) { ((rivals *)r)->baselines->stream(&((rivals *)r
 static void run_textbook(void *r) { ((rivals *)r)->textbook->run(&((rivals *)r)->batch); }
 static void run_sleef(void *r) { ((rivals *)r)->baselines->sleef(((rivals *)r)->calls); }
 
-static void judge_loss(cell *c, size_t classes, size bytes)
-{
-    const bool bce = !strcmp(c->name, "bce"), logits = !strcmp(c->name, "bce_logits");
-    const bool softmax = !strcmp(c->name, "softmax_ce");
-    const double speedup = c->ns[TEXTBOOK_LOOP] / c->ns[LIBLOSS];
-    c->headline = bytes != TINY && (bce || logits || softmax);
-    if (bytes == TINY) {
-        strcpy(c->target, "100 ns a call");
-        c->met = 8 * c->ns[LIBLOSS] < 100;
-    } else if (c->type == LOSS_FLOAT32 && (bce || logits || (softmax && classes == 10))) {
-        const double goal = logits ? 1.5 : 2;
-        snprintf(c->target, sizeof c->target, "%gx textbook", goal);
-        c->met = speedup >= goal;
-    } else {
-        snprintf(c->target, sizeof c->target, "0.95x textbook%s",
-                 c->ns[SLEEF_CALLS] ? " or 1.3x SLEEF" : "");
-        c->met = speedup >= 0.95 || c->ns[LIBLOSS] <= 1.3 * c->ns[SLEEF_CALLS];
-    }
-}
-
-static void time_loss(const loss *l, loss_type type, size_t classes, size bytes)
+static void time_loss(const loss *l, targets kind, loss_type type, size_t classes, size bytes)
 {
     cell c = {.group = LOSSES, .type = type};
     const size_t rows = describe(&c, l, NULL, classes, bytes), n = rows * classes;
@@ -153,49 +153,57 @@ static void time_loss(const loss *l, loss_type type, size_t classes, size bytes)
 
     /* SLEEF's calls stay in L1, so a sample of them is enough. */
     const size_t sample = n < 32768 ? n : 32768;
+    const textbook_loop *textbook = &baselines_for(type)->textbook[l->entry->id][kind];
+    const sleef_calls calls = textbook->calls;
     rivals r = {baselines_for(type),
-                baselines_for(type)->textbook,
+                textbook,
                 {rows, classes, ours.job.prediction.data, ours.job.target.data, ours.job.label.data,
                  new_array(n, type), new_array(classes, type)},
-                {l->calls.exp * sample, l->calls.exp2 * sample, l->calls.log * sample,
-                 l->calls.log1p * sample}};
-    while (strcmp(r.textbook->name, l->name) != 0)
-        r.textbook++;
-
-    run_libloss(&ours);
-    const double value = r.textbook->run(&r.batch);
-    check_agreement(&c, "gradient", ours.job.gradient.data, r.batch.gradient, n, type);
-    if (type == LOSS_FLOAT64 || bytes < MEMORY) /* beyond that, the textbook's float sum stalls */
-        check_agreement(&c, "value", &ours.value, &value, 1, LOSS_FLOAT64);
+                {calls.exp * sample, calls.exp2 * sample, calls.log * sample}};
+    if (textbook->run) {
+        run_libloss(&ours);
+        const double value = textbook->run(&r.batch);
+        check_agreement(&c, "gradient", ours.job.gradient.data, r.batch.gradient, n, type);
+        if (type == LOSS_FLOAT64 || bytes < MEMORY) /* beyond, the textbook's float sum stalls */
+            check_agreement(&c, "value", &ours.value, &value, 1, LOSS_FLOAT64);
+    }
 
     r.batch.gradient = ours.job.gradient.data;
-    const bool needs_sleef = l->calls.exp || l->calls.exp2 || l->calls.log;
+    const bool needs_sleef = calls.exp || calls.exp2 || calls.log;
     race(&c, (contender[COLUMNS]){
                  [LIBLOSS] = {run_libloss, &ours, (double)n},
                  [STREAM] = {run_stream, &r, (double)n},
-                 [TEXTBOOK_LOOP] = {run_textbook, &r, (double)n},
+                 [TEXTBOOK_LOOP] = {textbook->run ? run_textbook : NULL, &r, (double)n},
                  [SLEEF_CALLS] = {needs_sleef ? run_sleef : NULL, &r, (double)sample},
+                 [RELEASE] = release_of(&ours, n),
              });
-    judge_loss(&c, classes, bytes);
     report(&c);
+}
+
+static void time_sizes(const loss *l, targets kind, loss_type type)
+{
+    static const size sizes[] = {L1, L2, MEMORY};
+    static const size_t widths[] = {2, 3, 32, 33, 100, 1000, 50257, 250000};
+    time_loss(l, kind, type, l->has_classes ? 8 : 1, TINY);
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        time_loss(l, kind, type, l->has_classes ? 10 : 1, sizes[i]);
+    if (l->entry->id == ID_softmax_cross_entropy && kind == USUAL_TARGETS)
+        for (size_t i = 0; i < COUNT(widths); i++) {
+            time_loss(l, kind, type, widths[i], widths[i] <= 1000 ? L2 : L3);
+            time_loss(l, kind, type, widths[i], MEMORY);
+        }
+    else if (l->has_classes)
+        time_loss(l, kind, type, 1000, L2);
 }
 
 void time_losses(loss_type type)
 {
-    static const size sizes[] = {L1, L2, MEMORY};
-    static const size_t widths[] = {2, 3, 32, 33, 100, 1000, 50257, 250000};
-    for (const loss *l = losses; l < losses + COUNT(losses); l++) {
-        time_loss(l, type, l->has_classes ? 8 : 1, TINY);
-        for (size_t i = 0; i < COUNT(sizes); i++)
-            time_loss(l, type, l->has_classes ? 10 : 1, sizes[i]);
-        if (!strcmp(l->name, "softmax_ce"))
-            for (size_t i = 0; i < COUNT(widths); i++) {
-                time_loss(l, type, widths[i], widths[i] <= 1000 ? L2 : L3);
-                time_loss(l, type, widths[i], MEMORY);
-            }
-        else if (l->has_classes)
-            time_loss(l, type, 1000, L2);
-    }
+    for (const loss_entry *e = loss_catalogue; e < loss_catalogue + LOSS_COUNT; e++)
+        for (targets kind = 0; kind < TARGET_KINDS; kind++) {
+            const loss l = loss_with(e, kind);
+            if (l.entry)
+                time_sizes(&l, kind, type);
+        }
 }
 
 /* ---- Options against the plain call ---------------------------------------------------------- */
@@ -217,16 +225,19 @@ static void class_weights(call *c)
     c->options.class_weight.data = random_like(c, 1, c->job.classes, POSITIVE);
 }
 
-static void soft_targets(call *c)
-{
-    c->job.label.data = NULL;
-    c->job.target.data =
-        random_like(c, c->job.outer, c->job.classes, c->job.classes > 1 ? SIMPLEX : UNIT);
-}
-
 static void saturated(call *c)
 {
     c->job.prediction.data = random_like(c, c->job.outer, c->job.classes, SATURATED);
+}
+
+static void far_from_0(call *c)
+{
+    c->job.prediction.data = random_like(c, c->job.outer, c->job.classes, DISTANT);
+}
+
+static void masked(call *c)
+{
+    c->job.prediction.data = random_like(c, c->job.outer, c->job.classes, MASKED);
 }
 
 static void terms(call *c)
@@ -290,42 +301,83 @@ static void nchw(call *c)
     c->job.outer /= c->job.inner;
 }
 
+enum { SHARDS = 2 };
+
+static void shards(call *c)
+{
+    c->statistics = new_array(SHARDS * c->job.outer * LOSS_SHARD_STATISTICS, LOSS_FLOAT64);
+}
+
+/* Each shard's classes lie together, as they would in its own process. */
+static void run_shards(void *context)
+{
+    const call *c = context;
+    for (size_t step = 0; step < (size_t)2 * SHARDS; step++) {
+        const size_t s = step % SHARDS, first = c->job.classes * s / SHARDS;
+        const size_t offset = c->job.outer * first * type_size(c->job.prediction.type);
+        const loss_shard shard = {sizeof shard, .first_class = first, .vocabulary = c->job.classes};
+        loss_job job = c->job;
+        job.classes = c->job.classes * (s + 1) / SHARDS - first;
+        job.prediction.data = (const char *)job.prediction.data + offset;
+        job.gradient.data = (char *)job.gradient.data + offset;
+        double *block = c->statistics + s * job.outer * LOSS_SHARD_STATISTICS;
+        require(step < SHARDS
+                    ? loss_shard_scan(&job, &shard, block, &c->options)
+                    : loss_shard_finish(&job, &shard, SHARDS, c->statistics, &c->options));
+    }
+}
+
+/* The losses whose options are timed. */
+#define OF(name) (UINT64_C(1) << ID_##name)
+#define SOFTMAX OF(softmax_cross_entropy)
+#define ON_LOGITS (SOFTMAX | OF(binary_cross_entropy_with_logits))
+#define ON_ANY_INPUT (ON_LOGITS | OF(mse))
+#define MAIN (ON_ANY_INPUT | OF(binary_cross_entropy))
+
 typedef struct option {
     const char *name;
     void (*apply)(call *c);
-    const char *losses; /* each between spaces */
-    loss_type only;     /* the one type that it is timed in, if any */
-    enum { UNLIMITED, WEIGHTING, LAYOUT } limit;
+    uint64_t losses;
+    uint64_t needs; /* what the catalogue must say that the loss takes */
+    loss_type only; /* the one type that it is timed in, if any */
+    bool is_layout;
 } option;
 
-static const char main_losses[] = " mse bce bce_logits softmax_ce ";
-static const char logit_losses[] = " bce_logits softmax_ce ";
-static const char any_input_losses[] = " mse bce_logits softmax_ce ";
-static const char softmax_only[] = " softmax_ce ";
+#define NAMED(function) #function, function
 
 static const option options[] = {
-    {"sample_weights", sample_weights, " mse huber poisson bce bce_logits softmax_ce ", 0,
-     WEIGHTING},
-    {"class_weights", class_weights, softmax_only, 0, WEIGHTING},
-    {"smoothing", smoothing, logit_losses, 0, WEIGHTING},
-    {"pos_weight", pos_weight, " bce_logits ", 0, UNLIMITED},
-    {"ignored_label", ignored_label, softmax_only, 0, UNLIMITED},
-    {"soft_targets", soft_targets, " bce bce_logits softmax_ce ", 0, UNLIMITED},
-    {"hessian", hessian, " mse poisson bce bce_logits softmax_ce ", 0, UNLIMITED},
-    {"value_only", value_only, main_losses, 0, UNLIMITED},
-    {"terms", terms, main_losses, 0, UNLIMITED},
-    {"in_place", in_place, any_input_losses, 0, UNLIMITED},
-    {"saturated", saturated, logit_losses, 0, UNLIMITED},
-    {"z_loss", z_loss, softmax_only, 0, UNLIMITED},
-    {"softcap", softcap, softmax_only, 0, UNLIMITED},
-    {"bfloat16", bfloat16, any_input_losses, LOSS_FLOAT32, UNLIMITED},
-    {"float16", float16, any_input_losses, LOSS_FLOAT32, UNLIMITED},
-    {"float_derivatives", float_derivatives, any_input_losses, LOSS_FLOAT64, UNLIMITED},
-    {"int32_labels", int32_labels, softmax_only, 0, UNLIMITED},
-    {"padded_rows", padded_rows, softmax_only, 0, LAYOUT},
-    {"class_major", class_major, softmax_only, 0, LAYOUT},
-    {"nchw", nchw, softmax_only, 0, LAYOUT},
+    {NAMED(sample_weights), MAIN | OF(huber) | OF(poisson), TAKES(sample_weight)},
+    {NAMED(class_weights), SOFTMAX, TAKES(class_weight)},
+    {NAMED(ignored_label), SOFTMAX, TAKES(ignore_label)},
+    {NAMED(smoothing), MAIN, TAKES(label_smoothing)},
+    {NAMED(pos_weight), MAIN, TAKES(pos_weight)},
+    {NAMED(z_loss), MAIN, TAKES(z_loss)},
+    {NAMED(softcap), MAIN, TAKES(softcap)},
+    {NAMED(hessian), MAIN | OF(poisson)},
+    {NAMED(value_only), MAIN},
+    {NAMED(terms), MAIN},
+    {NAMED(in_place), ON_ANY_INPUT},
+    {NAMED(saturated), ON_LOGITS},
+    {NAMED(far_from_0), SOFTMAX},
+    {NAMED(masked), SOFTMAX},
+    {NAMED(bfloat16), ON_ANY_INPUT, .only = LOSS_FLOAT32},
+    {NAMED(float16), ON_ANY_INPUT, .only = LOSS_FLOAT32},
+    {NAMED(float_derivatives), ON_ANY_INPUT, .only = LOSS_FLOAT64},
+    {NAMED(int32_labels), SOFTMAX},
+    {NAMED(padded_rows), SOFTMAX, .is_layout = true},
+    {NAMED(class_major), SOFTMAX, .is_layout = true},
+    {NAMED(nchw), SOFTMAX, .is_layout = true},
+    {NAMED(shards), SOFTMAX},
 };
+
+/* Of the prediction, the gradient, the targets and the sample weights. */
+static size_t bytes_moved(const call *c)
+{
+    const size_t rows = c->job.outer * (c->job.inner ? c->job.inner : 1);
+    const size_t items =
+        c->job.classes * (c->job.target.data ? 3 : 2) + !!c->options.sample_weight.data;
+    return rows * (items * type_size(c->job.prediction.type) + (c->job.label.data ? 8 : 0));
+}
 
 static void time_option(const option *o, const loss *l, loss_type type, size_t classes, size bytes)
 {
@@ -339,38 +391,39 @@ static void time_option(const option *o, const loss *l, loss_type type, size_t c
     o->apply(&changed);
     const size_t n = elements(&changed) * (changed.job.inner ? changed.job.inner : 1);
     race(&c, (contender[COLUMNS]){
-                 [LIBLOSS] = {run_libloss, &changed, (double)n},
+                 [LIBLOSS] = {changed.statistics ? run_shards : run_libloss, &changed, (double)n},
                  [PLAIN] = {run_libloss, &plain, (double)elements(&plain)},
+                 [RELEASE] = changed.statistics ? (contender){0} : release_of(&changed, n),
              });
-
-    /* Weights rule out one logarithm for a whole block of binary terms. */
-    const bool log_per_element =
-        o->apply == sample_weights && l->function == LOSS_BINARY_CROSS_ENTROPY;
-    if (o->limit != UNLIMITED && !log_per_element) {
-        const double limit = o->limit == LAYOUT && classes > 32 ? 1.6 : 1.25;
-        snprintf(c.target, sizeof c.target, "%gx plain", limit);
-        c.met = c.ns[LIBLOSS] <= limit * c.ns[PLAIN];
-    }
+    c.bytes[LIBLOSS] = bytes_moved(&changed) * elements(&plain) / n;
+    c.bytes[PLAIN] = bytes_moved(&plain);
     report(&c);
+}
+
+static void time_shapes(const option *o, const loss *l, loss_type type)
+{
+    static const size_t widths[] = {3, 10, 32, 100, 1000};
+    if (o->is_layout) {
+        for (size_t i = 0; i < COUNT(widths); i++)
+            time_option(o, l, type, widths[i], widths[i] <= 32 ? L2 : L3);
+        time_option(o, l, type, 21, MEMORY);
+    } else if (o->apply == shards) {
+        time_option(o, l, type, 1000, L3);
+        time_option(o, l, type, 50257, L3);
+    } else {
+        time_option(o, l, type, l->has_classes ? 10 : 1, L2);
+        if (l->has_classes)
+            time_option(o, l, type, 1000, L2);
+    }
 }
 
 void time_options(loss_type type)
 {
-    static const size_t widths[] = {3, 10, 32, 100, 1000};
     for (const option *o = options; o < options + COUNT(options); o++)
-        for (const loss *l = losses; l < losses + COUNT(losses); l++) {
-            char word[32];
-            snprintf(word, sizeof word, " %s ", l->name);
-            if (!strstr(o->losses, word) || (o->only && o->only != type))
-                continue;
-            if (o->limit == LAYOUT) {
-                for (size_t i = 0; i < COUNT(widths); i++)
-                    time_option(o, l, type, widths[i], widths[i] <= 32 ? L2 : L3);
-                time_option(o, l, type, 21, MEMORY);
-                continue;
-            }
-            time_option(o, l, type, l->has_classes ? 10 : 1, L2);
-            if (l->has_classes)
-                time_option(o, l, type, 1000, L2);
+        for (const loss_entry *e = loss_catalogue; e < loss_catalogue + LOSS_COUNT; e++) {
+            const loss l = loss_with(e, USUAL_TARGETS);
+            if (o->losses >> e->id & 1 && !(o->needs & ~e->options) &&
+                (!o->only || o->only == type))
+                time_shapes(o, &l, type);
         }
 }

@@ -1,4 +1,5 @@
 /* loss-bench's command line. A process has one instruction set, so it runs itself once for each. */
+#include <dlfcn.h>
 #include <err.h>
 #include <getopt.h>
 #include <regex.h>
@@ -16,11 +17,12 @@ static const char usage[] =
     "usage: loss-bench [options]\n"
     "Filters are extended regular expressions, so any part of a name will do.\n"
     "  -g, --group RE   losses, options, linear\n"
-    "  -n, --name RE    as printed: bce, '^softmax_ce$', :smoothing, linear_csr\n"
+    "  -n, --name RE    as printed: binary, '^softmax_cross_entropy$', :smoothing, linear_csr\n"
     "  -t, --type RE    f32, f64\n"
     "  -s, --size RE    as printed: tiny, L1, L2, L3, memory, 'x10$', x784x\n"
     "  -i, --isa RE     avx512, avx2, neon, scalar; default: LOSS_ISA, or all that the CPU has\n"
     "  -m, --ms N       the least time spent on a cell; default 10\n"
+    "  -r, --release F  another libloss.so, to time beside this one\n"
     "  -j, --json       print JSON instead of tables\n";
 
 enum { GROUP, NAME, TYPE, SIZE, ISA, FILTERS };
@@ -32,6 +34,18 @@ static const char child_variable[] = "LOSS_BENCH_POSITION";
 const char *const group_names[GROUPS] = {"losses", "options", "linear"};
 double cell_seconds = 0.01;
 static const char *filters[FILTERS];
+__typeof__(loss_evaluate) *released_evaluate;
+__typeof__(loss_activate) *released_activate;
+
+static void open_release(const char *path)
+{
+    /* Its calls to its own functions must not reach this build's. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+    if (!library)
+        errx(EXIT_FAILURE, "%s", dlerror());
+    released_evaluate = dlsym(library, "loss_evaluate");
+    released_activate = dlsym(library, "loss_activate");
+}
 
 static bool passes(int filter, const char *text)
 {
@@ -97,6 +111,7 @@ static int run_each_isa(char **argv, bool json)
     /* OpenBLAS is held to the same set, and its threads stop spinning before a rival's turn. */
     static const char *const sets[][2] = {
         {"avx512", "SkylakeX"}, {"avx2", "Haswell"}, {"neon", NULL}, {"scalar", NULL}};
+    unsetenv("OPENBLAS_L2_SIZE"); /* which would hold it back */
     setenv("OPENBLAS_THREAD_TIMEOUT", "20", 1);
     bool any = false;
     fputs(json ? "[" : "", stdout);
@@ -130,20 +145,23 @@ static int run_each_isa(char **argv, bool json)
 int main(int argc, char **argv)
 {
     static const char filter_letters[] = "gntsi";
-    static const struct option names[] = {
-        {"group", 1, NULL, 'g'}, {"name", 1, NULL, 'n'}, {"type", 1, NULL, 't'},
-        {"size", 1, NULL, 's'},  {"isa", 1, NULL, 'i'},  {"ms", 1, NULL, 'm'},
-        {"json", 0, NULL, 'j'},  {"help", 0, NULL, 'h'}, {0}};
+    static const struct option names[] = {{"group", 1, NULL, 'g'},   {"name", 1, NULL, 'n'},
+                                          {"type", 1, NULL, 't'},    {"size", 1, NULL, 's'},
+                                          {"isa", 1, NULL, 'i'},     {"ms", 1, NULL, 'm'},
+                                          {"json", 0, NULL, 'j'},    {"help", 0, NULL, 'h'},
+                                          {"release", 1, NULL, 'r'}, {0}};
     const char *isa = getenv("LOSS_ISA");
     char *inherited = isa ? strdup(isa) : NULL;
     filters[ISA] = inherited;
     bool json = false;
     int letter;
-    while ((letter = getopt_long(argc, argv, "g:n:t:s:i:m:jh", names, NULL)) != -1) {
+    while ((letter = getopt_long(argc, argv, "g:n:t:s:i:m:r:jh", names, NULL)) != -1) {
         if (strchr(filter_letters, letter))
             filters[strchr(filter_letters, letter) - filter_letters] = optarg;
         else if (letter == 'm')
             cell_seconds = strtod(optarg, NULL) / 1000;
+        else if (letter == 'r')
+            open_release(optarg);
         else if (letter == 'j')
             json = true;
         else

@@ -259,13 +259,23 @@ static double squared_hinge(const batch *b) { return mean(b, squared_hinge_term)
 static double focal(const batch *b) { return mean(b, focal_term); }
 static double cce(const batch *b) { return at_labels(b, categorical); }
 static double cce_dense(const batch *b) { return sum_over(b, categorical, 0, b->rows); }
+static double nll_dense(const batch *b) { return sum_over(b, negated, 0, b->rows); }
 static double nll(const batch *b) { return at_labels(b, negated); }
 static double kl(const batch *b) { return sum_over(b, kl_term, 0, b->rows); }
 static double kl_logits(const batch *b) { return by_row(b, distillation_row); }
 static double softmax_ce(const batch *b) { return by_row(b, label_row); }
 static double softmax_ce_dense(const batch *b) { return by_row(b, dense_row); }
 static double sigmoid_mse(const batch *b) { return sum_over(b, squared, 1, elements(b)); }
-static double sigmoid_cce(const batch *b) { return sum_over(b, categorical, 1, b->rows); }
+static double sigmoid_half(const batch *b)
+{
+    return sum_over(b, half_squared_term, 1, elements(b));
+}
+static double sigmoid_cce(const batch *b) { return at_labels(b, bernoulli_logit); }
+static double sigmoid_cce_dense(const batch *b) { return sum_over(b, categorical, 1, b->rows); }
+static double softmax_half(const batch *b)
+{
+    return through_softmax(b, half_squared_term, elements(b));
+}
 static double softmax_mse(const batch *b) { return through_softmax(b, squared, elements(b)); }
 static double softmax_bce(const batch *b) { return through_softmax(b, bernoulli, elements(b)); }
 static double sigmoid(const batch *b) { return sum_over(b, sigmoid_output, 0, 1); }
@@ -275,36 +285,34 @@ static double softmax_backward(const batch *b) { return through_softmax(b, upstr
 static double log_softmax(const batch *b) { return by_row(b, log_softmax_row); }
 static double log_softmax_backward(const batch *b) { return by_row(b, log_softmax_backward_row); }
 
-const textbook_loop TEXTBOOK[] = {{"mse", mse},
-                                  {"half_squared", half_squared},
-                                  {"bce", bce},
-                                  {"bce_logits", bce_logits},
-                                  {"l1", l1},
-                                  {"huber", huber},
-                                  {"log_cosh", log_cosh},
-                                  {"quantile", quantile},
-                                  {"poisson", poisson},
-                                  {"gamma", gamma_loss},
-                                  {"tweedie", tweedie},
-                                  {"hinge", hinge},
-                                  {"squared_hinge", squared_hinge},
-                                  {"focal", focal},
-                                  {"cce", cce},
-                                  {"cce_dense", cce_dense},
-                                  {"nll", nll},
-                                  {"kl", kl},
-                                  {"kl_logits", kl_logits},
-                                  {"softmax_ce", softmax_ce},
-                                  {"softmax_ce_dense", softmax_ce_dense},
-                                  {"sigmoid_mse", sigmoid_mse},
-                                  {"sigmoid_cce", sigmoid_cce},
-                                  {"softmax_mse", softmax_mse},
-                                  {"softmax_bce", softmax_bce},
-                                  {"sigmoid", sigmoid},
-                                  {"sigmoid_backward", sigmoid_backward},
-                                  {"softmax", softmax},
-                                  {"softmax_backward", softmax_backward},
-                                  {"log_softmax", log_softmax},
-                                  {"log_softmax_backward", log_softmax_backward},
-                                  {"bce_soft", bce},
-                                  {NULL, NULL}};
+const textbook_loop TEXTBOOK[LOSS_COUNT][TARGET_KINDS] = {
+    [ID_mse] = {{mse}},
+    [ID_sigmoid_mse] = {{sigmoid_mse, {.exp = 1}}},
+    [ID_softmax_mse] = {{softmax_mse, {.exp2 = 1}}},
+    [ID_half_squared_error] = {{half_squared}},
+    [ID_sigmoid_half_squared_error] = {{sigmoid_half, {.exp = 1}}},
+    [ID_softmax_half_squared_error] = {{softmax_half, {.exp2 = 1}}},
+    [ID_binary_cross_entropy] = {{bce}, {bce, {.log = 2}}},
+    [ID_binary_cross_entropy_with_logits] = {{bce_logits, {.exp = 1}}, {bce_logits, {.exp = 1}}},
+    [ID_softmax_binary_cross_entropy] = {{softmax_bce, {.exp2 = 1, .log = 1}}},
+    [ID_categorical_cross_entropy] = {{cce}, {cce_dense, {.log = 1}}},
+    [ID_sigmoid_categorical_cross_entropy] = {{sigmoid_cce},
+                                              {sigmoid_cce_dense, {.exp = 1, .log = 1}}},
+    [ID_softmax_cross_entropy] = {{softmax_ce, {.exp2 = 1}}, {softmax_ce_dense, {.exp2 = 1}}},
+    [ID_nll] = {{nll}, {nll_dense}},
+    [ID_kl_divergence] = {{kl, {.log = 1}}},
+    [ID_kl_divergence_with_logits] = {{kl_logits, {.exp2 = 2}}},
+    [ID_l1] = {{l1}},
+    [ID_huber] = {{huber}},
+    [ID_log_cosh] = {{log_cosh, {.exp = 1}}},
+    [ID_quantile] = {{quantile}},
+    [ID_poisson] = {{poisson, {.exp = 1}}},
+    [ID_gamma] = {{gamma_loss, {.exp = 1}}},
+    [ID_tweedie] = {{tweedie, {.exp2 = 1}}},
+    [ID_hinge] = {{hinge}},
+    [ID_squared_hinge] = {{squared_hinge}},
+    [ID_sigmoid_focal] = {{focal, {.exp = 1, .log = 1}}, {focal, {.exp = 1, .log = 1}}},
+    [ID_sigmoid] = {{sigmoid, {.exp = 1}}, {sigmoid_backward, {.exp = 1}}},
+    [ID_softmax] = {{softmax, {.exp2 = 1}}, {softmax_backward, {.exp2 = 1}}},
+    [ID_log_softmax] = {{log_softmax, {.exp2 = 1}}, {log_softmax_backward, {.exp2 = 1}}},
+};

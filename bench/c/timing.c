@@ -4,9 +4,10 @@
 
 #include "bench.h"
 
-static const double shortest_sample =
-    2e-4; /* seconds; long enough to hide the clock and a cold cache */
-static const double longest_cell = 200; /* times cell_seconds: beyond it, one round must do */
+/* In seconds; long enough to hide the clock and a cold cache. */
+static const double shortest_sample = 2e-4;
+/* In units of cell_seconds: the time after which no second round starts, and no third. */
+static const double longest[] = {200, 10};
 
 static double now(void)
 {
@@ -32,7 +33,7 @@ void race(cell *c, const contender contenders[COLUMNS])
             c->ns[k] = round == 1 ? ns : fmin(c->ns[k], ns);
             repeats[k] = (size_t)(shortest_sample / fmax(seconds, 1e-9));
         }
-        if (now() - start > cell_seconds * (round < 3 ? longest_cell : 1))
+        if (now() - start > cell_seconds * (round < 3 ? longest[round - 1] : 1))
             return;
     }
 }

@@ -6,14 +6,11 @@ from statistics import geometric_mean
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from .results import SECTIONS, Results, speedup
-
 FASTER, SLOWER, INK, FAINT = "#2a78b5", "#d1492e", "#222222", "#666666"
 
 
-def draw(path: Path, results: Results) -> None:
-    rows = [(s.name, [*map(speedup, ours)]) for s in SECTIONS if (ours := s.of(results.peers))]
-    figure = Figure(figsize=(10, 1.3 + 0.48 * len(rows)))
+def draw(path: Path, rows: list[tuple[str, list[float]]], cpu: str) -> None:
+    figure = Figure(figsize=(10, 1.3 + 0.4 * len(rows)))
     figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.08)
     axes = figure.subplots()
     for y, (_, ratios) in enumerate(rows):
@@ -47,10 +44,9 @@ def draw(path: Path, results: Results) -> None:
     axes.spines[:].set_visible(False)
     figure.suptitle("libloss's speed-up over the fastest peer in each cell", weight="bold")
     figure.supxlabel(
-        "A dot is one loss, type, size and thread count, red if libloss is slower. "
+        "A dot is one job, type, size and thread count, red if libloss is slower. "
         "Bars and figures are geometric means. Log scale.\n"
-        "Peers: PyTorch (eager and compiled), JAX and scikit-learn, where each applies. "
-        f"{results.machine.partition(';')[0]}.",
+        f"Each row's peers are named in the summary. {cpu}.",
         color=FAINT,
         fontsize=9,
     )

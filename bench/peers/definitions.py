@@ -99,7 +99,14 @@ SOFTMAX = Loss("softmax_cross_entropy", "normal", "labels", **functional("cross_
 POISSON = Loss("poisson", "normal", "positive", **functional("poisson_nll_loss"),
                jax=lambda z, t: (jnp.exp(z) - t * z).mean(), sklearn=sk.HalfPoissonLoss)
 
-CORE = {"mse": MSE, "bce": BCE, "bce_logits": LOGITS, "softmax_ce": SOFTMAX}
+CORE = {
+    "mse": MSE,
+    "bce": BCE,
+    "bce:soft_targets": replace(BCE, target="unit"),
+    "bce_logits": LOGITS,
+    "bce_logits:soft_targets": replace(LOGITS, target="unit"),
+    "softmax_ce": SOFTMAX,
+}
 
 OTHERS = {
     "half_squared": Loss("half_squared_error", "normal", "normal",
@@ -136,6 +143,10 @@ OTHERS = {
     "softmax_mse": Loss("mse", "normal", "simplex", lambda z, t: F.mse_loss(z.softmax(1), t),
                         lambda z, t: ((jax.nn.softmax(z) - t) ** 2).mean(),
                         options={"activation": "softmax"}),
+    "softmax_bce": Loss("binary_cross_entropy", "unit", "simplex",
+                        lambda z, t: F.binary_cross_entropy(z.softmax(1), t),
+                        lambda z, t: BCE.jax(jax.nn.softmax(z), t),
+                        options={"activation": "softmax"}),
     "cce": Loss("categorical_cross_entropy", "simplex", "simplex",
                 lambda p, t: -(t * p.log()).sum() / len(p),
                 lambda p, t: -(t * jnp.log(p)).sum() / len(p)),
@@ -156,10 +167,8 @@ OPTIONS = {
                            jax=weighted(optax.squared_error)),
     "mse:terms": replace(MSE, options=TERMS, torch=torch_mse, jax=optax.squared_error),
     "mse:value_only": replace(MSE, options=VALUE_ONLY),
-    "bce:soft_targets": replace(BCE, target="unit"),
     "bce_logits:weights": replace(LOGITS, weights="sample_weight", torch=weighted(torch_bce),
                                   jax=weighted(optax_bce)),
-    "bce_logits:soft_targets": replace(LOGITS, target="unit"),
     "bce_logits:saturated": replace(LOGITS, prediction="saturated"),
     "bce_logits:terms": replace(LOGITS, options=TERMS, jax=optax_bce,
                                 **functional("binary_cross_entropy_with_logits", **TERMS)),

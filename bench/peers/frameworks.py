@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import torch
 
-from .timing import Contender
+from .sections import Contender
 
 Function = Callable[..., Any]
 
@@ -81,7 +81,7 @@ def autodiff_peers(
 ) -> dict[str, Contender]:
     fused = compiled(with_gradients(torch.func.grad, in_torch, variables))
     return {
-        "torch": torch_backward(in_torch, arrays, variables),
-        "compiled": torch_call(fused, arrays),
-        "jax": jax_call(with_gradients(jax.grad, in_jax, variables), arrays),
+        "PyTorch": torch_backward(in_torch, arrays, variables),
+        "torch.compile": torch_call(fused, arrays),
+        "JAX": jax_call(with_gradients(jax.grad, in_jax, variables), arrays),
     }

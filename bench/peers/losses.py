@@ -1,7 +1,7 @@
 """The cells of losses: through NumPy against all peers, and libloss.torch against PyTorch."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 
 import libloss
 
-from .definitions import LOSSES, OPTIONS, OTHERS, Loss
+from .definitions import CORE, LOSSES, OPTIONS, OTHERS, Loss
 from .frameworks import (
     autodiff_peers,
     compiled,
@@ -22,7 +22,7 @@ from .frameworks import (
     torch_call,
     with_gradients,
 )
-from .timing import Cell, Contender
+from .sections import Cell, Contender, Record, Section, Target, each, mean
 
 
 def draw(rng: np.random.Generator, kind: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -76,28 +76,28 @@ def stream(arrays: list[np.ndarray], threads: int) -> Contender:
     z, t = arrays[:2]
     operands = [z, t if t.shape == z.shape else z, np.empty_like(z)]
     if threads == 1:
-        return Contender(partial(np.subtract, *operands), None)
+        return Contender(partial(np.subtract, *operands), None, peer=False)
     a, b, out = tensors(operands)
-    return Contender(partial(torch.subtract, a, b, out=out), None)
+    return Contender(partial(torch.subtract, a, b, out=out), None, peer=False)
 
 
 def autodiff(loss: Loss, arrays: list[np.ndarray]) -> dict[str, Contender]:
     if "grad" in loss.options:
         return {
-            "torch": torch_call(lambda *a: (loss.torch(*a),), arrays),
-            "compiled": torch_call(compiled(lambda *a: (loss.torch(*a),)), arrays),
-            "jax": jax_call(lambda *a: (loss.jax(*a),), arrays),
+            "PyTorch": torch_call(lambda *a: (loss.torch(*a),), arrays),
+            "torch.compile": torch_call(compiled(lambda *a: (loss.torch(*a),)), arrays),
+            "JAX": jax_call(lambda *a: (loss.jax(*a),), arrays),
         }
     if hessian := loss.hessian:  # in closed form, which is cheaper than a second derivative
         eager = torch_backward(loss.torch, arrays)
         in_torch = with_gradients(torch.func.grad, loss.torch)
         in_jax = with_gradients(jax.grad, loss.jax)
         return {
-            "torch": torch_call(lambda z, _: (*eager.run(), hessian(z, torch)), arrays),
-            "compiled": torch_call(
+            "PyTorch": torch_call(lambda z, _: (*eager.run(), hessian(z, torch)), arrays),
+            "torch.compile": torch_call(
                 compiled(lambda z, t: (*in_torch(z, t), hessian(z, torch))), arrays
             ),
-            "jax": jax_call(lambda z, t: (*in_jax(z, t), hessian(z, jax.nn)), arrays),
+            "JAX": jax_call(lambda z, t: (*in_jax(z, t), hessian(z, jax.nn)), arrays),
         }
     return autodiff_peers(loss.torch, loss.jax, arrays)
 
@@ -112,9 +112,9 @@ def through_numpy(cell: Cell) -> dict[str, Contender]:
     )
     contenders = {"libloss": ours} | autodiff(loss, arrays)
     if loss.sklearn:
-        contenders["sklearn"] = sklearn_peer(loss, arrays, cell.threads)
-    if cell.group == "core" and prod(cell.shape) >= 65536:
-        contenders["stream"] = stream(arrays, cell.threads)
+        contenders["scikit-learn"] = sklearn_peer(loss, arrays, cell.threads)
+    if cell.name in CORE and prod(cell.shape) >= LARGE:
+        contenders["streaming"] = stream(arrays, cell.threads)
     return contenders
 
 
@@ -126,41 +126,54 @@ def through_torch(cell: Cell) -> dict[str, Contender]:
     drop_in = partial(loss.drop_in, importlib.import_module("libloss.torch"))
     return {
         "libloss": torch_backward(drop_in, arrays),
-        "torch": torch_backward(loss.torch, arrays),
-        "compiled": torch_backward(compiled(lambda *a: loss.torch(*a)), arrays),
+        "PyTorch": torch_backward(loss.torch, arrays),
+        "torch.compile": torch_backward(compiled(lambda *a: loss.torch(*a)), arrays),
+    }
+
+
+def learned_temperature(cell: Cell) -> dict[str, Contender]:
+    z, label = make_arrays(LOSSES["softmax_ce"], cell.shape, cell.dtype)
+    arrays = (z, np.array(0.7, cell.dtype), label)
+    ours = importlib.import_module("libloss.torch").cross_entropy
+
+    def in_torch(z: Any, temperature: Any, label: Any) -> Any:
+        return torch.nn.functional.cross_entropy(z / temperature, label)
+
+    return {
+        "libloss": torch_backward(lambda z, s, t: ours(z, t, temperature=s), arrays, 2),
+        "PyTorch": torch_backward(in_torch, arrays, 2),
+        "torch.compile": torch_backward(compiled(in_torch), arrays, 2),
     }
 
 
 F32, F64, BF16 = "float32", "float64", "bfloat16"
-QUICK = True
-SMALL, ODD, HUGE = (65536,), (1000003,), (1 << 24,)
+LARGE = 65536  # elements
+SMALL, ODD, HUGE = (LARGE,), (1000003,), (1 << 24,)
 NARROW, WIDE, VOCABULARY, IMAGES = (65536, 10), (256, 1000), (256, 50257), (8, 21, 64, 64)
 
-# Each is (dtype, shape, threads) and, if quick mode has it, QUICK.
+# Each is (dtype, shape, threads) and, if it is in the sample for --quick and AVX2, SAMPLED.
 Size = tuple[Any, ...]
+SAMPLED = True
 ELEMENT_SIZES: list[Size] = [
-    *[(F32, (32,), 1), (F32, (4099,), 1), (F32, SMALL, 1, QUICK), (F32, HUGE, 1)],
-    *[(F64, (32,), 1), (F64, SMALL, 1), (F64, (1 << 23,), 1)],
-    *[(F32, ODD, 2), (F32, HUGE, 2), (F64, ODD, 2, QUICK)],
+    *[(F32, (32,), 1), (F32, (4099,), 1), (F32, SMALL, 1, SAMPLED), (F32, HUGE, 1)],
+    *[(F64, SMALL, 1), (F32, ODD, 2), (F64, (1 << 23,), 2)],
 ]
 SOFTMAX_SIZES: list[Size] = [
-    *[(F32, (4, 10), 1, QUICK), (F32, (65536, 2), 1), (F32, NARROW, 1, QUICK)],
-    *[(F32, (10007, 33), 1), (F32, (1 << 20, 10), 1), (F32, (4096, 100), 1)],
-    *[(F32, WIDE, 1, QUICK), (F32, VOCABULARY, 1)],
-    *[(F64, NARROW, 1), (F64, WIDE, 1), (F64, (128, 50257), 1)],
-    *[(F32, NARROW, 2), (F32, VOCABULARY, 2, QUICK), (F64, (20011, 7), 2)],
+    *[(F32, (4, 10), 1, SAMPLED), (F32, (65536, 2), 1), (F32, NARROW, 1, SAMPLED)],
+    *[(F32, (10007, 33), 1), (F32, (1 << 20, 10), 1), (F32, (4096, 100), 1, SAMPLED)],
+    *[(F32, WIDE, 1, SAMPLED), (F32, VOCABULARY, 1), (F64, NARROW, 1), (F64, WIDE, 1)],
+    *[(F32, VOCABULARY, 2), (F64, (20011, 7), 2)],
 ]
 DROP_IN_SIZES: dict[str, list[Size]] = {
-    "mse": [(F32, (32,), 1, QUICK), (F32, SMALL, 1), (F32, HUGE, 2), (BF16, ODD, 1)],
+    "mse": [(F32, (32,), 1, SAMPLED), (F32, SMALL, 1), (F32, HUGE, 2), (BF16, ODD, 1)],
     "bce": [(F32, SMALL, 1), (F64, ODD, 2)],
-    "bce_logits": [(F32, (32,), 1), (F32, SMALL, 1, QUICK), (F32, ODD, 2), (BF16, ODD, 1)],
+    "bce_logits": [(F32, (32,), 1), (F32, SMALL, 1, SAMPLED), (BF16, ODD, 1)],
     "softmax_ce": [
-        *[(F32, (32, 10), 1), (F32, NARROW, 1, QUICK), (F32, WIDE, 1), (F64, NARROW, 2)],
+        *[(F32, (32, 10), 1), (F32, NARROW, 1, SAMPLED), (F32, WIDE, 1, SAMPLED)],
         *[(F32, VOCABULARY, 2), (BF16, VOCABULARY, 2)],
     ],
     "softmax_ce:smoothing": [(F32, WIDE, 1)],
     "softmax_ce:class_weights": [(F32, NARROW, 1)],
-    "softmax_ce:terms": [(F32, WIDE, 1)],
     "softmax_ce:nchw": [(F32, IMAGES, 2)],
     "l1": [(F32, ODD, 1)],
     "huber": [(F32, ODD, 1)],
@@ -168,26 +181,89 @@ DROP_IN_SIZES: dict[str, list[Size]] = {
     "nll": [(F32, (32, 10), 1), (F32, NARROW, 1)],
     "kl": [(F32, WIDE, 1)],
 }
-QUICK_OTHERS = {"huber", "poisson", "bce_logits:weights", "softmax_ce:smoothing"}
+SAMPLED_OTHERS = {"huber", "poisson", "focal", "kl_logits", "softmax_mse", "bce_logits:weights"}
 
 
-def other_sizes(name: str) -> list[Size]:
-    loss, quick = LOSSES[name], name in QUICK_OTHERS
+def numpy_sizes(name: str) -> list[Size]:
+    loss, sampled = LOSSES[name], name in SAMPLED_OTHERS
+    if name in CORE:
+        sizes = SOFTMAX_SIZES if loss.target == "labels" else ELEMENT_SIZES
+        return [s for s in sizes if ":" not in name or prod(s[1]) >= LARGE]
     if name.endswith("nchw"):
-        return [(F32, IMAGES, 1), (F64, IMAGES, 2)]
+        return [(F32, IMAGES, 1)]
     if loss.target in ("labels", "simplex") or name == "kl_logits":
         second = (F32, WIDE, 1) if name in OPTIONS else (F64, (1009, 997), 2)
-        return [(F32, NARROW, 1, quick), second]
-    return [(F32, SMALL, 1, quick)] + [(F64, ODD, 2)] * (name in OTHERS or "hessian" in name)
+        return [(F32, NARROW, 1, sampled), second]
+    return [(F32, SMALL, 1, sampled)] + [(F64, ODD, 2)] * (name in OTHERS)
 
 
-def cells() -> Iterator[Cell]:
-    core = dict.fromkeys(("mse", "bce", "bce_logits"), ELEMENT_SIZES)
-    for group, contenders, sizes in (
-        ("core", through_numpy, core | {"softmax_ce": SOFTMAX_SIZES}),
-        ("other", through_numpy, {name: other_sizes(name) for name in OTHERS | OPTIONS}),
-        ("torch", through_torch, DROP_IN_SIZES),
-    ):
-        for name in sizes:
-            for dtype, shape, threads, *quick in sizes[name]:
-                yield Cell(group, name, dtype, shape, threads, contenders, *quick)
+def make_cells(sizes: dict[str, list[Size]], contenders: Any, large: bool) -> list[Cell]:
+    return [
+        Cell(name, dtype, shape, threads, contenders, quick=any(sampled), avx2=any(sampled))
+        for name in sizes
+        for dtype, shape, threads, *sampled in sizes[name]
+        if (prod(shape) >= LARGE) == large
+    ]
+
+
+def numpy_cells(losses: dict[str, Loss], large: bool) -> list[Cell]:
+    return make_cells({name: numpy_sizes(name) for name in losses}, through_numpy, large)
+
+
+def softmax_over_jax(r: Record) -> float | None:
+    return r.ratio("JAX") if r.name == "softmax_ce" else None
+
+
+ALL_PEERS = "PyTorch, JAX, scikit-learn"
+BOTH_TORCHES = "PyTorch, eager and compiled"
+
+SECTIONS = [
+    Section(
+        "torch",
+        "libloss.torch, from 65,536 elements",
+        BOTH_TORCHES,
+        make_cells(DROP_IN_SIZES, through_torch, large=True),
+        order=40,
+    ),
+    Section(
+        "temperature",
+        "libloss.torch, a learned temperature",
+        BOTH_TORCHES,
+        [
+            Cell("softmax_ce", F32, shape, threads, learned_temperature)
+            for shape, threads in ((NARROW, 1), (WIDE, 1), (VOCABULARY, 2))
+        ],
+        [each(1)],
+        order=41,
+    ),
+    Section(
+        "torch_small",
+        "libloss.torch, small tensors",
+        BOTH_TORCHES,
+        make_cells(DROP_IN_SIZES, through_torch, large=False),
+        order=42,
+    ),
+    Section(
+        "core",
+        "NumPy: MSE and cross-entropies, from 65,536 elements",
+        ALL_PEERS,
+        numpy_cells(CORE, large=True),
+        [mean(3.5), Target("softmax, every width: 1.7× JAX", softmax_over_jax, 1.7)],
+        "Streaming is one subtraction over the same arrays, into a ready buffer.",
+        order=70,
+    ),
+    Section(
+        "other",
+        "NumPy: other losses and options, from 65,536 elements",
+        ALL_PEERS,
+        numpy_cells(OTHERS | OPTIONS, large=True),
+        [
+            mean(2.8),
+            each(
+                1.3, "MSE and BCE of a softmax", lambda r: r.name in ("softmax_mse", "softmax_bce")
+            ),
+        ],
+        order=71,
+    ),
+    Section("small", "NumPy: small arrays", ALL_PEERS, numpy_cells(CORE, large=False), order=72),
+]

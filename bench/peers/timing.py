@@ -1,52 +1,35 @@
-"""A cell, its contenders, the check that they agree, and the race between them."""
+"""The check that a cell's contenders agree, and the race between them."""
 
 import ctypes
 import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from .sections import Cell, Contender
+
 SHORTEST_SAMPLE = 5e-4  # seconds
 TURN = 0.015  # seconds; long enough for a pool to wake and the caches to fill
 PAUSE = 0.01  # seconds; long enough for the previous contender's pool to stop spinning
 ROUNDS = 3
-LONGEST_CELL = 8.0  # seconds; after this no further round starts
-
-
-@dataclass
-class Contender:
-    run: Callable[[], Any]
-    #: Turns what `run` returns into arrays to compare, off the clock. None: it is not compared.
-    outputs: Callable[[Any], Sequence[Any]] | None = tuple
-
-
-@dataclass
-class Cell:
-    group: str
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    threads: int
-    contenders: Callable[["Cell"], dict[str, Contender]]  # libloss comes first
-    quick: bool = False
+LONGEST_CELL = 2.0  # seconds; after this no further round starts
+TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "float16": 1e-2, "bfloat16": 4e-2}
 
 
 def as_float64(x: Any) -> np.ndarray:
-    if isinstance(x, torch.Tensor):
-        x = x.detach().double()
-    return np.asarray(x, np.float64).ravel()
+    """Of a large array, a sample."""
+    flat = x.detach().reshape(-1) if isinstance(x, torch.Tensor) else np.asarray(x).reshape(-1)
+    flat = flat[:: 1 if len(flat) <= 1 << 20 else 17]
+    return np.asarray(flat.double() if isinstance(flat, torch.Tensor) else flat, np.float64)
 
 
 def check_agreement(cell: Cell, contenders: dict[str, Contender]) -> None:
     """Runs each contender once, which also compiles it, and compares its outputs with libloss's."""
-    tolerance = {"float64": 1e-9, "float32": 1e-3, "bfloat16": 4e-2}[cell.dtype]
-    if cell.group == "fit":
-        tolerance = 1e-4  # two optimisers stop at slightly different places
+    tolerance = cell.tolerance or TOLERANCES[cell.dtype]
     ours = None
     for name, contender in contenders.items():
         result = contender.run()
@@ -86,7 +69,7 @@ def race(cell: Cell, contenders: dict[str, Contender]) -> dict[str, float]:
 
 
 def scratch_bytes(contender: Contender) -> int:
-    """How far one run raises the resident memory, less the tensors that it returns."""
+    """How far one run raises the resident memory, less the arrays that it returns."""
 
     def peak() -> int:
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
@@ -95,4 +78,5 @@ def scratch_bytes(contender: Contender) -> int:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak: see proc(5)
     before = peak()
     outputs = contender.run()
-    return peak() - before - int(sum(x.nbytes for x in outputs))
+    returned = outputs if isinstance(outputs, list | tuple) else [outputs]
+    return peak() - before - int(sum(getattr(x, "nbytes", 0) for x in returned))

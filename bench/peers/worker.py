@@ -1,46 +1,53 @@
-"""Times the cells of one build and thread count, printing a line of JSON for each."""
+"""Times the cells of one instruction set and thread count, printing a line of JSON for each."""
 
 import gc
 import json
+import os
 import re
 import sys
-from importlib.metadata import version
-from typing import Any
+import traceback
+from dataclasses import asdict
 
 import libloss
 
-from . import losses, models
-from .results import is_wide_softmax, title
+from .sections import Cell, Record, load, title
 from .timing import check_agreement, race, scratch_bytes
 
-PACKAGES = ("torch", "jax", "optax", "scikit-learn", "numpy")
+
+def measure(section: str, cell: Cell, held: bool, warm: bool) -> Record | None:
+    contenders = cell.contenders(cell)
+    check_agreement(cell, contenders)
+    if warm:
+        return None
+    if reported := {name: c.reported() for name, c in contenders.items() if c.reported}:
+        seconds, memory = ({name: pair[i] for name, pair in reported.items()} for i in (0, 1))
+    else:
+        seconds = race(cell, contenders)
+        memory = {name: scratch_bytes(c) for name, c in contenders.items() if cell.memory}
+    return Record(
+        *(section, cell.name, cell.dtype, list(cell.shape), cell.threads, libloss.isa()),
+        seconds=seconds,
+        peers=[name for name, c in contenders.items() if c.peer and name != "libloss"],
+        memory=memory,
+        held=held,
+    )
 
 
-def main(build: str, threads: int, quick: bool, groups: list[str], pattern: str) -> int:
-    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+def main(only: list[str], pattern: str, threads: int, held: bool, quick: bool, warm: bool) -> int:
+    records = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a peer prints is no record
     failures = 0
     gc.disable()  # as timeit does
-    for cell in (*losses.cells(), *models.cells()):
-        record: dict[str, Any] = {"build": build, "isa": libloss.isa(), "versions": versions}
-        record |= {k: getattr(cell, k) for k in ("group", "name", "dtype", "shape", "threads")}
-        if cell.threads != threads or cell.group not in groups or (quick and not cell.quick):
+    for section, cell in [(s.key, cell) for s in load(only) for cell in s.cells]:
+        wanted = (cell.avx2 or not held) and (cell.quick or not quick) and cell.threads == threads
+        if not (wanted and re.search(pattern, f"{section} {title(cell)}")):
             continue
-        if not re.search(pattern, title(record)):
-            continue
-        if build == "inline" and not is_wide_softmax(record):
-            continue
-        contenders = cell.contenders(cell)
         try:
-            check_agreement(cell, contenders)
-        except ArithmeticError as error:
-            print(f"{cell.group} {title(record)}: {error}", file=sys.stderr)
+            if record := measure(section, cell, held, warm):
+                print(json.dumps(asdict(record)), file=records, flush=True)
+        except Exception:  # the other cells are still worth their time
+            print(f"{section} {title(cell)} failed:\n{traceback.format_exc()}", file=sys.stderr)
             failures += 1
-            continue
-        record["seconds"] = race(cell, contenders)
-        if cell.group == "head":
-            record["scratch"] = {name: scratch_bytes(c) for name, c in contenders.items()}
-        print(json.dumps(record), flush=True)
-        del contenders
         gc.collect()
         gc.freeze()  # or each collection would walk the compilers' growing caches
     gc.unfreeze()  # extensions report what is left at exit as leaks

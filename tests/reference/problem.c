@@ -345,7 +345,7 @@ void problem_add_subnormals(problem *p, array a, size_t n)
         uint64_t here = (p->seed * ARRAYS + a) * PERIOD * PERIOD + i / width % PERIOD * PERIOD +
                         i % width % PERIOD;
         const double units = floor(pow(stored->epsilon, -random_between(&here, 0, 1)));
-        const bool masked = p->input[PREDICTION].data[i] == -INFINITY && a <= TARGET;
+        const bool masked = a <= TARGET && p->input[PREDICTION].data[i] == -INFINITY;
         const bool weighs = a == TARGET && has_row_terms(p->loss) && p->input[CLASS_WEIGHT].data;
         if (one_in(&here, n) && !masked && !(weighs && decides_row_weight(p, i)))
             v->data[i] = copysign(least * (one_in(&here, 4) ? 1 : units), v->data[i]);

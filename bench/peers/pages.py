@@ -1,0 +1,108 @@
+"""Writes the results into the manual: the marked blocks, the page of every cell, and the chart."""
+
+import re
+import textwrap
+
+from . import c, chart
+from .environment import ROOT
+from .results import Results
+from .sections import Record, Section, mean_speedup
+from .tables import every_cell, isa_name, shape, table, times
+
+CELLS_PAGE = "performance-cells.md"
+INTRODUCTION = """# Every benchmark cell
+
+`bench/run --publish` writes this page. [performance.md](performance.md) has the summary and the
+method. In a table against peers, the cell that gains least comes first."""
+MOST_WORST_CELLS = 8
+
+Timed = list[tuple[Section, list[Record]]]
+
+
+def native(records: list[Record]) -> list[Record]:
+    return [r for r in records if not r.held]
+
+
+def link(section: Section) -> str:
+    anchor = re.sub(r"[^\w -]", "", section.title.lower()).replace(" ", "-")
+    return f"[{section.title}]({CELLS_PAGE}#{anchor})"
+
+
+def summary(timed: Timed) -> str:
+    rows = []
+    for section, records in timed:
+        ratios, held = [r.speedup for r in native(records)], [r for r in records if r.held]
+        spread = f"{times(min(ratios))} to {times(max(ratios))} ({len(ratios)})"
+        on_avx2 = f"{times(mean_speedup(held))} ({len(held)})" if held else ""
+        mean = f"**{times(mean_speedup(native(records)))}**"
+        rows.append([link(section), section.against, mean, spread, on_avx2])
+    return table(["case", "against", "mean", "range (cells)", "all on AVX2 (cells)"], rows)
+
+
+def least(timed: Timed) -> str:
+    cells = sorted(((s, r) for s, records in timed for r in records), key=lambda x: x[1].speedup)
+    lost = sum(r.speedup < 1 for _, r in cells)
+    rows = (
+        [
+            s.title,
+            f"{r.name}, {r.dtype}, {shape(r)}{', 2 threads' * (r.threads > 1)}{', AVX2' * r.held}",
+            f"{times(r.speedup)} {r.fastest_peer}",
+        ]
+        for s, r in cells[:MOST_WORST_CELLS]
+    )
+    count = f"libloss is slower than a peer in {lost} of {len(cells)} cells. These are the lowest:"
+    return f"{count}\n\n{table(['case', 'cell', 'speed-up'], rows)}"
+
+
+def headline(timed: Timed, results: Results) -> str:
+    ours = {section.key: records for section, records in timed}
+    mean = {key: times(mean_speedup(native(records))) for key, records in ours.items()}
+    held = [r for key in ("core", "other") for r in ours[key] if r.held]
+    on_avx2 = (
+        f" With all held to AVX2, a sample of both gives {times(mean_speedup(held))}."
+        if held
+        else ""
+    )
+    return textwrap.fill(
+        f"On {results.cpu}, with {isa_name(native(ours['core'])[0].isa)}: from 65,536 elements, a"
+        f" loss and its gradient are {mean['core']} as fast as the fastest of PyTorch, JAX and"
+        f" scikit-learn for MSE and the cross-entropies, and {mean['other']} for the other losses"
+        f" and options.{on_avx2} The PyTorch drop-in is {mean['torch']} as fast as PyTorch on such"
+        f" tensors, and {mean['torch_small']} on small ones. Each is a geometric mean.",
+        100,
+        break_on_hyphens=False,
+    )
+
+
+def cells_page(sections: list[Section], results: Results, machine: str) -> str:
+    parts = [INTRODUCTION, machine]
+    for section in sections:
+        if records := section.of(results.records):
+            render = c.TABLES.get(section.key, every_cell)
+            method = textwrap.fill(" ".join(section.method.split()), 100, break_on_hyphens=False)
+            parts += [f"## {section.title}", method, render(records)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def publish(sections: list[Section], results: Results) -> None:
+    """Rewrites what stands between each <!-- name --> and the next <!-- end -->, in any page."""
+    timed = [(s, s.of(results.records)) for s in sections if s.key not in c.TABLES]
+    timed = [(s, records) for s, records in timed if native(records)]
+    machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
+    blocks = {
+        "machine": machine,
+        "headline": headline(timed, results),
+        "summary": summary(timed),
+        "least": least(timed),
+        "c-summary": c.summary(results.records),
+    }
+    blocks = {name: f"\n\n{text}\n\n" for name, text in blocks.items()}
+    blocks |= {f"mean {s.key}": f"{mean_speedup(native(records)):.1f}×" for s, records in timed}
+    blocks["cpu"] = results.cpu
+    pattern = re.compile(f"(<!-- ({'|'.join(blocks)}) -->).*?(<!-- end -->)", re.DOTALL)
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        text = pattern.sub(lambda m: m[1] + blocks[m[2]] + m[3], page.read_text(encoding="utf-8"))
+        page.write_text(text, encoding="utf-8")
+    (ROOT / "docs" / CELLS_PAGE).write_text(cells_page(sections, results, machine), "utf-8")
+    rows = [(s.title, sorted(r.speedup for r in native(records))) for s, records in timed]
+    chart.draw(ROOT / "docs/performance.svg", rows, results.cpu)
