@@ -1,18 +1,8 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 
-Python_add_library(_core MODULE WITH_SOABI
-  src/arrays.c
-  src/blas.c
-  src/call.c
-  src/keywords.c
-  src/layout.c
-  src/linear.c
-  src/losses.c
-  src/module.c
-  src/names.c
-  src/run.c
-  src/tensors.c)
-target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS src/*.c)
+Python_add_library(_core MODULE WITH_SOABI ${extension_sources})
+target_include_directories(_core PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)

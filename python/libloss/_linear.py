@@ -52,4 +52,4 @@ def linear_predict(
 ) -> Array:
     """activation(X @ W.T + bias + offset), with the arguments of `linear`."""
     model = {"bias": bias, "offset": offset, "activation": activation, "predict": True}
-    return _core.linear(..., X, W, None, {**model, "threads": threads, "blas": blas}).prediction
+    return _core.linear(..., X, W, {**model, "threads": threads, "blas": blas}).prediction

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from libloss._convert import to_values
-from libloss._core import Result, evaluate, shard
+from libloss import _core
+from libloss._core import Result, evaluate
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -202,8 +202,7 @@ def shard_scan(
     refer to the whole vocabulary, and a dense target to this shard.
     """
     place = {"first_class": first_class, "vocabulary": vocabulary}
-    block: Array = shard("softmax_cross_entropy", prediction, target, {**options, **place})
-    return block
+    return _core.shard_scan("softmax_cross_entropy", prediction, target, options, **place)
 
 
 def shard_finish(
@@ -219,7 +218,7 @@ def shard_finish(
 
     `statistics` lists what all shards' scans returned, in the same order on every shard.
     """
-    blocks = to_values(statistics, "statistics")
-    place = {"first_class": first_class, "vocabulary": vocabulary, "statistics": blocks}
-    result: Result = shard("softmax_cross_entropy", prediction, target, {**options, **place})
-    return result
+    if statistics is None:
+        raise TypeError("statistics must list what the shards' scans returned, not None")
+    place = {"first_class": first_class, "vocabulary": vocabulary, "statistics": statistics}
+    return _core.shard_finish("softmax_cross_entropy", prediction, target, options, **place)

@@ -1,6 +1,8 @@
 /* numpy.matmul cannot add to its output, so its BLAS is called directly. */
 #include "blas.h"
 
+#include "core/storage.h"
+
 #include <dlfcn.h>
 
 enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 };
@@ -65,7 +67,7 @@ loss_gemm numpy_gemm(void)
     PyObject *module = PyImport_ImportModule("numpy.linalg._umath_linalg");
     PyObject *path = module ? PyModule_GetFilenameObject(module) : NULL;
     PyObject *wide = path ? PyObject_GetAttrString(module, "_ilp64") : NULL;
-    const char *name = wide ? PyUnicode_AsUTF8(path) : NULL;
+    const char *name = wide ? PyUnicode_AsUTF8AndSize(path, NULL) : NULL;
     found = name ? find_gemm(name, wide == Py_True) : NULL;
     searched = true;
     PyErr_Clear();
@@ -73,4 +75,31 @@ loss_gemm numpy_gemm(void)
     Py_XDECREF(path);
     Py_XDECREF(module);
     return found;
+}
+
+/* (the bytes spanned, shape, strides) for a rows x columns operand of a product. */
+static PyObject *operand(const loss_gemm_job *job, const void *data, bool transposed, size_t rows,
+                         size_t columns, size_t leading)
+{
+    const size_t down = transposed ? 1 : leading;
+    const size_t across = transposed ? leading : 1;
+    const size_t span = (rows - 1) * down + (columns - 1) * across + 1;
+    const size_t size = loss_type_size(job->type);
+    const size_t item = data == job->c ? Py_MAX(size, sizeof(float)) : size;
+    PyObject *bytes = PyMemoryView_FromMemory((char *)data, (Py_ssize_t)(span * item), PyBUF_WRITE);
+    return Py_BuildValue("N(nn)(nn)", bytes, rows, columns, down, across);
+}
+
+int call_gemm(void *callable, const loss_gemm_job *job)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *outcome =
+        PyObject_CallFunction(callable, "dNNdN", job->alpha,
+                              operand(job, job->a, job->transpose_a, job->m, job->k, job->lda),
+                              operand(job, job->b, job->transpose_b, job->k, job->n, job->ldb),
+                              job->beta, operand(job, job->c, false, job->m, job->n, job->ldc));
+    const int failed = outcome == NULL;
+    Py_XDECREF(outcome);
+    PyGILState_Release(state);
+    return failed;
 }

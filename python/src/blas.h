@@ -1,10 +1,13 @@
+/* The matrix products that NumPy and PyTorch lend to a linear model. */
 #ifndef LIBLOSS_BLAS_H
 #define LIBLOSS_BLAS_H
 
-#include "module.h"
+#include "call.h"
 
-/* The matrix product of the BLAS that NumPy has loaded, or NULL if it has none that we know. Needs
- * the GIL, which the product itself does not. */
+/* NULL, without an exception, if NumPy's BLAS is not found. */
 loss_gemm numpy_gemm(void);
+
+/* Calls callable(alpha, a, b, beta, c), with each matrix as (memory, shape, strides). */
+int call_gemm(void *callable, const loss_gemm_job *job);
 
 #endif

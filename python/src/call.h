@@ -1,93 +1,61 @@
-/* What the calls on NumPy arrays share: a batch, the arrays that refer to it, and the options. */
+/* What the calls from Python share: keywords, references and exceptions. A function that returns
+ * bool or a pointer gives false or NULL with a Python exception or the binding's failure set. */
 #ifndef LIBLOSS_CALL_H
 #define LIBLOSS_CALL_H
 
-#include "arrays.h"
-#include "keywords.h"
-#include "layout.h"
-#include "names.h"
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
 
-#include <stddef.h>
+#include "binder/binding.h"
 
-/* More than any call needs: three for each array that is converted, cast and then copied. */
-enum { MAX_HELD = 48 };
-
-typedef struct call {
-    loss_options options;
-
-    /* Keywords that wait for the batch's shape. */
-    PyObject *activation, *labels, *threads;
-    PyObject *sample_weight, *class_weight, *pos_weight, *level;
-
-    int ndim; /* of the prediction as the user sees it; the plan may add a class axis */
-    int held_count;
-
-    /* Not cleared by begin_call. */
-    layout plan;
-    PyObject *held[MAX_HELD];
-} call;
-
-/* An entry for a field of `type`, a struct that starts with a call. */
-#define CALL_KEYWORD(type, field, kind)                  \
-    {                                                    \
-#field, KEYWORD_##kind, 0, offsetof(type, field) \
+/* An entry of a method table, for a function of any calling convention. */
+#define METHOD(name, function, flags)                                \
+    {                                                                \
+        (name), (PyCFunction)(void (*)(void))(function), flags, NULL \
     }
 
-/* Follows option_keywords in a keyword_set. */
-extern const keyword call_keywords[];
+/* Below this many elements, a job is over before another thread could make use of the time. */
+enum { SMALL_JOB = 8192 };
 
-/* An array, seen through the batch's dimensions. */
-typedef struct operand {
-    PyArrayObject *array;
-    ptrdiff_t stride[MAX_DIMENSIONS];
-} operand;
+/* A function of the module: a signature, as one front offers it. */
+typedef struct entry {
+    const signature *signature;
+    bool in_numpy;
+    PyObject *by_keyword; /* the index of a field, complemented for the keyword of its buffer */
+    PyMethodDef method;
 
-/* The shapes that an argument may have. */
-enum {
-    PER_ELEMENT = 1, /* the prediction's; (n,) and (n, 1) pair up */
-    PER_ROW = 2,     /* the same without the class axis, or with a 1 there */
-    PER_CLASS = 4,
-    BROADCAST = 8 /* a scalar, or the prediction's with some lengths 1 */
-};
+    PyTypeObject *result;
+    const field *attributes[MOST_FIELDS]; /* of the result; ends with a NULL */
+} entry;
 
-void begin_call(call *c);
+typedef struct call {
+    binding binding;
+    const entry *entry;
+    int held_count;
+    PyObject *held[3 * MOST_SLOTS + 4]; /* an array may be converted twice, and then copied */
+} call;
 
-/* Drops the call's references, and passes `result` through. */
-PyObject *end_call(call *c, PyObject *result);
+typedef PyObject *front(PyObject *self, PyObject *const *values, Py_ssize_t count, PyObject *names);
+
+/* The entry lives as long as the process. */
+entry *add_entry(PyObject *module, const signature *s, bool in_numpy, front *function);
+
+/* Takes the arguments of a front. Arrays are left in their slots' objects. */
+bool begin_call(call *c, PyObject *self, PyObject *const *values, Py_ssize_t count,
+                PyObject *names);
 
 /* Keeps a new reference until end_call. NULL passes through. */
-void *hold(call *c, void *object);
+void *hold(binding *b, void *object);
 
-PyObject *hold_float(call *c, const double *value);
+/* The repr of a value, for a message. */
+const char *shown(binding *b, PyObject *value);
 
-/* A struct sequence with None for each NULL, unless an exception is pending. */
-PyObject *new_result(PyTypeObject *type, PyObject *const *fields, size_t count);
+bool add_object(binding *b, const field *f, const char *name, PyObject *object);
 
-/* The object itself if the library can read it, and otherwise a converted copy. */
-PyArrayObject *as_values(call *c, PyObject *object, const char *name);
-PyArrayObject *as_floating(call *c, PyObject *object, const char *name);
+/* Runs a job that is bound, without the GIL if it is large. */
+bool run_call(call *c);
 
-/* Unless `by_rows`, each element of a vector is a row of its own. */
-bool set_batch(call *c, int ndim, const npy_intp *shape, int64_t axis, bool by_rows);
-
-bool match_shape(const call *c, PyArrayObject *array, const char *name, int shapes, operand *out);
-
-/* Tells labels from a dense target by their shape, and converts labels to integers. */
-bool match_target(call *c, PyObject *target, loss_choice choice, operand *out, bool *is_label);
-
-/* The functions below follow plan_layout. */
-
-bool bind_operand(call *c, const operand *from, loss_input *to);
-bool bind_input(call *c, PyObject *object, const char *name, int shapes, loss_input *to);
-bool bind_options(call *c, size_t vocabulary);
-
-/* A new array, laid out as the plan has it. */
-PyArrayObject *bind_new_output(call *c, PyArray_Descr *dtype, bool per_element, loss_output *to);
-
-/* Checks an array that the user gave for an output. */
-PyArrayObject *as_output(call *c, PyObject *object, const char *name);
-
-/* Lends threads to a job of this size, and returns their number, or 0 on failure. */
-int bind_threads(call *c, size_t elements);
+/* Drops the call's references, and passes `result` through. With NULL it raises the failure. */
+PyObject *end_call(call *c, PyObject *result);
 
 #endif

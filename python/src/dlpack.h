@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum { DLPACK_MAJOR_VERSION = 1, DLPACK_CPU = 1 };
-enum { DLPACK_INT = 0, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4 };
+enum { DLPACK_INT = 0, DLPACK_UINT = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
 
 typedef struct dlpack_tensor {
     char *data;

@@ -1,13 +1,6 @@
 #include "module.h"
 
-bool fail(PyObject *exception, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    PyErr_FormatV(exception, format, arguments);
-    va_end(arguments);
-    return false;
-}
+#include "threads.h"
 
 static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
@@ -20,21 +13,14 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyMethodDef *const method_tables[] = {
-    loss_methods,
-    linear_methods,
-    tensor_methods,
-    thread_methods,
-};
-
 static bool populate(PyObject *module)
 {
-    for (size_t i = 0; i < sizeof method_tables / sizeof(PyMethodDef *); i++)
-        if (PyModule_AddFunctions(module, method_tables[i]) < 0)
-            return false;
     return PyModule_AddStringConstant(module, "version", loss_version()) == 0 &&
            PyModule_AddIntConstant(module, "SHARD_STATISTICS", LOSS_SHARD_STATISTICS) == 0 &&
-           init_arrays() && init_names(module) && init_losses(module) && init_linear(module);
+           PyModule_AddObject(module, "MOST_ELEMENTS", PyLong_FromLongLong(LOSS_MOST_ELEMENTS)) ==
+               0 &&
+           PyModule_AddFunctions(module, thread_methods) == 0 && add_catalogue(module) &&
+           add_numpy_front(module) && add_torch_front(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void);

@@ -92,6 +92,11 @@ def terms(name, prediction, target, activation=None, **options):
     return TERMS[name](ACTIVATIONS[activation](prediction), target, **options)
 
 
+def valid_target(name, target):
+    """From values in (0, 1)."""
+    return np.round(target) if "hinge" in name else target
+
+
 def _steps(at, size):
     at = np.asarray(at, np.longdouble)
     return at, np.eye(at.size, dtype=at.dtype).reshape(-1, *at.shape) * size

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import re
 import sys
 import tracemalloc
 from decimal import Decimal
@@ -131,7 +132,7 @@ def scrambled(rng, array):
 @pytest.mark.parametrize("seed", range(300))
 def test_any_layout_and_axis(seed):
     rng = np.random.default_rng(seed)
-    shape = tuple(rng.integers(1, 5, rng.integers(2, 6)))
+    shape = (*rng.integers(1, 5, rng.integers(1, 5)), rng.integers(2, 5))
     axis = rng.integers(-len(shape), len(shape))
     z, target = rng.normal(size=(2, *shape))
     labels, weight = rng.integers(shape[-1], size=shape[:-1]), rng.uniform(size=shape[:-1])
@@ -195,7 +196,7 @@ def test_output_buffers():
 
 def test_a_failed_call_leaves_the_prediction_alone():
     z = np.ones((3, 2))
-    with pytest.raises(ValueError, match="label"):
+    with pytest.raises(ValueError, match=r"target\[2\] is 2"):
         libloss.softmax_cross_entropy(z, [0, 1, 2], out=z)
     assert (z == 1).all()
 
@@ -204,11 +205,29 @@ def test_a_missing_label_of_weight_zero_is_not_checked():
     assert libloss.nll([[1, 2], [4, 8]], [np.nan, 1], sample_weight=[0, 1]).value == -8
 
 
-def test_errors_number_rows_in_c_order():
-    labels = np.zeros((5, 7), int)
-    labels[3, 2] = 9
-    with pytest.raises(ValueError, match=r"\b23\b"):
-        libloss.softmax_cross_entropy(np.zeros((5, 7, 2), order="F"), labels)
+@pytest.mark.parametrize("seed", range(40))
+def test_errors_carry_the_callers_argument_and_index(seed):
+    rng = np.random.default_rng(seed)
+    shape, axis = tuple(rng.integers(2, 5, 4)), seed % 4
+    rows = shape[:axis] + shape[axis + 1 :]
+    thin = tuple(np.where(rng.random(4) < 0.5, shape, 1))
+    for loss, argument, own_shape, bad in [
+        (libloss.nll, "target", rows, 9),
+        (libloss.nll, "target", rows, 0.5),
+        (libloss.poisson, "target", shape, -1),
+        (libloss.poisson, "sample_weight", rows, -1),
+        (libloss.poisson, "sample_weight", thin, -1),
+        (libloss.poisson, "class_weight", shape[axis], -1),
+        (libloss.quantile, "level", shape[axis], 2),
+        (libloss.binary_cross_entropy, "prediction", shape, 2),
+    ]:
+        wrong = np.ones(own_shape, type(bad) if argument != "prediction" else float)
+        index = tuple(int(rng.integers(n)) for n in wrong.shape)
+        wrong[index] = bad
+        arrays = {"prediction": np.ones(shape), "target": np.ones(shape), argument: wrong}
+        with pytest.raises(ValueError, match=re.escape(f"{argument}{list(index)} is {bad}")) as e:
+            loss(**{name: scrambled(rng, a) for name, a in arrays.items()}, axis=axis)
+        assert (e.value.status, e.value.argument, e.value.index) == (2, argument, index)
 
 
 Z, LABELS = np.zeros((4, 3)), np.zeros(4, int)
@@ -224,9 +243,13 @@ MISTAKES = [
     (ValueError, "sample_weight", lambda: CE(Z, LABELS, sample_weight=Z + 1)),
     (ValueError, r"class_weight.*\(4,\).*\(3,\)", lambda: CE(Z, LABELS, class_weight=LABELS)),
     (ValueError, r"level.*\(4,\)", lambda: libloss.quantile(Z, Z, level=LABELS)),
-    (ValueError, "row 1 holds 0.5", lambda: CE(Z, [0, 0.5, 1, 1])),
-    (ValueError, "row 3 holds", lambda: CE(Z, np.uint64([0, 0, 0, 2**64 - 1]), ignore_index=-1)),
-    (ValueError, "label", lambda: CE(Z[:, :1], LABELS[:, None] + 1)),
+    (ValueError, r"target\[1\] is 0.5.*labels", lambda: CE(Z, [0, 0.5, 1, 1])),
+    (
+        ValueError,
+        r"target\[3\] is 1.8",
+        lambda: CE(Z, np.uint64([0, 0, 0, 2**64 - 1]), ignore_index=-1),
+    ),
+    (ValueError, "softmax over one class", lambda: CE(Z[:, :1], LABELS[:, None] + 1)),
     (
         ValueError,
         "binary_cross_entropy_with_logits",

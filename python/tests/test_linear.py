@@ -90,7 +90,7 @@ def test_every_loss(rng, loss, options):
     x, w, target = (
         rng.uniform(0.1, 0.4, (5, 2)),
         rng.uniform(0.5, 1, (3, 2)),
-        rng.uniform(size=(5, 3)),
+        reference.valid_target(loss, rng.uniform(size=(5, 3))),
     )
 
     def terms(w):
@@ -152,7 +152,7 @@ def test_wide_outputs(rng, dtype, tolerance, options):
     labels = rng.integers(-1, 1500, 300)
     by_scores = (reference.softmax(x @ w.T) - np.eye(1500)[labels]) * (labels >= 0)[:, None]
     r = libloss.linear(x, w, labels, ignore_index=-1, reduction="sum", input_grad=True, **options)
-    assert r.grad_weight.dtype == r.grad_input.dtype == dtype
+    assert (r.grad_weight.dtype, r.grad_input.dtype) == (np.float64, dtype)
     assert_close(r.grad_weight, by_scores.T @ x, tolerance)
     assert_close(r.grad_input, by_scores @ w, tolerance)
 

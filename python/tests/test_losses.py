@@ -39,6 +39,7 @@ def batch(rng):
 @pytest.mark.parametrize(("name", "options"), CASES, ids=str)
 def test_value_and_derivatives(batch, name, options, dtype, tolerance):
     prediction, target = batch.astype(dtype)
+    target = reference.valid_target(name, target)
     result = getattr(libloss, name)(prediction, target, hess=True, **options)
 
     def mean(z):
@@ -173,7 +174,7 @@ def test_shards_add_up_to_the_whole_vocabulary(rng, dense):
     assert_close(np.concatenate([r.grad for r in results], -1), reference.gradient(total, z))
 
     arrays, keywords = shards[0]
-    with pytest.raises(ValueError, match=r"\(6, 12\).*stack"):
+    with pytest.raises(ValueError, match="statistics.*stack"):
         libloss.shard_finish(*arrays, statistics[0], **keywords)
     statistics[1][-1] = statistics[0][-1]
     with pytest.raises(ValueError, match="once in row 5"):

@@ -12,12 +12,15 @@ import pytest
 import libloss
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = sorted((ROOT / "python/examples").glob("*.py"))
+# Those for transformers download a model. The benchmark runs them.
+EXAMPLES = [p for p in sorted(ROOT.glob("python/examples/*.py")) if "transformers" not in p.name]
 BLOCKS = {
     f"{page.name}:{number}": block
     for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
     for number, block in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
 }
+OPTIONAL = "distributed", "jax", "keras", "lightgbm", "sklearn", "torch", "transformers", "xgboost"
+DECIMAL = r"-?\d+\.\d+"
 
 
 def run(*command, cwd):
@@ -27,11 +30,15 @@ def run(*command, cwd):
 
 
 def run_program(path, cwd):
-    for module in "lightgbm", "sklearn", "torch", "xgboost":
+    for module in OPTIONAL:
         imported = re.search(rf"(?m)^(import|from) (libloss\.)?{module}\b", path.read_text())
         if imported and not find_spec(module):
             pytest.skip(f"needs {module}")
-    run(sys.executable, path, cwd=cwd)
+    printed = iter(re.findall(DECIMAL, run(sys.executable, path, cwd=cwd)))
+    # A comment on a print, or on the line below it, shows its numbers.
+    for comments in re.findall(r"(?m)^ *print\([^#\n]*(#.*)?(\n *#.*)?", path.read_text()):
+        for number in re.findall(DECIMAL, " ".join(comments)):
+            assert number in printed, f"{number} is not printed"
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)

@@ -1,9 +1,9 @@
-#include "layout.h"
+#include "binder/layout.h"
 
 #include <stdlib.h>
 
 /* A broadcast dimension has no place in memory, and keeps the one it has in the shape. */
-static bool lies_below(ptrdiff_t a, ptrdiff_t b) { return a != 0 && labs(a) < labs(b); }
+static bool lies_below(ptrdiff_t a, ptrdiff_t b) { return a != 0 && llabs(a) < llabs(b); }
 
 /* The end of the run of row dimensions from `begin` on that one stride walks. */
 static int end_of_run(const layout *plan, const ptrdiff_t *stride, int begin)
@@ -21,18 +21,15 @@ static void order_rows(layout *plan, const ptrdiff_t *stride)
 {
     const bool has_classes = plan->shape[plan->axis] > 1;
     plan->count = plan->before_classes = 0;
-    plan->permuted = false;
     for (int d = 0; d < plan->ndim; d++) {
         if (d == plan->axis || plan->shape[d] == 1)
             continue;
         int at = plan->count++;
-        for (; stride && at > 0 && lies_below(stride[plan->order[at - 1]], stride[d]); at--) {
+        for (; stride && at > 0 && lies_below(stride[plan->order[at - 1]], stride[d]); at--)
             plan->order[at] = plan->order[at - 1];
-            plan->permuted = true;
-        }
         plan->order[at] = d;
         plan->before_classes +=
-            !has_classes || (stride ? !lies_below(stride[d], stride[plan->axis]) : d < plan->axis);
+            stride ? !has_classes || !lies_below(stride[d], stride[plan->axis]) : d < plan->axis;
     }
 }
 
@@ -89,5 +86,29 @@ void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride)
             stride[plan->order[i - 1]] = step;
             step *= plan->shape[plan->order[i - 1]];
         }
+    }
+}
+
+void dense_like(const ptrdiff_t extent[3], const ptrdiff_t *like, ptrdiff_t stride[3])
+{
+    size_t rank[3] = {0}; /* a broadcast axis is the slowest */
+    for (int d = 0; like && d < 3; d++)
+        rank[d] = (size_t)llabs(like[d]) - 1;
+    for (int d = 0; d < 3; d++) {
+        stride[d] = 1;
+        for (int e = 0; e < 3; e++)
+            if (rank[e] < rank[d] || (rank[e] == rank[d] && e > d))
+                stride[d] *= extent[e];
+    }
+}
+
+void unfold_index(const layout *plan, size_t row, size_t class_index, ptrdiff_t *index)
+{
+    for (int d = 0; d < plan->ndim; d++)
+        index[d] = d == plan->axis ? (ptrdiff_t)class_index : 0;
+    for (int i = plan->count - 1; i >= 0; i--) {
+        const size_t length = (size_t)plan->shape[plan->order[i]];
+        index[plan->order[i]] = (ptrdiff_t)(row % length);
+        row /= length;
     }
 }

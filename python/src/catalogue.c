@@ -1,6 +1,5 @@
-#include "names.h"
-
-static PyObject *index_by_name;
+/* The catalogue of losses, for Python to read. */
+#include "module.h"
 
 static bool add_word(PyObject *set, const char *word)
 {
@@ -51,61 +50,21 @@ static PyTypeObject *new_record_type(void)
     return PyStructSequence_NewType(&description);
 }
 
-bool init_names(PyObject *module)
+bool add_catalogue(PyObject *module)
 {
-    index_by_name = PyDict_New();
     PyObject *records = PyDict_New();
     PyTypeObject *type = new_record_type();
-    bool ok = index_by_name && records && type && PyModule_AddType(module, type) == 0;
+    bool ok = records && type && PyModule_AddType(module, type) == 0;
     for (const loss_entry *loss = loss_catalogue; ok && loss < loss_catalogue + LOSS_COUNT;
          loss++) {
         if (loss->function == LOSS_NO_FUNCTION)
             continue;
-        PyObject *index = PyLong_FromLong(loss->id);
         PyObject *record = PyObject_CallFunction((PyObject *)type, "(N)", describe_loss(loss));
-        ok = index && record && PyDict_SetItemString(records, loss->name, record) == 0 &&
-             ((loss->traits & IS(unnamed)) ||
-              PyDict_SetItemString(index_by_name, loss->name, index) == 0);
-        Py_XDECREF(index);
+        ok = record && PyDict_SetItemString(records, loss->name, record) == 0;
         Py_XDECREF(record);
     }
     ok = ok && PyModule_AddObject(module, "catalogue", PyDictProxy_New(records)) == 0;
     Py_XDECREF(records);
-    Py_XDECREF(type);
+    Py_XDECREF((PyObject *)type);
     return ok;
-}
-
-bool choose_activation(PyObject *name, int32_t *activation)
-{
-    static const char *const names[] = {
-        [LOSS_SIGMOID] = "sigmoid", [LOSS_SOFTMAX] = "softmax", [LOSS_LOG_SOFTMAX] = "log_softmax"};
-    if (!name)
-        return true;
-    for (int32_t i = LOSS_SIGMOID; PyUnicode_Check(name) && i <= LOSS_LOG_SOFTMAX; i++) {
-        if (PyUnicode_CompareWithASCIIString(name, names[i]) == 0) {
-            *activation = i;
-            return true;
-        }
-    }
-    return fail(
-        PyExc_ValueError,
-        "activation must be None, 'sigmoid', 'softmax' or, for predictions, 'log_softmax', not %R",
-        name);
-}
-
-bool choose_loss(PyObject *name, PyObject *activation, loss_choice *choice)
-{
-    PyObject *index = PyDict_GetItem(index_by_name, name);
-    if (!index) {
-        PyObject *known = PyDict_Keys(index_by_name);
-        if (known)
-            fail(PyExc_ValueError, "loss must be one of %R, not %R", known, name);
-        Py_XDECREF(known);
-        return false;
-    }
-    const loss_entry *loss = &loss_catalogue[PyLong_AsSize_t(index)];
-    *choice = (loss_choice){loss->function, loss->activation};
-    if (activation && choice->activation != LOSS_IDENTITY)
-        return fail(PyExc_TypeError, "%U includes its activation, and takes no other", name);
-    return choose_activation(activation, &choice->activation);
 }

@@ -19,7 +19,6 @@ typedef struct layout {
      * `split` make up `outer`; in a new array, the first `before_classes` lie above the classes. */
     int order[MAX_DIMENSIONS];
     int count, split, before_classes;
-    bool permuted; /* the library's row numbers are not those of C order */
     size_t outer, classes, inner;
 } layout;
 
@@ -32,5 +31,11 @@ bool fold_strides(const layout *plan, const ptrdiff_t *stride, ptrdiff_t folded[
 
 /* Strides for a new array with a value per element or per row. They always fold. */
 void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride);
+
+/* The same for three axes of an array's own, in the memory order of `like` or, if NULL, C order. */
+void dense_like(const ptrdiff_t extent[3], const ptrdiff_t *like, ptrdiff_t stride[3]);
+
+/* The index along each dimension, for the library's number of a row and a class. */
+void unfold_index(const layout *plan, size_t row, size_t class_index, ptrdiff_t *index);
 
 #endif

@@ -1,0 +1,109 @@
+/* The catalogue's losses, whole or on a shard of the vocabulary. */
+#include "binder/binding.h"
+
+typedef struct loss_call {
+    loss_job job;
+    loss_shard shard;
+    double *block;            /* what a shard scans into, */
+    const double *statistics; /* and the stack of blocks that it finishes from */
+    size_t shards;
+} loss_call;
+
+#define JOB loss_call
+
+static const field fields[] = {
+    NAMED_LOSS,
+    INPUT(job.prediction, PER_ELEMENT, FLOATS),
+    INPUT(job.target, PER_ELEMENT | OR_LABELS),
+    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
+    INPUT(job.direction, PER_ELEMENT),
+    TOTALS(job.),
+    OUTPUT(job.terms, PER_TERM, .not_in_numpy = true),
+    OUTPUT(job.gradient, PER_ELEMENT, .keyword = "grad", .buffer = "out", .by_default = true,
+           .doc = "The gradient by the prediction."),
+    OUTPUT(job.hessian, PER_ELEMENT, .keyword = "hess", .buffer = "hess_out",
+           .doc = "The Hessian's diagonal or, given a direction, the whole Hessian times that."),
+    OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Each row's log-sum-exp."),
+    OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest logit."),
+    ACTIVATION,
+    AXIS,
+    DTYPE,
+    LABELS,
+    BATCH(job.outer),
+    {0},
+};
+
+static const field shard_fields[] = {
+    ARGUMENT(SIZE, shard.first_class),
+    ARGUMENT(SIZE, shard.vocabulary),
+    INPUT(statistics, OWN_AXES, DOUBLES, "krs", .doc = "; expected a stack of the shards' blocks"),
+    OUTPUT(block, OWN_AXES, DOUBLES, "rs", .not_in_numpy = true),
+    LENGTH(shards, "k"),
+    {0},
+};
+
+static bool prepare(binding *b)
+{
+    loss_job *job = job_of(b);
+    if (!choose_loss(b, &job->function, &job->activation))
+        return false;
+    if (slot_of(b, &job->direction))
+        b->wanted |= bit_of(b, &job->hessian);
+
+    /* For PyTorch the classes' axis is explicit. */
+    const bool by_rows = has_trait(b, IS(per_row)) || job->activation == LOSS_SOFTMAX;
+    const batch_form form = b->like_torch && b->axis < 0 ? BY_ELEMENTS
+                            : by_rows || b->like_torch   ? BY_ROWS
+                                                         : BY_SAMPLES;
+    b->any_axis = form == BY_ELEMENTS && !by_rows;
+    const array *prediction = &first_input(b)->array;
+    return set_batch(b, prediction->ndim, prediction->shape, form);
+}
+
+/* Rows stay in C order, so that shards agree on it whatever their layouts. */
+static bool prepare_shard(binding *b)
+{
+    loss_call *c = job_of(b);
+    slot *statistics = slot_of(b, &c->statistics);
+    if (!prepare(b))
+        return false;
+    if (b->like_torch && !statistics)
+        return true;
+    b->in_order = true;
+    set_length(b, 'r', b->work / b->length['c' - 'a']);
+    set_length(b, 's', LOSS_SHARD_STATISTICS);
+    if (c->shard.vocabulary)
+        set_length(b, 'c', c->shard.vocabulary);
+    if (statistics && b->like_torch && statistics->array.ndim == 2)
+        statistics->field++;
+    if (!slot_of(b, &c->statistics))
+        b->wanted = (b->wanted & bit_of(b, &c->job.arg_max)) | bit_of(b, &c->block);
+    return true;
+}
+
+static loss_status run(binding *b)
+{
+    const loss_call *c = job_of(b);
+    /* Rounding a wide target to float would change a difference that cancels: 1e8 - (1e8 + 1). */
+    const loss_type target = c->job.target.type;
+    if ((target == LOSS_FLOAT64 || target == LOSS_INT32 || target == LOSS_INT64) &&
+        has_trait(b, IS(residual) | IS(between_logits)))
+        b->options.flags |= LOSS_DOUBLE_ARITHMETIC;
+    if (!b->in_order)
+        return loss_evaluate(&c->job, &b->options);
+    return slot_of(b, &c->statistics)
+               ? loss_shard_finish(&c->job, &c->shard, c->shards, c->statistics, &b->options)
+               : loss_shard_scan(&c->job, &c->shard, c->block, &b->options);
+}
+
+#define START                                               \
+    {                                                       \
+        LOSS_INIT(loss_job), .shard = LOSS_INIT(loss_shard) \
+    }
+#define SHARDED .fields = {fields, shard_fields}, .prepare = prepare_shard, .run = run
+
+SIGNATURE(evaluate, START, .numpy = "evaluate", .result = "libloss.Result", .fields = {fields},
+          .prepare = prepare, .run = run)
+SIGNATURE(scan, START, .numpy = "shard_scan", SHARDED)
+SIGNATURE(finish, START, .numpy = "shard_finish", .torch = "tensor_loss",
+          .result = "libloss.Result", SHARDED)
