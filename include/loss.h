@@ -182,7 +182,9 @@ typedef enum loss_function {
     LOSS_SQUARED_HINGE = 15, /* max(0, 1 - y h)^2 */
     /* On logits, with s = sigmoid(h) and t in [0, 1]: the binary cross-entropy of s, times
      * (s (1 - t) + (1 - s) t)^gamma, times alpha t + (1 - alpha) (1 - t) if alpha is set. */
-    LOSS_SIGMOID_FOCAL = 16
+    LOSS_SIGMOID_FOCAL = 16,
+    /* (t + 1/a) log(1 + a e^h) - t h, with a the dispersion; t >= 0. Poisson at a = 0. */
+    LOSS_NEGATIVE_BINOMIAL = 17
 } loss_function;
 
 typedef enum loss_activation {
@@ -214,7 +216,8 @@ typedef enum loss_flag {
     LOSS_DOUBLE_ARITHMETIC = 256, /* whatever the prediction's type; not for linear models */
     /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, and a
      * hinge's target other than -1, 0 and 1. */
-    LOSS_REFUSE_MISTAKES = 512
+    LOSS_REFUSE_MISTAKES = 512,
+    LOSS_HAS_DISPERSION = 1024
 } loss_flag;
 
 /* An option that does not apply to the loss is refused, never ignored. */
@@ -266,6 +269,7 @@ typedef struct loss_options {
     double power;      /* Tweedie's p: finite; default 1.5 */
     double gamma;      /* focal: >= 0; default 2 */
     double alpha;      /* focal: in [0, 1]; default: none */
+    double dispersion; /* negative binomial: >= 0; default 1. The variance is mean + a mean^2 */
 } loss_options;
 
 /* ---- The common cases ------------------------------------------------------------------------ */

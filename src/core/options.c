@@ -3,7 +3,12 @@
 #include "core/status.h"
 #include "core/structs.h"
 
-#define KNOWN_FLAGS (2 * LOSS_REFUSE_MISTAKES - 1)
+enum {
+    KNOWN_FLAGS = LOSS_DOUBLE_ARITHMETIC | LOSS_REFUSE_MISTAKES
+#define NUMBER(name, default_value, bounds, flag) | (flag)
+#define SETTING(name, kind, flag, keyword) | (flag)
+#include "catalogue/options.def"
+};
 
 static const parameters defaults = {
 #define NUMBER(name, default_value, ...) .name = (default_value),
@@ -55,7 +60,7 @@ static loss_status read_options(const loss_options *o, plan *p)
     for (uint64_t left = set; left; left &= left - 1)
         TRY(read_option(__builtin_ctzll(left), o, p));
 
-    if (o->flags > KNOWN_FLAGS || o->reserved)
+    if (o->flags & ~(unsigned)KNOWN_FLAGS || o->reserved)
         return REFUSE("options",
                       ".flags is %#x and options.reserved %d: libloss %s does not know them all",
                       (unsigned)o->flags, (int)o->reserved, loss_version());
