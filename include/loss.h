@@ -213,7 +213,7 @@ typedef enum loss_flag {
     LOSS_HAS_ALPHA = 32,
     LOSS_HAS_GRADIENT_SCALE = 64,
     LOSS_LOG_TARGET = 128, /* LOSS_KL_DIVERGENCE on log-probabilities: the target holds log t */
-    LOSS_DOUBLE_ARITHMETIC = 256, /* whatever the prediction's type; not for linear models */
+    LOSS_DOUBLE_ARITHMETIC = 256, /* whatever the prediction's type */
     /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, and a
      * hinge's target other than -1, 0 and 1. */
     LOSS_REFUSE_MISTAKES = 512,
@@ -416,23 +416,27 @@ typedef struct loss_gemm_job {
 /* Returns 0 on success. It is called on the calling thread only, and may use threads of its own. */
 typedef int (*loss_gemm)(void *context, const loss_gemm_job *job);
 
+/* A model is refused if one product with X, or its Hessian, takes more multiply-adds. */
+#define LOSS_MOST_MULTIPLY_ADDS (UINT64_C(1) << 48)
+
 /* The loss of z = X W' + bias + offset, and its derivatives by the model, in one pass over X.
  *
  * The scores are a batch of shape (rows, outputs, 1), to which the target and all options refer.
  * A strided matrix has element (i, j) at i * stride[0] + j * stride[1], and a strided vector over
- * outputs uses stride[1]. X, W, the direction and the derivatives all have X's type, LOSS_FLOAT32
- * or LOSS_FLOAT64. Every output is optional, and overlaps nothing. */
+ * outputs or features uses stride[1]. X may have any type, and is converted as it is read. Its type
+ * or, if that is not floating, W's has the part of the prediction's: it decides the arithmetic, and
+ * is the default of the other arrays. Every output is optional, and overlaps nothing. */
 typedef struct loss_linear_job {
     uint32_t size;
     int32_t function;   /* a loss_function; 0 for predictions alone */
     int32_t activation; /* a loss_activation */
-    int32_t accumulate; /* nonzero: add to the gradients and products instead of overwriting */
+    int32_t accumulate; /* nonzero: add to the derivatives instead of overwriting */
 
     size_t rows, features, outputs;
 
     /* X is dense (rows x features) or, if row_start is given, CSR: x holds `nonzeros` contiguous
      * values and `column` their features, and row i has entries row_start[i] to row_start[i+1] - 1.
-     * Columns may be unsorted and may repeat. */
+     * Columns may be unsorted and may repeat. If x.data is NULL, every entry is 1. */
     size_t nonzeros;
     loss_input x, row_start, column;
 
@@ -444,7 +448,7 @@ typedef struct loss_linear_job {
 
     double *value, *sum, *total_weight; /* as in loss_job; `sum` has no penalty */
     loss_output terms;
-    loss_output prediction;      /* activation(z): rows x outputs */
+    loss_output prediction; /* activation(z), capped and tempered as in the loss: rows x outputs */
     loss_output weight_gradient; /* outputs x features */
     loss_output bias_gradient;   /* per output */
     loss_output x_gradient;      /* rows x features, dense */
@@ -457,11 +461,27 @@ typedef struct loss_linear_job {
     void *gemm_context;
     void *scratch; /* optional: with it, the call allocates no more than loss_evaluate would */
     size_t scratch_size; /* in bytes; at least what loss_linear_scratch_size gives */
+
+    /* Instead of CSR, X may be CSC, with column_start and row, or COO, with row and column. */
+    loss_input column_start, row;
+    loss_input center; /* optional, per feature: subtracted from a dense X as it is read */
+
+    /* The Hessian by (W, bias), penalty included, for a dense or CSR X. Its rows and columns are
+     * W's elements, row after row, and then the bias, if there is one. */
+    loss_output hessian;
+    /* Its diagonal alone, shaped like the gradients. A column must not repeat in a row of CSR. */
+    loss_output weight_diagonal, bias_diagonal;
+    /* Rows x outputs, whose meaning is private. Give it back as known_curvature, in a job with the
+     * same data, loss and options, to get products at that point without computing its scores.
+     * Such a job has no other output. */
+    loss_output curvature;
+    loss_input known_curvature;
 } loss_linear_job;
 
 LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options *options);
 
-/* The scratch memory that loss_linear needs for this job, which is bounded whatever the rows. */
+/* The scratch memory that loss_linear needs for this job, which is bounded whatever the rows,
+ * unless X is CSC or COO. */
 LOSS_API loss_status loss_linear_scratch_size(const loss_linear_job *job,
                                               const loss_options *options, size_t *bytes);
 
