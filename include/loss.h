@@ -404,7 +404,7 @@ LOSS_API loss_status loss_shard_finish(const loss_job *job, const loss_shard *sh
  * and op(A) m x k. With beta = 0, C is not read. */
 typedef struct loss_gemm_job {
     uint32_t size;
-    int32_t type; /* LOSS_FLOAT32 or LOSS_FLOAT64 */
+    int32_t type; /* of A, B and C. It has 16 bits only if X has, and C is then LOSS_FLOAT32 */
     int32_t transpose_a, transpose_b;
     double alpha, beta;
     size_t m, n, k;
@@ -425,7 +425,8 @@ typedef int (*loss_gemm)(void *context, const loss_gemm_job *job);
  * A strided matrix has element (i, j) at i * stride[0] + j * stride[1], and a strided vector over
  * outputs or features uses stride[1]. X may have any type, and is converted as it is read. Its type
  * or, if that is not floating, W's has the part of the prediction's: it decides the arithmetic, and
- * is the default of the other arrays. Every output is optional, and overlaps nothing. */
+ * is the default of the other arrays. With a 16-bit X, scores and sums are in float, but a product
+ * may round its operands to X's type. Every output is optional, and overlaps nothing. */
 typedef struct loss_linear_job {
     uint32_t size;
     int32_t function;   /* a loss_function; 0 for predictions alone */
@@ -476,6 +477,15 @@ typedef struct loss_linear_job {
      * Such a job has no other output. */
     loss_output curvature;
     loss_input known_curvature;
+
+    /* As in loss_job. With any of them, ignored rows are scored too. */
+    loss_output log_sum_exp, arg_max;
+
+    /* Instead of a target, for a dense X and a loss whose target may be any number: a teacher's
+     * head, whose scores teacher_x teacher_weight' + teacher_bias are the target. It has the
+     * model's rows and outputs, and gets no gradient. The bias is optional. */
+    size_t teacher_features;
+    loss_input teacher_x, teacher_weight, teacher_bias;
 } loss_linear_job;
 
 LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options *options);

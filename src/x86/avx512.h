@@ -9,6 +9,9 @@ typedef BY_TYPE(__mmask16, __mmask8) mask;
 
 #define SLEEF(name, accuracy) PASTE(Sleef_##name, BY_TYPE(f16_, d8_), accuracy##avx512f)
 #define SLEEF_INLINE_HEADER "sleefinline_avx512f.h"
+#if LOSS_REAL_BITS == 32
+#define PAIRS_HEADER "x86/pairs.h"
+#endif
 #define OP(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
 #define COMPARE BY_TYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
 
