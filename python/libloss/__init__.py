@@ -25,7 +25,7 @@ Bad input raises ValueError or TypeError.
 
 from pathlib import Path
 
-from libloss import _core, boosting
+from libloss import _core, _threads, boosting
 from libloss._activations import (
     log_softmax,
     log_softmax_backward,
@@ -49,6 +49,7 @@ from libloss._losses import (
     l1,
     log_cosh,
     mse,
+    negative_binomial,
     nll,
     poisson,
     quantile,
@@ -59,7 +60,6 @@ from libloss._losses import (
     squared_hinge,
     tweedie,
 )
-from libloss._quota import cpu_quota
 
 __all__ = [
     "LinearResult",
@@ -85,6 +85,7 @@ __all__ = [
     "log_softmax",
     "log_softmax_backward",
     "mse",
+    "negative_binomial",
     "nll",
     "poisson",
     "quantile",
@@ -101,7 +102,7 @@ __all__ = [
 ]
 __version__ = _core.version
 
-_core.set_cpu_quota(cpu_quota())
+_threads.follow_limits()
 
 
 def get_include() -> str:

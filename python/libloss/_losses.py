@@ -25,7 +25,7 @@ def mse(
 
     With activation="softmax" this is the Brier score, and the target may hold labels.
     """
-    return evaluate("mse", prediction, target, {"activation": activation, **options})
+    return evaluate("mse", prediction, target, options, activation=activation)
 
 
 def half_squared_error(
@@ -36,7 +36,7 @@ def half_squared_error(
     **options: Unpack[Options],
 ) -> Result:
     """(h - t)^2 / 2 for each element, with h = activation(prediction)."""
-    return evaluate("half_squared_error", prediction, target, {"activation": activation, **options})
+    return evaluate("half_squared_error", prediction, target, options, activation=activation)
 
 
 def binary_cross_entropy(
@@ -51,9 +51,7 @@ def binary_cross_entropy(
     Without an activation the prediction holds probabilities. Takes pos_weight, label_smoothing,
     log_floor and denominator_floor.
     """
-    return evaluate(
-        "binary_cross_entropy", prediction, target, {"activation": activation, **options}
-    )
+    return evaluate("binary_cross_entropy", prediction, target, options, activation=activation)
 
 
 def binary_cross_entropy_with_logits(
@@ -75,9 +73,7 @@ def categorical_cross_entropy(
     Without an activation the prediction holds probabilities. The target holds labels, or has the
     prediction's shape. Takes label_smoothing, log_floor and denominator_floor.
     """
-    return evaluate(
-        "categorical_cross_entropy", prediction, target, {"activation": activation, **options}
-    )
+    return evaluate("categorical_cross_entropy", prediction, target, options, activation=activation)
 
 
 def softmax_cross_entropy(
@@ -126,7 +122,7 @@ def huber(
     prediction: ArrayLike, target: ArrayLike, *, delta: float = 1.0, **options: Unpack[Options]
 ) -> Result:
     """With r = h - t: r^2 / 2 while |r| <= delta, then delta (|r| - delta / 2)."""
-    return evaluate("huber", prediction, target, {"delta": delta, **options})
+    return evaluate("huber", prediction, target, options, delta=delta)
 
 
 def log_cosh(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) -> Result:
@@ -138,7 +134,7 @@ def quantile(
     prediction: ArrayLike, target: ArrayLike, *, level: ArrayLike = 0.5, **options: Unpack[Options]
 ) -> Result:
     """The pinball loss, max(level (t - h), (1 - level) (h - t)). Each output may have its level."""
-    return evaluate("quantile", prediction, target, {"level": level, **options})
+    return evaluate("quantile", prediction, target, options, level=level)
 
 
 def poisson(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) -> Result:
@@ -158,7 +154,14 @@ def tweedie(
 
     It is `poisson` at power 1 and `gamma` at power 2.
     """
-    return evaluate("tweedie", prediction, target, {"power": power, **options})
+    return evaluate("tweedie", prediction, target, options, power=power)
+
+
+def negative_binomial(
+    prediction: ArrayLike, target: ArrayLike, *, dispersion: float = 1.0, **options: Unpack[Options]
+) -> Result:
+    """(t + 1/a) log(1 + a e^h) - t h for each element, with a = dispersion; Poisson at a = 0."""
+    return evaluate("negative_binomial", prediction, target, options, dispersion=dispersion)
 
 
 def hinge(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) -> Result:
@@ -183,9 +186,7 @@ def sigmoid_focal(
 
     If alpha is given, it weights the positive class, and 1 - alpha the negative one.
     """
-    return evaluate(
-        "sigmoid_focal", prediction, target, {"gamma": gamma, "alpha": alpha, **options}
-    )
+    return evaluate("sigmoid_focal", prediction, target, options, gamma=gamma, alpha=alpha)
 
 
 def shard_scan(

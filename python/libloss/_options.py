@@ -69,5 +69,6 @@ class LinearOptions(_Common, total=False):
     delta: float
     level: ArrayLike
     power: float
+    dispersion: float
     gamma: float
     alpha: float | None

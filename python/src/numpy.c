@@ -83,7 +83,19 @@ static PyArray_Descr *dtype_for(binding *b, loss_type type)
                                                : (void *)PyArray_DESCR(first_input(b)->object));
 }
 
-/* The memory is a larger array's, so that NumPy's small-block cache and huge pages serve it. */
+/* A new object that owns the memory. A bytearray is the quicker to make, and NumPy has huge pages.
+ */
+static PyObject *new_memory(npy_intp bytes, bool zeroed, char **start)
+{
+    const bool small = bytes <= 4096 && !zeroed;
+    PyObject *owner = small    ? PyByteArray_FromStringAndSize(NULL, bytes)
+                      : zeroed ? PyArray_ZEROS(1, &bytes, NPY_UBYTE, 0)
+                               : PyArray_SimpleNew(1, &bytes, NPY_UBYTE);
+    if (owner)
+        *start = small ? PyByteArray_AsString(owner) : PyArray_BYTES((PyArrayObject *)owner);
+    return owner;
+}
+
 void *allocate_array(binding *b, array *a, bool zeroed)
 {
     PyArray_Descr *dtype = dtype_for(b, a->type);
@@ -95,14 +107,11 @@ void *allocate_array(binding *b, array *a, bool zeroed)
         overflow |= __builtin_mul_overflow(bytes, a->shape[d], &bytes);
     }
     overflow |= __builtin_add_overflow(bytes, CACHE_LINE, &bytes);
-    PyObject *owner = overflow ? PyErr_NoMemory()
-                      : zeroed ? PyArray_ZEROS(1, &bytes, NPY_UBYTE, 0)
-                               : PyArray_SimpleNew(1, &bytes, NPY_UBYTE);
+    PyObject *owner = overflow ? PyErr_NoMemory() : new_memory(bytes, zeroed, &a->data);
     if (!owner) {
         Py_DECREF((PyObject *)dtype);
         return NULL;
     }
-    a->data = PyArray_BYTES((PyArrayObject *)owner);
     a->data += -(uintptr_t)a->data % CACHE_LINE;
     PyArrayObject *view =
         hold(b, PyArray_NewFromDescr(&PyArray_Type, dtype, a->ndim, a->shape, strides, a->data,

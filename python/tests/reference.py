@@ -80,6 +80,9 @@ TERMS = {
     "poisson": lambda h, t: np.exp(h) - t * h,
     "gamma": lambda h, t: h + t * np.exp(-h),
     "tweedie": tweedie,
+    "negative_binomial": lambda h, t, dispersion=1: (
+        (t + 1 / dispersion) * np.log1p(dispersion * np.exp(h)) - t * h
+    ),
     "hinge": hinge,
     "squared_hinge": lambda h, t: hinge(h, t) ** 2,
     "sigmoid_focal": focal,

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import libloss
-from libloss._quota import cpu_quota
+from libloss._threads import cpu_quota
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and affinities")
 

@@ -11,7 +11,7 @@
 
 #include <string.h>
 
-enum { MOST_SLOTS = 28, MOST_TOTALS = 8, JOB_BYTES = 1280, LETTERS = 26, MOST_THREADS = 1024 };
+enum { MOST_SLOTS = 40, MOST_TOTALS = 8, JOB_BYTES = 2048, LETTERS = 26, MOST_THREADS = 1024 };
 
 typedef struct array {
     char *data;
