@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "core/crossing.h"
 #include "core/status.h"
 #include "runtime/cpu.h"
 
@@ -166,8 +167,10 @@ outcome loss_run_on_elements(const plan *p, kernel *k)
     }
     if (p->batch.rows * p->batch.classes < 2 * CHUNK_ELEMENTS)
         return run_whole(p, k);
-    const size_t rows = loss_chunk_length(p->batch.rows, p->batch.classes, MOST_CHUNKS, 1);
+    const size_t together = crossed_rows(p);
+    const size_t rows = loss_chunk_length(p->batch.rows, p->batch.classes, MOST_CHUNKS, together);
     const size_t across = MOST_CHUNKS / divide_up(p->batch.rows, rows);
     return run_cut(p, k, rows,
-                   rows > 1 ? p->batch.classes : loss_chunk_length(p->batch.classes, 1, across, 1));
+                   rows > together ? p->batch.classes
+                                   : loss_chunk_length(p->batch.classes, together, across, 1));
 }

@@ -1,4 +1,5 @@
 /* The driver for a batch whose elements do not interact. */
+#include "core/crossing.h"
 #include "kernels/io/check.h"
 #include "kernels/pointwise/formula.h"
 #include "kernels/pointwise/table.h"
@@ -12,7 +13,7 @@
 typedef struct walk {
     const plan *plan;
     block whole, part;
-    size_t tile_rows;
+    size_t tile_rows, tile_classes;
     size_t count;            /* the elements in this tile */
     unsigned runs;           /* the arrays that are used where they lie, as one run */
     unsigned loaded, stored; /* the inputs and outputs that are handled tile by tile */
@@ -32,8 +33,10 @@ INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
     w->runs = 0;
     memset(w->tile, 0, sizeof w->tile);
     roles &= p->batch.roles;
-    for (unsigned left = roles & ~p->batch.in_place & ~(p->batch.streams ? p->batch.outputs : 0);
-         left;) {
+    const bool crossed = b->rows > 1 && crossed_rows(p) > 1;
+    const unsigned copied =
+        crossed ? ~0U : p->batch.in_place | (p->batch.streams ? p->batch.outputs : 0);
+    for (unsigned left = roles & ~copied; left;) {
         const role r = take_role(&left);
         w->tile[r] = as_run(&p->batch.array[r], b);
         w->runs |= w->tile[r] ? ROLE_BIT(r) : 0;
@@ -49,6 +52,11 @@ INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
     if (b->classes > 1 && b->classes <= TILE / 2 &&
         (b->classes < LONG_LINE || !(w->loaded & ROLE_BIT(PREDICTION))))
         w->tile_rows = TILE / b->classes;
+    w->tile_classes = TILE;
+    if (crossed) { /* in rectangles, which take whole cache lines of both layouts */
+        w->tile_rows = smaller(b->rows, crossed_rows(p));
+        w->tile_classes = TILE / w->tile_rows / LANES * LANES;
+    }
 }
 
 /* Where this tile of an output lies, if that is one run and not an input too. */
@@ -64,7 +72,7 @@ static void open_tiles(walk *w)
         const role r = take_role(&roles);
         const view *v = &w->plan->batch.array[r];
         w->tile[r] = (real *)load_run(v, &w->part, w->spare[r]);
-        if (v->row_stride == 0 && v->even_rows == SIZE_MAX && w->whole.classes <= TILE)
+        if (v->row_stride == 0 && v->even_rows == SIZE_MAX && w->whole.classes <= w->tile_classes)
             w->loaded &= ~ROLE_BIT(r); /* every tile is alike */
     }
     for (unsigned roles = w->stored; roles;) {
@@ -101,7 +109,8 @@ INLINE bool next_tile(walk *w)
         if (part->rows == 0)
             return false;
     }
-    part->classes = smaller(TILE, whole->first_class + whole->classes - part->first_class);
+    part->classes =
+        smaller(w->tile_classes, whole->first_class + whole->classes - part->first_class);
     for (unsigned roles = w->count ? w->runs : 0; roles;)
         w->tile[take_role(&roles)] += w->count;
     w->count = part->rows * part->classes;
@@ -165,11 +174,17 @@ static void add_term_by_term(evaluation *x)
     e->terms = wanted;
 }
 
+/* Nothing changes a total that is NaN, and only NaN or its opposite changes an infinite one. */
+INLINE bool can_change(double total, vec sum)
+{
+    return isfinite(total) || (!isnan(total) && any(is_nan(sum + splat(total))));
+}
+
 INLINE void evaluate_tile(const plan *p, evaluation *x, real *const *inputs)
 {
     formula_tile *e = &x->tile;
     x->apply(e);
-    if (e->wants_sum && !try_to_add(&x->total, e->sum) && !isnan(x->total.overflow))
+    if (e->wants_sum && !try_to_add(&x->total, e->sum) && can_change(x->total.overflow, e->sum))
         add_term_by_term(x);
     /* After the formula, which has brought the tile into the cache. */
     x->bad_data |= !e->in_range && has_bad_data(p, inputs, e->weight, e->count);
