@@ -44,8 +44,12 @@ INLINE vec vlog_of_input(vec x)
 }
 
 /* For x <= 0 or NaN; exactly 1 at 0. */
+#ifdef LOSS_INLINE_EXP
+#include "simd/inline_exp.h"
+#else
 INLINE vec exp_nonpositive(vec x) { return vexp(x); }
 INLINE vec exp2_nonpositive(vec x) { return vexp2(x); }
+#endif
 
 /* log(1 + x) = log u + (x - (u - 1)) / u with u = 1 + x rounded, within 4 ULP. The correction only
  * matters near u = 1, where 2 - u serves for 1 / u. A third of the cost of SLEEF's log1p. */

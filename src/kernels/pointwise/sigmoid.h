@@ -10,7 +10,7 @@ typedef struct probability {
 } probability;
 
 /* The odds of the less likely outcome, in [0, 1]. */
-INLINE vec odds(element x, const parameters *p UNUSED) { return vexp(-magnitude(x.z)); }
+INLINE vec odds(element x, const parameters *p UNUSED) { return exp_nonpositive(-magnitude(x.z)); }
 
 INLINE void stage_odds(formula_tile *e)
 {

@@ -37,7 +37,10 @@ INLINE term huber(element x, const parameters *p)
 
 void KERNEL(huber)(formula_tile *e) { evaluate(e, huber, ARITHMETIC); }
 
-INLINE vec decay(element x, const parameters *p UNUSED) { return vexp(-magnitude(x.z - x.t)); }
+INLINE vec decay(element x, const parameters *p UNUSED)
+{
+    return exp_nonpositive(-magnitude(x.z - x.t));
+}
 
 /* With a = |r| and e = exp(-a): log cosh a = a - ln 2 + log1p(e^2). That cancels for small a, which
  * take log1p(cosh a - 1) with cosh a - 1 = sinh^2 a / (1 + sinh a + e). */
