@@ -495,6 +495,155 @@ LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options 
 LOSS_API loss_status loss_linear_scratch_size(const loss_linear_job *job,
                                               const loss_options *options, size_t *bytes);
 
+/* ---- Connectionist temporal classification --------------------------------------------------- */
+
+/* A sequence whose frames times (labels + 32) is larger is refused. For a gradient, each thread
+ * needs up to six values of scratch for each such cell of the largest sequence. */
+#define LOSS_CTC_MOST_CELLS (UINT64_C(1) << 27)
+
+/* A term per sequence: -log of the probability of all paths through its frames that spell its
+ * labels once repeats are merged and blanks dropped. With no such path it is +inf, and its gradient
+ * 0. LOSS_MEAN first divides each term by its labels (1 if it has none); LOSS_BATCH_MEAN does not.
+ *
+ * Of the options, the threads, reduction, divisor, gradient_scale and sample_weight apply. Every
+ * output is optional, and overlaps nothing. */
+typedef struct loss_ctc_job {
+    uint32_t size;
+    int32_t activation;    /* LOSS_IDENTITY for log-probabilities, or LOSS_SOFTMAX for logits */
+    int32_t blank;         /* its class */
+    int32_t zero_infinity; /* nonzero: a sequence without a path has a term of 0 */
+
+    size_t frames, sequences, classes;
+
+    /* frames x sequences x classes, and if strided with the strides in that order. Batch-major
+     * data has the strides (classes, frames * classes, 1). Its type must be given. */
+    loss_input prediction;
+    loss_input frame_count; /* per sequence; default: `frames`. Later frames are not read */
+
+    /* The labels are a matrix of sequences x `labels`, whose rows are padded with anything, or if
+     * `concatenated` is nonzero a vector of `labels` in all. None is the blank. */
+    size_t labels;
+    int32_t concatenated;
+    int32_t reserved;
+    loss_input label;
+    loss_input label_count; /* per sequence; default for a matrix: `labels` */
+
+    double *value, *sum, *total_weight; /* as in loss_job */
+    loss_output terms;                  /* per sequence */
+    loss_output gradient; /* by the prediction as it was given, and shaped like it; 0 in padding */
+} loss_ctc_job;
+
+LOSS_API loss_status loss_ctc(const loss_ctc_job *job, const loss_options *options);
+
+/* ---- Dice and Tversky ------------------------------------------------------------------------ */
+
+/* With p = activation(z) and t the target, each class has three sums over the batch, and a term:
+ *
+ *     I = sum p t,   FP = sum p (1 - t),   FN = sum (1 - p) t,   E = alpha FP + beta FN,
+ *     term = E / (I + E + smooth / 2), or 0 if that is 0 / 0.
+ *
+ * The value is the mean of the terms, plus ce_weight times the mean cross-entropy.
+ *
+ * Of the options, the threads and gradient_scale apply, class_weight, which weighs both means, and
+ * ignore_label. A dense target that equals ignore_label leaves out its element, or under softmax
+ * its row. Every output is optional, and overlaps nothing. */
+typedef struct loss_dice_job {
+    uint32_t size;
+    int32_t activation;  /* LOSS_SOFTMAX, LOSS_SIGMOID, or LOSS_IDENTITY for z in [0, 1] */
+    int32_t per_sample;  /* nonzero: each index of `outer` has sums and terms of its own */
+    int32_t skip_absent; /* nonzero: the mean leaves out the terms whose sum of t is 0 */
+
+    size_t outer, classes, inner; /* as in loss_job; at most 2^24 classes */
+
+    loss_input prediction; /* z, per element; its type must be given */
+    loss_input target;     /* per element, in [0, 1], or: */
+    loss_input label;      /* per row, in [0, classes) */
+
+    double smooth;      /* >= 0 */
+    double alpha, beta; /* >= 0; if both are 0, they are Dice's 1/2 and 1/2 */
+    double ce_weight;   /* >= 0; categorical under softmax, binary under sigmoid */
+
+    double *value;
+    double *terms;        /* unweighted: one per class, or with per_sample outer x classes */
+    loss_output gradient; /* of `value` by z, per element */
+} loss_dice_job;
+
+LOSS_API loss_status loss_dice(const loss_dice_job *job, const loss_options *options);
+
+/* A batch that is split over several processes, each of which has all classes:
+ *
+ *     1. each calls loss_dice_scan, which writes none of the job's outputs;
+ *     2. the host adds all their statistics, item by item (one all-reduce);
+ *     3. each calls loss_dice_finish, and gets the whole batch's loss and its own part's gradient.
+ *
+ * Both calls take the same job and options. With per_sample, a sample must not be split. The
+ * statistics are this many doubles for each class, and their meaning is private. */
+#define LOSS_DICE_STATISTICS 8
+
+LOSS_API loss_status loss_dice_scan(const loss_dice_job *job, double *statistics,
+                                    const loss_options *options);
+LOSS_API loss_status loss_dice_finish(const loss_dice_job *job, const double *statistics,
+                                      const loss_options *options);
+
+/* ---- Losses of several predictions ----------------------------------------------------------- */
+
+/* These jobs have loss_job's shape and totals, and a gradient by each prediction. The first array's
+ * type must be given, and decides the arithmetic. Of the options, the threads, reduction, divisor,
+ * gradient_scale and sample_weight apply. Every output is optional, and overlaps nothing. */
+
+/* A term per element: (log v + (mean - target)^2 / v) / 2, with v = max(variance, variance_floor).
+ * The gradient by the variance is that by v, so it can lift a variance off the floor. */
+typedef struct loss_gaussian_job {
+    uint32_t size;
+    int32_t full; /* nonzero: adds the constant log(2 pi) / 2 */
+
+    size_t outer, classes, inner;
+    loss_input mean, target, variance; /* per element; a stride of 0 shares a variance */
+    double variance_floor;             /* >= 0. A variance is positive or, given a floor, >= 0 */
+
+    double *value, *sum, *total_weight;
+    loss_output terms, mean_gradient, target_gradient, variance_gradient; /* per element */
+} loss_gaussian_job;
+
+LOSS_API loss_status loss_gaussian_nll(const loss_gaussian_job *job, const loss_options *options);
+
+/* A term per row, with c the cosine of the angle between two rows: 1 - c if the target is 1, and
+ * max(0, c - margin) if it is -1. With a row of zeros, c and both gradients are 0. */
+typedef struct loss_cosine_job {
+    uint32_t size;
+    int32_t reserved;
+
+    size_t outer, classes, inner; /* `classes` is the length of a vector */
+    loss_input first, second;     /* per element */
+    loss_input target;            /* per row: 1 or -1; default 1 */
+    double margin;                /* finite */
+
+    double *value, *sum, *total_weight;
+    loss_output terms;                           /* per row */
+    loss_output first_gradient, second_gradient; /* per element */
+} loss_cosine_job;
+
+LOSS_API loss_status loss_cosine_embedding(const loss_cosine_job *job, const loss_options *options);
+
+/* A term per row: max(0, d(anchor, positive) - d(anchor, negative) + margin), where d(x, y) is the
+ * p-norm of x - y + eps. A distance of 0 has a gradient of 0. */
+typedef struct loss_triplet_job {
+    uint32_t size;
+    int32_t swap; /* nonzero: d(positive, negative) serves where it is the smaller */
+
+    size_t outer, classes, inner;          /* `classes` is the length of a vector */
+    loss_input anchor, positive, negative; /* per element */
+    double margin;                         /* >= 0 */
+    double p;                              /* positive, up to +inf; default 2 */
+    double eps;                            /* finite (PyTorch: 1e-6) */
+
+    double *value, *sum, *total_weight;
+    loss_output terms;                                                 /* per row */
+    loss_output anchor_gradient, positive_gradient, negative_gradient; /* per element */
+} loss_triplet_job;
+
+LOSS_API loss_status loss_triplet_margin(const loss_triplet_job *job, const loss_options *options);
+
 #ifdef __cplusplus
 }
 #endif

@@ -101,7 +101,7 @@ typedef enum loss_id {
 } loss_id;
 
 enum { LOSS_NO_FUNCTION }; /* of an activation by itself */
-typedef enum family_id { POINTWISE_FAMILY, ROWS_FAMILY } family_id;
+typedef enum family_id { POINTWISE_FAMILY, ROWS_FAMILY, OWN_FAMILY } family_id;
 
 typedef struct loss_entry {
     const char *name;
@@ -123,6 +123,19 @@ static const loss_entry loss_catalogue[LOSS_COUNT] = {
 #define LOSS(family, name, function, activation, prediction, target, options, traits)           \
     {#name,          ID_##name, family, LOSS_##function, LOSS_##activation, RANGE_##prediction, \
      RANGE_##target, options,   traits},
+#include "catalogue/losses.def"
+};
+
+enum {
+#define JOB(name, ...) JOB_##name,
+#include "catalogue/losses.def"
+    JOB_COUNT
+};
+
+/* The losses that have a job struct of their own. */
+static const loss_entry job_catalogue[JOB_COUNT] = {
+#define JOB(name, taken, its_traits) \
+    {#name, LOSS_COUNT, OWN_FAMILY, .options = (taken), .traits = (its_traits)},
 #include "catalogue/losses.def"
 };
 
