@@ -1,0 +1,171 @@
+/* loss_dice and its two halves. With N = I + smooth / 2, E = alpha FP + beta FN and D = N + E, a
+ * term is E / D, and its gradient by p is ((1 - t) alpha N - t (beta N + E)) / D^2. */
+#include <stdlib.h>
+
+#include "families/overlap/overlap.h"
+
+typedef struct overlap {
+    double term, absent, present; /* the last two as in class_slopes */
+    bool counts;
+} overlap;
+
+static overlap overlap_of(const loss_dice_job *job, const double *sums)
+{
+    const bool occurs = sums[INTERSECTION] + sums[FALSE_NEGATIVES] != 0;
+    const double n = sums[INTERSECTION] + job->smooth / 2;
+    const double e = job->alpha * sums[FALSE_POSITIVES] + job->beta * sums[FALSE_NEGATIVES];
+    const double d = n + e;
+    const bool counts = occurs || !job->skip_absent;
+    if (d == 0)
+        return (overlap){0, 0, 0, counts};
+    return (overlap){e / d, job->alpha * (n / d) / d,
+                     occurs ? (job->beta * (n / d) + e / d) / d : 0, counts};
+}
+
+/* The memory of one call, in one block of zeros. */
+typedef struct tables {
+    double *sums;         /* CLASS_SUMS for each group and class */
+    class_slopes *slopes; /* for each group and class */
+    double *statistics;   /* LOSS_DICE_STATISTICS for each class */
+    double *weights;      /* for each class, the largest being near 1 */
+} tables;
+
+static loss_status make_tables(const dice *d, tables *t)
+{
+    const size_t classes = d->plan.batch.classes;
+    const size_t cells = d->groups * classes;
+    const size_t per_cell = CLASS_SUMS + sizeof(class_slopes) / sizeof(double);
+    const uint64_t count = (uint64_t)cells * per_cell + classes * (LOSS_DICE_STATISTICS + 1) + 1;
+    t->sums = count == (size_t)count ? calloc((size_t)count, sizeof(double)) : NULL;
+    if (!t->sums)
+        return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate the sums of %zu terms", cells);
+    t->slopes = (class_slopes *)(t->sums + cells * CLASS_SUMS);
+    t->statistics = t->sums + cells * per_cell;
+    t->weights = t->statistics + classes * LOSS_DICE_STATISTICS;
+    return LOSS_OK;
+}
+
+static void read_weights(const plan *p, double *weights)
+{
+    const view *v = &p->batch.array[CLASS_WEIGHT];
+    double largest = 0;
+    for (size_t k = 0; k < p->batch.classes; k++) {
+        weights[k] = plan_has(p, CLASS_WEIGHT) ? loss_read_value(view_at(v, 0, k), v->type) : 1;
+        largest = weights[k] > largest ? weights[k] : largest;
+    }
+    for (size_t k = 0; largest > 0 && k < p->batch.classes; k++)
+        weights[k] /= largest;
+}
+
+/* Adds the groups' sums, and the samples' terms. */
+static void summarise(const dice *d, const double *sums, double *statistics)
+{
+    const size_t classes = d->plan.batch.classes;
+    for (size_t k = 0; k < classes; k++) {
+        long double total[LOSS_DICE_STATISTICS] = {0};
+        for (size_t g = 0; g < d->groups; g++) {
+            const double *own = sums + (g * classes + k) * CLASS_SUMS;
+            for (int j = 0; j < CLASS_SUMS; j++)
+                total[j] += own[j];
+            const overlap o = d->job.per_sample ? overlap_of(&d->job, own) : (overlap){0};
+            total[SAMPLE_TERMS] += o.counts ? o.term : 0;
+            total[SAMPLE_COUNT] += o.counts;
+        }
+        for (int j = 0; j < LOSS_DICE_STATISTICS; j++)
+            statistics[k * LOSS_DICE_STATISTICS + j] = (double)total[j];
+    }
+}
+
+/* A weighted mean, which is 0 if the weights are. */
+typedef struct mean {
+    long double sum, weight;
+} mean;
+
+static void add_to_mean(mean *m, double weight, double sum, double count)
+{
+    m->sum += weight != 0 && count != 0 ? weight * sum : 0;
+    m->weight += weight != 0 ? weight * count : 0;
+}
+
+static double over_weight(double x, const mean *m)
+{
+    return m->weight == 0 ? 0 : x / (double)m->weight;
+}
+
+/* The slopes of a class that is hardly predicted may be larger than the kernels can add. */
+static double saturated(const plan *p, double slope)
+{
+    const double most = (p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX) / 4;
+    return slope > most ? most : slope;
+}
+
+/* From the whole batch's statistics. With per_sample, the tables have this part's sums. */
+static loss_status finish(dice *d, const tables *t, const double *statistics)
+{
+    const plan *p = &d->plan;
+    const loss_dice_job *job = &d->job;
+    const size_t classes = p->batch.classes;
+    read_weights(p, t->weights);
+    mean terms = {0};
+    mean entropy = {0};
+    for (size_t k = 0; k < classes; k++) {
+        const double *of = statistics + k * LOSS_DICE_STATISTICS;
+        const overlap o = overlap_of(job, of);
+        add_to_mean(&terms, t->weights[k], job->per_sample ? of[SAMPLE_TERMS] : o.term,
+                    job->per_sample ? of[SAMPLE_COUNT] : o.counts);
+        add_to_mean(&entropy, t->weights[k], of[ENTROPY], of[ENTROPY_WEIGHT]);
+    }
+    if (job->value)
+        *job->value = over_weight((double)terms.sum, &terms) +
+                      job->ce_weight * over_weight((double)entropy.sum, &entropy);
+
+    const double scale = p->parameters.gradient_scale;
+    for (size_t cell = 0; cell < d->groups * classes; cell++) {
+        const overlap o =
+            overlap_of(job, job->per_sample ? t->sums + cell * CLASS_SUMS
+                                            : statistics + cell * LOSS_DICE_STATISTICS);
+        if (job->terms)
+            job->terms[cell] = o.term;
+        const double weight = t->weights[cell % classes];
+        const double share = over_weight(weight, &terms) * scale;
+        if (o.counts && weight != 0)
+            t->slopes[cell] =
+                (class_slopes){saturated(p, o.absent) * share, saturated(p, o.present) * share};
+        t->slopes[cell].entropy = job->ce_weight * over_weight(weight, &entropy) * scale;
+    }
+    return plan_has(p, GRADIENT) ? loss_emit_groups(d, t->slopes) : LOSS_OK;
+}
+
+/* Scans if `scanned` is given, finishes if `merged` is, and given neither does both. */
+static loss_status evaluate(const loss_dice_job *job, const loss_options *options, double *scanned,
+                            const double *merged)
+{
+    dice d;
+    tables t;
+    TRY(loss_plan_dice(job, options, &d));
+    TRY(make_tables(&d, &t));
+    loss_status status = !merged || d.job.per_sample ? loss_scan_groups(&d, t.sums) : LOSS_OK;
+    if (status == LOSS_OK && !merged)
+        summarise(&d, t.sums, scanned ? scanned : t.statistics);
+    if (status == LOSS_OK && !scanned)
+        status = finish(&d, &t, merged ? merged : t.statistics);
+    free(t.sums);
+    return status;
+}
+
+loss_status loss_dice(const loss_dice_job *job, const loss_options *options)
+{
+    return evaluate(job, options, NULL, NULL);
+}
+
+loss_status loss_dice_scan(const loss_dice_job *job, double *statistics,
+                           const loss_options *options)
+{
+    return statistics ? evaluate(job, options, statistics, NULL) : REFUSE("statistics", "is NULL");
+}
+
+loss_status loss_dice_finish(const loss_dice_job *job, const double *statistics,
+                             const loss_options *options)
+{
+    return statistics ? evaluate(job, options, NULL, statistics) : REFUSE("statistics", "is NULL");
+}

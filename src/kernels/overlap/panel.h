@@ -1,0 +1,146 @@
+/* A panel is some rows of one group, with a row to a lane and a line for each class. Both passes
+ * find its probabilities anew, which costs less than storing them. */
+#ifndef LOSS_KERNELS_OVERLAP_PANEL_H
+#define LOSS_KERNELS_OVERLAP_PANEL_H
+
+#include "kernels/io/whole_rows.h"
+#include "kernels/overlap/table.h"
+#include "simd/math.h"
+#include "simd/sum.h"
+
+/* So few vectors that a line's sum needs no compensation. */
+#define PANEL_ROWS (32 * LANES)
+
+typedef struct panel {
+    /* A value for each row. */
+    ALIGNED real label[PANEL_ROWS]; /* -1 if the row does not count; 0 if its target is dense */
+    real peak[PANEL_ROWS];          /* the largest logit */
+    real rest[PANEL_ROWS], inverse_sum[PANEL_ROWS]; /* the exponentials sum to 1 + rest */
+    real logarithm[PANEL_ROWS];                     /* log(1 + rest), or a line's log(1 + e) */
+
+    const plan *plan;
+    block part;
+    size_t width; /* its rows, in whole vectors */
+    size_t most_rows, end_row;
+    tile z, e, t; /* e is z itself where that is not needed again */
+    lane ignored; /* the dense target that does not count, or NaN */
+    void *spare;  /* CLASS_SUMS doubles for each class */
+    bool bad_data;
+} panel;
+
+#define panel_bytes VARIANT(panel_bytes)
+#define start_panels VARIANT(start_panels)
+#define next_panel VARIANT(next_panel)
+#define exponentiate_line VARIANT(exponentiate_line)
+#define scan_overlap VARIANT(scan_overlap)
+#define emit_overlap VARIANT(emit_overlap)
+
+kernel scan_overlap, emit_overlap;
+size_t panel_bytes(const plan *p);
+
+/* `keeps_logits` says that the pass reads z after it has made e. */
+void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits);
+
+/* Loads the chunk's next panel, with its peaks under softmax. False after the last. */
+bool next_panel(panel *s);
+
+/* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). */
+void exponentiate_line(const panel *s, size_t k, bool emits);
+
+INLINE const overlap_state *state_of(const plan *p) { return p->state; }
+INLINE size_t group_of(const panel *s) { return s->part.first_row / state_of(s->plan)->group_rows; }
+
+/* What a loop is specialised for. */
+typedef struct form {
+    loss_activation activation;
+    bool labelled, entropy;
+} form;
+
+/* Runs its body once, with the plan's form as constants. */
+#define WITH_FORM(f, activation, p, body)                                                          \
+    _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                                   \
+    {                                                                                              \
+        const form f = {activation, bits & 1, bits & 2};                                           \
+        if (f.labelled == plan_has(p, LABEL) && f.entropy == (state_of(p)->job->ce_weight != 0) && \
+            !(f.entropy && (activation) == LOSS_IDENTITY))                                         \
+            body;                                                                                  \
+    }
+
+typedef struct target {
+    mask counts;
+    mask has_one, has_zero; /* it counts, and t is not 0; and t is not 1 */
+    vec t;                  /* if it is dense */
+} target;
+
+/* `class_number` is k in every lane. */
+INLINE target target_at(form f, const panel *s, size_t k, vec class_number, size_t i)
+{
+    const vec label = load(s->label + i);
+    mask counts = less_equal(splat(0), label);
+    if (f.labelled)
+        return (target){counts, equal(label, class_number),
+                        counts & not_equal(label, class_number)};
+    const vec t = load(row_of(s->t, k) + i);
+    if (f.activation != LOSS_SOFTMAX)
+        counts &= not_equal(t, splat(s->ignored));
+    return (target){counts, counts & is_nonzero(t), counts & not_equal(t, splat(1)), t};
+}
+
+/* t x and (1 - t) x, but exactly 0 where that factor is, or the element does not count. */
+INLINE vec times_one(form f, target t, vec x) { return only(t.has_one, f.labelled ? x : t.t * x); }
+INLINE vec times_zero(form f, target t, vec x)
+{
+    return only(t.has_zero, f.labelled ? x : (1 - t.t) * x);
+}
+
+/* Both to full relative accuracy. */
+typedef struct probability {
+    vec p, complement;
+} probability;
+
+INLINE probability softmax_of(vec e, vec rest, vec inverse_sum)
+{
+    return (probability){e * inverse_sum, ((1 - e) + rest) * inverse_sum};
+}
+
+INLINE probability probability_at(form f, const panel *s, size_t k, size_t i)
+{
+    const vec e = load(row_of(s->e, k) + i);
+    if (f.activation == LOSS_IDENTITY)
+        return (probability){e, 1 - e};
+    if (f.activation == LOSS_SOFTMAX)
+        return softmax_of(e, load(s->rest + i), load(s->inverse_sum + i));
+    const vec likelier = 1 / (1 + e);
+    const mask positive = is_positive(load(row_of(s->z, k) + i));
+    return (probability){choose(positive, likelier, e * likelier),
+                         choose(positive, e * likelier, likelier)};
+}
+
+/* z - m, but 0 where both are the same infinity. */
+INLINE vec from_peak(vec z, vec m) { return only(not_equal(z, m), z - m); }
+
+/* A row's exponentials but for one that is 1, which would swallow the others. */
+typedef struct rest_sum {
+    accumulator sum;
+    vec set_aside; /* 1, once there has been one */
+} rest_sum;
+
+/* Returns the lanes in which e is now the one that is set aside. */
+INLINE mask add_to_rest(rest_sum *r, vec e, size_t k)
+{
+    const mask is_top = equal(e, splat(1));
+    add(&r->sum, choose(is_top, r->set_aside, e), k);
+    r->set_aside = choose(is_top, e, r->set_aside);
+    return is_top;
+}
+
+/* NaN where the softmax has no limit: all classes are masked, or several are +inf. */
+INLINE vec total_rest(const rest_sum *r, vec peak)
+{
+    const vec rest = lane_totals(&r->sum);
+    const mask undefined =
+        equal(peak, splat(-INFINITY)) | (equal(peak, splat(INFINITY)) & is_positive(rest));
+    return choose(undefined, splat(NAN), rest);
+}
+
+#endif

@@ -1,0 +1,112 @@
+/* The first pass. Every sum has terms of one sign, so none cancels however good the prediction. */
+#include "kernels/io/check.h"
+#include "kernels/overlap/panel.h"
+
+static void take_softmax(panel *s, bool entropy)
+{
+    const tile e = s->e;
+    const size_t classes = s->part.classes;
+    for (size_t k = 0; k < classes; k++)
+        exponentiate_line(s, k, false);
+    for (size_t i = 0; i < s->width; i += LANES) {
+        rest_sum sum = {0};
+        for (size_t k = 0; k < classes; k++)
+            add_to_rest(&sum, load(row_of(e, k) + i), k);
+        const vec rest = total_rest(&sum, load(s->peak + i));
+        store(s->rest + i, rest);
+        store(s->inverse_sum + i, 1 / (1 + rest));
+    }
+    for (size_t i = 0; entropy && i < s->width; i += LANES)
+        store(s->logarithm + i, vlog1p(load(s->rest + i)));
+}
+
+static void take_sigmoid(panel *s, size_t k, bool entropy)
+{
+    exponentiate_line(s, k, false);
+    for (size_t i = 0; entropy && i < s->width; i += LANES)
+        store(s->logarithm + i, vlog1p(load(row_of(s->e, k) + i)));
+}
+
+INLINE vec entropy_at(form f, const panel *s, target t, size_t k, size_t i)
+{
+    const vec z = load(row_of(s->z, k) + i);
+    const vec logarithm = load(s->logarithm + i);
+    if (f.activation == LOSS_SOFTMAX)
+        return times_one(f, t, logarithm - from_peak(z, load(s->peak + i)));
+    return only(t.counts, logarithm) +
+           choose(is_positive(z), times_zero(f, t, z), times_one(f, t, -z));
+}
+
+/* Kahan's summation, which an infinite sum survives. */
+INLINE void add_compensated(double *sum, double *excess, double x)
+{
+    const double corrected = x - *excess;
+    const double total = *sum + corrected;
+    *excess = total < INFINITY ? (total - *sum) - corrected : 0;
+    *sum = total;
+}
+
+INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses)
+{
+    const vec class_number = splat((int)k);
+    vec sum[CLASS_SUMS] = {0};
+    mask outside = is_nan(splat(0));
+    for (size_t i = 0; i < s->width; i += LANES) {
+        const target t = target_at(f, s, k, class_number, i);
+        const probability x = probability_at(f, s, k, i);
+        sum[INTERSECTION] += times_one(f, t, x.p);
+        sum[FALSE_POSITIVES] += times_zero(f, t, x.p);
+        sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
+        if (f.entropy)
+            sum[ENTROPY] += entropy_at(f, s, t, k, i);
+        if (f.entropy && f.activation == LOSS_SIGMOID)
+            sum[ENTROPY_WEIGHT] += only(t.counts, splat(1));
+        else if (f.entropy)
+            sum[ENTROPY_WEIGHT] += times_one(f, t, splat(1));
+        if (!f.labelled)
+            outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
+        if (f.activation == LOSS_IDENTITY)
+            outside |= is_outside(x.p, RANGE_UNIT) & t.counts;
+    }
+    s->bad_data |= any(outside);
+    const int count = f.entropy ? CLASS_SUMS : ENTROPY;
+#pragma GCC unroll 8
+    for (int j = 0; j < count; j++)
+        if (REAL_TYPE == LOSS_FLOAT32)
+            sums[j] += reduce_sum(sum[j]);
+        else
+            add_compensated(sums + j, excesses + j, reduce_sum(sum[j]));
+}
+
+INLINE void scan_panel(form f, panel *s, double *sums)
+{
+    if (f.activation == LOSS_SOFTMAX)
+        take_softmax(s, f.entropy);
+    for (size_t k = 0; k < s->part.classes; k++) {
+        if (f.activation == LOSS_SIGMOID)
+            take_sigmoid(s, k, f.entropy);
+        scan_line(f, s, k, sums + k * CLASS_SUMS, (double *)s->spare + k * CLASS_SUMS);
+    }
+}
+
+outcome scan_overlap(const plan *p, const chunk *c)
+{
+    const overlap_state *state = state_of(p);
+    const int activation = state->job->activation;
+    const size_t count = p->batch.classes * CLASS_SUMS;
+    panel s;
+    start_panels(&s, p, c, activation == LOSS_SIGMOID || state->job->ce_weight != 0);
+    for (const double *last = NULL; next_panel(&s);) {
+        double *sums = state->group_sums ? state->group_sums + group_of(&s) * count : c->sums;
+        if (sums != last)
+            memset(s.spare, 0, count * sizeof(double));
+        last = sums;
+        if (activation == LOSS_SOFTMAX)
+            WITH_FORM(f, LOSS_SOFTMAX, p, scan_panel(f, &s, sums))
+        else if (activation == LOSS_SIGMOID)
+            WITH_FORM(f, LOSS_SIGMOID, p, scan_panel(f, &s, sums))
+        else
+            WITH_FORM(f, LOSS_IDENTITY, p, scan_panel(f, &s, sums))
+    }
+    return (outcome){0, s.bad_data};
+}

@@ -1,0 +1,345 @@
+/* CTC, a sequence at a time. With s the softmax of a frame's logits, and q the posterior that the
+ * frame emits a class:
+ *
+ *     loss = -log Z,   gradient s - q by logits, and -q by log-probabilities.
+ *
+ * q is 0 but for the sequence's symbols, which are its labels and the blank. So the forward pass
+ * writes the gradient as if q were 0, and the backward pass corrects those classes. */
+#include "kernels/io/whole_rows.h"
+#include "kernels/sequences/lattice.h"
+#include "kernels/sequences/table.h"
+#include "simd/sum.h"
+
+#define MOST_FRAMES ((size_t)16)           /* in a block */
+#define BLOCK_VALUES (8192 / sizeof(real)) /* of its frames, if they are plain */
+
+/* A label that comes again, and the last place where it does. */
+typedef struct repeat {
+    int32_t place, last;
+} repeat;
+
+typedef struct sequence {
+    const plan *plan;
+    const loss_ctc_job *job;
+    view input, gradient;
+    size_t frames, block_frames;
+    lane scale; /* of the gradient */
+    lattice lattice;
+
+    int32_t *symbol; /* the blank, then the labels, then blanks to the lattice's width */
+    repeat *repeats;
+    size_t repeat_count;
+    int32_t *last_place; /* for each class among the labels */
+
+    real *staged, *exponentials; /* a block of frames each */
+    real *posteriors;
+    real *inverse_sum; /* of each frame's exponentials, at t & ring */
+
+    double product, logarithm; /* the log of all frames' sums is log(product) + logarithm */
+    bool undefined;            /* a NaN or +inf was read */
+} sequence;
+
+INLINE bool takes_logits(const sequence *s) { return s->job->activation == LOSS_SOFTMAX; }
+
+/* ---- Scratch ---- */
+
+typedef struct room {
+    char *base; /* NULL to find the size alone */
+    size_t used;
+} room;
+
+static void *take(room *r, size_t count, size_t size)
+{
+    void *start = r->base ? r->base + r->used : NULL;
+    r->used += round_up(count * size, 64);
+    return start;
+}
+
+static size_t start_sequence(sequence *s, const plan *p, size_t frames, size_t labels,
+                             void *scratch)
+{
+    s->plan = p;
+    s->job = ((const ctc_state *)p->state)->job;
+    s->frames = frames;
+    const size_t classes = s->job->classes;
+    const view *input = &p->batch.array[CTC_PREDICTION];
+    const bool class_major = stride_size(input->outer_stride) < stride_size(input->row_stride);
+    s->block_frames = class_major ? MOST_FRAMES : within(BLOCK_VALUES / classes, 1, MOST_FRAMES);
+
+    lattice *l = &s->lattice;
+    l->labels = labels;
+    l->width = whole_vectors(labels + 1);
+    l->pitch = l->width + LANES;
+    l->ring = plan_has(p, CTC_GRADIENT) ? SIZE_MAX : 2 * MOST_FRAMES - 1;
+    const size_t rows = smaller(frames, l->ring) + 1;
+    const size_t held = smaller(s->block_frames, frames);
+
+    room r = {scratch, 0};
+    s->symbol = take(&r, l->width, sizeof(int32_t));
+    s->repeats = take(&r, labels, sizeof(repeat));
+    s->last_place = take(&r, classes, sizeof(int32_t));
+    s->staged = take(&r, held * classes, sizeof(real));
+    s->exponentials = take(&r, takes_logits(s) ? held * whole_vectors(classes) : 0, sizeof(real));
+    s->posteriors = take(&r, MOST_FRAMES * l->width, sizeof(real));
+    s->inverse_sum = take(&r, rows, sizeof(real));
+    l->differs = take(&r, l->width, sizeof(real));
+    l->beta = take(&r, STATES_SIZE * l->pitch, sizeof(real));
+    l->rows = take(&r, rows * ROW_SIZE * l->pitch, sizeof(real));
+    return r.used;
+}
+
+static size_t scratch_bytes(const plan *p, size_t frames, size_t labels)
+{
+    sequence s;
+    return start_sequence(&s, p, frames, labels, NULL);
+}
+
+/* Returns the fewest frames that a path needs. */
+static size_t read_labels(sequence *s, size_t index, size_t earlier)
+{
+    const lattice *l = &s->lattice;
+    for (size_t i = 0; i < l->width; i++)
+        s->symbol[i] = s->job->blank;
+    fill(l->differs, l->width, splat(1));
+    size_t needed = l->labels;
+    for (size_t i = 1; i <= l->labels; i++) {
+        s->symbol[i] = (int32_t)ctc_label(s->plan, index, earlier, i - 1);
+        s->last_place[s->symbol[i]] = (int32_t)i;
+        l->differs[i - 1] = s->symbol[i] != s->symbol[i - 1];
+        needed += s->symbol[i] == s->symbol[i - 1];
+    }
+    s->repeat_count = 0;
+    for (int32_t i = 1; i <= (int32_t)l->labels; i++)
+        if (s->last_place[s->symbol[i]] != i)
+            s->repeats[s->repeat_count++] = (repeat){i, s->last_place[s->symbol[i]]};
+    return needed;
+}
+
+/* ---- Forward ---- */
+
+INLINE lane find_peak(const real *z, size_t classes)
+{
+    vec peak = splat(-INFINITY);
+    size_t done = 0;
+    for (; done + 4 * LANES <= classes; done += 4 * LANES)
+        peak = max(peak, max(max(load(z + done), load(z + done + LANES)),
+                             max(load(z + done + 2 * LANES), load(z + done + 3 * LANES))));
+    FOR_LANES (i, n, classes - done)
+        peak = max(peak, padded(load_some(z + done + i, n), n, -INFINITY));
+    return reduce_max(peak);
+}
+
+/* In place. The one slow loop, so it also hides the wait for two other runs. */
+static __attribute__((noinline)) void exponentiate(real *x, size_t n, uintptr_t a, uintptr_t b)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        prefetch_address(a + i * sizeof(real));
+        prefetch_address(b + i * sizeof(real));
+        store(x + i, vexp2(load(x + i)));
+    }
+}
+
+/* Finds each frame's largest logit and its sum, and writes its softmax as the gradient. */
+static void take_softmax(sequence *s, tile logits, const block *b, lane *peak)
+{
+    const size_t classes = b->classes;
+    const tile e = {s->exponentials, (ptrdiff_t)whole_vectors(classes), false};
+    for (size_t t = 0; t < b->rows; t++) {
+        const real *z = row_of(logits, t);
+        real *exponents = row_of(e, t);
+        const vec m = splat(peak[t] = find_peak(z, classes));
+        FOR_LANES (i, n, classes)
+            store(exponents + i, padded((load_some(z + i, n) - m) * splat(LOG2_E), n, -INFINITY));
+    }
+
+    const bool writes = plan_has(s->plan, CTC_GRADIENT);
+    for (size_t t = 0; t < b->rows; t++) {
+        const uintptr_t next = (uintptr_t)view_at(&s->input, b->first_row + t, 0) +
+                               b->rows * (uintptr_t)s->input.row_stride;
+        exponentiate(row_of(e, t), (size_t)e.pitch, next,
+                     writes ? (uintptr_t)view_at(&s->gradient, b->first_row + t, 0) : next);
+    }
+
+    lane factor[MOST_FRAMES];
+    for (size_t t = 0; t < b->rows; t++) {
+        term_sum lanes = {0};
+        add_terms(&lanes, row_of(e, t), (size_t)e.pitch);
+        const double sum = reduce_sum(lane_totals(&lanes.lanes)) + lanes.overflow;
+        s->product *= sum;
+        const lane inverse = 1 / (lane)sum;
+        s->inverse_sum[(b->first_row + t) & s->lattice.ring] = inverse;
+        factor[t] = s->scale * inverse;
+    }
+    if (s->product > 0x1p500) { /* a block multiplies it by less than 2^(31 MOST_FRAMES) */
+        s->logarithm += log(s->product);
+        s->product = 1;
+    }
+    if (!writes)
+        return;
+    /* The staged logits have been gathered from. */
+    const tile out = place_rows(&s->gradient, b, s->staged);
+    for (size_t t = 0; t < b->rows; t++) {
+        const real *from = row_of(e, t);
+        real *to = row_of(out, t);
+        const vec f = splat(factor[t]);
+        FOR_LANES (i, n, classes)
+            store_some(to + i, load(from + i) * f, n);
+    }
+    store_rows(&out, b, &s->gradient);
+}
+
+static void gather_symbols(const sequence *s, tile frames, const block *b)
+{
+    const int32_t *symbol = s->symbol;
+    for (size_t t = 0; t < b->rows; t++) {
+        const real *from = row_of(frames, t);
+        real *to = emissions(&s->lattice, b->first_row + t).m;
+#pragma GCC unroll 4
+        for (size_t i = 0, width = s->lattice.width; i < width; i++)
+            to[i] = from[symbol[i]];
+    }
+}
+
+/* Turns what was gathered into e^(z - peak). */
+static void make_emissions(sequence *s, const block *b, const lane *peak)
+{
+    const size_t width = s->lattice.width;
+    mask undefined = is_nan(splat(0));
+    for (size_t t = 0; t < b->rows; t++) {
+        const wide_run run = emissions(&s->lattice, b->first_row + t);
+        const vec m = splat(peak[t]);
+        for (size_t i = 0; i < width; i += LANES) {
+            const wide x = reduce_exponent(load(run.m + i) - m);
+            undefined |= is_nan(x.e - splat(INFINITY));
+            store_wide(run, i, x);
+        }
+        store_wide(run, width, (wide){splat(1), splat(0)});
+    }
+    s->undefined |= any(undefined);
+    for (size_t t = 0; t < b->rows; t++) {
+        real *m = emissions(&s->lattice, b->first_row + t).m;
+        for (size_t i = 0; i < width; i += LANES)
+            store(m + i, vexp(load(m + i)));
+    }
+}
+
+/* Returns -log Z. */
+static double go_forward(sequence *s)
+{
+    s->product = 1;
+    s->logarithm = 0;
+    s->undefined = false;
+    start_forward(&s->lattice);
+    for (size_t first = 0; first < s->frames; first += s->block_frames) {
+        const block b = {first, smaller(s->block_frames, s->frames - first), 0, s->job->classes};
+        const tile frames = load_rows(&s->input, &b, s->staged);
+        lane peak[MOST_FRAMES] = {0};
+        gather_symbols(s, frames, &b);
+        if (takes_logits(s))
+            take_softmax(s, frames, &b, peak);
+        else if (plan_has(s->plan, CTC_GRADIENT))
+            zero_block(&s->gradient, &b);
+        make_emissions(s, &b, peak);
+        for (size_t t = first; t < first + b.rows; t++)
+            step_forward(&s->lattice, t);
+    }
+    if (s->undefined)
+        return NAN;
+    const wide z = all_paths(&s->lattice, s->frames);
+    const double loss =
+        s->logarithm + log(s->product / reduce_max(z.m)) - LN_2 * (double)reduce_max(z.e);
+    /* Rounding alone must not make it negative. Log-probabilities that sum to more than 1 can. */
+    const double rounding = 4 * BY_TYPE(FLT_EPSILON, DBL_EPSILON) * (double)s->frames;
+    return loss <= 0 && (takes_logits(s) || loss >= -rounding) ? 0 : loss;
+}
+
+/* ---- Backward ---- */
+
+/* Turns a frame's posteriors into its symbols' gradients, and writes them. Of a class's places the
+ * last has the whole posterior, and is written last. */
+INLINE void correct_frame(const sequence *s, size_t t, real *posterior, lane total)
+{
+    const lattice *l = &s->lattice;
+    const wide_run emission = emissions(l, t);
+    const vec by_posterior = splat(total > 0 ? 1 / total : 0);
+    const vec inverse_sum = splat(takes_logits(s) ? s->inverse_sum[t] : 0);
+    const vec scale = splat(s->scale);
+    for (size_t i = 0; i < l->width; i += LANES) {
+        const wide e = load_wide(emission, i);
+        const vec softmax = takes_logits(s) ? e.m * inverse_sum * two_to_the(e.e) : splat(0);
+        store(posterior + i, mul_add(-load(posterior + i), by_posterior, softmax) * scale);
+    }
+    const view frame = matrix_at(view_at(&s->gradient, t, 0), 0, (size_t)s->gradient.class_stride,
+                                 s->gradient.type);
+    for (size_t i = 0; i <= l->labels; i += TILE)
+        store_picked(posterior + i, 0, smaller(TILE, l->labels + 1 - i), s->symbol + i, &frame);
+}
+
+static void go_backward(const sequence *s)
+{
+    const lattice *l = &s->lattice;
+    const lane z_exponent = reduce_max(all_paths(l, s->frames).e);
+    const tile posteriors = {s->posteriors, (ptrdiff_t)l->width, false};
+    start_backward(l);
+    for (size_t end = s->frames, count; end > 0; end -= count) {
+        count = smaller(MOST_FRAMES, end);
+        lane total[MOST_FRAMES];
+        for (size_t k = count; k--;)
+            total[k] = step_backward(l, end - count + k, z_exponent, row_of(posteriors, k));
+        for (const repeat *r = s->repeats; r < s->repeats + s->repeat_count; r++)
+            for (size_t k = 0; k < count; k++)
+                row_of(posteriors, k)[r->last] += row_of(posteriors, k)[r->place];
+        for (size_t k = 0; k < count; k++)
+            correct_frame(s, end - count + k, row_of(posteriors, k), total[k]);
+    }
+}
+
+/* Returns the weighted term. */
+static double evaluate(sequence *s, size_t index, size_t earlier_labels)
+{
+    const plan *p = s->plan;
+    real given_weight = 1;
+    if (plan_has(p, CTC_WEIGHT))
+        load_block(&p->batch.array[CTC_WEIGHT], &(block){index, 1, 0, 1},
+                   &(tile){&given_weight, 1, false});
+    const size_t per = p->reduction.kind == LOSS_MEAN ? larger(s->lattice.labels, 1) : 1;
+    const double weight = given_weight / (double)per;
+    s->scale = (lane)(weight * plan_reciprocal(p) * p->parameters.gradient_scale);
+    if (s->job->frames > 0)
+        s->input = ctc_frames(p, CTC_PREDICTION, index);
+    if (plan_has(p, CTC_GRADIENT))
+        s->gradient = ctc_frames(p, CTC_GRADIENT, index);
+
+    const bool may_align = weight != 0 && read_labels(s, index, earlier_labels) <= s->frames;
+    const double loss = may_align ? go_forward(s) : INFINITY;
+    if (plan_has(p, CTC_GRADIENT)) {
+        const size_t written = loss == INFINITY ? 0 : s->frames;
+        s->scale = isnan(loss) ? NAN : s->scale;
+        if (written > 0)
+            go_backward(s);
+        zero_block(&s->gradient, &(block){written, s->job->frames - written, 0, s->job->classes});
+    }
+    return weight == 0 || (loss == INFINITY && s->job->zero_infinity) ? 0 : weight * loss;
+}
+
+static outcome ctc(const plan *p, const chunk *c)
+{
+    const ctc_state *state = p->state;
+    size_t earlier_labels = state->first_label[c->part.first_row / state->chunk_rows];
+    double sum = 0;
+    for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
+        const size_t frames = (size_t)ctc_count(p, CTC_FRAME_COUNT, i, state->job->frames);
+        const size_t labels = (size_t)ctc_count(p, CTC_LABEL_COUNT, i, state->job->labels);
+        sequence s;
+        start_sequence(&s, p, frames, labels, c->scratch);
+        const double term = evaluate(&s, i, earlier_labels);
+        if (plan_has(p, CTC_TERMS))
+            store_run(&(real){(lane)term}, &(block){i, 1, 0, 1}, &p->batch.array[CTC_TERMS]);
+        sum += term;
+        earlier_labels += labels;
+    }
+    return (outcome){sum, false};
+}
+
+extern const sequences_kernels VARIANT(sequences_kernels);
+const sequences_kernels VARIANT(sequences_kernels) = {ctc, scratch_bytes};

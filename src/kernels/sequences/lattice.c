@@ -1,0 +1,92 @@
+#include "kernels/sequences/lattice.h"
+
+#include "kernels/io/tile.h"
+
+typedef struct states {
+    wide_run blank, label;
+} states;
+
+INLINE states states_at(const lattice *l, real *data)
+{
+    return (states){{data, l->pitch}, {data + 2 * l->pitch, l->pitch}};
+}
+
+/* All probability is on one blank. */
+static void start(const lattice *l, states s, size_t blank)
+{
+    for (size_t i = 0; i < l->pitch; i += LANES) {
+        store_wide(s.blank, i, (wide){splat(1), splat(-INFINITY)});
+        store_wide(s.label, i, (wide){splat(1), splat(-INFINITY)});
+    }
+    s.blank.m[l->pitch + blank] = 0;
+}
+
+void start_forward(const lattice *l) { start(l, states_at(l, lattice_row(l, 0)), 0); }
+void start_backward(const lattice *l) { start(l, states_at(l, l->beta), l->labels); }
+
+typedef struct inflow {
+    wide blank, label;
+} inflow;
+
+/* In either direction, what reaches a blank and the label after it, from themselves and from the
+ * label before. */
+INLINE inflow flow(wide before, wide blank, wide label, vec differs)
+{
+    const wide into_blank = wide_add(before, blank);
+    return (inflow){into_blank,
+                    wide_add(label, wide_choose(is_positive(differs), into_blank, blank))};
+}
+
+void step_forward(const lattice *l, size_t t)
+{
+    const states old = states_at(l, lattice_row(l, t));
+    const states new = states_at(l, lattice_row(l, t + 1));
+    const wide_run emission = emissions(l, t);
+    const wide of_blank = splat_wide(emission, 0);
+    const real *differs = l->differs;
+    new.label.m[0] = 1;
+    new.label.m[l->pitch] = -INFINITY;
+    for (size_t i = 0, width = l->width; i < width; i += LANES) {
+        const inflow in = flow(load_wide(old.label, i), load_wide(old.blank, i),
+                               load_wide(old.label, i + 1), load(differs + i));
+        store_wide(new.blank, i, normalised(wide_multiply(in.blank, of_blank)));
+        store_wide(new.label, i + 1,
+                   normalised(wide_multiply(in.label, load_wide(emission, i + 1))));
+    }
+}
+
+wide all_paths(const lattice *l, size_t frames)
+{
+    const states last = states_at(l, lattice_row(l, frames));
+    return wide_add(splat_wide(last.blank, l->labels), splat_wide(last.label, l->labels));
+}
+
+/* x / 2^exponent. Only exponents too large to be exact could take it far above 1. */
+INLINE vec share_of(wide x, vec exponent)
+{
+    return x.m * two_to_the(min(x.e - exponent, splat(4)));
+}
+
+lane step_backward(const lattice *l, size_t t, lane z_exponent, real *posterior)
+{
+    const states alpha = states_at(l, lattice_row(l, t + 1));
+    const states beta = states_at(l, l->beta); /* times the next frame's emissions */
+    const wide_run emission = emissions(l, t);
+    const wide of_blank = splat_wide(emission, 0);
+    const real *differs = l->differs;
+    const vec exponent = splat(z_exponent);
+    vec blanks = splat(0);
+    vec labels = splat(0);
+    for (size_t i = 0, width = l->width; i < width; i += LANES) {
+        const inflow in = flow(load_wide(beta.label, i + 1), load_wide(beta.blank, i),
+                               load_wide(beta.label, i), load(differs + i));
+        store_wide(beta.blank, i, normalised(wide_multiply(in.blank, of_blank)));
+        store_wide(beta.label, i, normalised(wide_multiply(in.label, load_wide(emission, i))));
+        const vec of_label = share_of(wide_multiply(in.label, load_wide(alpha.label, i)), exponent);
+        blanks += share_of(wide_multiply(in.blank, load_wide(alpha.blank, i)), exponent);
+        labels += of_label;
+        store(posterior + i, of_label);
+    }
+    posterior[0] = reduce_sum(blanks);
+    return reduce_sum(blanks + labels);
+}

@@ -1,0 +1,49 @@
+/* The losses that have a job struct of their own. */
+#include "fuzz.h"
+
+#include "overlap/dice_trial.h"
+#include "pairs/pair_trials.h"
+#include "sequences/ctc_trial.h"
+
+/* Plants any values in the inputs, counts and labels among them. */
+static void plant(trial *t)
+{
+    choices *c = t->spoil_context;
+    for (size_t changes = 1 + choose(c, 3); changes--;) {
+        const grid *g = &t->grids[choose(c, t->grid_count)];
+        if (!g->is_output && g->count > 0)
+            grid_set(g, choose(c, g->count), choose_number(c, (loss_type)g->view.type));
+    }
+}
+
+/* `classes` is the axis of the classes, 1 or 2. */
+static void fuzz_trial(choices *c, trial_body *body, size_t classes)
+{
+    static const loss_type types[] = {LOSS_FLOAT32, LOSS_FLOAT64, LOSS_BFLOAT16, LOSS_FLOAT16};
+    trial t = {CHOOSE_FROM(c, types), .parallel_for = backwards};
+    t.seed = choose_bytes(c, 4);
+    t.spoil = choose(c, 2) ? plant : NULL;
+    size_t room = t.spoil ? 3000 : 300;
+    t.extent[classes] = 1 + choose_length(c, room - 1);
+    room /= t.extent[classes];
+    t.extent[3 - classes] = 1 + choose_length(c, room - 1);
+    room /= t.extent[3 - classes];
+    t.extent[0] = choose_length(c, body == ctc_trial && room > 100 ? 100 : room);
+    for (size_t isa = isa_count(); isa--;) {
+        use_isa(isa);
+        choices same = *c;
+        t.spoil_context = &same;
+        run_trial(body, &t);
+        REQUIRE(!t.fault[0], "%s", t.fault);
+        require_same_outcome(t.status);
+    }
+}
+
+FUZZ(ctc, 1) { fuzz_trial(c, ctc_trial, 2); }
+FUZZ(dice, 1) { fuzz_trial(c, dice_trial, 1); }
+
+FUZZ(pairs, 1)
+{
+    static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
+    fuzz_trial(c, CHOOSE_FROM(c, bodies), 1);
+}

@@ -1,0 +1,156 @@
+#include "harness/trials.h"
+#include "pairs/pair_trials.h"
+
+/* Outer, classes, inner, and seeds. */
+static const size_t shapes[][4] = {
+    {0, 3, 1, 4},   {5, 1, 1, 28},  {9, 2, 1, 40},   {3, 5, 4, 40},   {4, 16, 1, 40},
+    {2, 37, 3, 28}, {1, 3, 150, 8}, {3, 300, 1, 12}, {1, 2500, 1, 4}, {300, 111, 1, 1}};
+
+TEST_EACH(gaussian_agrees_with_mpfr, COUNT(shapes))
+{
+    run_trials(gaussian_trial, shapes[_i], shapes[_i][3]);
+}
+
+TEST_EACH(cosine_agrees_with_mpfr, COUNT(shapes))
+{
+    run_trials(cosine_trial, shapes[_i], shapes[_i][3]);
+}
+
+TEST_EACH(triplet_agrees_with_mpfr, COUNT(shapes))
+{
+    run_trials(triplet_trial, shapes[_i], shapes[_i][3]);
+}
+
+static double value;
+static float gradient[3][2];
+
+static loss_cosine_job cosine_of(const float *a)
+{
+    static const float axis[] = {1, 0};
+    return (loss_cosine_job){sizeof(loss_cosine_job),
+                             .outer = 1,
+                             .classes = 2,
+                             .first = {a, LOSS_FLOAT32},
+                             .second = {axis},
+                             .value = &value,
+                             .first_gradient = {gradient[0]},
+                             .second_gradient = {gradient[1]}};
+}
+
+TEST(a_cosine_does_not_depend_on_the_scale)
+{
+    static const float scales[] = {0x1p70F, 0x1p-30F, 0x1p-100F, 0x1p120F};
+    for (size_t i = 0; i < COUNT(scales); i++) {
+        const float a[] = {3 * scales[i], 4 * scales[i]};
+        const loss_cosine_job job = cosine_of(a);
+        REQUIRE_OK(loss_cosine_embedding(&job, NULL));
+        REQUIRE_VALUE(value, 8, 0.4);
+        REQUIRE_NEAR(gradient[0], 8, -0.128 / scales[i], 0.096 / scales[i]);
+    }
+}
+
+TEST(a_cosine_near_1_keeps_its_digits)
+{
+    const float a[] = {1, 0x1p-13F};
+    const loss_cosine_job job = cosine_of(a);
+    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
+    REQUIRE_VALUE(value, 8, 7.4505805136571023e-9);
+    const double cube = pow(1 + 0x1p-26, 1.5);
+    REQUIRE_NEAR(gradient[0], 8, -0x1p-26 / cube, 0x1p-13 / cube);
+}
+
+TEST(a_cosine_with_zeros_or_nan)
+{
+    float a[] = {0, 0};
+    const loss_cosine_job job = cosine_of(a);
+    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
+    ck_assert(value == 1);
+    REQUIRE_NEAR(gradient[0], 0, 0, 0);
+    REQUIRE_NEAR(gradient[1], 0, 0, 0);
+    a[1] = NAN;
+    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
+    ck_assert(isnan(value) && isnan(gradient[0][0]) && isnan(gradient[1][1]));
+}
+
+static loss_triplet_job triplet_of(const float *a, const float *p, const float *n)
+{
+    return (loss_triplet_job){sizeof(loss_triplet_job),
+                              .outer = 1,
+                              .classes = 2,
+                              .anchor = {a, LOSS_FLOAT32},
+                              .positive = {p},
+                              .negative = {n},
+                              .margin = 1,
+                              .value = &value,
+                              .anchor_gradient = {gradient[0]},
+                              .positive_gradient = {gradient[1]},
+                              .negative_gradient = {gradient[2]}};
+}
+
+TEST(a_distance_of_0_has_no_gradient)
+{
+    const float a[] = {1, 2};
+    const float n[] = {1.375F, 2.5F};
+    loss_triplet_job job = triplet_of(a, a, n);
+    REQUIRE_OK(loss_triplet_margin(&job, NULL));
+    REQUIRE_VALUE(value, 8, 0.375);
+    REQUIRE_NEAR(gradient[0], 8, 0.6, 0.8);
+    REQUIRE_NEAR(gradient[1], 0, 0, 0);
+    REQUIRE_NEAR(gradient[2], 8, -0.6, -0.8);
+    job.swap = 1; /* a tie, which the two distances share */
+    REQUIRE_OK(loss_triplet_margin(&job, NULL));
+    REQUIRE_NEAR(gradient[0], 8, 0.3, 0.4);
+    REQUIRE_NEAR(gradient[1], 8, 0.3, 0.4);
+}
+
+TEST(a_nan_reaches_the_triplet_under_every_norm)
+{
+    static const double norms[] = {1, 2, 3, INFINITY};
+    const float x[] = {1, 2, NAN};
+    for (size_t i = 0; i < 3 * COUNT(norms); i++) {
+        loss_triplet_job job = triplet_of(x + (i % 3 == 0), x + (i % 3 == 1), x + (i % 3 == 2));
+        job.p = norms[i / 3];
+        REQUIRE_OK(loss_triplet_margin(&job, NULL));
+        ck_assert(isnan(value) && isnan(gradient[0][1]));
+    }
+}
+
+TEST(a_mean_does_not_depend_on_the_weights_scale)
+{
+    const float x[] = {1, 3, 0, 0, 1, 2};
+    const loss_gaussian_job job = {
+        sizeof job,        .outer = 2,          .classes = 1,    .mean = {x, LOSS_FLOAT32},
+        .target = {x + 2}, .variance = {x + 4}, .value = &value, .mean_gradient = {gradient[0]}};
+    const loss_options options = {
+        sizeof options, .sample_weight = {(const double[]){1e-200, 3e-200}, LOSS_FLOAT64}};
+    REQUIRE_OK(loss_gaussian_nll(&job, &options));
+    REQUIRE_VALUE(value, 8, (1 + 3 * (log(2) + 4.5)) / 8);
+    REQUIRE_NEAR(gradient[0], 8, 0.25, 1.125);
+}
+
+TEST(errors_name_the_value)
+{
+    const float x[] = {1, 2, 0, -1};
+    loss_gaussian_job gaussian = {sizeof gaussian,           .outer = 2,    .classes = 2,
+                                  .mean = {x, LOSS_FLOAT32}, .target = {x}, .value = &value};
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_ARGUMENT, "variance is NULL");
+    gaussian.variance.data = x;
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 0] is 0");
+    gaussian.variance_floor = 1e-6;
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 1] is -1");
+
+    loss_cosine_job cosine = cosine_of(x);
+    cosine.target.data = x + 2;
+    REQUIRE_ERROR(loss_cosine_embedding(&cosine, NULL), LOSS_INVALID_DATA, "target[0] is 0");
+    const loss_options options = {sizeof options, .sample_weight = {x, 0, 1, {2, 1}}};
+    REQUIRE_ERROR(loss_cosine_embedding(&cosine, &options), LOSS_INVALID_ARGUMENT, "one per row");
+    cosine.margin = NAN;
+    REQUIRE_ERROR(loss_cosine_embedding(&cosine, NULL), LOSS_INVALID_ARGUMENT, "margin is");
+
+    loss_triplet_job triplet = triplet_of(x, x, x);
+    triplet.negative_gradient = triplet.anchor_gradient;
+    REQUIRE_ERROR(loss_triplet_margin(&triplet, NULL), LOSS_INVALID_ARGUMENT,
+                  "overlaps anchor_gradient");
+    triplet.p = -1;
+    REQUIRE_ERROR(loss_triplet_margin(&triplet, NULL), LOSS_INVALID_ARGUMENT, "p is -1");
+}

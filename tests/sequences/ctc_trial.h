@@ -1,0 +1,9 @@
+#ifndef TESTS_CTC_TRIAL_H
+#define TESTS_CTC_TRIAL_H
+
+#include "reference/trial.h"
+
+/* The extents are the frames, the sequences and the classes. */
+trial_body ctc_trial;
+
+#endif
