@@ -143,7 +143,8 @@ TEST_EACH(scratch_is_bounded_whatever_the_rows, 4)
                            .weight = {data, .strided = 1},
                            .target = {data, .strided = 1}};
     size_t before = 0;
-    const size_t most_rows = (size_t)fmin(1e9, (double)LOSS_MOST_ELEMENTS / (double)job.outputs);
+    const size_t most_rows =
+        (size_t)fmin(1e9, (double)LOSS_MOST_MULTIPLY_ADDS / (double)(job.outputs * job.features));
     for (job.rows = 1; job.rows < most_rows; job.rows += job.rows / 2 + 1) {
         size_t bytes;
         REQUIRE_OK(loss_linear_scratch_size(&job, &options, &bytes));

@@ -104,3 +104,14 @@ TEST(a_failed_gemm_is_a_status)
     const recipe r = {SQUARED, LOSS_FLOAT32, 2, 2, 256, .accumulates = true};
     FAILS(r, job->gemm = failing_gemm, LOSS_GEMM_FAILED, "gemm returned 7");
 }
+
+TEST(absurd_work_is_refused_at_once)
+{
+    const float one = 1;
+    double value;
+    const loss_input all_ones = {&one, LOSS_FLOAT32, 1};
+    const loss_linear_job job = {sizeof job,          LOSS_SQUARED_ERROR, .rows = 1 << 20,
+                                 .features = 1 << 20, .outputs = 1 << 10, .x = all_ones,
+                                 .weight = all_ones,  .target = all_ones, .value = &value};
+    require_failure(loss_linear(&job, NULL), LOSS_INVALID_ARGUMENT, "too large");
+}

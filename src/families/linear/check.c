@@ -165,9 +165,27 @@ static loss_status plan_loss(model *m, const loss_options *options)
                            .terms = job->terms};
     TRY(job->function ? loss_plan_job(&loss, options, NULL, &m->loss)
                       : loss_plan_activation(&activation, options, &m->loss));
-    return m->prediction.data
-               ? loss_plan_activation(&activation, &(loss_options){0}, &m->activation)
-               : LOSS_OK;
+    if (!m->prediction.data)
+        return LOSS_OK;
+    TRY(loss_plan_activation(&activation, &(loss_options){0}, &m->activation));
+    m->activation.parameters.softcap = m->loss.parameters.softcap;
+    m->activation.parameters.temperature = m->loss.parameters.temperature;
+    m->activation.parameters.inverse_temperature = m->loss.parameters.inverse_temperature;
+    return LOSS_OK;
+}
+
+/* Broadcast arrays could otherwise ask for years of work. */
+static loss_status check_work(const model *m)
+{
+    const double cells = (double)m->rows * (double)m->features;
+    const double entries = m->sparse && !m->x_gradient.data ? (double)m->job->nonzeros : cells;
+    const double work = entries * (double)m->outputs;
+    if (work > (double)LOSS_MOST_MULTIPLY_ADDS)
+        return REFUSE(NULL,
+                      "a model of %zu rows, %zu features and %zu outputs is too large: it takes "
+                      "%.3g multiply-adds, and the limit is 2^48",
+                      m->rows, m->features, m->outputs, work);
+    return LOSS_OK;
 }
 
 loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m)
@@ -196,6 +214,7 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     known.count = 0;
     TRY(read_fields(m, &known));
     TRY(check_presence(m));
+    TRY(check_work(m));
     TRY(plan_loss(m, options));
     if (job->function)
         TRY(enrol_plan(&m->loss, &known));

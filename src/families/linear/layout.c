@@ -137,9 +137,11 @@ static size_t choose_chunks(model *m)
             chunks--;
         m->chunk_rows = larger(divide_up(m->rows, chunks), 1);
     } else {
-        /* A chunk's sums are plain, so it is short: at most 16 partial sums of 64 rows or lanes. */
+        /* A chunk's sums are plain, so it is short: at most 52 partial sums of 64 terms. With
+         * 4 additions across the lanes and 8 to fold and deliver, that is 128 roundings, or 64 eps.
+         */
         const size_t row_work = (m->outputs + 3) * (m->features + 16);
-        const size_t most = m->x_by_column ? 4096 : 1024;
+        const size_t most = m->x_by_column ? 2560 : 1024;
         const size_t least = within(LEAST_CHUNK_WORK / row_work, 256, most);
         m->chunk_rows = round_up(within(m->rows / 16, least, most), m->tile_rows);
         chunks = divide_up(m->rows, least);
