@@ -24,6 +24,13 @@ static recipe choose_recipe(choices *c, size_t most)
     r.spoils_idle_rows = choose(c, 2);
     r.l2 = 0.25 * (double)choose(c, 2);
     r.seed = choose_bytes(c, 2);
+    r.format = (sparse_format)(choose(c, 4) % 3);
+    r.x_type = rarely(c, 3) ? (loss_type)(1 + choose(c, LOSS_BOOL)) : r.type;
+    r.x_type = r.x_type == LOSS_FLOAT64 ? r.type : r.x_type;
+    r.centers = rarely(c, 4);
+    r.second_order =
+        (r.rows + 1) * r.outputs * (r.features + 1) * r.outputs * (r.features + 1) < 8 * most;
+    r.reuses_curvature = choose(c, 2);
     return r;
 }
 
@@ -42,6 +49,8 @@ static void edit(choices *c, linear_model *m)
         size_t count, bound;
     } indices[] = {{&j->row_start, j->rows + 1, j->nonzeros + 1},
                    {&j->column, j->nonzeros, j->features},
+                   {&j->column_start, j->features + 1, j->nonzeros + 1},
+                   {&j->row, j->nonzeros, j->rows},
                    {&j->label, j->label.strided ? j->rows > 0 : j->rows, j->outputs}};
     const size_t which = choose(c, 2 * COUNT(indices));
     const matrix *a = &m->part[choose(c, WEIGHT_GRADIENT)];
@@ -54,13 +63,15 @@ static void edit(choices *c, linear_model *m)
         const buffer *labels = &m->call->buffer[LABEL];
         if (labels->memory)
             memcpy(labels->before, labels->memory, labels->bytes);
+    } else if (a->view.type >= LOSS_INT32) {
+        return;
     } else if (a == &m->part[X] && j->nonzeros) {
-        void *entry = item(j->x.data, m->recipe.type, (ptrdiff_t)choose(c, j->nonzeros));
-        store(m->recipe.type, entry, CHOOSE_FROM(c, operands));
+        void *entry = item(j->x.data, m->recipe.x_type, (ptrdiff_t)choose(c, j->nonzeros));
+        store(m->recipe.x_type, entry, CHOOSE_FROM(c, operands));
     } else if (a->memory && a->rows && a->columns) {
         const ptrdiff_t row = (ptrdiff_t)choose(c, a->rows) * a->view.stride[0];
         const ptrdiff_t column = (ptrdiff_t)choose(c, a->columns) * a->view.stride[1];
-        store(m->recipe.type, item(a->view.data, m->recipe.type, row + column),
+        store(a->view.type, item(a->view.data, a->view.type, row + column),
               CHOOSE_FROM(c, operands));
     }
 }
@@ -69,7 +80,7 @@ static void edit(choices *c, linear_model *m)
 static loss_status run(choices *c, linear_model *m)
 {
     m->call->options.parallel_for = choose(c, 2) ? backwards : NULL;
-    if (choose(c, 2) &&
+    if (choose(c, 2) && !m->recipe.reuses_curvature &&
         loss_linear_scratch_size(&m->job, &m->call->options, &m->job.scratch_size) == LOSS_OK)
         m->job.scratch = allocate(m->job.scratch_size, 1);
     const loss_status status = model_run(m);
@@ -115,10 +126,11 @@ static void compare(const linear_model *m, const linear_model *scalar)
 FUZZ(linear, 2)
 {
     const bool spoilt = rarely(c, 4);
-    const recipe r = choose_recipe(c, spoilt          ? MOST_SPOILT_PRODUCTS
-                                      : rarely(c, 64) ? MOST_PRODUCTS
-                                                      : 2000);
+    recipe r = choose_recipe(c, spoilt          ? MOST_SPOILT_PRODUCTS
+                                : rarely(c, 64) ? MOST_PRODUCTS
+                                                : 2000);
     const size_t changes = choose(c, 4);
+    r.reuses_curvature &= changes == 0; /* whose second call could fail after the first has added */
     linear_model *scalar = NULL;
     for (size_t isa = isa_count(); isa--;) {
         use_isa(isa);

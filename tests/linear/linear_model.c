@@ -31,12 +31,16 @@ static void place(matrix *a, loss_type type, arrangement how)
             store(type, address(a, i, j), value_of(a, i, j));
 }
 
+static bool is_integer(loss_type type) { return type >= LOSS_INT32; }
+
 static void draw_parts(linear_model *m)
 {
     const recipe *r = &m->recipe;
     const size_t n = r->rows, d = r->features, k = r->outputs;
-    const size_t shapes[PARTS][2] = {{n, d}, {k, d}, {1, k}, {n, k}, {k, d}, {1, k},
-                                     {k, d}, {1, k}, {n, d}, {k, d}, {1, k}};
+    const size_t order = r->absent & BIT(FULL_HESSIAN) ? 0 : k * (d + !(r->absent & BIT(BIAS)));
+    const size_t shapes[PARTS][2] = {{n, d}, {k, d}, {1, k}, {n, k},        {k, d},
+                                     {1, k}, {k, d}, {1, k}, {n, d},        {k, d},
+                                     {1, k}, {k, d}, {1, k}, {order, order}};
     const bool unit = takes_probabilities(r->loss); /* then scores must be in [0, 1] */
     const int shrinks = ilogb((double)d + 1);
     uint64_t state = r->seed;
@@ -51,6 +55,8 @@ static void draw_parts(linear_model *m)
             const double drawn = (double)random_below(&state, 8);
             const bool zero = p == X && r->indices && random_below(&state, 4);
             a->values[i] = zero ? 0 : ldexp(unit ? drawn + 1 : drawn - 3.5, p == X ? -3 : exponent);
+            if (p == X && is_integer(r->x_type))
+                a->values[i] = !zero && drawn > 2;
         }
     }
 }
@@ -87,31 +93,53 @@ static loss_input input(const matrix *a)
     return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1]}};
 }
 
-/* Columns descend, and every other entry is given as two halves. */
+/* Indices descend within a line, and where they may repeat, every other entry is given as two
+ * halves. An X of 0 and 1 may have no values. */
 static void compress(linear_model *m)
 {
     const recipe *r = &m->recipe;
-    const matrix *x = &m->part[X];
-    const size_t item = traits(r->type)->bytes, index = traits(r->indices)->bytes;
-    char *value = m->csr[0] = allocate(2 * r->rows * r->features + 1, item);
-    char *column = m->csr[1] = allocate(2 * r->rows * r->features + 1, index);
-    char *start = m->csr[2] = allocate(r->rows + 1, index);
+    const bool by_column = r->format == CSC || (r->format == COO && r->seed % 2);
+    const size_t lines = by_column ? r->features : r->rows,
+                 length = by_column ? r->rows : r->features;
+    const bool repeats = !is_integer(r->x_type) && r->absent & BIT(WEIGHT_DIAGONAL);
+    const size_t item = traits(r->x_type)->bytes, index = traits(r->indices)->bytes;
+    char *value = m->sparse[0] = allocate(2 * lines * length + 1, item);
+    char *row = m->sparse[1] = allocate(2 * lines * length + 1, index);
+    char *column = m->sparse[2] = allocate(2 * lines * length + 1, index);
+    char *start = m->sparse[3] = allocate(lines + 1, index);
     size_t count = 0;
-    for (size_t i = 0; i < r->rows; i++) {
-        for (size_t j = r->features; j-- > 0;) {
-            const double entry = load(r->type, address(x, i, j));
-            const size_t copies = entry == 0 ? 0 : 1 + j % 2;
+    for (size_t line = 0; line < lines; line++) {
+        for (size_t at = length; at-- > 0;) {
+            const size_t i = by_column ? at : line, j = by_column ? line : at;
+            const double entry = load(r->x_type, address(&m->part[X], i, j));
+            const size_t copies = entry == 0 ? 0 : 1 + (repeats && j % 2);
             for (size_t copy = 0; copy < copies; copy++, count++) {
-                store(r->type, value + count * item, entry / (double)copies);
+                store(r->x_type, value + count * item, entry / (double)copies);
+                store(r->indices, row + count * index, (double)i);
                 store(r->indices, column + count * index, (double)j);
             }
         }
-        store(r->indices, start + (i + 1) * index, (double)count);
+        store(r->indices, start + (line + 1) * index, (double)count);
     }
-    m->job.nonzeros = count;
-    m->job.x = (loss_input){.data = value, .type = r->type};
-    m->job.column = (loss_input){.data = column, .type = r->indices};
-    m->job.row_start = (loss_input){.data = start, .type = r->indices};
+    loss_linear_job *job = &m->job;
+    job->nonzeros = count;
+    job->x = (loss_input){r->x_type == LOSS_BOOL ? NULL : value, r->x_type};
+    job->row = (loss_input){r->format == CSR ? NULL : row, r->indices};
+    job->column = (loss_input){r->format == CSC ? NULL : column, r->indices};
+    if (r->format != COO)
+        *(r->format == CSR ? &job->row_start : &job->column_start) =
+            (loss_input){start, r->indices};
+}
+
+static void add_center(linear_model *m)
+{
+    const matrix *x = &m->part[X];
+    m->center = allocate(x->columns + 1, sizeof *m->center);
+    for (size_t j = 0; j < x->columns; j++) {
+        m->center[j] = (double)(j % 5);
+        for (size_t i = 0; i < x->rows; i++)
+            store(x->view.type, address(x, i, j), value_of(x, i, j) + m->center[j]);
+    }
 }
 
 /* As strict about its arguments as a BLAS. */
@@ -138,6 +166,17 @@ static int gemm(void *context, const loss_gemm_job *g)
     return 0;
 }
 
+/* Where X is a narrower float, and so would decide the arithmetic and the default type. */
+static void spell_out_types(linear_model *m)
+{
+    loss_options *o = &m->call->options;
+    int32_t *types[] = {&m->job.target.type,   &m->job.terms.type,   &o->sample_weight.type,
+                        &o->class_weight.type, &o->pos_weights.type, &o->levels.type};
+    o->flags |= m->recipe.type == LOSS_FLOAT64 ? LOSS_DOUBLE_ARITHMETIC : 0;
+    for (size_t i = 0; i < COUNT(types); i++)
+        *types[i] = *types[i] ? *types[i] : (int32_t)m->recipe.type;
+}
+
 linear_model *model_new(const recipe *given)
 {
     linear_model *m = allocate(1, sizeof *m);
@@ -147,6 +186,8 @@ linear_model *model_new(const recipe *given)
     const unsigned products = BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT);
     if (!(~r->absent & directions) || !(~r->absent & products))
         r->absent |= directions | products;
+    r->absent |= r->second_order && (!r->indices || r->format == CSR) ? 0 : SECOND_ORDER;
+    r->x_type = r->x_type ? r->x_type : r->type;
     r->options = applicable(r->loss, r->options & ~(MASKS | EXTREME | IN_DOUBLE | MIXED_TYPES));
     m->problem = problem_random(r->loss, r->type, r->rows, r->outputs, r->options, r->seed);
     draw_parts(m);
@@ -154,10 +195,13 @@ linear_model *model_new(const recipe *given)
     find_scores(m, DIRECTION, WEIGHT_DIRECTION, BIAS_DIRECTION);
     for (part p = 0; p < PARTS; p++)
         if (!(r->absent & BIT(p)))
-            place(&m->part[p], r->type, r->arrangement[p]);
-    for (size_t i = 0; r->spoils_idle_rows && r->features && i < r->rows; i++)
-        if (is_idle(&m->problem, i))
-            store(r->type, address(&m->part[X], i, i % r->features), i % 2 ? NAN : INFINITY);
+            place(&m->part[p], p == X ? r->x_type : r->type, r->arrangement[p]);
+    if (r->centers && !r->indices && r->x_type != LOSS_BOOL)
+        add_center(m);
+    for (size_t i = 0; r->spoils_idle_rows && !is_integer(r->x_type) && i < r->rows; i++)
+        for (size_t j = 0; j < r->features && is_idle(&m->problem, i); j++)
+            if (r->indices ? value_of(&m->part[X], i, j) != 0 : j == i % r->features)
+                store(r->x_type, address(&m->part[X], i, j), i % 2 ? NAN : INFINITY);
 
     layout l = layout_arranged(1, r->arrangement[OFFSET]);
     l.outputs = BIT(TERMS) * (r->seed % 2) | BIT(VALUE) | BIT(SUM) | BIT(TOTAL_WEIGHT);
@@ -189,7 +233,13 @@ linear_model *model_new(const recipe *given)
                                .weight_product = output(&m->part[WEIGHT_PRODUCT]),
                                .bias_product = output(&m->part[BIAS_PRODUCT]),
                                .gemm = r->uses_gemm ? gemm : NULL,
-                               .gemm_context = m};
+                               .gemm_context = m,
+                               .center = {m->center, LOSS_FLOAT64},
+                               .hessian = output(&m->part[FULL_HESSIAN]),
+                               .weight_diagonal = output(&m->part[WEIGHT_DIAGONAL]),
+                               .bias_diagonal = output(&m->part[BIAS_DIAGONAL])};
+    if (r->x_type != r->type && !is_integer(r->x_type))
+        spell_out_types(m);
     if (r->indices)
         compress(m);
     return m;
@@ -202,14 +252,34 @@ void model_free(linear_model *m)
             guarded_free(a->memory, a->bytes);
         free(a->values);
     }
-    for (size_t i = 0; i < COUNT(m->csr); i++)
-        free(m->csr[i]);
+    for (size_t i = 0; i < COUNT(m->sparse); i++)
+        free(m->sparse[i]);
+    free(m->center);
     call_free(m->call);
     problem_free(&m->problem);
     free(m);
 }
 
-loss_status model_run(linear_model *m) { return loss_linear(&m->job, &m->call->options); }
+loss_status model_run(linear_model *m)
+{
+    const loss_linear_job *whole = &m->job;
+    if (!m->recipe.reuses_curvature || !(whole->weight_product.data || whole->bias_product.data))
+        return loss_linear(whole, &m->call->options);
+    void *curvature = allocate(whole->rows * whole->outputs + 1, sizeof(double));
+    loss_linear_job first = *whole, second = *whole;
+    first.weight_direction = first.bias_direction = (loss_input){0};
+    first.weight_product = first.bias_product = (loss_output){0};
+    first.curvature = (loss_output){curvature, m->recipe.type};
+    second.known_curvature = (loss_input){curvature, m->recipe.type};
+    second.value = second.sum = second.total_weight = NULL;
+    second.terms = second.weight_gradient = second.bias_gradient = second.x_gradient =
+        second.hessian = second.weight_diagonal = second.bias_diagonal = (loss_output){0};
+    loss_status status = loss_linear(&first, &m->call->options);
+    if (status == LOSS_OK)
+        status = loss_linear(&second, &m->call->options);
+    free(curvature);
+    return status;
+}
 
 double model_result(const linear_model *m, part a, size_t row, size_t column)
 {
@@ -259,6 +329,84 @@ static dot expect(const linear_model *m, const answer *exact, part p, size_t i, 
     return d;
 }
 
+static void require_within(const linear_model *m, part p, size_t i, size_t j, dot d)
+{
+    const recipe *r = &m->recipe;
+    const type_traits *type = traits(r->type);
+    const double result = model_result(m, p, i, j);
+    REQUIRE(fabsl(result - d.sum) <= d.tolerance + 16 * type->epsilon * d.size + type->smallest,
+            "%s: part %d [%zu, %zu] is %.17g, not %.17Lg [%s, %s, %zu x %zu x %zu, seed %llu]",
+            r->loss->name, p, i, j, result, d.sum, loss_isa(), type->name, r->rows, r->features,
+            r->outputs, (unsigned long long)r->seed);
+}
+
+/* The second derivative by feature a of output k, and by feature b of the output whose column of
+ * the loss's Hessian is h. The bias is a last feature. */
+static dot expect_second(const linear_model *m, const expected *h, size_t k, size_t a, size_t b,
+                         bool penalised)
+{
+    const recipe *r = &m->recipe;
+    const double scale = r->options & GRADIENT_SCALE ? m->problem.options.gradient_scale : 1;
+    dot d = {0};
+    add_product(&d, (expected){.value = r->l2 * scale}, penalised && a == b && a < r->features);
+    for (size_t row = 0; row < r->rows; row++)
+        add_product(&d, h[row * r->outputs + k],
+                    (a < r->features ? value_of(&m->part[X], row, a) : 1) *
+                        (b < r->features ? value_of(&m->part[X], row, b) : 1));
+    return d;
+}
+
+static void require_second(const linear_model *m, part p, size_t i, size_t j, dot d)
+{
+    add_product(&d, (expected){.value = m->recipe.accumulates}, value_of(&m->part[p], i, j));
+    require_within(m, p, i, j, d);
+}
+
+/* The reference's Hessian times the unit vector of output l; past the last, its diagonal. */
+static answer hessian_column(const linear_model *m, size_t l)
+{
+    const recipe *r = &m->recipe;
+    problem p = m->problem;
+    double *unit = allocate(r->rows * r->outputs + 1, sizeof *unit);
+    for (size_t row = 0; row < r->rows && l < r->outputs; row++)
+        unit[row * r->outputs + l] = 1;
+    p.input[DIRECTION].data = l < r->outputs ? unit : NULL;
+    const answer exact = reference(&p);
+    free(unit);
+    return exact;
+}
+
+static void judge_diagonal(const linear_model *m)
+{
+    const size_t d = m->recipe.features;
+    answer exact = hessian_column(m, m->recipe.outputs);
+    for (size_t k = 0; k < m->recipe.outputs; k++)
+        for (size_t a = 0; a <= d; a++)
+            if (m->part[a < d ? WEIGHT_DIAGONAL : BIAS_DIAGONAL].memory)
+                require_second(m, a < d ? WEIGHT_DIAGONAL : BIAS_DIAGONAL, a < d ? k : 0,
+                               a < d ? a : k,
+                               expect_second(m, exact.output[HESSIAN], k, a, a, true));
+    answer_free(&exact);
+}
+
+static void judge_hessian(const linear_model *m)
+{
+    const size_t d = m->recipe.features, outputs = m->recipe.outputs;
+    const size_t order = m->part[FULL_HESSIAN].rows / outputs;
+    for (size_t l = 0; l < outputs; l++) {
+        answer exact = hessian_column(m, l);
+        for (size_t cell = 0; cell < (l + 1) * order * order; cell++) {
+            const size_t k = cell / order / order, a = cell / order % order, b = cell % order;
+            const size_t i = a < d ? k * d + a : outputs * d + k,
+                         j = b < d ? l * d + b : outputs * d + l;
+            const dot sum = expect_second(m, exact.output[HESSIAN], k, a, b, k == l);
+            require_second(m, FULL_HESSIAN, i, j, sum);
+            require_second(m, FULL_HESSIAN, j, i, sum);
+        }
+        answer_free(&exact);
+    }
+}
+
 void model_judge(linear_model *m)
 {
     const recipe *r = &m->recipe;
@@ -272,20 +420,15 @@ void model_judge(linear_model *m)
     value->value += (double)penalty;
     require_no_fault(call_judge(m->call, &exact));
 
-    for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
+    for (part p = WEIGHT_GRADIENT; p <= BIAS_PRODUCT; p++)
         for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
-            for (size_t j = 0; j < m->part[p].columns; j++) {
-                const dot d = expect(m, &exact, p, i, j);
-                const double result = model_result(m, p, i, j);
-                REQUIRE(
-                    fabsl(result - d.sum) <=
-                        d.tolerance + 16 * type->epsilon * d.size + type->smallest,
-                    "%s: part %d [%zu, %zu] is %.17g, not %.17Lg [%s, %s, %zu x %zu x %zu, seed "
-                    "%llu]",
-                    r->loss->name, p, i, j, result, d.sum, loss_isa(), type->name, r->rows,
-                    r->features, r->outputs, (unsigned long long)r->seed);
-            }
+            for (size_t j = 0; j < m->part[p].columns; j++)
+                require_within(m, p, i, j, expect(m, &exact, p, i, j));
     answer_free(&exact);
+    if (m->part[WEIGHT_DIAGONAL].memory || m->part[BIAS_DIAGONAL].memory)
+        judge_diagonal(m);
+    if (m->part[FULL_HESSIAN].memory)
+        judge_hessian(m);
 }
 
 void verify_model(recipe r)

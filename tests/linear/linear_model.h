@@ -20,8 +20,15 @@ typedef enum part {
     X_GRADIENT,
     WEIGHT_PRODUCT,
     BIAS_PRODUCT,
+    WEIGHT_DIAGONAL,
+    BIAS_DIAGONAL,
+    FULL_HESSIAN,
     PARTS
 } part;
+
+#define SECOND_ORDER (BIT(WEIGHT_DIAGONAL) | BIT(BIAS_DIAGONAL) | BIT(FULL_HESSIAN))
+
+typedef enum sparse_format { CSR, CSC, COO } sparse_format;
 
 typedef struct recipe {
     const objective *loss;
@@ -30,11 +37,16 @@ typedef struct recipe {
     feature_set options; /* the problem's features */
     unsigned absent;     /* BIT() of each part that is left out */
     arrangement arrangement[PARTS];
-    loss_type indices; /* if set, X is CSR */
+    loss_type indices; /* if set, X is sparse */
     bool accumulates, uses_gemm;
     bool spoils_idle_rows; /* the rows of weight 0 have NaN and infinite features */
     double l2;
     uint64_t seed;
+    sparse_format format;
+    loss_type x_type;      /* if it is not `type`, and no wider */
+    bool centers;          /* a dense X is stored with an offset for each feature */
+    bool second_order;     /* otherwise, the parts of SECOND_ORDER are absent */
+    bool reuses_curvature; /* products come from a second call */
 } recipe;
 
 typedef struct matrix {
@@ -49,7 +61,8 @@ typedef struct linear_model {
     problem problem;
     call *call; /* the loss's own arrays, and the options */
     matrix part[PARTS];
-    void *csr[3];
+    void *sparse[4];
+    double *center;
     loss_linear_job job;
     size_t gemm_calls;
 } linear_model;

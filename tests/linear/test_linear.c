@@ -25,6 +25,11 @@ static recipe random_recipe(const objective *l, size_t rows, size_t features, si
     r.uses_gemm = random_below(&state, 2);
     r.spoils_idle_rows = random_below(&state, 2);
     r.l2 = random_below(&state, 2) ? 0.25 : 0;
+    r.format = (sparse_format)(random_below(&state, 4) % 3);
+    r.x_type = random_below(&state, 2) ? 0 : (loss_type)(1 + random_below(&state, LOSS_BOOL));
+    r.x_type = r.x_type == LOSS_FLOAT64 ? 0 : r.x_type;
+    r.centers = !random_below(&state, 3);
+    r.reuses_curvature = random_below(&state, 2);
     return r;
 }
 
@@ -44,6 +49,28 @@ TEST_EACH(every_loss_with_random_options, LOSSES)
         const size_t outputs = 1 + random_below(&state, i % 8 < 6 ? 6 : i % 8 == 6 ? 90 : 400);
         verify_model(random_recipe(&losses[_i], rows, features, outputs, random_bits(&state)));
     }
+}
+
+TEST_EACH(every_loss_to_second_order, LOSSES)
+{
+    uint64_t state = (uint64_t)_i;
+    for (size_t i = 0; i < (quick() ? 1 : 8); i++) {
+        const size_t rows = random_below(&state, quick() ? 9 : 80);
+        const size_t features = random_below(&state, quick() ? 5 : 20);
+        recipe r = random_recipe(&losses[_i], rows, features, 1 + i % 4, random_bits(&state));
+        r.second_order = true;
+        r.indices = i % 3 == 1 ? LOSS_INT32 : 0;
+        r.format = CSR;
+        verify_model(r);
+    }
+}
+
+TEST_EACH(hessians_of_every_order, 2)
+{
+    for (size_t d = 1; d <= 70; d += skipped(d, 70) ? 33 : 1)
+        verify_model((recipe){SQUARED, real_type((size_t)_i), 3, d, 1,
+                              .absent = NO_PRODUCTS | (d % 3 ? 0 : BIT(BIAS)), .seed = d,
+                              .second_order = true});
 }
 
 /* For each axis: X by rows, by columns, and sparse. */
@@ -71,6 +98,7 @@ static recipe large_recipe(size_t i)
 {
     const size_t *s = shapes[i % COUNT(shapes)];
     recipe r = random_recipe(s[2] > 1 && i % 3 ? SOFTMAX : SQUARED, s[0], s[1], s[2], i);
+    r.second_order = s[1] * s[2] < 10;
     r.options |= i / COUNT(shapes) % 2 ? ROW_WEIGHTS : IGNORED_ROWS;
     return r;
 }
@@ -143,8 +171,9 @@ TEST_EACH(scratch_is_bounded_whatever_the_rows, 4)
                            .weight = {data, .strided = 1},
                            .target = {data, .strided = 1}};
     size_t before = 0;
-    const size_t most_rows =
-        (size_t)fmin(1e9, (double)LOSS_MOST_MULTIPLY_ADDS / (double)(job.outputs * job.features));
+    const double most = fmin((double)LOSS_MOST_MULTIPLY_ADDS / (double)(job.outputs * job.features),
+                             (double)PTRDIFF_MAX / 8 / (double)(job.outputs + job.features));
+    const size_t most_rows = (size_t)fmin(1e9, most);
     for (job.rows = 1; job.rows < most_rows; job.rows += job.rows / 2 + 1) {
         size_t bytes;
         REQUIRE_OK(loss_linear_scratch_size(&job, &options, &bytes));
@@ -161,15 +190,9 @@ static void backwards(void *calls, size_t count, loss_task task, void *context)
         task(context, count, count + 1);
 }
 
-TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
+static void require_same_bits_on_threads(recipe r)
 {
-    if (quick() && _i)
-        return;
-    recipe r =
-        quick()
-            ? (recipe){SQUARED, LOSS_FLOAT32, 700, 100, 2, .absent = NO_PRODUCTS | BIT(X_GRADIENT)}
-            : large_recipe((size_t)_i);
-    r.uses_gemm = false;
+    r.reuses_curvature = false; /* whose two calls need different scratch */
     linear_model *serial = model_new(&r);
     REQUIRE_OK(model_run(serial));
     for (size_t threads = 1; threads <= 3; threads++) {
@@ -184,7 +207,7 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
         m->job.scratch = memset(scratch, 0xff, m->job.scratch_size);
         REQUIRE_OK(model_run(m));
         ck_assert(models_have_same_bits(serial, m));
-        ck_assert(threads > 1 || calls > 0 || r.indices || r.rows < 700);
+        ck_assert(threads > 1 || calls > 0 || r.indices || r.rows < 700 || !r.features);
         guarded_free(scratch, m->job.scratch_size + threads);
         loss_pool_destroy(pool);
         model_free(m);
@@ -192,10 +215,56 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
     model_free(serial);
 }
 
-TEST_EACH(features_of_idle_rows_change_no_bit, 3)
+TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
+{
+    if (quick() && _i)
+        return;
+    recipe r =
+        quick()
+            ? (recipe){SQUARED, LOSS_FLOAT32, 700, 100, 2, .absent = NO_PRODUCTS | BIT(X_GRADIENT)}
+            : large_recipe((size_t)_i);
+    r.uses_gemm = false;
+    require_same_bits_on_threads(r);
+}
+
+/* Each way to keep and to share a sparse gradient or a Hessian. */
+TEST_EACH(shared_sums, 12)
+{
+    const unsigned plain = NO_PRODUCTS | BIT(X_GRADIENT), no_hessian = plain | BIT(FULL_HESSIAN);
+    recipe r = (const recipe[]){
+        {SQUARED, LOSS_FLOAT32, 900, 300, 1, ROW_WEIGHTS, BIT(X_GRADIENT), .indices = LOSS_INT32},
+        {SQUARED, LOSS_FLOAT64, 900, 300, 1, ROW_WEIGHTS, no_hessian, .indices = LOSS_INT64,
+         .second_order = true},
+        {SOFTMAX, LOSS_FLOAT64, 400, 300, 5, IGNORED_ROWS, plain, .indices = LOSS_INT32},
+        {SQUARED, LOSS_FLOAT32, 9, 20000, 7, 0, plain, {[WEIGHT] = TRANSPOSED}, LOSS_INT32, true},
+        {SQUARED, LOSS_FLOAT64, 6, 30000, 1, ROW_WEIGHTS, plain, .indices = LOSS_INT32},
+        {SOFTMAX, LOSS_FLOAT32, 400, 300, 3, IGNORED_ROWS, plain, .indices = LOSS_INT64,
+         .format = CSC},
+        {SQUARED, LOSS_FLOAT64, 900, 300, 1, ROW_WEIGHTS, plain, .indices = LOSS_INT32,
+         .format = COO},
+        {SOFTMAX, LOSS_FLOAT64, 5000, 9, 3, IGNORED_ROWS, plain, .indices = LOSS_INT32,
+         .second_order = true},
+        {SQUARED, LOSS_FLOAT32, 1, 1500, 1, 0, plain, .indices = LOSS_INT32, .second_order = true},
+        {SOFTMAX, LOSS_FLOAT32, 2500, 9, 3, IGNORED_ROWS, plain, .second_order = true,
+         .centers = true},
+        {SQUARED, LOSS_FLOAT64, 3, 730, 1, ROW_WEIGHTS, plain, .second_order = true},
+        {SOFTMAX, LOSS_FLOAT64, 1100, 0, 2, IGNORED_ROWS, plain, .second_order = true},
+    }[_i];
+    r.spoils_idle_rows = true;
+    r.l2 = 0.25;
+    r.seed = 3;
+    if (quick())
+        return;
+    verify_model(r);
+    require_same_bits_on_threads(r);
+}
+
+TEST_EACH(features_of_idle_rows_change_no_bit, 6)
 {
     recipe r = {SOFTMAX, LOSS_FLOAT32, 100, _i ? 40 : 7, 3, .options = IGNORED_ROWS | ROW_WEIGHTS};
-    r.indices = _i == 2 ? LOSS_INT64 : 0;
+    r.indices = _i >= 2 ? LOSS_INT64 : 0;
+    r.format = _i > 3 ? (sparse_format)(_i - 3) : CSR;
+    r.second_order = _i % 3 == 0;
     linear_model *clean = model_new(&r);
     r.spoils_idle_rows = true;
     linear_model *spoiled = model_new(&r);

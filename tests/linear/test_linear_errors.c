@@ -37,10 +37,11 @@ TEST(bad_linear_jobs)
     char scratch[8];
     require_failure(loss_linear(NULL, NULL), LOSS_INVALID_ARGUMENT, "job");
     require_failure(loss_linear_scratch_size(NULL, NULL, NULL), LOSS_INVALID_ARGUMENT, "bytes");
-    REFUSED(r, job->x.type = LOSS_BFLOAT16, "x.type is 3");
+    REFUSED(r, job->x.type = 9, "x.type is 9");
+    REFUSED(r, job->x.type = job->weight.type = LOSS_UINT8, "floating");
     REFUSED(r, job->x.data = NULL, "x is NULL");
     REFUSED(r, job->weight.data = NULL, "weight is NULL");
-    REFUSED(r, job->weight.type = LOSS_FLOAT64, "weight.type");
+    REFUSED(r, job->weight.type = LOSS_INT32, "weight.type");
     REFUSED(r, job->outputs = 0, "outputs is 0");
     REFUSED(r, job->l2 = -1, "l2 is -1");
     REFUSED(r, job->nonzeros = 1, "row_start is NULL");
@@ -50,7 +51,7 @@ TEST(bad_linear_jobs)
     REFUSED(r, job->weight_gradient.data = m->part[WEIGHT].view.data, "overlaps weight");
     REFUSED(r, job->target.data = job->x_gradient.data, "overlaps x_gradient");
     REFUSED(r, (job->scratch = scratch, job->scratch_size = 8), "scratch_size is 8");
-    REFUSED(r, options->flags = LOSS_DOUBLE_ARITHMETIC, "LOSS_DOUBLE_ARITHMETIC");
+    REFUSED(r, job->known_curvature = job->offset, "nothing else");
     REFUSED(r, options->delta = 1, "delta");
 }
 
@@ -70,6 +71,28 @@ TEST_EACH(bad_sparse_matrices, 2)
     FAILS(r, set_index(&job->row_start, 0, -1), LOSS_INVALID_DATA, "row_start[0] is -1");
     FAILS(r, set_index(&job->row_start, 5, 0), LOSS_INVALID_DATA, "row_start[5] is 0");
     FAILS(r, set_index(&job->row_start, 9, 1e6), LOSS_INVALID_DATA, "row_start[9] is 1000000");
+}
+
+TEST(bad_sparse_matrices_of_other_kinds)
+{
+    recipe r = {SQUARED, LOSS_FLOAT32, 9, 30, 2, .indices = LOSS_INT32};
+    static float out[62 * 62];
+    linear_model *overwritten = model_new(&r);
+    set_index(&overwritten->job.column, 40, 30);
+    require_failure(model_run(overwritten), LOSS_INVALID_DATA, "column[40] is 30");
+    model_free(overwritten);
+
+    r.accumulates = true;
+    REFUSED(r, job->row = job->column, "three");
+    REFUSED(r, job->center = job->weight, "dense");
+    REFUSED(r, job->x_gradient.type = LOSS_FLOAT16, "x_gradient.type");
+    FAILS(r, job->weight_diagonal.data = out, LOSS_INVALID_DATA, "repeats");
+    for (r.format = CSC; r.format <= COO; r.format++) {
+        REFUSED(r, job->hessian.data = out, "CSR");
+        FAILS(r, set_index(&job->row, 7, 9), LOSS_INVALID_DATA, "row[7] is 9");
+    }
+    r.format = CSC;
+    FAILS(r, set_index(&job->column_start, 30, 0), LOSS_INVALID_DATA, "column_start[30] is 0");
 }
 
 static void set_offset(linear_model *m, size_t row, float value)

@@ -1,6 +1,4 @@
 /* From a linear job to a model: its arrays, their overlaps, and the plans of its loss. */
-#include <inttypes.h>
-
 #include "families/linear/model.h"
 #include "runtime/cpu.h"
 
@@ -13,7 +11,7 @@ typedef struct array {
 } array;
 
 typedef struct arrays {
-    array all[32];
+    array all[40];
     size_t count;
 } arrays;
 
@@ -28,7 +26,7 @@ static loss_status enrol(arrays *known, array a)
     return LOSS_OK;
 }
 
-typedef enum kind { OPERAND, NUMBER, INDEX, RESULT, ANY_RESULT } kind;
+typedef enum kind { FLOATING, NUMBER, INDEX, RESULT } kind;
 
 typedef struct field {
     const char *name;
@@ -38,25 +36,32 @@ typedef struct field {
     kind kind;
 } field;
 
+static bool is_floating(int type) { return (unsigned)type <= LOSS_BOOL && FLOATS >> type & 1; }
+
+/* The type of the floating arrays that give none. */
+static int usual_type(const loss_linear_job *job)
+{
+    return is_floating(job->x.type) ? job->x.type : job->weight.type;
+}
+
 static loss_status read_field(const model *m, const field *f, arrays *known)
 {
     loss_input given;
     memcpy(&given, f->given, sizeof given);
-    *f->view = matrix_at(NULL, 0, 0, f->kind == INDEX ? LOSS_INT64 : m->type);
+    *f->view = matrix_at(NULL, 0, 0, m->type);
     if (!given.data)
         return LOSS_OK;
     const content holds = f->kind == INDEX ? INTEGERS : f->kind == NUMBER ? NUMBERS : FLOATS;
+    const int type = f->view == &m->x ? 0 : f->kind == INDEX ? LOSS_INT64 : usual_type(m->job);
     const array_argument expected = {
-        f->name, holds, f->view->type, {f->rows, f->columns, 1}, f->kind >= RESULT};
+        f->name, holds, type, {f->rows, f->columns, 1}, f->kind == RESULT};
     array a = {f->name, f->view, expected.shape, {0, 0}, expected.is_output};
     TRY(loss_check_size(a.shape));
     TRY(loss_make_view(&given, &expected, a.shape, f->view, &a.span));
-    if ((f->kind == OPERAND || f->kind == RESULT) && f->view->type != m->type)
-        return REFUSE(f->name, ".type is %d, but must be that of x, %d", f->view->type, m->type);
-    if ((f->kind == INDEX || (m->sparse && f->view == &m->x)) && f->rows > 1 &&
+    if ((f->kind == INDEX || (m->format != DENSE && f->view == &m->x)) && f->rows > 1 &&
         f->view->row_stride != (ptrdiff_t)loss_type_size(f->view->type))
         return REFUSE(f->name,
-                      ".stride[0] is %td, but the arrays of a CSR matrix must be contiguous",
+                      ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
                       given.stride[0]);
     return enrol(known, a);
 }
@@ -65,36 +70,49 @@ static loss_status read_fields(model *m, arrays *known)
 {
     const loss_linear_job *job = m->job;
     const size_t n = m->rows, d = m->features, k = m->outputs;
-    side *p = &m->side[PARAMETERS];
-    side *v = &m->side[DIRECTIONS];
+    const size_t order = k * (d + (job->bias.data ? 1 : 0));
+    const bool dense = m->format == DENSE;
+    derivative *g = &m->derivative[GRADIENTS];
+    derivative *p = &m->derivative[PRODUCTS];
+    derivative *h = &m->derivative[DIAGONALS];
 #define FIELD(name) #name, &job->name
     const field fields[] = {
-        {FIELD(x), &m->x, m->sparse ? job->nonzeros : n, m->sparse ? 1 : d, OPERAND},
+        {FIELD(x), &m->x, dense ? n : job->nonzeros, dense ? d : 1, NUMBER},
         {FIELD(row_start), &m->row_start, n + 1, 1, INDEX},
         {FIELD(column), &m->column, job->nonzeros, 1, INDEX},
-        {FIELD(weight), &p->weight, k, d, OPERAND},
-        {FIELD(bias), &p->bias, 1, k, NUMBER},
+        {FIELD(column_start), &m->column_start, d + 1, 1, INDEX},
+        {FIELD(row), &m->row, job->nonzeros, 1, INDEX},
+        {FIELD(center), &m->center, 1, d, NUMBER},
+        {FIELD(weight), &g->weight, k, d, FLOATING},
+        {FIELD(bias), &g->bias, 1, k, NUMBER},
         {FIELD(offset), &m->offset, n, k, NUMBER},
-        {FIELD(weight_direction), &v->weight, k, d, OPERAND},
-        {FIELD(bias_direction), &v->bias, 1, k, NUMBER},
-        {FIELD(prediction), &m->prediction, n, k, ANY_RESULT},
-        {FIELD(weight_gradient), &p->by[BY_WEIGHT].output, k, d, RESULT},
-        {FIELD(bias_gradient), &p->by[BY_BIAS].output, 1, k, RESULT},
+        {FIELD(weight_direction), &p->weight, k, d, FLOATING},
+        {FIELD(bias_direction), &p->bias, 1, k, NUMBER},
+        {FIELD(known_curvature), &m->known_curvature, n, k, FLOATING},
+        {FIELD(prediction), &m->prediction, n, k, RESULT},
+        {FIELD(weight_gradient), &g->by[BY_WEIGHT].output, k, d, RESULT},
+        {FIELD(bias_gradient), &g->by[BY_BIAS].output, 1, k, RESULT},
         {FIELD(x_gradient), &m->x_gradient, n, d, RESULT},
-        {FIELD(weight_product), &v->by[BY_WEIGHT].output, k, d, RESULT},
-        {FIELD(bias_product), &v->by[BY_BIAS].output, 1, k, RESULT},
+        {FIELD(weight_product), &p->by[BY_WEIGHT].output, k, d, RESULT},
+        {FIELD(bias_product), &p->by[BY_BIAS].output, 1, k, RESULT},
+        {FIELD(weight_diagonal), &h->by[BY_WEIGHT].output, k, d, RESULT},
+        {FIELD(bias_diagonal), &h->by[BY_BIAS].output, 1, k, RESULT},
+        {FIELD(hessian), &m->hessian.output, order, order, RESULT},
+        {FIELD(curvature), &m->curvature, n, k, RESULT},
     };
 #undef FIELD
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         TRY(read_field(m, &fields[i], known));
-    for (side *s = m->side; s < m->side + SIDES; s++) {
-        s->by[BY_WEIGHT].columns = d;
-        s->by[BY_BIAS].columns = 1;
-        s->by[BY_BIAS].output = transposed(s->by[BY_BIAS].output);
-        s->used = s->derives = s->by[BY_WEIGHT].output.data || s->by[BY_BIAS].output.data;
+    for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++) {
+        row_sum *by = each->by;
+        by[BY_WEIGHT].columns = d;
+        by[BY_BIAS].columns = 1;
+        by[BY_BIAS].output = transposed(by[BY_BIAS].output);
+        each->wanted = by[BY_WEIGHT].output.data || by[BY_BIAS].output.data;
     }
-    p->used = true;
-    p->derives |= m->x_gradient.data != NULL;
+    if (order == 0)
+        m->hessian.output.data = NULL;
+    g->wanted |= m->x_gradient.data != NULL;
     return LOSS_OK;
 }
 
@@ -116,25 +134,45 @@ static loss_status enrol_plan(const plan *p, arrays *known)
     return LOSS_OK;
 }
 
+static loss_status check_x(const model *m)
+{
+    const loss_linear_job *job = m->job;
+    if (m->format == DENSE && (m->column.data || job->nonzeros))
+        return REFUSE(job->nonzeros ? "nonzeros" : "column", "is given, but row_start is NULL");
+    if (m->format == DENSE)
+        return m->x.data || m->rows == 0 || m->features == 0 ? LOSS_OK : REFUSE("x", "is NULL");
+    if (m->format == CSR ? m->column_start.data || m->row.data : m->format == CSC && m->column.data)
+        return REFUSE(NULL, "a sparse x has row_start and column, column_start and row, or row and "
+                            "column, but three of these are given");
+    if (job->nonzeros > 0 && !(m->format == CSC ? m->row.data : m->column.data))
+        return REFUSE(m->format == CSC ? "row" : "column", "is NULL, but x is sparse");
+    if (m->center.data)
+        return REFUSE("center", "needs a dense x");
+    if (m->x_gradient.data && m->x_gradient.type != m->type)
+        return REFUSE("x_gradient", ".type is %d, but with a sparse x must be the arithmetic's, %d",
+                      m->x_gradient.type, m->type);
+    if (m->format != CSR && (job->hessian.data || job->weight_diagonal.data))
+        return REFUSE(job->hessian.data ? "hessian" : "weight_diagonal", "needs a dense or CSR x");
+    return LOSS_OK;
+}
+
 static loss_status check_presence(const model *m)
 {
     const loss_linear_job *job = m->job;
-    const side *v = &m->side[DIRECTIONS];
-    if (!m->x.data && (m->sparse ? job->nonzeros > 0 : m->rows > 0 && m->features > 0))
-        return REFUSE("x", "is NULL");
+    const derivative *p = &m->derivative[PRODUCTS];
     if (!job->weight.data && m->features > 0)
         return REFUSE("weight", "is NULL");
-    if (m->sparse && job->nonzeros > 0 && !m->column.data)
-        return REFUSE("column", "is NULL, but row_start says that x is CSR");
-    if (!m->sparse && (m->column.data || job->nonzeros))
-        return REFUSE(job->nonzeros ? "nonzeros" : "column", "is given, but row_start is NULL");
-    if (v->used != (v->weight.data || v->bias.data))
-        return REFUSE(NULL, v->used ? "a product is asked for, but both directions are NULL"
-                                    : "a direction is given, but both products are NULL");
+    if (p->wanted != (p->weight.data || p->bias.data))
+        return REFUSE(NULL, p->wanted ? "a product is asked for, but both directions are NULL"
+                                      : "a direction is given, but both products are NULL");
+    const bool needs_scores = job->value || job->sum || job->total_weight || job->terms.data ||
+                              m->derivative[GRADIENTS].wanted || m->derivative[DIAGONALS].wanted ||
+                              job->hessian.data || job->curvature.data;
+    if (!finds_scores(m) && (needs_scores || job->prediction.data || !p->wanted))
+        return REFUSE("known_curvature", "gives products with a direction, and nothing else");
     if (job->function)
         return LOSS_OK;
-    if (job->value || job->sum || job->total_weight || job->terms.data || job->target.data ||
-        job->label.data || job->l2 != 0 || m->side[PARAMETERS].derives || v->used)
+    if (needs_scores || job->target.data || job->label.data || job->l2 != 0 || p->wanted)
         return REFUSE("function",
                       "is 0, which gives predictions alone: a target, a penalty, a value "
                       "or a derivative needs a loss_function");
@@ -145,7 +183,7 @@ static loss_status check_presence(const model *m)
 static loss_status plan_loss(model *m, const loss_options *options)
 {
     const loss_linear_job *job = m->job;
-    const loss_input scores = {.type = m->type};
+    const loss_input scores = {.type = usual_type(job)};
     const loss_activation_job activation = {
         .activation = job->activation == LOSS_IDENTITY ? LOSS_SIGMOID : job->activation,
         .outer = m->rows,
@@ -165,9 +203,14 @@ static loss_status plan_loss(model *m, const loss_options *options)
                            .terms = job->terms};
     TRY(job->function ? loss_plan_job(&loss, options, NULL, &m->loss)
                       : loss_plan_activation(&activation, options, &m->loss));
+    m->couples = m->loss.loss->family != POINTWISE_FAMILY;
+    m->derivative[DIAGONALS].wanted |= !m->couples && (job->hessian.data || job->curvature.data);
+    m->hessian.pairs = m->couples ? m->outputs * (m->outputs + 1) / 2 : m->outputs;
+    m->hessian.order = m->features + (job->bias.data ? 1 : 0);
     if (!m->prediction.data)
         return LOSS_OK;
-    TRY(loss_plan_activation(&activation, &(loss_options){0}, &m->activation));
+    const loss_options precision = {.flags = options->flags & LOSS_DOUBLE_ARITHMETIC};
+    TRY(loss_plan_activation(&activation, &precision, &m->activation));
     m->activation.parameters.softcap = m->loss.parameters.softcap;
     m->activation.parameters.temperature = m->loss.parameters.temperature;
     m->activation.parameters.inverse_temperature = m->loss.parameters.inverse_temperature;
@@ -178,8 +221,11 @@ static loss_status plan_loss(model *m, const loss_options *options)
 static loss_status check_work(const model *m)
 {
     const double cells = (double)m->rows * (double)m->features;
-    const double entries = m->sparse && !m->x_gradient.data ? (double)m->job->nonzeros : cells;
-    const double work = entries * (double)m->outputs;
+    const double entries = m->format == DENSE ? cells : (double)m->job->nonzeros;
+    const double in_a_row = entries / (double)larger(m->rows, 1) + 1;
+    const double second = (double)m->rows * in_a_row * in_a_row / 2 * (double)m->hessian.pairs;
+    const double work = fmax((m->x_gradient.data ? cells : entries) * (double)m->outputs,
+                             m->hessian.output.data ? second : 0);
     if (work > (double)LOSS_MOST_MULTIPLY_ADDS)
         return REFUSE(NULL,
                       "a model of %zu rows, %zu features and %zu outputs is too large: it takes "
@@ -190,21 +236,23 @@ static loss_status check_work(const model *m)
 
 loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m)
 {
+    const bool doubles = usual_type(job) == LOSS_FLOAT64 || options->flags & LOSS_DOUBLE_ARITHMETIC;
     *m = (model){.job = job,
-                 .type = job->x.type,
+                 .type = doubles ? LOSS_FLOAT64 : LOSS_FLOAT32,
                  .rows = job->rows,
                  .features = job->features,
                  .outputs = job->outputs,
-                 .sparse = job->row_start.data};
-    if (m->type != LOSS_FLOAT32 && m->type != LOSS_FLOAT64)
-        return REFUSE("x", ".type is %d, but must be LOSS_FLOAT32 or LOSS_FLOAT64", m->type);
+                 .format = job->row_start.data      ? CSR
+                           : job->column_start.data ? CSC
+                           : job->row.data          ? COO
+                                                    : DENSE};
+    if (!is_floating(usual_type(job)))
+        return REFUSE("x", ".type is %d and weight.type %d, but one must be a floating type",
+                      (int)job->x.type, (int)job->weight.type);
     if (m->outputs == 0)
         return REFUSE("outputs", "is 0, but a model needs at least one");
     if (!(job->l2 >= 0 && job->l2 <= (m->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX)))
         return REFUSE("l2", "is %g, but must be finite and not negative", job->l2);
-    if (options->flags & LOSS_DOUBLE_ARITHMETIC && m->type != LOSS_FLOAT64)
-        return REFUSE(NULL,
-                      "LOSS_DOUBLE_ARITHMETIC does not apply to a linear model; give x in double");
     m->size = loss_type_size(m->type);
     m->kernels = loss_kernels(m->type)->linear;
     TRY(loss_check_size((shape){m->rows, m->outputs, 1}));
@@ -213,9 +261,10 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     arrays known;
     known.count = 0;
     TRY(read_fields(m, &known));
+    TRY(check_x(m));
     TRY(check_presence(m));
-    TRY(check_work(m));
     TRY(plan_loss(m, options));
+    TRY(check_work(m));
     if (job->function)
         TRY(enrol_plan(&m->loss, &known));
     if (!job->scratch)
@@ -223,31 +272,4 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     const view scratch = matrix_at(job->scratch, 0, 1, LOSS_UINT8);
     const span bytes = {(uintptr_t)job->scratch, (uintptr_t)job->scratch + job->scratch_size};
     return enrol(&known, (array){"scratch", &scratch, {1, job->scratch_size, 1}, bytes, true});
-}
-
-static int64_t index_at(const view *v, size_t i)
-{
-    return loss_read_integer(view_at(v, i, 0), v->type);
-}
-
-loss_status loss_linear_check_indices(const model *m)
-{
-    const int64_t first = index_at(&m->row_start, 0);
-    int64_t last = 0;
-    for (size_t i = 0; i <= m->rows; i++) {
-        const int64_t start = index_at(&m->row_start, i);
-        if (start < last || (uint64_t)start > m->job->nonzeros)
-            return REJECT("row_start", at_row(i),
-                          "is %" PRId64 ", but must be from %" PRId64 "%s to %zu (nonzeros)", start,
-                          last, i ? " (the one before)" : "", m->job->nonzeros);
-        last = start;
-    }
-    if (first == last || m->kernels->all_below(corner(m->column, (size_t)first, 0),
-                                               (size_t)(last - first), m->features))
-        return LOSS_OK;
-    size_t i = (size_t)first;
-    while (i + 1 < (size_t)last && (uint64_t)index_at(&m->column, i) < m->features)
-        i++;
-    return REJECT("column", at_row(i), "is %" PRId64 ", but must be in [0, %zu)",
-                  index_at(&m->column, i), m->features);
 }

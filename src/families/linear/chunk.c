@@ -25,7 +25,7 @@ static void choose_rows(row_tile *t, model_chunk *c)
         c->next_row += t->rows;
         return;
     }
-    size_t *list = (size_t *)(void *)(c->slot + m->row_list);
+    size_t *list = (size_t *)(void *)(c->workspace + m->row_list);
     size_t unseen = c->next_row;
     t->rows = m->kernels->list_rows(&m->loss, &c->next_row, c->end_row, m->tile_rows, list);
     for (size_t i = 0; i < t->rows; unseen = list[i++] + 1)
@@ -55,34 +55,29 @@ static loss_status run_tile(row_tile *t, model_chunk *c)
     const model *m = t->model;
     fetch_targets(t);
     loss_linear_find_x(t);
-    TRY(loss_linear_find_scores(t, PARAMETERS));
-    if (m->side[DIRECTIONS].used && !m->checks_only)
-        TRY(loss_linear_find_scores(t, DIRECTIONS));
+    if (finds_scores(m))
+        TRY(loss_linear_find_scores(t, GRADIENTS));
+    if (m->derivative[PRODUCTS].wanted)
+        TRY(loss_linear_find_scores(t, PRODUCTS));
     /* A feature that is not finite shows in every score of its row. */
-    const bool x_is_finite = m->sparse || m->features == 0 ||
-                             m->kernels->column_is_finite(t->scores[PARAMETERS], t->rows);
+    const int witness = finds_scores(m) ? GRADIENTS : PRODUCTS;
+    t->x_is_finite =
+        m->features == 0 || (m->derivative[witness].weight.data &&
+                             m->kernels->column_is_finite(t->scores[witness], t->rows));
     TRY(loss_linear_apply_loss(t, &c->sum));
     if (m->checks_only)
         return LOSS_OK;
-    TRY(loss_linear_derive(t, x_is_finite));
+    TRY(loss_linear_derive(t));
     c->overwrites = false;
     return LOSS_OK;
 }
 
-static void start_tile(const model *m, const model_chunk *c, row_tile *t)
-{
-    t->model = m;
-    t->chunk = c;
-    t->x = m->x;
-    for (int which = 0; which < SIDES; which++)
-        t->scores[which] = matrix_at(c->slot + m->side[which].scores, m->score_row,
-                                     m->outputs > 1 ? m->score_column : 0, m->type);
-}
-
 void loss_linear_run_chunk(const model *m, model_chunk *c)
 {
-    row_tile t;
-    start_tile(m, c, &t);
+    row_tile t = {.model = m, .chunk = c, .x = m->x};
+    for (int which = 0; which < DERIVATIVES; which++)
+        t.scores[which] = placed(m, c->workspace, m->derivative[which].by_scores);
+    t.curvature = placed(m, c->workspace, m->hessian.curvature);
     memset(c->sums, 0, m->sums_bytes);
     do {
         choose_rows(&t, c);

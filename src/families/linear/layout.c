@@ -16,7 +16,10 @@
 
 #define NARROW_TILE (128 * KB) /* of X and scores: this tile and the next share the L2 cache */
 #define WIDE_TILE (104 * MB)
-#define ALL_SLOTS (64 * MB)
+#define SPARSE_TILE (16 * MB)
+#define FOLDED_HESSIAN (16 * MB) /* a larger one is not kept three times */
+#define DOUBLED_SUMS (4 * MB)    /* of one part: beyond, they miss the cache too often */
+#define ALL_WORKSPACES (64 * MB)
 #define LEAST_CHUNK_WORK ((size_t)1 << 17) /* multiply-adds: some microseconds */
 
 /* An odd number of cache lines, so that a matrix's lines spread over the cache's sets. */
@@ -25,101 +28,205 @@ static size_t pitch_for(size_t bytes) { return round_up(bytes, LINE) | LINE; }
 /* Takes the next `count` lines of an area whose size saturates. */
 static size_t reserve(size_t *area, size_t count, size_t line_bytes)
 {
-    const size_t place = *area;
+    const size_t offset = *area;
     size_t bytes;
     const bool overflows = __builtin_mul_overflow(count, line_bytes, &bytes) ||
-                           bytes >= PTRDIFF_MAX - smaller(place, PTRDIFF_MAX);
-    *area = overflows ? PTRDIFF_MAX : place + round_up(bytes, LINE);
-    return place;
+                           bytes >= PTRDIFF_MAX - smaller(offset, PTRDIFF_MAX);
+    *area = overflows ? PTRDIFF_MAX : offset + round_up(bytes, LINE);
+    return offset;
 }
 
-static size_t sides_used(const model *m) { return m->side[DIRECTIONS].used ? 2 : 1; }
+/* A matrix whose lines, `pitch` apart, are its rows or its columns. */
+static place reserve_rows(const model *m, size_t *area, size_t rows, size_t pitch)
+{
+    return (place){reserve(area, rows, pitch), pitch, m->size};
+}
 
+static place reserve_columns(const model *m, size_t *area, size_t columns, size_t pitch)
+{
+    return (place){reserve(area, columns, pitch), m->size, pitch};
+}
+
+static bool needs_scores(const model *m, int which)
+{
+    return which == GRADIENTS || m->derivative[which].wanted ||
+           (which == DIAGONALS && !finds_scores(m) && !m->couples);
+}
+
+/* Of all the matrices that a tile has beside X. */
+static size_t score_bytes_in_a_row(const model *m)
+{
+    size_t columns = m->couples && m->hessian.output.data ? m->hessian.pairs : 0;
+    for (int which = 0; which < DERIVATIVES; which++)
+        columns += needs_scores(m, which) ? m->outputs : 0;
+    return columns * m->size;
+}
+
+static size_t hessian_bytes(const model *m)
+{
+    const hessian *h = &m->hessian;
+    return h->output.data ? h->pairs * h->order * h->order * m->size : 0;
+}
+
+/* Only CSR can be cut by rows. A Hessian's sums are plain within a tile. */
 static void choose_sparse_tiles(model *m)
 {
-    m->score_column = m->size;
-    const size_t bytes = m->outputs * m->size;
-    m->score_row = m->outputs == 1 ? bytes : round_up(bytes, bytes <= LINE / 2 ? 16 : LINE);
-    m->tile_rows = within(NARROW_TILE / m->score_row, 1, 256);
-    m->x_row = round_up(m->score_row, LINE); /* X is not copied: its place takes a tile's sums */
+    m->wide = true;
+    const size_t fitting = larger(SPARSE_TILE / score_bytes_in_a_row(m), 1);
+    m->tile_rows = m->format != CSR         ? larger(m->rows, 1)
+                   : m->hessian.output.data ? smaller(fitting, 4096)
+                                            : fitting;
+
+    /* Clearing and adding a part's sums must cost little beside its entries. */
+    const size_t bytes = 2 * m->size * m->features;
+    const size_t entries = m->job->nonzeros;
+    if (m->format != CSR || m->outputs > 1 || bytes > DOUBLED_SUMS || entries < 4 * m->features)
+        return;
+    const size_t part_entries = larger(12 * m->features, 16384);
+    m->doubled_parts = entries < 32768 ? 1 : 2;
+    while (m->doubled_parts < 16 && 2 * m->doubled_parts <= entries / part_entries &&
+           m->doubled_parts * bytes <= 2 * DOUBLED_SUMS)
+        m->doubled_parts *= 2;
 }
 
 static void choose_dense_tiles(model *m)
 {
     const size_t x_bytes = m->features * m->size;
-    const size_t score_bytes = m->outputs * m->size;
-    const size_t row_bytes = larger(x_bytes + sides_used(m) * score_bytes, 1);
+    const size_t row_bytes = x_bytes + score_bytes_in_a_row(m);
+    const bool has_hessian = m->hessian.output.data;
     m->wide = m->outputs > NARROW_OUTPUTS || m->outputs * x_bytes > NARROW_WEIGHTS ||
-              x_bytes > NARROW_ROW;
+              x_bytes > NARROW_ROW || hessian_bytes(m) > NARROW_WEIGHTS ||
+              (has_hessian && row_bytes > NARROW_ROW);
     m->uses_gemm = m->job->gemm && m->outputs >= (m->wide ? MANY_OUTPUTS : GEMM_OUTPUTS);
     m->wide |= m->uses_gemm;
     m->skips_rows = (m->wide || (m->outputs >= MANY_OUTPUTS && m->outputs * x_bytes >= 128 * KB)) &&
-                    !m->prediction.data &&
+                    !m->prediction.data && !m->curvature.data && finds_scores(m) &&
                     (m->loss.reduction.ignores || plan_has(&m->loss, SAMPLE_WEIGHT));
 
     const bool by_row = m->x.class_stride == (ptrdiff_t)m->size;
     const bool by_column = m->x.row_stride == (ptrdiff_t)m->size;
-    m->x_by_column = !m->wide && (m->features < FEW_FEATURES || view_is_class_major(&m->x));
-    m->stages_x = m->x_by_column ? !by_column : !by_row && !by_column;
+    const bool has_columns = view_is_class_major(&m->x);
+    m->x_by_column = !m->wide && !has_hessian && (m->features < FEW_FEATURES || has_columns);
+    m->stages_x = m->x.type != m->type || m->center.data || has_hessian ||
+                  (m->x_by_column ? !by_column : !by_row && !by_column);
 
     if (m->wide) {
         const size_t fitting = larger(WIDE_TILE / (row_bytes + 4 * LINE), 1);
-        m->tile_rows = smaller(fitting > 64 ? fitting / 64 * 64 : fitting, 1024);
+        m->tile_rows = smaller(fitting > 64 ? fitting / 64 * 64 : fitting, MOST_ONES);
     } else {
         /* Columns are read in long runs. A pass over the weights serves 64 rows, unless they are
          * few beside rows that crowd the cache. */
-        const bool crowds = m->outputs <= 32 && row_bytes > NARROW_TILE / 32;
-        const size_t least_rows = m->x_by_column ? 1024 / m->size : crowds ? 32 : 64;
-        m->tile_rows = within(NARROW_TILE / row_bytes / 64 * 64, least_rows, 1024);
-    }
-    const size_t rows = within(m->rows, 1, m->tile_rows);
-    m->score_row = m->wide && m->outputs > 1 ? pitch_for(score_bytes) : m->size;
-    m->score_column = m->wide ? m->size : pitch_for(rows * m->size);
-    m->x_row = m->x_by_column ? m->size : pitch_for(x_bytes);
-    m->x_column = m->x_by_column ? pitch_for(rows * m->size) : m->size;
-}
-
-static void place_sums(model *m, side *s)
-{
-    for (derivative *d = s->by; d < s->by + DERIVATIVES; d++) {
-        const bool by_weight = d == &s->by[BY_WEIGHT];
-        d->direct = by_weight && m->wide &&
-                    (m->uses_gemm || m->outputs * m->features * m->size > NARROW_WEIGHTS);
-        if (!d->output.data || d->direct)
-            continue;
-        if (m->sparse) {
-            d->line_stride = m->size;
-            d->column_stride = 2 * (by_weight ? m->score_row : m->x_row);
-            d->offset = reserve(&m->sums_bytes, d->columns, d->column_stride);
-        } else {
-            const size_t bytes = d->columns * m->size;
-            d->line_stride = bytes < LINE ? bytes : pitch_for(bytes);
-            d->column_stride = m->size;
-            d->offset = reserve(&m->sums_bytes, m->outputs, d->line_stride);
-        }
+        const bool crowds = m->outputs <= 32 && row_bytes > NARROW_TILE / 32 && !has_hessian;
+        const size_t least_rows = m->x_by_column || has_columns ? 1024 / m->size : crowds ? 32 : 64;
+        m->tile_rows = within(NARROW_TILE / row_bytes / 64 * 64, least_rows, MOST_ONES);
     }
 }
 
-/* Sparse rows read W' in padded lines. Dense ones read W faster if its lines are aligned. */
-static void place_weights(model *m, side *s)
+/* Whether the sparse kernels take a matrix of outputs x features where it lies. Strided rows are
+ * slow, but not as slow as a copy of far more weights than there are entries. */
+static bool serves_sparse_x(const model *m, const view *v)
 {
-    const view w = s->weight;
-    if (m->sparse) {
-        s->packed = matrix_at(NULL, m->size, m->score_row, m->type);
-        const bool fits = w.class_stride == s->packed.class_stride &&
-                          m->score_row == m->outputs * m->size &&
-                          (m->outputs == 1 || w.row_stride == s->packed.row_stride);
-        s->packs = w.data && !fits;
-        s->packed_place = reserve(&m->scratch_bytes, s->packs ? m->features : 0, m->score_row);
+    const bool by_feature =
+        (m->outputs == 1 ? v->class_stride : v->row_stride) == (ptrdiff_t)m->size;
+    return v->type == m->type &&
+           (by_feature || (m->format == CSR && m->job->nonzeros < m->features / 4));
+}
+
+static void place_ledger(model *m, derivative *d)
+{
+    const size_t most = smaller(m->features, m->job->nonzeros / PLAIN_TERMS);
+    size_t *area = &m->scratch_bytes;
+    d->ledger = reserve(area, 1, sizeof(ledger));
+    d->counts = reserve(area, m->features, 1);
+    d->accounts = reserve(area, most ? m->features : 0, sizeof(size_t));
+    d->holders = reserve(area, most, sizeof(size_t));
+    d->totals = reserve(area, most, 2 * m->outputs * m->size);
+    const size_t pitch = pitch_for(2 * m->size * m->features);
+    d->doubled = (place){reserve(area, m->doubled_parts, pitch), 2 * m->size, pitch};
+}
+
+static void place_sparse_sums(model *m, derivative *d)
+{
+    const size_t line = m->outputs * m->size;
+    row_sum *s = &d->by[BY_WEIGHT];
+    if (s->output.data) {
+        s->home = serves_sparse_x(m, &s->output) ? IN_OUTPUT : IN_SCRATCH;
+        s->place =
+            reserve_columns(m, &m->scratch_bytes, s->home == IN_SCRATCH ? m->features : 0, line);
+        if (m->format != CSC)
+            place_ledger(m, d);
+    }
+    if (d->by[BY_BIAS].output.data) /* with two more columns, for its compensation */
+        d->by[BY_BIAS].place = reserve_columns(m, &m->sums_bytes, 3, round_up(line, LINE));
+    d->packs = d->weight.data && !serves_sparse_x(m, &d->weight);
+    d->packed = reserve_columns(m, &m->scratch_bytes, d->packs ? m->features : 0, line);
+}
+
+/* Products read W faster if its lines are aligned. */
+static void place_dense_sums(model *m, derivative *d)
+{
+    for (row_sum *s = d->by; s < d->by + PARAMETERS; s++) {
+        const size_t bytes = s->columns * m->size;
+        if (s == &d->by[BY_WEIGHT] && m->wide &&
+            (m->uses_gemm || m->outputs * bytes > NARROW_WEIGHTS))
+            s->home = s->output.type == m->type ? IN_OUTPUT : IN_SCRATCH;
+        if (s->output.data && s->home != IN_OUTPUT)
+            s->place = reserve_rows(m, s->home == IN_CHUNKS ? &m->sums_bytes : &m->scratch_bytes,
+                                    m->outputs, bytes < LINE ? bytes : pitch_for(bytes));
+    }
+    d->packs =
+        d->weight.data && (d->weight.type != m->type || (!m->wide && m->rows >= PACKING_ROWS));
+    d->packed = reserve_rows(m, &m->scratch_bytes, d->packs ? m->outputs : 0,
+                             pitch_for(m->features * m->size));
+}
+
+static void place_hessian(model *m)
+{
+    hessian *h = &m->hessian;
+    h->home = hessian_bytes(m) > FOLDED_HESSIAN ? IN_SCRATCH : IN_CHUNKS;
+    size_t *area = h->home == IN_CHUNKS ? &m->sums_bytes : &m->scratch_bytes;
+    if (m->format == DENSE) {
+        const size_t pitch = pitch_for(h->order * m->size);
+        h->pair_stride = round_up(h->order, 2) * pitch;
+        h->sums = (place){reserve(area, h->pairs, h->pair_stride), pitch, m->size};
     } else {
-        const size_t pitch = pitch_for(m->features * m->size);
-        s->packed = matrix_at(NULL, pitch, m->size, m->type);
-        s->packs = w.data && !m->wide && m->rows >= PACKING_ROWS;
-        s->packed_place = reserve(&m->scratch_bytes, s->packs ? m->outputs : 0, pitch);
+        const size_t cell = h->pairs * m->size;
+        h->pair_stride = m->size;
+        h->sums = (place){reserve(area, h->order, h->order * cell), h->order * cell, cell};
     }
+    h->unit = reserve(&m->scratch_bytes, 2, m->outputs) + m->outputs - 1;
 }
 
-/* Returns a number of chunks that grows with the rows, and bounds the useful slots. */
+/* Vectors run along a narrow tile's rows, and along a wide one's outputs. */
+static place place_scores(model *m, size_t rows, size_t columns)
+{
+    const size_t bytes = columns * m->size;
+    place p = m->wide ? reserve_rows(m, &m->workspace_bytes, rows,
+                                     m->format == DENSE && columns > 1 ? pitch_for(bytes) : bytes)
+                      : reserve_columns(m, &m->workspace_bytes, columns, pitch_for(rows * m->size));
+    p.column_stride = columns > 1 ? p.column_stride : 0;
+    return p;
+}
+
+static void lay_out_workspace(model *m)
+{
+    const size_t rows = within(m->rows, 1, m->tile_rows);
+    const bool has_hessian = m->hessian.output.data;
+    size_t *area = &m->workspace_bytes;
+    *area = m->sums_bytes;
+    for (int which = 0; which < DERIVATIVES; which++)
+        if (needs_scores(m, which))
+            m->derivative[which].by_scores = place_scores(m, rows, m->outputs);
+    m->hessian.curvature = m->couples && has_hessian ? place_scores(m, rows, m->hessian.pairs)
+                                                     : m->derivative[DIAGONALS].by_scores;
+    if (m->x_by_column)
+        m->x_copy = reserve_columns(m, area, m->features, pitch_for(rows * m->size));
+    else if (m->format == DENSE)
+        m->x_copy = reserve_rows(m, area, rows, pitch_for((m->features + has_hessian) * m->size));
+    m->row_list = reserve(area, m->skips_rows ? rows : 0, sizeof(size_t));
+}
+
+/* Returns a number of chunks that grows with the rows, and bounds the useful workspaces. */
 static size_t choose_chunks(model *m)
 {
     if (m->wide) {
@@ -127,67 +234,44 @@ static size_t choose_chunks(model *m)
         m->folds = m->rows > m->tile_rows;
         return 1;
     }
-    size_t chunks;
-    if (m->sparse) {
-        /* Its sums are compensated as they go, and a chunk must outweigh clearing and folding. */
-        const size_t least_entries = larger(m->sums_bytes ? 16 * m->features : 0, 16384);
-        chunks = m->sums_bytes > ALL_SLOTS / 4 ? 1 : m->job->nonzeros / least_entries;
-        chunks = within(chunks, 1, MOST_SLOTS);
-        while (chunks & (chunks - 1)) /* a power of 2 divides best among threads */
-            chunks--;
-        m->chunk_rows = larger(divide_up(m->rows, chunks), 1);
-    } else {
-        /* A chunk's sums are plain, so it is short: at most 52 partial sums of 64 terms. With
-         * 4 additions across the lanes and 8 to fold and deliver, that is 128 roundings, or 64 eps.
-         */
-        const size_t row_work = (m->outputs + 3) * (m->features + 16);
-        const size_t most = m->x_by_column ? 2560 : 1024;
-        const size_t least = within(LEAST_CHUNK_WORK / row_work, 256, most);
-        m->chunk_rows = round_up(within(m->rows / 16, least, most), m->tile_rows);
-        chunks = divide_up(m->rows, least);
-    }
-    m->folds = chunks > 1;
-    return chunks;
+    /* A chunk's sums are plain, so it is short: at most 52 partial sums of 64 terms. With 4
+     * additions across the lanes and 8 to fold and deliver, that is 128 roundings, or 64 eps. */
+    const size_t row_work = (m->outputs + 3) * (m->features + 16);
+    const size_t most = m->x_by_column ? 2560 : 1024;
+    const size_t least = within(LEAST_CHUNK_WORK / row_work, 256, most);
+    m->chunk_rows = round_up(within(m->rows / 16, least, most), m->tile_rows);
+    m->folds = m->rows > least;
+    return divide_up(m->rows, least);
 }
 
 loss_status loss_linear_lay_out(model *m)
 {
-    if (m->sparse)
-        choose_sparse_tiles(m);
-    else
-        choose_dense_tiles(m);
-    for (side *s = m->side; s < m->side + SIDES; s++)
-        place_sums(m, s);
+    const bool dense = m->format == DENSE;
+    (dense ? choose_dense_tiles : choose_sparse_tiles)(m);
+    for (derivative *d = m->derivative; d < m->derivative + DERIVATIVES; d++)
+        (dense ? place_dense_sums : place_sparse_sums)(m, d);
+    m->derivative[GRADIENTS].packs &= finds_scores(m);
+    if (m->hessian.output.data)
+        place_hessian(m);
     const size_t chunks = choose_chunks(m);
+    lay_out_workspace(m);
 
-    const size_t rows = within(m->rows, 1, m->tile_rows);
-    const bool by_class = !m->sparse && !m->wide;
-    m->slot_bytes = m->sums_bytes;
-    reserve(&m->score_bytes, by_class ? m->outputs : rows,
-            by_class ? m->score_column : m->score_row);
-    for (side *s = m->side; s < m->side + sides_used(m); s++) {
-        s->scores = reserve(&m->slot_bytes, 1, m->score_bytes);
-        place_weights(m, s);
-    }
-    m->x_copy = reserve(&m->slot_bytes,
-                        m->sparse        ? 1
-                        : m->x_by_column ? m->features
-                                         : rows,
-                        m->x_by_column ? m->x_column : m->x_row);
-    m->row_list = reserve(&m->slot_bytes, m->skips_rows ? rows : 0, sizeof(size_t));
-
-    m->ones = reserve(&m->scratch_bytes, rows, m->size);
-    m->total = reserve(&m->scratch_bytes, m->folds, m->sums_bytes);
-    m->excess = reserve(&m->scratch_bytes, m->folds, m->sums_bytes);
-    m->slots = m->loss.threads.parallel_for ? within(chunks, 1, MOST_SLOTS) : 1;
-    m->first_slot = m->scratch_bytes;
-    size_t slots_bytes = 0;
-    reserve(&slots_bytes, m->slots, m->slot_bytes);
-    slots_bytes = smaller(slots_bytes, larger(ALL_SLOTS, m->slot_bytes));
-    m->slots = slots_bytes / m->slot_bytes;
-    reserve(&m->scratch_bytes, 1, slots_bytes);
-    reserve(&m->scratch_bytes, 1, LINE); /* to align it */
-    if (m->scratch_bytes >= PTRDIFF_MAX)
+    size_t *area = &m->scratch_bytes;
+    m->ones = reserve(area, smaller(m->rows, MOST_ONES), m->size);
+    m->center_copy = reserve(area, m->center.data ? m->features : 0, m->size);
+    m->last_seen =
+        reserve(area, !dense && m->job->weight_diagonal.data ? m->features : 0, sizeof(size_t));
+    m->total = reserve(area, m->folds, m->sums_bytes);
+    m->excess = reserve(area, m->folds, m->sums_bytes);
+    m->first_workspace = *area;
+    size_t bytes = 0;
+    reserve(&bytes, m->loss.threads.parallel_for ? within(chunks, 1, MOST_WORKSPACES) : 1,
+            m->workspace_bytes);
+    bytes = smaller(bytes, larger(ALL_WORKSPACES, m->workspace_bytes));
+    m->workspaces = bytes / m->workspace_bytes;
+    reserve(area, 1, bytes);
+    reserve(area, 1, LINE); /* to align it */
+    if (*area >= PTRDIFF_MAX)
         return REFUSE(NULL,
                       "a model of %zu outputs and %zu features is too large: its scratch overflows",
                       m->outputs, m->features);

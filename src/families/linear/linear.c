@@ -1,15 +1,14 @@
-/* The entry points of linear models, and their schedule. Chunks run in waves, each chunk with sums
+/* The entry points of linear models, and their schedule. Chunks run in rounds, each chunk with sums
  * of its own, which are folded in order into a compensated total: the error does not grow with the
- * rows, and the bits do not depend on the threads or on the size of a wave. */
-#include <stdlib.h>
-
+ * rows, and the bits do not depend on the threads or on the size of a round. */
+#include "core/system.h"
 #include "families/linear/model.h"
 #include "runtime/cpu.h"
 
-typedef struct wave {
+typedef struct chunk_round {
     const model *model;
-    model_chunk chunks[MOST_SLOTS];
-} wave;
+    model_chunk chunks[MOST_WORKSPACES];
+} chunk_round;
 
 typedef struct progress {
     size_t next_row;
@@ -19,19 +18,20 @@ typedef struct progress {
 
 static void run_chunks(void *context, size_t begin, size_t end)
 {
-    wave *w = context;
+    chunk_round *r = context;
     for (size_t i = begin; i < end; i++) {
-        model_chunk c = w->chunks[i];
-        c.slot = slot_at(w->model, begin); /* whose tiles are then in this thread's cache */
-        loss_linear_run_chunk(w->model, &c);
-        w->chunks[i] = c;
+        model_chunk c = r->chunks[i];
+        c.workspace =
+            workspace_at(r->model, begin); /* whose tiles are then in this thread's cache */
+        loss_linear_run_chunk(r->model, &c);
+        r->chunks[i] = c;
     }
 }
 
-static model_chunk chunk_from(const model *m, size_t row, size_t slot, bool overwrites)
+static model_chunk chunk_from(const model *m, size_t row, size_t i, bool overwrites)
 {
-    return (model_chunk){row, row + smaller(m->chunk_rows, m->rows - row), slot_at(m, slot),
-                         slot_at(m, slot), .overwrites = overwrites};
+    return (model_chunk){row, row + smaller(m->chunk_rows, m->rows - row), workspace_at(m, i),
+                         workspace_at(m, i), .overwrites = overwrites};
 }
 
 static void fold_chunk(const model *m, const model_chunk *c, progress *done)
@@ -44,19 +44,19 @@ static void fold_chunk(const model *m, const model_chunk *c, progress *done)
         m->kernels->fold(m->scratch + m->total, m->scratch + m->excess, c->sums, m->sums_bytes);
 }
 
-static loss_status run_waves(const model *m, progress *done)
+static loss_status run_rounds(const model *m, progress *done)
 {
-    wave w;
-    w.model = m;
+    chunk_round r;
+    r.model = m;
     *done = (progress){.overwrites = !m->job->accumulate};
     while (done->next_row < m->rows) {
         size_t count = 0;
-        for (size_t row = done->next_row; row < m->rows && count < m->slots; count++) {
-            w.chunks[count] = chunk_from(m, row, count, done->overwrites);
-            row = w.chunks[count].end_row;
+        for (size_t row = done->next_row; row < m->rows && count < m->workspaces; count++) {
+            r.chunks[count] = chunk_from(m, row, count, done->overwrites);
+            row = r.chunks[count].end_row;
         }
-        loss_linear_share(m, count, run_chunks, &w);
-        for (model_chunk *c = w.chunks; c < w.chunks + count; c++) {
+        loss_linear_share(m, count, run_chunks, &r);
+        for (model_chunk *c = r.chunks; c < r.chunks + count; c++) {
             if (c->status != LOSS_OK && count > 1) { /* the message belongs on this thread */
                 *c = chunk_from(m, done->next_row, 0, done->overwrites);
                 loss_linear_run_chunk(m, c);
@@ -68,62 +68,35 @@ static loss_status run_waves(const model *m, progress *done)
     return LOSS_OK;
 }
 
-static void prepare_scratch(const model *m)
+static bool adds_by_tile(const model *m)
 {
-    double one = 1;
-    m->kernels->transfer(matrix_at(m->scratch + m->ones, 0, m->size, m->type),
-                         matrix_at(&one, 0, 0, LOSS_FLOAT64), 1, smaller(m->rows, m->tile_rows), 1,
-                         false);
-    memset(m->scratch + m->total, 0, m->first_slot - m->total);
-    for (const side *s = m->side; s < m->side + SIDES; s++) {
-        if (!s->packs || m->features == 0)
-            continue;
-        if (m->sparse) /* which computes with the padding */
-            memset(weights_of(m, s).data, 0, m->features * m->score_row);
-        m->kernels->transfer(weights_of(m, s), s->weight, m->outputs, m->features, 1, false);
-    }
-}
-
-static void write_derivatives(const model *m, const side *s, bool direct_is_unwritten)
-{
-    const bool accumulates = m->job->accumulate;
-    char *sums = m->folds ? m->scratch + m->total : slot_at(m, 0);
-    for (const derivative *d = s->by; d < s->by + DERIVATIVES; d++) {
-        if (!d->output.data || d->columns == 0)
-            continue;
-        if (d->direct ? direct_is_unwritten : m->rows == 0 && !accumulates)
-            m->kernels->clear(&d->output, &(block){0, m->outputs, 0, d->columns});
-        else if (!d->direct && m->rows > 0)
-            m->kernels->transfer(d->output, derivative_in(m, d, sums), m->outputs, d->columns, 1,
-                                 accumulates);
-        if (d == &s->by[BY_WEIGHT] && s->weight.data && m->job->l2 != 0)
-            m->kernels->transfer(d->output, s->weight, m->outputs, d->columns,
-                                 m->job->l2 * m->loss.parameters.gradient_scale, true);
-    }
+    for (const derivative *d = m->derivative; d < m->derivative + DERIVATIVES; d++)
+        if (d->by[BY_WEIGHT].output.data && d->by[BY_WEIGHT].home == IN_OUTPUT)
+            return true;
+    return m->x_gradient.data;
 }
 
 static loss_status run(model *m)
 {
     const loss_linear_job *job = m->job;
     progress done;
-    if (m->rows > 0)
-        prepare_scratch(m);
+    if (m->format != DENSE)
+        TRY(loss_linear_check_indices(m));
+    loss_linear_prepare(m);
     /* Only the scores can still be bad. If tiles add to outputs as they go, look at all first. */
-    m->checks_only = job->accumulate && m->loss.range[PREDICTION] != RANGE_ANY &&
-                     (m->x_gradient.data || m->side[PARAMETERS].by[BY_WEIGHT].direct);
+    m->checks_only = job->accumulate && m->loss.range[PREDICTION] != RANGE_ANY && adds_by_tile(m);
     if (m->checks_only)
-        TRY(run_waves(m, &done));
+        TRY(run_rounds(m, &done));
     m->checks_only = false;
-    TRY(run_waves(m, &done));
+    TRY(run_rounds(m, &done));
 
-    for (const side *s = m->side; s < m->side + SIDES; s++)
-        write_derivatives(m, s, done.overwrites);
+    loss_linear_deliver(m, done.overwrites);
     if (job->function)
         loss_report(&m->loss, done.sum, TOTALS_OF(job));
     if (job->value && job->l2 != 0 && m->features > 0)
         *job->value +=
             job->l2 / 2 *
-            m->kernels->sum_of_squares(m->side[PARAMETERS].weight, m->outputs, m->features);
+            m->kernels->sum_of_squares(m->derivative[GRADIENTS].weight, m->outputs, m->features);
     return LOSS_OK;
 }
 
@@ -158,13 +131,14 @@ loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
     if (job->scratch && job->scratch_size < m.scratch_bytes)
         return REFUSE("scratch_size", "is %zu, but this job needs %zu bytes", job->scratch_size,
                       m.scratch_bytes);
-    if (m.sparse)
-        TRY(loss_linear_check_indices(&m));
+    m.checks_columns = m.format == CSR && m.features > 0 && !job->accumulate &&
+                       !job->weight_diagonal.data &&
+                       (finds_scores(&m) || job->weight_direction.data);
     m.loss.batch.checks_first = job->accumulate || m.skips_rows; /* labels are then checked first */
-    if (job->function)
+    if (job->function && (finds_scores(&m) || m.couples))
         TRY(m.loss.family->survey(&m.loss));
 
-    char *own = job->scratch ? NULL : malloc(m.scratch_bytes);
+    char *own = job->scratch ? NULL : loss_allocate(m.scratch_bytes);
     char *scratch = job->scratch ? job->scratch : own;
     if (!scratch)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch",
@@ -173,6 +147,6 @@ loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
     m.caller_mode = loss_cpu_enter_kernel_mode();
     const loss_status status = run(&m);
     loss_cpu_restore_mode(m.caller_mode);
-    free(own);
+    loss_release(own);
     return status;
 }

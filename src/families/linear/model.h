@@ -1,4 +1,4 @@
-/* A checked linear job, and the steps of its call. */
+/* A checked linear job, and where its work lies in the scratch. */
 #ifndef LOSS_LINEAR_MODEL_H
 #define LOSS_LINEAR_MODEL_H
 
@@ -7,88 +7,129 @@
 #include "kernels/linear/table.h"
 
 /* Chunks in flight at once, and so the most threads that a narrow model uses. */
-#define MOST_SLOTS 64
+#define MOST_WORKSPACES 64
+/* The most rows in one product with the vector of ones. */
+#define MOST_ONES ((size_t)1024)
 
-/* A derivative by W or by the bias: a sum over the rows, with a line for each output. */
-typedef struct derivative {
+/* A matrix in the scratch, in a workspace or in a chunk's sums. All three are in bytes. */
+typedef struct place {
+    size_t offset, row_stride, column_stride;
+} place;
+
+/* Where a sum over the rows is kept until the end of the call. */
+typedef enum home {
+    IN_CHUNKS, /* each has its own, which is folded into a compensated total */
+    IN_SCRATCH,
+    IN_OUTPUT
+} home;
+
+/* A result that is a sum over the rows, with a row for each output. */
+typedef struct row_sum {
     view output; /* no data: not wanted */
     size_t columns;
-    bool direct;                               /* summed in the output itself; otherwise: */
-    size_t offset, line_stride, column_stride; /* its place in a chunk's sums */
+    home home;
+    place place; /* unless IN_OUTPUT */
+} row_sum;
+
+/* The loss turns a tile's scores into their gradient, the scores of a direction into their product
+ * with its Hessian, and gives that Hessian's diagonal. Products with X take each to the model. */
+enum { GRADIENTS, PRODUCTS, DIAGONALS, DERIVATIVES };
+enum { BY_WEIGHT, BY_BIAS, PARAMETERS };
+
+typedef struct derivative {
+    view weight, bias; /* that give its scores: the model's, a direction's, or none */
+    bool packs;        /* whether products read a copy of the weights, */
+    place packed;      /* in the scratch */
+    bool wanted;       /* from the loss */
+    place by_scores;   /* in a workspace */
+    row_sum by[PARAMETERS];
+
+    /* What keeps its sums by a sparse X's features accurate, in the scratch. */
+    size_t ledger, counts, accounts, holders, totals;
+    place doubled; /* instead, if the model has doubled_parts */
 } derivative;
 
-/* The parameters give scores, which the loss turns into their gradient. Likewise a direction gives
- * the scores' direction, which the loss turns into its product with their Hessian. */
-enum { PARAMETERS, DIRECTIONS, SIDES };
-enum { BY_WEIGHT, BY_BIAS, DERIVATIVES };
+/* The Hessian has a block for each pair of outputs that the loss couples: (k, k) alone, or (k, l)
+ * for l <= k, which is number k (k + 1) / 2 + l. */
+typedef struct hessian {
+    view output;
+    size_t pairs, order; /* of a block: the features, and the bias if there is one */
+    place curvature;     /* in a workspace: a tile's second derivatives, for each pair */
+    size_t unit;         /* in the scratch: a byte of 1, between as many zeros as outputs */
+    home home;
+    place sums; /* of the first block */
+    size_t pair_stride;
+} hessian;
 
-typedef struct side {
-    bool used;
-    bool derives; /* whether the loss writes the derivative over the scores */
-    view weight, bias;
-    derivative by[DERIVATIVES];
-    size_t scores;       /* its place in a slot */
-    bool packs;          /* whether products read a copy of the weights, */
-    view packed;         /* with these strides, */
-    size_t packed_place; /* at this place in the scratch */
-} side;
+typedef enum x_format { DENSE, CSR, CSC, COO } x_format;
 
 typedef struct model {
     const loss_linear_job *job;
     const linear_kernels *kernels;
-    int type;
+    int type;    /* of the arithmetic */
     size_t size; /* of a value */
     size_t rows, features, outputs;
-    bool sparse;
-    view x, row_start, column, offset, prediction, x_gradient;
-    side side[SIDES];
+    x_format format;
+    view x, row_start, column, column_start, row, center;
+    view offset, prediction, x_gradient, curvature, known_curvature;
+    derivative derivative[DERIVATIVES];
+    hessian hessian;
     plan loss;       /* without a function, only its threads are set */
     plan activation; /* for predictions */
+    bool couples;    /* the loss has second derivatives across a row's outputs */
 
     /* A narrow model gives each thread a chunk of rows, which it takes through the whole pipeline a
-     * tile at a time. A wide one has one tile at a time, and threads share each step. */
+     * tile at a time. A wide or sparse one has one tile at a time, and threads share each step. */
     bool wide;
     bool uses_gemm;
     bool skips_rows; /* tiles leave out the rows of weight 0 */
     bool stages_x;   /* tiles of X are always copied */
     bool x_by_column;
-    size_t tile_rows, chunk_rows, slots;
-    size_t score_row, score_column, x_row, x_column; /* strides of a slot's matrices */
+    size_t tile_rows, chunk_rows, workspaces;
+    size_t doubled_parts; /* runs of a tile's rows, each with doubled sums of its own */
 
-    /* Places in the scratch, and in a slot, in bytes. A slot starts with its chunk's sums. */
-    size_t sums_bytes, score_bytes, slot_bytes, scratch_bytes;
+    /* Each chunk in flight has a workspace, which starts with its sums. */
+    size_t sums_bytes, workspace_bytes, scratch_bytes;
     bool folds; /* there may be several chunks, whose sums go into `total` */
-    size_t ones, total, excess, first_slot;
-    size_t x_copy, row_list;
+    size_t ones, center_copy, last_seen, total, excess, first_workspace; /* in the scratch */
+    place x_copy;
+    size_t row_list; /* in a workspace, as is x_copy */
     char *scratch;
 
     bool checks_only;     /* a pass that only looks for bad data */
+    bool checks_columns;  /* tiles check a CSR matrix's columns, as they first read them */
     uint64_t caller_mode; /* of floating point, in which callbacks run */
 } model;
 
-static inline char *slot_at(const model *m, size_t slot)
+static inline char *workspace_at(const model *m, size_t i)
 {
-    return m->scratch + m->first_slot + slot * m->slot_bytes;
+    return m->scratch + m->first_workspace + i * m->workspace_bytes;
+}
+
+static inline view placed(const model *m, char *area, place p)
+{
+    return matrix_at(area + p.offset, p.row_stride, p.column_stride, m->type);
 }
 
 /* The weights as the products read them. */
-static inline view weights_of(const model *m, const side *s)
+static inline view weights_of(const model *m, const derivative *d)
 {
-    view packed = s->packed;
-    packed.data = m->scratch + s->packed_place;
-    return s->packs ? packed : s->weight;
+    return d->packs ? placed(m, m->scratch, d->packed) : d->weight;
 }
 
-static inline view derivative_in(const model *m, const derivative *d, char *sums)
+/* A sum so far, given a chunk's sums or their total. */
+static inline view running_sum(const model *m, const row_sum *s, char *sums)
 {
-    return d->direct ? d->output
-                     : matrix_at(sums + d->offset, d->line_stride, d->column_stride, m->type);
+    return s->home == IN_OUTPUT ? s->output
+                                : placed(m, s->home == IN_CHUNKS ? sums : m->scratch, s->place);
 }
+
+/* Whether the scores come from X, and not from a known curvature. */
+static inline bool finds_scores(const model *m) { return !m->known_curvature.data; }
 
 /* ---- check.c ---- */
 
 loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m);
-loss_status loss_linear_check_indices(const model *m);
 
 /* ---- layout.c ---- */
 
@@ -101,12 +142,26 @@ loss_status loss_linear_lay_out(model *m);
 void loss_linear_share(const model *m, size_t count, loss_task task, void *context);
 loss_status loss_linear_multiply(const model *m, const product *p);
 
+/* ---- indices.c ---- */
+
+/* Checks all indices of a sparse X but those that the tiles check. */
+loss_status loss_linear_check_indices(const model *m);
+/* Names the first bad column of a CSR matrix, if there is one. */
+loss_status loss_linear_check_columns(const model *m);
+
+/* ---- sums.c ---- */
+
+/* Before the first tile and after the last. `unwritten`: no tile has written a dense sum that is
+ * IN_OUTPUT, although it is not accumulated. */
+void loss_linear_prepare(const model *m);
+void loss_linear_deliver(const model *m, bool unwritten);
+
 /* ---- chunk.c ---- */
 
 typedef struct model_chunk {
     size_t next_row, end_row;
-    char *sums, *slot;
-    bool overwrites; /* direct derivatives have not been written yet, and are not accumulated */
+    char *sums, *workspace;
+    bool overwrites; /* sums IN_OUTPUT have not been written yet, and are not accumulated */
     double sum;      /* of the weighted terms */
     loss_status status;
 } model_chunk;

@@ -2,7 +2,7 @@
 #include "families/linear/row_tile.h"
 
 #define MOST_GROUPS ((size_t)64)
-#define GROUP_SCORES 16384 /* at least */
+#define GROUP_SCORES 4096 /* at least */
 
 /* Groups of rows, in which threads share a wide model's tile. */
 typedef struct groups {
@@ -16,7 +16,7 @@ static void plan_run(const row_tile *t, const plan *whole, size_t i, size_t rows
 {
     loss_plan_part(whole, row_number(t, i), rows, part);
     part->threads.parallel_for = NULL;
-    plan_set(part, PREDICTION, corner(t->scores[PARAMETERS], i, 0));
+    plan_set(part, PREDICTION, corner(t->scores[GRADIENTS], i, 0));
 }
 
 static void predict(const row_tile *t, size_t i, size_t rows)
@@ -24,7 +24,7 @@ static void predict(const row_tile *t, size_t i, size_t rows)
     const model *m = t->model;
     if (m->job->activation == LOSS_IDENTITY) {
         m->kernels->transfer(corner(m->prediction, row_number(t, i), 0),
-                             corner(t->scores[PARAMETERS], i, 0), rows, m->outputs, 1, false);
+                             corner(t->scores[GRADIENTS], i, 0), rows, m->outputs, 1, false);
         return;
     }
     plan part;
@@ -32,32 +32,96 @@ static void predict(const row_tile *t, size_t i, size_t rows)
     (void)part.family->run(&part, &(outcome){0});
 }
 
-/* Derivatives take the place of the scores. */
+/* The loss's Hessian by the scores, times a direction; or, without one, its diagonal. */
+static bool find_second(const plan *part, const view *direction, view result)
+{
+    plan second = *part;
+    second.batch.roles &= ~ROLE_BIT(TERMS);
+    second.reduction.wants_sum = false;
+    if (direction)
+        plan_set(&second, DIRECTION, *direction);
+    plan_set(&second, HESSIAN, result);
+    outcome found;
+    (void)second.family->run(&second, &found);
+    return !found.bad_data;
+}
+
+/* Column k of each row's Hessian is its product with a unit vector. The next column overwrites
+ * what lies below its diagonal. */
+static bool find_coupled_curvature(const row_tile *t, const plan *part, size_t i)
+{
+    const model *m = t->model;
+    for (size_t k = 0; k < m->outputs; k++) {
+        const view unit = matrix_at(m->scratch + m->hessian.unit - k, 0, 1, LOSS_UINT8);
+        if (!find_second(part, &unit, corner(t->curvature, i, k * (k + 1) / 2)))
+            return false;
+    }
+    return true;
+}
+
+static bool scores_are_in_range(plan *part)
+{
+    plan checked = *part;
+    checked.reduction.finds_divisor = checked.reduction.wants_total_weight = false;
+    checked.reduction.divisor = 1;
+    checked.batch.checks_first = true;
+    if (checked.family->survey(&checked) != LOSS_OK)
+        return false;
+    part->unchecked = checked.unchecked;
+    return true;
+}
+
+/* Gradients take the place of the scores, and products that of a direction's scores. */
 static outcome evaluate(const row_tile *t, size_t i, size_t rows)
 {
     const model *m = t->model;
+    const outcome bad = {.bad_data = true};
+    const bool multiplies = m->derivative[PRODUCTS].wanted;
+    const bool has_diagonal = m->derivative[DIAGONALS].wanted;
+    const view diagonal = corner(t->scores[DIAGONALS], i, 0);
     plan part;
     plan_run(t, &m->loss, i, rows, &part);
-    if (part.range[PREDICTION] != RANGE_ANY) {
-        plan checked = part;
-        checked.reduction.finds_divisor = checked.reduction.wants_total_weight = false;
-        checked.reduction.divisor = 1;
-        checked.batch.checks_first = true;
-        if (checked.family->survey(&checked) != LOSS_OK)
-            return (outcome){.bad_data = true};
-        part.unchecked = checked.unchecked;
-    }
+    if (part.range[PREDICTION] != RANGE_ANY && !scores_are_in_range(&part))
+        return bad;
     if (m->checks_only)
         return (outcome){0};
-    if (m->side[PARAMETERS].derives)
+    if (m->couples && m->hessian.output.data && !find_coupled_curvature(t, &part, i))
+        return bad;
+    if (has_diagonal && multiplies && !find_second(&part, NULL, diagonal))
+        return bad;
+    if (m->derivative[GRADIENTS].wanted)
         plan_set(&part, GRADIENT, part.batch.array[PREDICTION]);
-    if (m->side[DIRECTIONS].used) {
-        plan_set(&part, DIRECTION, corner(t->scores[DIRECTIONS], i, 0));
-        plan_set(&part, HESSIAN, part.batch.array[DIRECTION]);
-    }
-    part.batch.in_place = part.batch.roles & (ROLE_BIT(GRADIENT) | ROLE_BIT(HESSIAN));
+    if (multiplies)
+        plan_set(&part, DIRECTION, corner(t->scores[PRODUCTS], i, 0));
+    if (multiplies || has_diagonal)
+        plan_set(&part, HESSIAN, multiplies ? part.batch.array[DIRECTION] : diagonal);
+    part.batch.in_place =
+        part.batch.roles & (ROLE_BIT(GRADIENT) | (multiplies ? ROLE_BIT(HESSIAN) : 0));
     outcome result;
     (void)part.family->run(&part, &result);
+    return result;
+}
+
+/* A curvature holds the second derivatives or, if those couple a row's outputs, the scores. */
+static outcome evaluate_run(const row_tile *t, size_t i, size_t rows)
+{
+    const model *m = t->model;
+    const size_t row = row_number(t, i);
+    const view kept = corner(t->scores[m->couples ? GRADIENTS : DIAGONALS], i, 0);
+    const bool keeps = m->curvature.data && !m->checks_only;
+    if (!finds_scores(m))
+        m->kernels->transfer(kept, corner(m->known_curvature, row, 0), rows, m->outputs, 1, false);
+    if (!finds_scores(m) && !m->couples) {
+        m->kernels->scale_by(corner(t->scores[PRODUCTS], i, 0), kept, rows, m->outputs);
+        return (outcome){0};
+    }
+    if (m->prediction.data && !m->checks_only)
+        predict(t, i, rows);
+    if (keeps && m->couples)
+        m->kernels->transfer(corner(m->curvature, row, 0), kept, rows, m->outputs, 1, false);
+    const outcome result = m->job->function ? evaluate(t, i, rows) : (outcome){0};
+    if (keeps && !m->couples)
+        m->kernels->transfer(corner(m->curvature, row, 0), kept, rows, m->outputs, 1, false);
     return result;
 }
 
@@ -70,16 +134,13 @@ static void evaluate_groups(void *context, size_t begin, size_t end)
 {
     groups *g = context;
     const row_tile *t = g->tile;
-    const model *m = t->model;
     for (size_t group = begin; group < end; group++) {
         const size_t last = group_end(g, group);
         outcome total = {0};
         for (size_t i = group * g->rows, n; i < last && !total.bad_data; i += n) {
             n = run_from(t, i, last);
             g->last_run[group] = i;
-            if (m->prediction.data && !m->checks_only)
-                predict(t, i, n);
-            const outcome run = m->job->function ? evaluate(t, i, n) : (outcome){0};
+            const outcome run = evaluate_run(t, i, n);
             total = (outcome){total.sum + run.sum, run.bad_data};
         }
         g->outcomes[group] = total;

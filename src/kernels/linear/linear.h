@@ -1,4 +1,4 @@
-/* This variant's functions for linear models. linear/operations.h says what each does. */
+/* This variant's functions for linear models. table.h says what each does. */
 #ifndef LOSS_KERNELS_LINEAR_LINEAR_H
 #define LOSS_KERNELS_LINEAR_LINEAR_H
 
@@ -7,19 +7,33 @@
 
 #define multiply_inner VARIANT(multiply_inner)
 #define multiply_outer VARIANT(multiply_outer)
-#define multiply_sparse VARIANT(multiply_sparse)
-#define scatter_sparse VARIANT(scatter_sparse)
+#define gather VARIANT(gather)
+#define scatter VARIANT(scatter)
+#define settle VARIANT(settle)
+#define scatter_doubled VARIANT(scatter_doubled)
+#define add_doubled VARIANT(add_doubled)
 #define all_below VARIANT(all_below)
+#define ascend VARIANT(ascend)
+#define add_dense_gram VARIANT(add_dense_gram)
+#define add_sparse_gram VARIANT(add_sparse_gram)
+#define symmetrise VARIANT(symmetrise)
 
 void multiply_inner(const product *p);
 void multiply_outer(const product *p);
-void multiply_sparse(const sparse_rows *x, const void *w, size_t pitch, void *z);
-void scatter_sparse(const sparse_rows *x, const void *g, size_t pitch, void *s);
+void gather(const sparse_product *p);
+void scatter(const sparse_product *p);
+void settle(const sparse_product *p);
+void scatter_doubled(const sparse_product *p);
+void add_doubled(view to, view sums, size_t rows, size_t columns);
 bool all_below(view indices, size_t count, size_t limit);
+bool ascend(view indices, size_t count);
+void add_dense_gram(const gram *g);
+void add_sparse_gram(const gram *g);
+void symmetrise(view sums, size_t order, bool sparse);
 
 /* A short loop with a constant count, unrolled so that arrays indexed by it live in registers. With
  * Clang's AddressSanitizer that would only multiply the build time by ten. */
-#define UNROLLED _Pragma("GCC unroll 6")
+#define UNROLLED _Pragma("GCC unroll 8")
 #ifdef __has_feature
 #if __has_feature(address_sanitizer)
 #undef UNROLLED

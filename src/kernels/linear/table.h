@@ -3,6 +3,8 @@
 #ifndef LOSS_KERNELS_LINEAR_TABLE_H
 #define LOSS_KERNELS_LINEAR_TABLE_H
 
+#include <stdatomic.h>
+
 #include "core/roles.h"
 
 static inline view transposed(view v)
@@ -41,26 +43,101 @@ static inline product flipped(product p)
     return p;
 }
 
-/* Rows of a CSR matrix, whose three arrays are contiguous. */
-typedef struct sparse_rows {
-    view values, row_start, column;
-    size_t first_row, rows;
-    size_t outputs; /* of the model: a line of scores is padded beyond them */
-} sparse_rows;
+/* Some lines of a sparse matrix: rows of CSR, columns of CSC, or entries of COO. Its arrays are
+ * contiguous. */
+typedef struct sparse_lines {
+    view values; /* of any type; no data: all are 1 */
+    view index;  /* of each entry, within its line */
+    view start;  /* of each line; or, without data: */
+    view line;   /* of each entry */
+    size_t first, count, nonzeros;
+} sparse_lines;
+
+static inline size_t index_in(const view *indices, size_t i)
+{
+    return (size_t)loss_read_integer(indices->data + (ptrdiff_t)i * indices->row_stride,
+                                     indices->type);
+}
+
+/* The first entry of the i-th of the lines. */
+static inline size_t start_of(const sparse_lines *x, size_t i)
+{
+    return x->start.data ? index_in(&x->start, x->first + i) : x->first + i;
+}
+
+/* Keeps a scatter's sums accurate. After PLAIN_TERMS terms, a row of C moves into a compensated
+ * total. Most rows never get so many, and cost a byte. */
+#define PLAIN_TERMS 26
+typedef struct ledger {
+    uint8_t *counts; /* for each row of C, from 0 */
+    size_t *account; /* for each row of C that has a total, its number */
+    size_t *holder;  /* for each total, that row */
+    char *totals;    /* each has the outputs' sums, and then their excesses */
+    atomic_size_t used;
+} ledger;
+
+/* One of `count` shares of some work, a power of 2. The shares write to different memory, and
+ * their number changes no bit. */
+typedef struct portion {
+    size_t number, count;
+} portion;
+
+/* A product with a sparse matrix. C and B have a column for each output. Of the two, one has a row
+ * for each of the lines, and the other for each index. */
+typedef struct sparse_product {
+    sparse_lines x;
+    view c, b;
+    size_t outputs;
+    bool squares;    /* the values */
+    bool accurate;   /* the error must not grow with the number of terms */
+    bool guards;     /* values may not be finite, and then do not count where B's row is 0 */
+    ledger *ledger;  /* for an accurate scatter */
+    portion portion; /* of a scatter */
+} sparse_product;
+
+/* H[p] += X' diag(c[p]) X for each column p of the curvature c. */
+typedef struct gram {
+    view x; /* dense, and its rows can be read up to a multiple of 64 bytes; or: */
+    sparse_lines sparse;
+    view curvature;
+    size_t rows, features, pairs;
+    bool has_bias; /* a last feature of 1, which dense rows hold */
+    view sums;     /* H[0] */
+    size_t pair_stride;
+    portion portion;
+    const char *upcoming; /* as in a product */
+    size_t upcoming_bytes;
+} gram;
 
 typedef struct linear_kernels {
     void (*multiply)(const product *p);
 
-    /* Z += X W', for contiguous Z and W' with lines of `pitch` values: one value, 16 or 32 bytes,
-     * or a multiple of 64. */
-    void (*multiply_sparse)(const sparse_rows *x, const void *w, size_t pitch, void *z);
-    /* S += X' G, leaving out rows of G that are 0. A line of S is followed by Kahan's excess. */
-    void (*scatter_sparse)(const sparse_rows *x, const void *g, size_t pitch, void *s);
-    /* Whether all of some contiguous integers are in [0, limit). */
+    /* C[line] += value B[index], and C[index] += value B[line], for each entry. */
+    void (*gather)(const sparse_product *p);
+    void (*scatter)(const sparse_product *p);
+    /* Adds the ledger's totals to C, after the last scatter. */
+    void (*settle)(const sparse_product *p);
+    /* A scatter for one output, whose C has sums of twice the size and precision. */
+    void (*scatter_doubled)(const sparse_product *p);
+    /* to += the total of some vectors of such sums, which are the columns of `sums`. */
+    void (*add_doubled)(view to, view sums, size_t rows, size_t columns);
+    /* Whether all of some contiguous integers are in [0, limit); and whether none falls. */
     bool (*all_below)(view indices, size_t count, size_t limit);
+    bool (*ascend)(view indices, size_t count);
+
+    /* The dense form adds to the lower triangle, and spoils the rest. The sparse one adds to a
+     * matrix S with H = S + S', whose pairs lie side by side. */
+    void (*add_dense_gram)(const gram *g);
+    void (*add_sparse_gram)(const gram *g);
+    /* Makes H from what either has left. */
+    void (*symmetrise)(view sums, size_t order, bool sparse);
 
     /* to = scale from, or to += scale from, for matrices of any type. */
     void (*transfer)(view to, view from, size_t rows, size_t columns, double scale, bool adds);
+    /* to = from - row, where `to` and the row are contiguous, and `from` has any type. */
+    void (*subtract_row)(view to, view from, const void *row, size_t rows, size_t columns);
+    /* to *= by, which is 0 where `by` is. They have the same strides, one of which is a value's. */
+    void (*scale_by)(view to, view by, size_t rows, size_t columns);
     void (*clear)(const view *to, const block *b);
     /* Kahan's sum += part, over a multiple of 64 bytes. */
     void (*fold)(void *sum, void *excess, const void *part, size_t bytes);

@@ -1,0 +1,62 @@
+#include "kernels/linear/entries.h"
+
+#include "kernels/io/convert.h"
+
+void stage_values(const sparse_product *p, size_t entry, size_t n, const size_t *rows, real *to)
+{
+    const view *values = &p->x.values;
+    if (!values->data) {
+        fill(to, n, splat(1));
+        return;
+    }
+    const size_t size = loss_type_size(values->type);
+    read_run(values->data + entry * size, values->type, (ptrdiff_t)size, n, to);
+    for (size_t i = 0; p->squares && i < n; i++)
+        to[i] *= to[i];
+    for (size_t i = 0; p->guards && rows && i < n; i++)
+        if (!isfinite(to[i]) && row_is_zero(&p->b, rows[i], p->outputs))
+            to[i] = 0;
+}
+
+void read_indices(const view *indices, size_t entry, size_t n, size_t *restrict to)
+{
+    const char *from = indices->data;
+    if (indices->type == LOSS_INT32)
+        for (size_t i = 0; i < n; i++)
+            to[i] = index_at(from, entry + i, LOSS_INT32);
+    else
+        for (size_t i = 0; i < n; i++)
+            to[i] = index_at(from, entry + i, LOSS_INT64);
+}
+
+bool all_below(view indices, size_t count, size_t limit)
+{
+    if (indices.type == LOSS_INT64) {
+        uint64_t signs = 0;
+        for (size_t i = 0; i < count; i++) {
+            const uint64_t index = (uint64_t)((const stored_int64 *)indices.data)[i];
+            signs |= index | ((uint64_t)limit - 1 - index);
+        }
+        return signs <= INT64_MAX;
+    }
+    uint32_t largest = 0; /* as which a negative index counts */
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t index = (uint32_t)index_at(indices.data, i, LOSS_INT32);
+        largest = index > largest ? index : largest;
+    }
+    return count == 0 || (largest <= INT32_MAX && largest < limit);
+}
+
+bool ascend(view indices, size_t count)
+{
+    const stored_int32 *narrow = (const stored_int32 *)indices.data;
+    const stored_int64 *wide = (const stored_int64 *)indices.data;
+    int falls = 0;
+    if (indices.type == LOSS_INT32)
+        for (size_t i = 1; i < count; i++)
+            falls |= narrow[i] < narrow[i - 1];
+    else
+        for (size_t i = 1; i < count; i++)
+            falls |= wide[i] < wide[i - 1];
+    return !falls;
+}
