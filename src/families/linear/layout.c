@@ -18,7 +18,7 @@
 #define WIDE_TILE (104 * MB)
 #define SPARSE_TILE (16 * MB)
 #define FOLDED_HESSIAN (16 * MB) /* a larger one is not kept three times */
-#define DOUBLED_SUMS (4 * MB)    /* of one part: beyond, they miss the cache too often */
+#define DOUBLED_SUMS (12 * MB)   /* of one part: beyond, they miss the cache too often */
 #define ALL_WORKSPACES (64 * MB)
 #define LEAST_CHUNK_WORK ((size_t)1 << 17) /* multiply-adds: some microseconds */
 
@@ -80,12 +80,12 @@ static void choose_sparse_tiles(model *m)
     /* Clearing and adding a part's sums must cost little beside its entries. */
     const size_t bytes = 2 * m->size * m->features;
     const size_t entries = m->job->nonzeros;
-    if (m->format != CSR || m->outputs > 1 || bytes > DOUBLED_SUMS || entries < 4 * m->features)
+    if (m->format != CSR || m->outputs > 1 || bytes > DOUBLED_SUMS || entries < 2 * m->features)
         return;
     const size_t part_entries = larger(12 * m->features, 16384);
     m->doubled_parts = entries < 32768 ? 1 : 2;
     while (m->doubled_parts < 16 && 2 * m->doubled_parts <= entries / part_entries &&
-           m->doubled_parts * bytes <= 2 * DOUBLED_SUMS)
+           m->doubled_parts * bytes <= DOUBLED_SUMS)
         m->doubled_parts *= 2;
 }
 
@@ -122,14 +122,24 @@ static void choose_dense_tiles(model *m)
     }
 }
 
+/* The bytes for a feature's outputs, in a copy of W or of a sum. Short rows that straddle cache
+ * lines take twice as long. */
+static size_t feature_pitch(const model *m)
+{
+    const size_t bytes = m->outputs * m->size;
+    const bool pads = m->outputs > 1 && bytes < 2 * LINE && m->job->nonzeros / 8 >= m->features;
+    return pads ? round_up(bytes, LINE) : bytes;
+}
+
 /* Whether the sparse kernels take a matrix of outputs x features where it lies. Strided rows are
  * slow, but not as slow as a copy of far more weights than there are entries. */
 static bool serves_sparse_x(const model *m, const view *v)
 {
     const bool by_feature =
         (m->outputs == 1 ? v->class_stride : v->row_stride) == (ptrdiff_t)m->size;
+    const bool has_few_entries = m->format == CSR && m->job->nonzeros < m->features / 4;
     return v->type == m->type &&
-           (by_feature || (m->format == CSR && m->job->nonzeros < m->features / 4));
+           (by_feature ? feature_pitch(m) == m->outputs * m->size : has_few_entries);
 }
 
 static void place_ledger(model *m, derivative *d)
@@ -140,26 +150,26 @@ static void place_ledger(model *m, derivative *d)
     d->counts = reserve(area, m->features, 1);
     d->accounts = reserve(area, most ? m->features : 0, sizeof(size_t));
     d->holders = reserve(area, most, sizeof(size_t));
-    d->totals = reserve(area, most, 2 * m->outputs * m->size);
+    d->totals = reserve(area, most, account_bytes(m->outputs, m->size));
     const size_t pitch = pitch_for(2 * m->size * m->features);
     d->doubled = (place){reserve(area, m->doubled_parts, pitch), 2 * m->size, pitch};
 }
 
 static void place_sparse_sums(model *m, derivative *d)
 {
-    const size_t line = m->outputs * m->size;
     row_sum *s = &d->by[BY_WEIGHT];
     if (s->output.data) {
         s->home = serves_sparse_x(m, &s->output) ? IN_OUTPUT : IN_SCRATCH;
-        s->place =
-            reserve_columns(m, &m->scratch_bytes, s->home == IN_SCRATCH ? m->features : 0, line);
+        s->place = reserve_columns(m, &m->scratch_bytes, s->home == IN_SCRATCH ? m->features : 0,
+                                   feature_pitch(m));
         if (m->format != CSC)
             place_ledger(m, d);
     }
     if (d->by[BY_BIAS].output.data) /* with two more columns, for its compensation */
-        d->by[BY_BIAS].place = reserve_columns(m, &m->sums_bytes, 3, round_up(line, LINE));
+        d->by[BY_BIAS].place =
+            reserve_columns(m, &m->sums_bytes, 3, round_up(m->outputs * m->size, LINE));
     d->packs = d->weight.data && !serves_sparse_x(m, &d->weight);
-    d->packed = reserve_columns(m, &m->scratch_bytes, d->packs ? m->features : 0, line);
+    d->packed = reserve_columns(m, &m->scratch_bytes, d->packs ? m->features : 0, feature_pitch(m));
 }
 
 /* Products read W faster if its lines are aligned. */

@@ -107,6 +107,10 @@ static sparse_lines lines_of(const row_tile *t, bool to_columns)
 static void share(const row_tile *t, shared_product *s, bool gathers)
 {
     s->count = runs_in(&s->whole);
+    /* Long runs keep the threads off each other's cache lines, and many spread the common columns.
+     */
+    const size_t indices = s->whole.accurate ? t->model->features : t->rows;
+    s->whole.run_bits = (unsigned)ilogb((double)larger(indices / 128, 64));
     if (!gathers)
         s->count = s->count < 4 ? 1 : loss_linear_portions(t);
     loss_linear_share(t->model, s->count, gathers ? gather_runs : scatter_portions, s);

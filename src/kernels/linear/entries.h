@@ -5,7 +5,7 @@
 #include "kernels/linear/linear.h"
 
 #define SEGMENT ((size_t)512)
-#define ENTRIES_AHEAD ((size_t)16) /* whose rows of B or C are fetched */
+#define MOST_AHEAD ((size_t)64)
 
 #define stage_values VARIANT(stage_values)
 #define read_indices VARIANT(read_indices)
@@ -15,11 +15,11 @@
 void stage_values(const sparse_product *p, size_t entry, size_t n, const size_t *rows, real *to);
 void read_indices(const view *indices, size_t entry, size_t n, size_t *to);
 
-/* The values, if they serve as they lie. */
-INLINE const real *values_in_place(const sparse_product *p)
+/* Whether the values serve as they lie. Loops have a form for that, since a call in them would
+ * cost their registers. */
+INLINE bool values_in_place(const sparse_product *p)
 {
-    const bool serve = p->x.values.type == REAL_TYPE && !p->squares && !p->guards;
-    return serve ? (const real *)p->x.values.data : NULL;
+    return p->x.values.data && p->x.values.type == REAL_TYPE && !p->squares && !p->guards;
 }
 
 INLINE size_t index_at(const char *indices, size_t i, int type)
@@ -34,14 +34,27 @@ INLINE void fetch_entries(const real *values, const char *indices, size_t i, int
     prefetch(indices + i * loss_type_size(type), (ptrdiff_t)(SEGMENT * loss_type_size(type)));
 }
 
+/* How far ahead rows of B or C are fetched. */
+INLINE size_t entries_ahead(size_t row_bytes)
+{
+    return row_bytes <= sizeof(real) ? MOST_AHEAD : MOST_AHEAD / 2;
+}
+
+/* Whether a row may start within a cache line. */
+INLINE bool rows_straddle(const view *v)
+{
+    return ((uintptr_t)v->data | (uintptr_t)v->row_stride) % 64 != 0;
+}
+
 /* Into the L1 cache. The index need not have been checked. */
-INLINE void fetch_row(const void *matrix, size_t index, ptrdiff_t stride, size_t bytes)
+INLINE void fetch_row(const void *matrix, size_t index, ptrdiff_t stride, size_t bytes,
+                      bool straddles)
 {
     const uintptr_t row = (uintptr_t)matrix + index * (uintptr_t)stride;
     /* NOLINTBEGIN(performance-no-int-to-ptr) */
     for (size_t i = 0; i < bytes; i += 64)
         __builtin_prefetch((const void *)(row + i));
-    if (bytes > sizeof(real))
+    if (straddles)
         __builtin_prefetch((const void *)(row + bytes - 1));
     /* NOLINTEND(performance-no-int-to-ptr) */
 }
@@ -63,8 +76,5 @@ INLINE bool row_is_zero(const view *v, size_t row, size_t columns)
             return false;
     return true;
 }
-
-/* Indices belong to portions in runs of 64, so that two seldom write to one cache line. */
-INLINE bool owns(portion p, size_t index) { return (index / 64 & (p.count - 1)) == p.number; }
 
 #endif

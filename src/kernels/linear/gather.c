@@ -18,10 +18,10 @@ static __attribute__((noinline)) const real *staged(const sparse_product *p, siz
 
 /* One output. B is volatile so that GCC does not build vectors from single loads, at a third of
  * the speed. */
-INLINE void gather_values(const sparse_product *p, int type, size_t output, ptrdiff_t step)
+INLINE void gather_values(const sparse_product *p, int type, bool in_place, size_t output,
+                          ptrdiff_t step)
 {
     ALIGNED real spare[SEGMENT];
-    const real *in_place = values_in_place(p);
     const volatile real *b = (const real *)corner(p->b, 0, output).data;
     const size_t segment = p->accurate ? 4 * ACCURATE_TERMS : SEGMENT;
     size_t entry = start_of(&p->x, 0);
@@ -31,7 +31,8 @@ INLINE void gather_values(const sparse_product *p, int type, size_t output, ptrd
         real excess = 0;
         for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
             n = smaller(segment, end - entry);
-            const real *x = in_place ? in_place + entry : staged(p, entry, n, spare);
+            const real *x =
+                in_place ? (const real *)p->x.values.data + entry : staged(p, entry, n, spare);
             const char *index = p->x.index.data + entry * loss_type_size(type);
             lane sum[4] = {0};
             size_t i = 0;
@@ -49,16 +50,15 @@ INLINE void gather_values(const sparse_product *p, int type, size_t output, ptrd
 }
 
 /* Some vectors of outputs, the last of which has `tail` of them. */
-INLINE void gather_vectors(const sparse_product *p, int type, size_t output, size_t vectors,
-                           size_t tail)
+INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, size_t output,
+                           size_t vectors, size_t tail)
 {
     ALIGNED real spare[SEGMENT];
-    const real *in_place = values_in_place(p);
     const char *b = corner(p->b, 0, output).data;
     const char *index = p->x.index.data;
     const ptrdiff_t stride = p->b.row_stride;
     const size_t segment = p->accurate ? ACCURATE_TERMS : SEGMENT;
-    const size_t last = p->x.nonzeros - 1;
+    const bool straddles = rows_straddle(&p->b);
     size_t entry = start_of(&p->x, 0);
     for (size_t line = 0; line < p->x.count; line++) {
         real *c = (real *)corner(p->c, line, output).data;
@@ -68,11 +68,13 @@ INLINE void gather_vectors(const sparse_product *p, int type, size_t output, siz
                 (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail)};
         for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
             n = smaller(segment, end - entry);
-            const real *x = in_place ? in_place + entry : staged(p, entry, n, spare);
+            const real *x =
+                in_place ? (const real *)p->x.values.data + entry : staged(p, entry, n, spare);
+            const size_t ahead = smaller(entries_ahead(sizeof(vec)), p->x.nonzeros - entry - n);
             vec sum[MOST_VECTORS] = {0};
             for (size_t i = 0; i < n; i++) {
-                fetch_row(b, index_at(index, smaller(entry + i + ENTRIES_AHEAD, last), type),
-                          stride, vectors * sizeof(vec));
+                fetch_row(b, index_at(index, entry + i + ahead, type), stride,
+                          vectors * sizeof(vec), straddles);
                 const real *row =
                     (const real *)(b + (ptrdiff_t)index_at(index, entry + i, type) * stride);
                 UNROLL (j, vectors)
@@ -88,17 +90,17 @@ INLINE void gather_vectors(const sparse_product *p, int type, size_t output, siz
     }
 }
 
-INLINE void gather_by(const sparse_product *p, int type)
+INLINE void gather_by(const sparse_product *p, int type, bool in_place)
 {
     if (p->outputs == 1) {
-        gather_values(p, type, 0, 1);
+        gather_values(p, type, in_place, 0, 1);
         return;
     }
     for (size_t k = 0; k < p->outputs; k += MOST_VECTORS * LANES) {
         const size_t count = smaller(p->outputs - k, MOST_VECTORS * LANES);
         UNROLL (j, MOST_VECTORS)
             if (divide_up(count, LANES) == j + 1)
-                gather_vectors(p, type, k, j + 1, count - j * LANES);
+                gather_vectors(p, type, in_place, k, j + 1, count - j * LANES);
     }
 }
 
@@ -106,9 +108,12 @@ void gather(const sparse_product *p)
 {
     if ((p->outputs == 1 ? p->b.row_stride : p->b.class_stride) != sizeof(real))
         for (size_t k = 0; k < p->outputs; k++)
-            gather_values(p, p->x.index.type, k, p->b.row_stride / (ptrdiff_t)sizeof(real));
+            gather_values(p, p->x.index.type, values_in_place(p), k,
+                          p->b.row_stride / (ptrdiff_t)sizeof(real));
+    else if (!values_in_place(p))
+        gather_by(p, p->x.index.type, false);
     else if (p->x.index.type == LOSS_INT32)
-        gather_by(p, LOSS_INT32);
+        gather_by(p, LOSS_INT32, true);
     else
-        gather_by(p, LOSS_INT64);
+        gather_by(p, LOSS_INT64, true);
 }

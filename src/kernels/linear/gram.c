@@ -72,7 +72,9 @@ void add_dense_gram(const gram *g)
 {
     const size_t order = g->features + g->has_bias;
     const size_t panels = divide_up(order, GRAM_ROWS);
-    const size_t blocks = panels * divide_up(order, 2 * GRAM_VECTORS * LANES);
+    size_t blocks = 0;
+    for (size_t end = GRAM_ROWS; end <= panels * GRAM_ROWS; end += GRAM_ROWS)
+        blocks += divide_up(end, GRAM_VECTORS * LANES);
     const size_t pace = divide_up(g->upcoming_bytes, g->rows * g->pairs * blocks);
     operands o = {.b_line = g->x.row_stride,
                   .c_row = g->sums.row_stride,

@@ -67,14 +67,20 @@ static inline size_t start_of(const sparse_lines *x, size_t i)
 
 /* Keeps a scatter's sums accurate. After PLAIN_TERMS terms, a row of C moves into a compensated
  * total. Most rows never get so many, and cost a byte. */
-#define PLAIN_TERMS 26
+#define PLAIN_TERMS 27
 typedef struct ledger {
     uint8_t *counts; /* for each row of C, from 0 */
     size_t *account; /* for each row of C that has a total, its number */
     size_t *holder;  /* for each total, that row */
     char *totals;    /* each has the outputs' sums, and then their excesses */
-    atomic_size_t used;
+    _Alignas(64) atomic_size_t used;
 } ledger;
+
+/* Whole cache lines, since the next account may be another thread's. */
+static inline size_t account_bytes(size_t outputs, size_t size)
+{
+    return round_up(2 * outputs * size, 64);
+}
 
 /* One of `count` shares of some work, a power of 2. The shares write to different memory, and
  * their number changes no bit. */
@@ -88,11 +94,12 @@ typedef struct sparse_product {
     sparse_lines x;
     view c, b;
     size_t outputs;
-    bool squares;    /* the values */
-    bool accurate;   /* the error must not grow with the number of terms */
-    bool guards;     /* values may not be finite, and then do not count where B's row is 0 */
-    ledger *ledger;  /* for an accurate scatter */
-    portion portion; /* of a scatter */
+    bool squares;      /* the values */
+    bool accurate;     /* the error must not grow with the number of terms */
+    bool guards;       /* values may not be finite, and then do not count where B's row is 0 */
+    ledger *ledger;    /* for an accurate scatter */
+    portion portion;   /* of a scatter, which takes its indices */
+    unsigned run_bits; /* in runs of 2 to this power */
 } sparse_product;
 
 /* H[p] += X' diag(c[p]) X for each column p of the curvature c. */
