@@ -11,7 +11,7 @@ typedef struct array {
 } array;
 
 typedef struct arrays {
-    array all[40];
+    array all[48];
     size_t count;
 } arrays;
 
@@ -89,6 +89,9 @@ static loss_status read_fields(model *m, arrays *known)
         {FIELD(weight_direction), &p->weight, k, d, FLOATING},
         {FIELD(bias_direction), &p->bias, 1, k, NUMBER},
         {FIELD(known_curvature), &m->known_curvature, n, k, FLOATING},
+        {FIELD(teacher_x), &m->teacher.x, n, job->teacher_features, FLOATING},
+        {FIELD(teacher_weight), &m->teacher.weight, k, job->teacher_features, FLOATING},
+        {FIELD(teacher_bias), &m->teacher.bias, 1, k, NUMBER},
         {FIELD(prediction), &m->prediction, n, k, RESULT},
         {FIELD(weight_gradient), &g->by[BY_WEIGHT].output, k, d, RESULT},
         {FIELD(bias_gradient), &g->by[BY_BIAS].output, 1, k, RESULT},
@@ -167,7 +170,8 @@ static loss_status check_presence(const model *m)
                                       : "a direction is given, but both products are NULL");
     const bool needs_scores = job->value || job->sum || job->total_weight || job->terms.data ||
                               m->derivative[GRADIENTS].wanted || m->derivative[DIAGONALS].wanted ||
-                              job->hessian.data || job->curvature.data;
+                              job->hessian.data || job->curvature.data || job->log_sum_exp.data ||
+                              job->arg_max.data;
     if (!finds_scores(m) && (needs_scores || job->prediction.data || !p->wanted))
         return REFUSE("known_curvature", "gives products with a direction, and nothing else");
     if (job->function)
@@ -184,6 +188,8 @@ static loss_status plan_loss(model *m, const loss_options *options)
 {
     const loss_linear_job *job = m->job;
     const loss_input scores = {.type = usual_type(job)};
+    static const double zero; /* stands in for a teacher's scores until a tile has them */
+    const loss_input taught = {&zero, LOSS_FLOAT64, .strided = 1};
     const loss_activation_job activation = {
         .activation = job->activation == LOSS_IDENTITY ? LOSS_SIGMOID : job->activation,
         .outer = m->rows,
@@ -195,14 +201,20 @@ static loss_status plan_loss(model *m, const loss_options *options)
                            .outer = m->rows,
                            .classes = m->outputs,
                            .prediction = scores,
-                           .target = job->target,
+                           .target = has_teacher(m) ? taught : job->target,
                            .label = job->label,
                            .value = job->value,
                            .sum = job->sum,
                            .total_weight = job->total_weight,
-                           .terms = job->terms};
+                           .terms = job->terms,
+                           .log_sum_exp = job->log_sum_exp,
+                           .arg_max = job->arg_max};
     TRY(job->function ? loss_plan_job(&loss, options, NULL, &m->loss)
                       : loss_plan_activation(&activation, options, &m->loss));
+    if (has_teacher(m) && (m->loss.range[TARGET] != RANGE_ANY || plan_has(&m->loss, CLASS_WEIGHT)))
+        return REFUSE("teacher_weight", "gives scores, which %s does not take as its target%s",
+                      m->loss.loss->name,
+                      m->loss.range[TARGET] == RANGE_ANY ? " with class weights" : "");
     m->couples = m->loss.loss->family != POINTWISE_FAMILY;
     m->derivative[DIAGONALS].wanted |= !m->couples && (job->hessian.data || job->curvature.data);
     m->hessian.pairs = m->couples ? m->outputs * (m->outputs + 1) / 2 : m->outputs;
@@ -220,7 +232,7 @@ static loss_status plan_loss(model *m, const loss_options *options)
 /* Broadcast arrays could otherwise ask for years of work. */
 static loss_status check_work(const model *m)
 {
-    const double cells = (double)m->rows * (double)m->features;
+    const double cells = (double)m->rows * (double)larger(m->features, m->job->teacher_features);
     const double entries = m->format == DENSE ? cells : (double)m->job->nonzeros;
     const double in_a_row = entries / (double)larger(m->rows, 1) + 1;
     const double second = (double)m->rows * in_a_row * in_a_row / 2 * (double)m->hessian.pairs;
@@ -262,6 +274,7 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     known.count = 0;
     TRY(read_fields(m, &known));
     TRY(check_x(m));
+    TRY(loss_linear_check_teacher(m));
     TRY(check_presence(m));
     TRY(plan_loss(m, options));
     TRY(check_work(m));

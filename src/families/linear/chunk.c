@@ -19,6 +19,7 @@ static void choose_rows(row_tile *t, model_chunk *c)
 {
     const model *m = t->model;
     t->list = NULL;
+    t->is_first = c->next_row == 0;
     t->first_row = c->next_row;
     if (!m->skips_rows) {
         t->rows = smaller(m->tile_rows, c->end_row - c->next_row);
@@ -59,6 +60,8 @@ static loss_status run_tile(row_tile *t, model_chunk *c)
         TRY(loss_linear_find_scores(t, GRADIENTS));
     if (m->derivative[PRODUCTS].wanted)
         TRY(loss_linear_find_scores(t, PRODUCTS));
+    if (has_teacher(m) && !m->checks_only)
+        TRY(loss_linear_find_targets(t));
     /* A feature that is not finite shows in every score of its row. */
     const int witness = finds_scores(m) ? GRADIENTS : PRODUCTS;
     t->x_is_finite =

@@ -1,6 +1,6 @@
 /* How a model is cut up, and where its scratch lies. Tiles and chunks never depend on the threads,
  * and the scratch never shrinks as rows are added: what serves a batch serves any smaller one. */
-#include "families/linear/model.h"
+#include "families/linear/wide.h"
 
 #define KB ((size_t)1 << 10)
 #define MB ((size_t)1 << 20)
@@ -57,6 +57,7 @@ static bool needs_scores(const model *m, int which)
 static size_t score_bytes_in_a_row(const model *m)
 {
     size_t columns = m->couples && m->hessian.output.data ? m->hessian.pairs : 0;
+    columns += has_teacher(m) ? m->outputs + m->job->teacher_features : 0;
     for (int which = 0; which < DERIVATIVES; which++)
         columns += needs_scores(m, which) ? m->outputs : 0;
     return columns * m->size;
@@ -89,6 +90,11 @@ static void choose_sparse_tiles(model *m)
         m->doubled_parts *= 2;
 }
 
+static bool summarises(const plan *p)
+{
+    return plan_has(p, LOG_SUM_EXP) || plan_has(p, BEST_CLASS);
+}
+
 static void choose_dense_tiles(model *m)
 {
     const size_t x_bytes = m->features * m->size;
@@ -96,19 +102,21 @@ static void choose_dense_tiles(model *m)
     const bool has_hessian = m->hessian.output.data;
     m->wide = m->outputs > NARROW_OUTPUTS || m->outputs * x_bytes > NARROW_WEIGHTS ||
               x_bytes > NARROW_ROW || hessian_bytes(m) > NARROW_WEIGHTS ||
-              (has_hessian && row_bytes > NARROW_ROW);
+              (has_hessian && row_bytes > NARROW_ROW) || has_teacher(m);
     m->uses_gemm = m->job->gemm && m->outputs >= (m->wide ? MANY_OUTPUTS : GEMM_OUTPUTS);
     m->wide |= m->uses_gemm;
     m->skips_rows = (m->wide || (m->outputs >= MANY_OUTPUTS && m->outputs * x_bytes >= 128 * KB)) &&
-                    !m->prediction.data && !m->curvature.data && finds_scores(m) &&
+                    !m->prediction.data && !summarises(&m->loss) && !m->curvature.data &&
+                    finds_scores(m) &&
                     (m->loss.reduction.ignores || plan_has(&m->loss, SAMPLE_WEIGHT));
 
     const bool by_row = m->x.class_stride == (ptrdiff_t)m->size;
     const bool by_column = m->x.row_stride == (ptrdiff_t)m->size;
     const bool has_columns = view_is_class_major(&m->x);
     m->x_by_column = !m->wide && !has_hessian && (m->features < FEW_FEATURES || has_columns);
-    m->stages_x = m->x.type != m->type || m->center.data || has_hessian ||
-                  (m->x_by_column ? !by_column : !by_row && !by_column);
+    const bool is_converted = m->wide && rounding_for(m, m->x.type); /* by the products */
+    const bool lies_well = m->x.type == m->type && (by_column || (by_row && !m->x_by_column));
+    m->stages_x = m->center.data || has_hessian || !(lies_well || is_converted);
 
     if (m->wide) {
         const size_t fitting = larger(WIDE_TILE / (row_bytes + 4 * LINE), 1);
@@ -175,17 +183,22 @@ static void place_sparse_sums(model *m, derivative *d)
 /* Products read W faster if its lines are aligned. */
 static void place_dense_sums(model *m, derivative *d)
 {
+    const int rounding = rounding_for(m, m->x.type);
     for (row_sum *s = d->by; s < d->by + PARAMETERS; s++) {
         const size_t bytes = s->columns * m->size;
         if (s == &d->by[BY_WEIGHT] && m->wide &&
-            (m->uses_gemm || m->outputs * bytes > NARROW_WEIGHTS))
-            s->home = s->output.type == m->type ? IN_OUTPUT : IN_SCRATCH;
+            (m->uses_gemm || rounding || m->outputs * bytes > NARROW_WEIGHTS))
+            s->home =
+                s->output.type == m->type || s->output.type == rounding ? IN_OUTPUT : IN_SCRATCH;
+        s->keeps_residue =
+            s->home == IN_OUTPUT && s->output.type == rounding && m->rows > m->tile_rows;
+        if (s->keeps_residue)
+            s->place.offset = reserve(&m->scratch_bytes, m->outputs, s->columns * sizeof(uint16_t));
         if (s->output.data && s->home != IN_OUTPUT)
             s->place = reserve_rows(m, s->home == IN_CHUNKS ? &m->sums_bytes : &m->scratch_bytes,
                                     m->outputs, bytes < LINE ? bytes : pitch_for(bytes));
     }
-    d->packs =
-        d->weight.data && (d->weight.type != m->type || (!m->wide && m->rows >= PACKING_ROWS));
+    d->packs = d->weight.data && !m->wide && (d->weight.type != m->type || m->rows >= PACKING_ROWS);
     d->packed = reserve_rows(m, &m->scratch_bytes, d->packs ? m->outputs : 0,
                              pitch_for(m->features * m->size));
 }
@@ -233,6 +246,11 @@ static void lay_out_workspace(model *m)
         m->x_copy = reserve_columns(m, area, m->features, pitch_for(rows * m->size));
     else if (m->format == DENSE)
         m->x_copy = reserve_rows(m, area, rows, pitch_for((m->features + has_hessian) * m->size));
+    if (has_teacher(m)) {
+        m->teacher.scores = place_scores(m, rows, m->outputs);
+        m->teacher.x_copy = reserve_rows(m, area, m->skips_rows ? rows : 0,
+                                         pitch_for(m->job->teacher_features * m->size));
+    }
     m->row_list = reserve(area, m->skips_rows ? rows : 0, sizeof(size_t));
 }
 
@@ -267,6 +285,8 @@ loss_status loss_linear_lay_out(model *m)
     lay_out_workspace(m);
 
     size_t *area = &m->scratch_bytes;
+    m->product_space =
+        reserve(area, m->wide && (dense || m->x_gradient.data), loss_linear_product_bytes(m));
     m->ones = reserve(area, smaller(m->rows, MOST_ONES), m->size);
     m->center_copy = reserve(area, m->center.data ? m->features : 0, m->size);
     m->last_seen =

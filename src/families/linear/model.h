@@ -28,7 +28,8 @@ typedef struct row_sum {
     view output; /* no data: not wanted */
     size_t columns;
     home home;
-    place place; /* unless IN_OUTPUT */
+    place place;        /* unless IN_OUTPUT; there, of its residue */
+    bool keeps_residue; /* what an output of 16 bits drops between tiles */
 } row_sum;
 
 /* The loss turns a tile's scores into their gradient, the scores of a direction into their product
@@ -61,6 +62,11 @@ typedef struct hessian {
     size_t pair_stride;
 } hessian;
 
+typedef struct teacher {
+    view x, weight, bias;
+    place x_copy, scores; /* in a workspace */
+} teacher;
+
 typedef enum x_format { DENSE, CSR, CSC, COO } x_format;
 
 typedef struct model {
@@ -74,6 +80,7 @@ typedef struct model {
     view offset, prediction, x_gradient, curvature, known_curvature;
     derivative derivative[DERIVATIVES];
     hessian hessian;
+    teacher teacher;
     plan loss;       /* without a function, only its threads are set */
     plan activation; /* for predictions */
     bool couples;    /* the loss has second derivatives across a row's outputs */
@@ -92,6 +99,7 @@ typedef struct model {
     size_t sums_bytes, workspace_bytes, scratch_bytes;
     bool folds; /* there may be several chunks, whose sums go into `total` */
     size_t ones, center_copy, last_seen, total, excess, first_workspace; /* in the scratch */
+    size_t product_space;                                                /* likewise */
     place x_copy;
     size_t row_list; /* in a workspace, as is x_copy */
     char *scratch;
@@ -127,16 +135,29 @@ static inline view running_sum(const model *m, const row_sum *s, char *sums)
 /* Whether the scores come from X, and not from a known curvature. */
 static inline bool finds_scores(const model *m) { return !m->known_curvature.data; }
 
+static inline bool has_teacher(const model *m) { return m->teacher.weight.data; }
+
+/* What the products with an X of some type may round their operands to. */
+static inline int rounding_for(const model *m, int x_type)
+{
+    const bool is_short = x_type == LOSS_BFLOAT16 || x_type == LOSS_FLOAT16;
+    return is_short && m->type == LOSS_FLOAT32 && !m->center.data ? x_type : 0;
+}
+
 /* ---- check.c ---- */
 
 loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m);
+
+/* ---- teacher.c ---- */
+
+loss_status loss_linear_check_teacher(const model *m);
 
 /* ---- layout.c ---- */
 
 /* Chooses tiles and chunks from the shape alone, and lays out the scratch. */
 loss_status loss_linear_lay_out(model *m);
 
-/* ---- share.c ---- */
+/* ---- share.c and wide.c ---- */
 
 /* These are called in kernel mode, and leave it for the caller's callbacks. */
 void loss_linear_share(const model *m, size_t count, loss_task task, void *context);

@@ -1,5 +1,6 @@
 /* A tile's products: from X to the scores, and from their derivatives back to the model and X. */
 #include "families/linear/row_tile.h"
+#include "families/linear/wide.h"
 
 static view x_copy(const row_tile *t)
 {
@@ -33,6 +34,7 @@ static loss_status multiply(row_tile *t, product p)
         p.upcoming_bytes = t->share;
         t->upcoming += t->share;
     }
+    p.rounding = rounding_for(t->model, t->model->x.type);
     return loss_linear_multiply(t->model, &p);
 }
 
@@ -78,7 +80,7 @@ loss_status loss_linear_find_scores(row_tile *t, int which)
     const bool offsets = which == GRADIENTS && m->offset.data;
     const bool started = d->bias.data || m->format != DENSE || !multiplies;
     if (d->bias.data)
-        m->kernels->transfer(z, d->bias, t->rows, m->outputs, 1, false);
+        loss_linear_transfer(m, z, d->bias, t->rows, m->outputs, false);
     else if (started)
         m->kernels->clear(&z, &(block){0, t->rows, 0, m->outputs});
     for (size_t i = 0, n; offsets && i < t->rows; i += n) {
@@ -133,10 +135,13 @@ static loss_status derive_by_weight(row_tile *t, int which)
         copy_x(t);
     if (which == DIAGONALS) /* which is the last to read X */
         m->kernels->scale_by(t->x, t->x, t->rows, m->features);
+    char *residue = s->keeps_residue ? m->scratch + s->place.offset : NULL;
     return multiply(t, (product){running_sum(m, s, t->chunk->sums), transposed(t->scores[which]),
                                  t->x, m->outputs, m->features, t->rows,
                                  .adds = !(s->home == IN_OUTPUT && t->chunk->overwrites),
-                                 .short_sums = s->home == IN_CHUNKS});
+                                 .short_sums = s->home == IN_CHUNKS,
+                                 .residue_before = t->is_first ? NULL : residue,
+                                 .residue_after = t->chunk->next_row < m->rows ? residue : NULL});
 }
 
 static loss_status derive_by_bias(const row_tile *t, int which)

@@ -12,6 +12,7 @@ typedef struct row_tile {
     view x, scores[DERIVATIVES]; /* which the loss overwrites with its derivatives */
     view curvature;              /* for the Hessian */
     bool x_is_finite;
+    bool is_first;        /* of the batch */
     size_t threads;       /* as many as were seen at work on a sparse tile */
     const char *upcoming; /* the next tile of X, of which each product fetches a share */
     size_t share;
@@ -40,6 +41,10 @@ void loss_linear_find_x(row_tile *t);
 loss_status loss_linear_find_scores(row_tile *t, int which);
 /* Adds to every derivative by the model or by X, given those by the scores. */
 loss_status loss_linear_derive(row_tile *t);
+
+/* ---- teacher.c ---- */
+
+loss_status loss_linear_find_targets(const row_tile *t);
 
 /* ---- scores.c ---- */
 

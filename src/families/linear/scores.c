@@ -81,6 +81,8 @@ static outcome evaluate(const row_tile *t, size_t i, size_t rows)
     const view diagonal = corner(t->scores[DIAGONALS], i, 0);
     plan part;
     plan_run(t, &m->loss, i, rows, &part);
+    if (has_teacher(m))
+        plan_set(&part, TARGET, corner(placed(m, t->chunk->workspace, m->teacher.scores), i, 0));
     if (part.range[PREDICTION] != RANGE_ANY && !scores_are_in_range(&part))
         return bad;
     if (m->checks_only)

@@ -1,6 +1,7 @@
 /* What linear models do to dense matrices, and their table of kernels. */
 #include "kernels/io/row_inputs.h"
 #include "kernels/linear/linear.h"
+#include "kernels/linear/packed.h"
 #include "simd/sum.h"
 
 #define MOST_INNER_ROWS 24          /* beyond, transposing B pays */
@@ -181,5 +182,6 @@ const linear_kernels VARIANT(linear_kernels) = {
     multiply_dense, gather,         scatter,          settle,         scatter_doubled,
     add_doubled,    all_below,      ascend,           add_dense_gram, add_sparse_gram,
     symmetrise,     transfer,       subtract_row,     scale_by,       zero_block,
-    fold,           sum_of_squares, column_is_finite, list_rows,
+    fold,           sum_of_squares, column_is_finite, list_rows,      multiply_packed,
+    deliver,
 };

@@ -24,6 +24,11 @@ typedef struct product {
     size_t m, n, k;
     bool adds;
     bool short_sums; /* no more than 64 terms are added in a row */
+    int rounding;    /* a 16-bit type to which a wide model may round A and B, or 0 */
+
+    /* What rounding drops from a C of 16 bits, in bfloat16 and in C's order: from an earlier
+     * product, and for a later one. Either may be NULL. */
+    char *residue_before, *residue_after;
 
     /* Memory to fetch meanwhile, at an even pace. */
     const char *upcoming;
@@ -42,6 +47,10 @@ static inline product flipped(product p)
     p.n = given.m;
     return p;
 }
+
+/* A packed product's most rows, and its space: 1 KB of depth for each, padding and a panel. */
+#define PACKED_ROWS ((size_t)516)
+#define PACKED_BYTES(rows) (((rows) + 64) * (size_t)1088)
 
 /* Some lines of a sparse matrix: rows of CSR, columns of CSC, or entries of COO. Its arrays are
  * contiguous. */
@@ -154,6 +163,11 @@ typedef struct linear_kernels {
     /* Lists up to `most` rows that have weight, from *next on and before `end`. Moves *next past
      * those that it has looked at, and returns the number listed. */
     size_t (*list_rows)(const plan *p, size_t *next, size_t end, size_t most, size_t *list);
+
+    /* For A and B of any type, and contiguous rows of C. The space is aligned to 64 bytes. */
+    void (*multiply_packed)(const product *p, void *space);
+    /* Writes or adds contiguous rows of sums, which it spoils, to a block of a C of any type. */
+    void (*deliver)(const product *p, const block *b, view sums);
 } linear_kernels;
 
 #endif

@@ -1,0 +1,166 @@
+/* A wide model's products. C is cut into rectangles and, if those are few, the depth into parts,
+ * whose sums are added in order. The cuts follow from the shape alone, so the bits do not depend on
+ * which thread takes which task. */
+#include "families/linear/wide.h"
+
+#include <stdatomic.h>
+
+#define MB ((size_t)1 << 20)
+#define MOST_COLUMNS ((size_t)768)
+#define LEAST_SIDE ((size_t)128)   /* of a rectangle that repays copying its operands */
+#define LEAST_DEPTH ((size_t)2048) /* of a part that repays its own sums */
+#define COLUMN_GRAIN ((size_t)64)
+#define ENOUGH_TASKS ((size_t)16)
+#define TASK_WORK 0x1p21 /* multiply-adds, at least: some tens of microseconds */
+
+typedef struct tasks {
+    const model *model;
+    product whole;
+    size_t rows, columns, depth; /* of a task */
+    size_t down, across, parts;
+    bool packs, stages;
+    char *sums, *spaces; /* of the parts; of the threads */
+    size_t sums_bytes, space_bytes;
+    atomic_size_t next;
+} tasks;
+
+static double work_of(size_t m, size_t n, size_t k)
+{
+    return (double)larger(m, THIN_ROWS) * (double)larger(n, THIN_ROWS) * (double)k;
+}
+
+/* The least holds one thread's largest rectangle. */
+size_t loss_linear_product_bytes(const model *m)
+{
+    const double bytes =
+        work_of(m->rows, m->outputs, larger(m->features, m->job->teacher_features)) / 64;
+    return (size_t)fmin(fmax(bytes, 4 * MB), 22 * MB) / MB * MB;
+}
+
+static size_t even_length(size_t length, size_t most, size_t grain)
+{
+    return smaller(length, round_up(divide_up(length, divide_up(length, most)), grain));
+}
+
+static size_t rectangles(const tasks *t)
+{
+    return divide_up(t->whole.m, t->rows) * divide_up(t->whole.n, t->columns);
+}
+
+static size_t line_bytes(const model *m, size_t columns)
+{
+    return round_up(columns * m->size, 64) | 64;
+}
+
+static void cut(tasks *t, size_t bytes)
+{
+    const product *p = &t->whole;
+    const size_t wanted = (size_t)fmin(work_of(p->m, p->n, p->k) / TASK_WORK + 1, ENOUGH_TASKS);
+    const bool runs_along_depth = p->m <= THIN_ROWS && view_is_class_major(&p->b);
+    t->rows = even_length(p->m, PACKED_ROWS, 1);
+    t->columns = even_length(p->n, runs_along_depth ? COLUMN_GRAIN : MOST_COLUMNS, COLUMN_GRAIN);
+
+    t->sums_bytes = p->m * line_bytes(t->model, p->n);
+    const size_t room = (bytes - 4 * MB) * 3 / 4 + MB / 4;
+    const size_t most_parts = larger(smaller(p->k / LEAST_DEPTH, room / t->sums_bytes), 1);
+    const size_t parts = smaller(divide_up(wanted, rectangles(t)), most_parts);
+    t->depth = round_up(divide_up(p->k, parts), 256);
+    t->parts = divide_up(p->k, t->depth);
+
+    while (rectangles(t) * t->parts < wanted && larger(t->rows, t->columns) >= 2 * LEAST_SIDE)
+        if (t->columns >= t->rows)
+            t->columns = round_up(divide_up(t->columns, 2), COLUMN_GRAIN);
+        else
+            t->rows = divide_up(t->rows, 2);
+    t->down = divide_up(p->m, t->rows);
+    t->across = divide_up(p->n, t->columns);
+}
+
+static view sums_of(const tasks *t, size_t part)
+{
+    const model *m = t->model;
+    return matrix_at(t->sums + part * t->sums_bytes, line_bytes(m, t->whole.n), m->size, m->type);
+}
+
+static void run_task(const tasks *t, size_t index, char *space)
+{
+    const model *m = t->model;
+    const product *whole = &t->whole;
+    const size_t part = index / (t->down * t->across);
+    const size_t k = part * t->depth;
+    const size_t row = index % t->down * t->rows;
+    const size_t column = index / t->down % t->across * t->columns;
+    const view result = t->parts > 1 ? sums_of(t, part) : whole->c;
+    product p = {corner(result, row, column),
+                 corner(whole->a, row, k),
+                 corner(whole->b, k, column),
+                 smaller(t->rows, whole->m - row),
+                 smaller(t->columns, whole->n - column),
+                 smaller(t->depth, whole->k - k),
+                 .adds = whole->adds && t->parts == 1 && !t->stages,
+                 .short_sums = whole->short_sums,
+                 .rounding = whole->rounding};
+    if (t->stages)
+        p.c = matrix_at(space + PACKED_BYTES(t->rows), line_bytes(m, p.n), m->size, m->type);
+    if (t->packs)
+        m->kernels->multiply_packed(&p, space);
+    else
+        m->kernels->multiply(&p);
+    if (t->stages)
+        m->kernels->deliver(whole, &(block){row, p.m, column, p.n}, p.c);
+}
+
+/* A thread takes tasks until none is left, so a slow one holds up nobody. */
+static void run_tasks(void *context, size_t begin, size_t end)
+{
+    tasks *t = context;
+    const size_t count = begin < end ? t->down * t->across * t->parts : 0;
+    for (size_t i; (i = atomic_fetch_add(&t->next, 1)) < count;)
+        run_task(t, i, t->spaces + begin * t->space_bytes);
+}
+
+static void add_parts(void *context, size_t begin, size_t end)
+{
+    const tasks *t = context;
+    const model *m = t->model;
+    const size_t rows = divide_up(t->whole.m, ENOUGH_TASKS);
+    for (size_t row = begin * rows; row < smaller(end * rows, t->whole.m); row++) {
+        const view total = corner(sums_of(t, 0), row, 0);
+        for (size_t part = 1; part < t->parts; part++)
+            m->kernels->transfer(total, corner(sums_of(t, part), row, 0), 1, t->whole.n, 1, true);
+        m->kernels->deliver(&t->whole, &(block){row, 1, 0, t->whole.n}, total);
+    }
+}
+
+static void share_product(const model *m, const product *given)
+{
+    const bool flips = given->n == 1 || (given->m > 1 && view_is_class_major(&given->c));
+    tasks t = {m, flips ? flipped(*given) : *given};
+    const product *p = &t.whole;
+    const size_t bytes = loss_linear_product_bytes(m);
+    cut(&t, bytes);
+
+    t.packs = smaller(p->m, p->n) > THIN_ROWS || p->a.type != m->type || p->b.type != m->type;
+    t.stages = t.parts == 1 && (p->c.type != m->type || p->c.class_stride != (ptrdiff_t)m->size);
+    t.space_bytes = PACKED_BYTES(t.rows) + (t.stages ? t.rows * line_bytes(m, t.columns) : 0);
+    const size_t taken = t.parts > 1 ? t.parts * t.sums_bytes : 0;
+    t.sums = m->scratch + m->product_space;
+    t.spaces = t.sums + taken;
+    const size_t count = t.down * t.across * t.parts;
+    loss_linear_share(m, smaller(count, (bytes - taken) / t.space_bytes), run_tasks, &t);
+    if (t.parts > 1)
+        loss_linear_share(m, smaller(ENOUGH_TASKS, p->m), add_parts, &t);
+}
+
+loss_status loss_linear_multiply(const model *m, const product *p)
+{
+    if (p->n == 0)
+        return LOSS_OK;
+    if (!m->wide)
+        m->kernels->multiply(p);
+    else if (m->uses_gemm && loss_linear_suits_gemm(m, p))
+        return loss_linear_call_gemm(m, p);
+    else
+        share_product(m, p);
+    return LOSS_OK;
+}

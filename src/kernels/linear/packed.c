@@ -1,0 +1,146 @@
+/* Goto's product. A block of A is copied for the L2 cache, and a panel of B for the L1 cache,
+ * converting both; a block of C stays in registers. Meanwhile the next of each is fetched. */
+#include "kernels/linear/packed.h"
+
+#include "kernels/linear/packing.h"
+
+#define BLOCK_ROWS ((size_t)6)
+#define BLOCK_VECTORS ((size_t)(ROOMY ? 4 : 2))
+#define PANEL (BLOCK_VECTORS * LANES)
+
+/* A walk over the cache lines of some runs of memory. */
+typedef struct walk {
+    uintptr_t run, offset, run_bytes, stride;
+    size_t lines, pace; /* left; at each block */
+} walk;
+
+static walk walk_over(view v, size_t rows, size_t columns, size_t blocks)
+{
+    const bool flips = view_is_class_major(&v);
+    const view runs = flips ? transposed(v) : v;
+    if (LANES == 1 || rows == 0 || columns == 0 ||
+        runs.class_stride != (ptrdiff_t)loss_type_size(v.type))
+        return (walk){0};
+    const bool aligned = ((uintptr_t)v.data | (uintptr_t)runs.row_stride) % 64 == 0;
+    const size_t across =
+        divide_up((flips ? rows : columns) * loss_type_size(v.type), 64) + !aligned;
+    const size_t lines = across * (flips ? columns : rows);
+    return (walk){(uintptr_t)v.data,          0,     64 * across,
+                  (uintptr_t)runs.row_stride, lines, divide_up(lines, blocks)};
+}
+
+INLINE void fetch_some(walk *given)
+{
+    walk w = *given;
+    const size_t count = smaller(w.pace, w.lines);
+    for (size_t i = 0; i < count; i++) {
+        prefetch_address(w.run + w.offset);
+        w.offset += 64;
+        if (w.offset == w.run_bytes) {
+            w.offset = 0;
+            w.run += w.stride;
+        }
+    }
+    w.lines -= count;
+    *given = w;
+}
+
+INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, bool in_pairs)
+{
+    vec sum[BLOCK_ROWS][BLOCK_VECTORS];
+    UNROLL (i, rows) {
+        fetch_lines((uintptr_t)o->c + i * (uintptr_t)o->c_row,
+                    divide_up(vectors * sizeof(vec), 64));
+        fetch_lines((uintptr_t)o->c + i * (uintptr_t)o->c_row + vectors * sizeof(vec) - 1, 1);
+        UNROLL (j, vectors)
+            sum[i][j] = splat(0);
+    }
+    const char *a = o->a;
+    const real *b = (const real *)o->b;
+    for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += PANEL) {
+        vec line[BLOCK_VECTORS];
+        UNROLL (j, vectors)
+            line[j] = load_for(rows, b + j * LANES);
+        UNROLL (i, rows) {
+            const vec x = *(const real *)(a + (ptrdiff_t)i * o->a_row) - splat(0);
+            UNROLL (j, vectors)
+                sum[i][j] = in_pairs ? mul_add_pairs(x, line[j], sum[i][j])
+                                     : mul_add(x, line[j], sum[i][j]);
+        }
+    }
+
+    const operands out = *reread(o);
+    const size_t last = out.columns - (vectors - 1) * LANES;
+    UNROLL (i, rows) {
+        real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
+        UNROLL (j, vectors) {
+            const size_t n = j + 1 < vectors ? LANES : last;
+            store_some(c + j * LANES,
+                       out.adds ? sum[i][j] + load_some(c + j * LANES, n) : sum[i][j], n);
+        }
+    }
+}
+
+/* A last panel of more than one vector is computed whole. */
+static __attribute__((noinline)) void any_block(const operands *o, size_t rows, bool in_pairs)
+{
+    const size_t vectors = divide_up(o->columns, LANES);
+    UNROLL (i, BLOCK_ROWS)
+        UNROLL (j, BLOCK_VECTORS)
+            if (rows == i + 1 && vectors == j + 1) {
+                if (HAS_PAIRS && in_pairs)
+                    multiply_block(o, i + 1, j + 1, true);
+                else
+                    multiply_block(o, i + 1, j + 1, false);
+            }
+}
+
+void multiply_packed(const product *p, void *space)
+{
+    const bool in_pairs = p->rounding == LOSS_BFLOAT16 && multiplies_pairs();
+    const size_t most_depth = (p->short_sums ? SHORT_SUM : PACKED_DEPTH) << in_pairs;
+    const size_t step = round_up(divide_up(p->k, divide_up(p->k, most_depth)), 32);
+    const size_t blocks = divide_up(p->m, BLOCK_ROWS);
+    const view b = transposed(p->b);
+
+    /* A keeps its orientation, so that copying it transposes nothing. */
+    const bool by_depth = view_is_class_major(&p->a);
+    const size_t pitch = round_up((by_depth ? p->m : PACKED_DEPTH) * sizeof(real), 64) | 64;
+    real *panel = space;
+    real *copy_of_a = panel + PANEL * PACKED_DEPTH;
+    operands o = {.b = (const char *)panel,
+                  .a_row = (ptrdiff_t)(by_depth ? sizeof(real) : pitch),
+                  .a_step = (ptrdiff_t)(by_depth ? pitch : sizeof(real)),
+                  .c_row = p->c.row_stride};
+
+    for (size_t k = 0; k < p->k; k += step) {
+        const size_t depth = smaller(step, p->k - k);
+        const size_t next_depth = smaller(step, p->k - k - depth);
+        const size_t next_k = next_depth ? k + depth : 0;
+        o.depth = divide_up(depth, 1U << in_pairs);
+        o.adds = p->adds || k > 0;
+        pack(&p->a, &(block){0, p->m, k, depth},
+             &(tile){copy_of_a, (ptrdiff_t)(pitch / sizeof(real)), by_depth}, in_pairs);
+        walk next_a =
+            walk_over(corner(p->a, 0, next_k), p->m, next_depth, blocks * divide_up(p->n, PANEL));
+        for (size_t j = 0; j < p->n; j += PANEL) {
+            o.columns = smaller(PANEL, p->n - j);
+            if (o.columns % LANES)
+                memset(panel, 0, o.depth * PANEL * sizeof(real));
+            pack(&b, &(block){j, o.columns, k, depth}, &(tile){panel, PANEL, true}, in_pairs);
+            const bool wraps = j + PANEL >= p->n;
+            const size_t next_j = wraps ? 0 : j + PANEL;
+            walk next_b =
+                walk_over(corner(b, next_j, wraps ? next_k : k), smaller(PANEL, p->n - next_j),
+                          wraps ? next_depth : depth, blocks);
+            for (size_t i = 0, rows; i < p->m; i += rows) {
+                rows = block_rows(p->m - i, BLOCK_ROWS);
+                o.a = (const char *)copy_of_a + (ptrdiff_t)i * o.a_row;
+                o.c = corner(p->c, i, j).data;
+                fetch_some(&next_a);
+                fetch_some(&next_b);
+                any_block(&o, rows, in_pairs);
+            }
+        }
+    }
+}
