@@ -9,8 +9,8 @@
 #define NARROW_OUTPUTS 1024
 #define NARROW_WEIGHTS (4 * MB)
 #define NARROW_ROW (64 * KB)
-#define MANY_OUTPUTS 64  /* below this, packing X costs a GEMM more than its kernel gains */
-#define GEMM_OUTPUTS 256 /* and below this, so does leaving the cache between the steps */
+#define GEMM_OUTPUTS \
+    256 /* below this, leaving the cache between the steps costs more than a GEMM gains */
 #define PACKING_ROWS 256 /* repay a copy of W */
 #define FEW_FEATURES 24  /* fill vectors better along the rows */
 

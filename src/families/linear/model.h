@@ -8,6 +8,8 @@
 
 /* Chunks in flight at once, and so the most threads that a narrow model uses. */
 #define MOST_WORKSPACES 64
+/* Below this, packing X costs a product more than its kernel gains. */
+#define MANY_OUTPUTS 64
 /* The most rows in one product with the vector of ones. */
 #define MOST_ONES ((size_t)1024)
 
@@ -141,7 +143,8 @@ static inline bool has_teacher(const model *m) { return m->teacher.weight.data; 
 static inline int rounding_for(const model *m, int x_type)
 {
     const bool is_short = x_type == LOSS_BFLOAT16 || x_type == LOSS_FLOAT16;
-    return is_short && m->type == LOSS_FLOAT32 && !m->center.data ? x_type : 0;
+    const bool is_head = m->format == DENSE && !m->center.data && m->outputs >= MANY_OUTPUTS;
+    return is_short && is_head && m->type == LOSS_FLOAT32 ? x_type : 0;
 }
 
 /* ---- check.c ---- */
