@@ -122,31 +122,3 @@ def to_floating(value: Any, name: str, probabilities: Any = None) -> Array:
             )
             raise refusal(ValueError, name, reason)
     return array.astype(np.float64)
-
-
-def to_features(
-    x: Any, name: str, weight: Any
-) -> Array | tuple[Array, Array, Array, tuple[int, int]]:
-    """X in float32 or float64: an array, or a CSR matrix's values, columns, row starts, shape."""
-    if not _is_sparse(x):
-        return _as_features(to_plain(x, name), weight)
-    if x.ndim != 2:
-        raise refusal(ValueError, name, f"must be (rows, features), but has shape {x.shape}")
-    x = x.tocsr()
-    if len(x.indptr) != x.shape[0] + 1 or len(x.indices) != len(x.data):
-        raise refusal(
-            ValueError, name, "is not a valid CSR matrix: the lengths of its arrays disagree"
-        )
-    parts = _as_features(x.data, weight), to_values(x.indices, "X"), to_values(x.indptr, "X")
-    values, columns, row_starts = map(np.ascontiguousarray, parts)
-    return values, columns, row_starts, x.shape
-
-
-def _as_features(x: Array, weight: Any) -> Array:
-    """Where X has neither type, W decides, unless float32 cannot hold X's values."""
-    narrow = x.itemsize <= 2 and getattr(weight, "dtype", None) == np.float32
-    if x.dtype.kind not in "biu":
-        x = to_values(x, "X")
-    if x.dtype in (np.float32, np.float64):
-        return x
-    return x.astype(np.float32 if narrow else np.float64)

@@ -1,5 +1,8 @@
 """Linear models against the textbook loss of X @ W.T + bias."""
 
+import pickle
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +21,19 @@ def with_int64_indices(x):
     return matrix
 
 
+def shuffled_coo(x):
+    m = scipy.sparse.coo_array(x)
+    order = np.random.default_rng(0).permutation(m.nnz)
+    return scipy.sparse.coo_array((m.data[order], (m.row[order], m.col[order])), m.shape)
+
+
+def with_repeats(x):
+    m = scipy.sparse.csr_array(x)
+    return scipy.sparse.csr_array(
+        (m.data.repeat(2) / 2, m.indices.repeat(2), 2 * m.indptr), m.shape
+    )
+
+
 FORMS = {
     "dense": np.asarray,
     "column-major": np.asfortranarray,
@@ -29,6 +45,16 @@ FORMS = {
     "csr": scipy.sparse.csr_matrix,
     "csr, 64-bit": with_int64_indices,
     "csc of integers": lambda x: scipy.sparse.csc_array(x.astype(int)),
+    "csr with repeats": with_repeats,
+    "coo by rows": scipy.sparse.coo_matrix,
+    "coo by columns": lambda x: scipy.sparse.csc_array(x).tocoo(),
+    "coo": shuffled_coo,
+    "lil": scipy.sparse.lil_array,
+    "float16": lambda x: x.astype(np.float16),
+    "prepared": lambda x: libloss.LinearData(x.astype(np.float32), np.float64),
+    "centered": lambda x: libloss.LinearData(x + 1e15).centered(np.full(4, 1e15)),
+    "centered csr": lambda x: libloss.LinearData(with_repeats(x + 1e15)).centered([1e15] * 4),
+    "pickled": lambda x: pickle.loads(pickle.dumps(libloss.LinearData(shuffled_coo(x)))),
 }
 
 
@@ -75,6 +101,119 @@ def test_every_output(model, rng, form):
     expected = reference.hessian_times(objective, joined, direction)
     assert_close(np.column_stack([r.hvp_weight, r.hvp_bias]), expected, 1e-6)
     assert_close(r.prediction, reference.softmax(x @ w.T + b + offset))
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize("loss", [CE, "poisson"])
+def test_second_order(model, rng, form, loss):
+    x, w, b, labels = model
+    weight, direction = rng.uniform(size=7), rng.normal(size=15)
+    scores = x @ w.T + b
+    means = reference.softmax(scores) if loss == CE else np.exp(scores)
+    expected = np.diag([0.3] * 12 + [0] * 3)
+    for row, mean, share in zip(x, means, weight, strict=True):
+        jacobian = np.hstack([np.kron(np.eye(3), row), np.eye(3)])
+        by_scores = np.diag(mean) - (np.outer(mean, mean) if loss == CE else 0)
+        expected += share * jacobian.T @ by_scores @ jacobian
+
+    job = form(x), np.asfortranarray(w), np.eye(3)[labels], loss
+    options = {"bias": b, "l2": 0.3, "sample_weight": weight, "reduction": "sum"}
+    r = libloss.linear(*job, **options, hessian=True, diagonal=True, curvature=True)
+    assert_close(r.hessian, expected, 1e-13)
+    assert (r.hessian == r.hessian.T).all()
+    assert_close(np.append(r.diagonal_weight, r.diagonal_bias), expected.diagonal(), 1e-13)
+    along = {"weight_direction": direction[:12].reshape(3, 4), "bias_direction": direction[12:]}
+    product = libloss.linear(*job, **options, **along, known_curvature=r.curvature)
+    assert_close(np.append(product.hvp_weight, product.hvp_bias), expected @ direction, 1e-13)
+    assert product.value is product.grad_weight is None
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.int64])
+@pytest.mark.parametrize("model_type", [np.float16, np.float32, np.float64])
+def test_narrow_features_are_read_in_place(rng, dtype, model_type):
+    x = rng.integers(2, size=(4000, 100)).astype(dtype)
+    w, y = (rng.normal(size=100) / 8).astype(model_type), rng.normal(size=4000)
+    tracemalloc.start()
+    r = libloss.linear(x, w, y, "half_squared_error", reduction="sum")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.size / 4
+    wide = model_type == np.float64 or dtype == np.int64
+    assert r.grad_weight.dtype == (np.float64 if wide else np.float32)
+    x = x.astype(float)
+    assert_close(r.grad_weight, (x @ w - y) @ x, 1e-12 if wide else 1e-5)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_few_rows_against_many_features(rng, order):
+    x = scipy.sparse.random_array((40, 5000), density=0.002, format="lil", rng=rng)
+    x[:, 7] = 1
+    x, w, y = x.tocsr(), np.asarray(rng.normal(size=(3, 5000)), order=order), np.ones((40, 3))
+    expected = (x.T @ (x @ w.T - y)).T
+    r = libloss.linear(x, w, y, "half_squared_error", reduction="sum", l2=0.5)
+    assert_close(r.grad_weight, expected + 0.5 * w, 1e-13)
+    out = np.ones_like(w)
+    for accumulate in (False, True):
+        options = {"reduction": "sum", "out": out, "accumulate": accumulate}
+        libloss.linear(x, w, y, "half_squared_error", **options)
+    assert_close(out, 2 * expected, 1e-13)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, with_repeats])
+def test_moments_whatever_the_offsets(rng, form):
+    noise = rng.integers(-3, 4, (500, 4)) * [1, 2.0**-70, 0, 1]
+    offsets, weight = np.array([2.0**50, 0, 0.1, 0]), rng.uniform(size=500)
+    x = noise + offsets
+    x[3, 1], weight[3] = np.nan, 0
+    mean, variance = libloss.LinearData(form(x)).moments(weight)
+    expected = np.average(noise, 0, weight)
+    np.testing.assert_allclose(mean, expected + offsets, 1e-12)
+    np.testing.assert_allclose(variance, np.average((noise - expected) ** 2, 0, weight), 1e-12)
+    x[9, 2] = np.inf
+    with pytest.raises(ValueError, match=r"X\[9, 2\] is inf"):
+        libloss.LinearData(form(x)).moments(weight)
+
+
+def test_linear_data_names_its_mistakes():
+    with pytest.raises(TypeError, match="float32 or float64"):
+        libloss.LinearData([[1.0]], int)
+    with pytest.raises(ValueError, match="rows, features"):
+        libloss.LinearData([1.0])
+    with pytest.raises(ValueError, match="center has shape"):
+        libloss.LinearData([[1.0]]).centered([1, 2])
+
+
+def test_predictions_are_the_probabilities_of_the_loss(model):
+    x, w, b, labels = model
+    options = {"temperature": 5, "softcap": 0.5, "predict": True, "arg_max": True}
+    r = libloss.linear(x, w, labels, bias=b, log_sum_exp=True, **options)
+    logits = 0.5 * np.tanh((x @ w.T + b) / 0.5) / 5
+    assert_close(r.prediction, reference.softmax(logits))
+    assert_close(r.log_sum_exp, np.log(np.exp(logits).sum(1)))
+    assert (r.arg_max == logits.argmax(1)).all()
+
+
+def test_a_teacher_is_its_scores(model, rng):
+    x, w, b, _ = model
+    teacher = {"teacher_X": rng.normal(size=(7, 5)), "teacher_W": rng.normal(size=(3, 5))}
+    scores = teacher["teacher_X"] @ teacher["teacher_W"].T + b
+    r = libloss.linear(x, w, None, "half_squared_error", reduction="sum", teacher_bias=b, **teacher)
+    assert_close(r.grad_weight, (x @ w.T - scores).T @ x)
+
+
+def test_weights_of_any_scale(model):
+    x, w, _, labels = model
+    weight = np.arange(1.0, 8)
+    expected = (reference.softmax(x @ w.T) - np.eye(3)[labels]).T * (weight / weight.sum()) @ x
+    for scale in (1e-300, 1e-50, 1e40, 1e300):
+        r = libloss.linear(x.astype(np.float32), w, labels, sample_weight=weight * scale)
+        assert_close(r.grad_weight, expected, 1e-6)
+
+
+def test_absurd_work_is_refused_at_once():
+    x, w = np.broadcast_to(1.0, (2**25, 2**15)), np.broadcast_to(1.0, (2**10, 2**15))
+    with pytest.raises(ValueError, match="limit"):
+        libloss.linear(x, w, np.broadcast_to(0, 2**25), grad=False)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +285,7 @@ def test_gradients_can_be_skipped(model):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
-@pytest.mark.parametrize("options", [{}, {"blas": False}, {"threads": 1}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"blas": True}, {"threads": 1}], ids=str)
 def test_wide_outputs(rng, dtype, tolerance, options):
     x, w = rng.normal(size=(300, 70)).astype(dtype), rng.normal(size=(1500, 70)) / 8
     labels = rng.integers(-1, 1500, 300)

@@ -1,34 +1,43 @@
-/* Linear models, on dense and CSR matrices. */
+/* Linear models, on dense and sparse matrices. */
 #include "blas.h"
+#include "core/storage.h"
 #include "numpy.h"
 #include "threads.h"
 
 /* Up to here the library's own products are about as fast as a BLAS that knows the CPU, and twice
- * as fast as one that does not. */
+ * as fast as one that does not. On x86, they are beyond too. */
 #define BLAS_OUTPUTS 1024
 
 typedef struct linear_call {
     loss_linear_job job;
-    int32_t grad, blas;
+    int32_t grad, blas; /* blas: -1 by default */
     PyObject *gemm;
 } linear_call;
 
 #define JOB linear_call
 
-/* r: rows, f: features, c: outputs, n: nonzeros, s: row starts. */
+/* r: rows, f: features, c: outputs, n: nonzeros, s: starts of lines, p: parameters, t: a teacher's
+ * features. */
 static const field fields[] = {
     NAMED_LOSS,
-    INPUT(job.x, OWN_AXES, FLOATS, "rf", .keyword = "X"),
+    INPUT(job.x, OWN_AXES, NUMBERS, "rf", .keyword = "X"),
     INPUT(job.weight, OWN_AXES, MODEL, "Cf", .keyword = "W",
           .doc = "; W is (outputs, features) or (features,)"),
     INPUT(job.target, PER_ELEMENT | OR_LABELS),
     INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
     INPUT(job.row_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),
     INPUT(job.column, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
+    INPUT(job.column_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),
+    INPUT(job.row, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
+    INPUT(job.center, OWN_AXES, NUMBERS, ".f", .not_in_numpy = true),
     INPUT(job.bias, OWN_AXES, MODEL, ".C", .doc = "; expected one value per output"),
     INPUT(job.offset, PER_ROW | BROADCAST),
     INPUT(job.weight_direction, OWN_AXES, MODEL, "Cf"),
     INPUT(job.bias_direction, OWN_AXES, MODEL, ".C"),
+    INPUT(job.known_curvature, PER_ELEMENT, FLOATS),
+    INPUT(job.teacher_x, OWN_AXES, FLOATS, "rt", .keyword = "teacher_X"),
+    INPUT(job.teacher_weight, OWN_AXES, FLOATS, "ct", .keyword = "teacher_W"),
+    INPUT(job.teacher_bias, OWN_AXES, NUMBERS, ".c"),
     TOTALS(job.),
     OUTPUT(job.terms, PER_TERM, .not_in_numpy = true),
     OUTPUT(job.weight_gradient, OWN_AXES, MODEL, "Cf", "weight_grad", "out", "grad_weight",
@@ -43,6 +52,16 @@ static const field fields[] = {
            "The bias's part of the Hessian times the direction.", .not_in_numpy = true),
     OUTPUT(job.prediction, PER_ELEMENT, .keyword = "predict", .attribute = "prediction",
            "The activation of the scores."),
+    OUTPUT(job.hessian, OWN_AXES, MODEL, "pp",
+           .doc = "The Hessian by W.ravel() and then the bias."),
+    OUTPUT(job.weight_diagonal, OWN_AXES, MODEL, "Cf", "diagonal", .attribute = "diagonal_weight",
+           "W's part of the Hessian's diagonal."),
+    OUTPUT(job.bias_diagonal, OWN_AXES, MODEL, ".C", .attribute = "diagonal_bias",
+           "The bias's part of the Hessian's diagonal.", .not_in_numpy = true),
+    OUTPUT(job.curvature, PER_ELEMENT,
+           .doc = "What known_curvature takes, for products at this point."),
+    OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Of each row's scores."),
+    OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest score."),
     ARGUMENT(NUMBER, job.l2),
     ARGUMENT(BOOL, job.accumulate),
     ARGUMENT(BOOL, grad),
@@ -54,33 +73,53 @@ static const field fields[] = {
     LENGTH(job.features, "f"),
     LENGTH(job.outputs, "c"),
     LENGTH(job.nonzeros, "n"),
+    LENGTH(job.teacher_features, "t"),
     {0},
 };
 
-static const field csr_values = INPUT(job.x, OWN_AXES, FLOATS, "n");
+static const field sparse_values = INPUT(job.x, OWN_AXES, NUMBERS, "n");
+static const field weight_as_it_lies = INPUT(job.weight, OWN_AXES, FLOATS, "Cf");
 
-/* Makes X an array of float32 or float64, or the three arrays of a CSR matrix. */
-static bool convert_features(binding *b)
+/* X is an array of float32 or float64, or the Features of _features.py. */
+static bool unpack_features(binding *b)
 {
+    static const char *const names[][2] = {{"center", "center"},
+                                           {"row_start", "X's row starts"},
+                                           {"column", "X's columns"},
+                                           {"column_start", "X's column starts"},
+                                           {"row", "X's rows"}};
+    enum { FIRST_NAMED = 3, NAMED = sizeof names / sizeof *names };
     loss_linear_job *job = job_of(b);
     slot *x = slot_of(b, &job->x);
-    const slot *weight = slot_of(b, &job->weight);
-    if (!x || !weight || type_of(x->object) == LOSS_FLOAT32 || type_of(x->object) == LOSS_FLOAT64)
+    slot *weight = slot_of(b, &job->weight);
+    if (!x || !weight || !PyTuple_Check(x->object))
         return true;
-    PyObject *features = x->object = convert(b, "to_features", x, weight->object);
-    if (!features || !PyTuple_Check(features))
-        return features != NULL;
-
-    PyObject *columns = NULL;
-    PyObject *row_starts = NULL;
+    PyObject *features = x->object;
+    if (PyTuple_Size(features) != FIRST_NAMED + NAMED)
+        return REFUSE_TYPE(b, "X", "must be an array");
+    x->object = PyTuple_GetItem(features, 0);
+    const bool doubles = PyTuple_GetItem(features, 1) == Py_True;
+    b->type = doubles ? LOSS_FLOAT64 : LOSS_FLOAT32;
+    b->options.flags |= doubles ? LOSS_DOUBLE_ARITHMETIC : 0;
+    for (int i = 0; i < NAMED; i++) {
+        PyObject *part = PyTuple_GetItem(features, FIRST_NAMED + i);
+        if (part != Py_None &&
+            !add_object(b, field_named(b->signature, names[i][0]), names[i][1], part))
+            return false;
+    }
+    if (!slot_of(b, &job->column) && !slot_of(b, &job->row)) {
+        const loss_type type = type_of(weight->object);
+        if (type == type_of(x->object) && (type == LOSS_BFLOAT16 || type == LOSS_FLOAT16))
+            weight->field = &weight_as_it_lies;
+        return true;
+    }
     Py_ssize_t shape[2];
-    if (!PyArg_ParseTuple(features, "OOO(nn)", &x->object, &columns, &row_starts, shape, shape + 1))
+    if (!PyArg_ParseTuple(PyTuple_GetItem(features, 2), "nn", shape, shape + 1))
         return false;
-    x->field = &csr_values;
+    x->field = &sparse_values;
     set_length(b, 'r', (size_t)shape[0]);
     set_length(b, 'f', (size_t)shape[1]);
-    return add_object(b, field_named(b->signature, "column"), "X's column indices", columns) &&
-           add_object(b, field_named(b->signature, "row_start"), "X's row starts", row_starts);
+    return true;
 }
 
 static bool decline(binding *b, const loss_output *gradient)
@@ -104,9 +143,34 @@ static bool choose_outputs(binding *b, linear_call *c)
     if (slot_of(b, &job->weight_direction) || slot_of(b, &job->bias_direction))
         b->wanted |=
             bit_of(b, &job->weight_product) | (has_bias ? bit_of(b, &job->bias_product) : 0);
+    if (has_bias && b->wanted & bit_of(b, &job->weight_diagonal))
+        b->wanted |= bit_of(b, &job->bias_diagonal);
+    if (slot_of(b, &job->known_curvature)) {
+        const signature *s = b->signature;
+        b->wanted &= ~(s->value | s->terms | s->sum | s->total_weight);
+        c->grad = false;
+    }
     return choose_loss(b, &job->function, &job->activation) &&
            (c->grad || decline(b, &job->weight_gradient)) &&
            ((c->grad && has_bias) || decline(b, &job->bias_gradient));
+}
+
+/* New arrays of zeros cost nothing where a sparse X has no column. */
+static bool starts_from_zeros(binding *b)
+{
+    loss_linear_job *job = job_of(b);
+    return first_input(b)->field == &sparse_values && b->length['n' - 'a'] < b->length['f' - 'a'] &&
+           !slot_of(b, &job->weight_gradient) && !slot_of(b, &job->bias_gradient) &&
+           !slot_of(b, &job->x_gradient);
+}
+
+/* BLAS brings its own threads, so a call that asks for fewer than all does without it. */
+static bool uses_blas(binding *b, const linear_call *c, size_t outputs)
+{
+    return outputs > BLAS_OUTPUTS && !b->like_torch && b->work >= SMALL_JOB &&
+           (c->blas < 0 ? strncmp(loss_isa(), "avx", 3) != 0 : c->blas) &&
+           loss_type_size(first_input(b)->array.type) >= sizeof(float) &&
+           (!b->threads || b->threads >= default_threads());
 }
 
 /* Without a loss, only predictions are made. */
@@ -124,36 +188,28 @@ static bool prepare(binding *b)
         !set_batch(b, weight->array.ndim, scores, BY_SAMPLES))
         return false;
     b->source['c' - 'a'] = weight;
+    const size_t order = (size_t)weight->extent[1] + (slot_of(b, &c->job.bias) ? 1 : 0);
+    set_length(b, 'p', (size_t)scores[1] * order);
+    c->job.accumulate |= starts_from_zeros(b);
     b->accumulate = c->job.accumulate;
 
     /* A multiply-add costs a small part of what an element of a loss does. */
     b->work = (b->work + (size_t)weight->extent[1]) / 4 * (size_t)scores[1] + count;
+    if (b->wanted & bit_of(b, &c->job.hessian) && b->work < SMALL_JOB)
+        b->work *= b->length['p' - 'a'] / 8 + 1;
     c->job.gemm_context = c->gemm;
-    /* BLAS brings its own threads, so a call that asks for fewer than all does without it. */
-    if (c->gemm)
-        c->job.gemm = call_gemm;
-    else if (c->blas && !b->like_torch && scores[1] > BLAS_OUTPUTS && b->work >= SMALL_JOB &&
-             (!b->threads || b->threads >= default_threads()))
-        c->job.gemm = numpy_gemm();
+    if (c->gemm || uses_blas(b, c, (size_t)scores[1]))
+        c->job.gemm = c->gemm ? call_gemm : numpy_gemm();
     return true;
 }
 
-static loss_status run(binding *b)
-{
-    loss_linear_job *job = job_of(b);
-    if (job->row_start.data) {
-        loss_input *const parts[] = {&job->x, &job->column, &job->row_start};
-        for (int i = 0; i < 3; i++) /* to_features makes them contiguous */
-            *parts[i] = (loss_input){.data = parts[i]->data, .type = parts[i]->type};
-    }
-    return loss_linear(job, &b->options);
-}
+static loss_status run(binding *b) { return loss_linear(job_of(b), &b->options); }
 
-#define START                                                  \
-    {                                                          \
-        LOSS_INIT(loss_linear_job), .grad = true, .blas = true \
+#define START                                                \
+    {                                                        \
+        LOSS_INIT(loss_linear_job), .grad = true, .blas = -1 \
     }
 
 SIGNATURE(linear, START, .numpy = "linear", .torch = "tensor_linear",
-          .result = "libloss.LinearResult", .fields = {fields}, .convert = convert_features,
+          .result = "libloss.LinearResult", .fields = {fields}, .convert = unpack_features,
           .prepare = prepare, .run = run)

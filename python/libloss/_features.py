@@ -1,0 +1,241 @@
+"""A linear model's X, as the library reads it."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from libloss import _core
+from libloss._convert import _is_sparse, refusal, to_plain, to_values
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from libloss._options import Array
+
+_BLOCK = 1 << 20  # values that a search looks at together
+
+
+class Features(NamedTuple):
+    """The arrays of loss_linear_job, in the order in which the extension unpacks them."""
+
+    x: Array
+    doubles: bool  # whether the arithmetic is in float64
+    shape: tuple[int, ...]
+    center: Array | None = None
+    row_start: Array | None = None
+    column: Array | None = None
+    column_start: Array | None = None
+    row: Array | None = None
+
+
+def _values(x: Any) -> Array:
+    is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and x.dtype.isnative
+    return x if is_plain and x.flags.forc else to_values(x, "X")
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise refusal(ValueError, "X", f"must be (rows, features), but has shape {shape}")
+
+
+def _starts_of(lines: Array, count: int) -> Array | None:
+    """Where each of `count` lines starts, if the entries are sorted by line."""
+    if lines[0] < 0 or lines[-1] >= count or (lines[1:] < lines[:-1]).any():
+        return None
+    return np.searchsorted(lines, np.arange(count + 1, dtype=lines.dtype))
+
+
+def _sparse_features(x: Any, doubles: bool) -> Features:
+    values, (rows, features) = np.ascontiguousarray(_values(x.data)), x.shape
+    if x.format == "coo":
+        row, column = np.ascontiguousarray(x.row), np.ascontiguousarray(x.col)
+        if (starts := _starts_of(row, rows)) is not None:
+            return Features(values, doubles, x.shape, None, starts, column)
+        if (starts := _starts_of(column, features)) is not None:
+            return Features(values, doubles, x.shape, column_start=starts, row=row)
+        return Features(values, doubles, x.shape, column=column, row=row)
+
+    starts, indices = np.ascontiguousarray(x.indptr), np.ascontiguousarray(x.indices)
+    if len(starts) != (rows if x.format == "csr" else features) + 1 or len(indices) != len(values):
+        reason = f"is not a valid {x.format.upper()} matrix: the lengths of its arrays disagree"
+        raise refusal(ValueError, "X", reason)
+    if x.format == "csr":
+        return Features(values, doubles, x.shape, None, starts, indices)
+    return Features(values, doubles, x.shape, column_start=starts, row=indices)
+
+
+def _needs_doubles(x: np.dtype[Any], weight: Any) -> bool:
+    """Where X has neither type, W decides, unless float32 cannot hold X's values."""
+    if x.itemsize > 2:
+        return not (x.kind == "f" and x.itemsize == 4)
+    dtype = getattr(weight, "dtype", None)
+    return not (isinstance(dtype, np.dtype) and dtype.kind in "fV" and dtype.itemsize <= 4)
+
+
+def to_features(x: Any, weight: Any) -> Features:
+    """X for one call. CSR, CSC and COO are read where they lie."""
+    if isinstance(x, LinearData):
+        return x._features
+    if not _is_sparse(x):
+        array = to_plain(x, "X")
+        return Features(_values(array), _needs_doubles(array.dtype, weight), array.shape)
+    _check_shape(x.shape)
+    # A call on few entries is spared a pass over W only as CSR.
+    if x.format not in ("csr", "csc") and not (x.format == "coo" and x.nnz > x.shape[1]):
+        x = x.tocsr()
+    return _sparse_features(x, _needs_doubles(x.dtype, weight))
+
+
+class LinearData:
+    """A linear model's X, converted once for many calls of `linear` and `linear_predict`.
+
+    X is anything that they take. `dtype` is that of the arithmetic and the results, float32 or
+    float64; by default X's own, or float64 if it has neither. An array is not copied to widen it,
+    and a sparse matrix becomes CSR.
+    """
+
+    matrix: Any
+    """The array or CSR matrix, without its center."""
+    center: Array | None
+    """What is subtracted from each row."""
+    dtype: np.dtype[Any]
+
+    def __init__(self, X: Any, dtype: DTypeLike | None = None) -> None:
+        center = None
+        if isinstance(X, LinearData):
+            X, center, dtype = X.matrix, X.center, X.dtype if dtype is None else dtype
+        matrix = X if _is_sparse(X) else _values(X)
+        _check_shape(matrix.shape)
+        if dtype is None:
+            dtype = np.float64 if _needs_doubles(matrix.dtype, None) else np.float32
+        self.dtype = np.dtype(dtype)
+        if self.dtype not in (np.float32, np.float64):
+            raise refusal(TypeError, "dtype", f"must be float32 or float64, not {self.dtype}")
+        if self.dtype == np.float32 and matrix.dtype.kind == "f" and matrix.dtype.itemsize > 4:
+            matrix = matrix.astype(np.float32)
+        self.matrix = matrix.tocsr() if _is_sparse(matrix) else matrix
+        self._bind(center)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(rows, features)."""
+        rows, features = self.matrix.shape
+        return rows, features
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `matrix` is CSR."""
+        return not isinstance(self.matrix, np.ndarray)
+
+    @property
+    def nonzeros(self) -> int:
+        """The values that are stored."""
+        return int(self.matrix.size)
+
+    def centered(self, center: ArrayLike) -> LinearData:
+        """The data of `matrix - center`, with one value per feature.
+
+        A dense matrix is shared, and the center is subtracted as it is read. In a sparse one,
+        only the columns that every row stores are centered, in a copy: the result's `center` is
+        0 for the others, whose squared mean is at most their variance times the rows.
+        """
+        values = np.array(to_values(center, "center"), self.dtype)
+        if values.shape != self.shape[1:]:
+            reason = f"has shape {values.shape}, but X has shape {self.shape}"
+            raise refusal(ValueError, "center", reason)
+        data = copy.copy(self)
+        data._bind(values)
+        return data
+
+    def moments(
+        self, sample_weight: ArrayLike | None = None, threads: int | None = None
+    ) -> tuple[Array, Array]:
+        """Each feature's weighted mean and variance, in float64 and whatever its offset.
+
+        A constant feature's variance is 0. NaN or infinity in a row that has weight is an error.
+        """
+        rows, features = self.shape
+        options = {"sample_weight": sample_weight, "threads": threads, "value": False}
+
+        def averages(data: LinearData, **more: bool) -> _core.LinearResult:
+            """With these residuals of 1, the gradient is the mean and the diagonal the square's."""
+            target = np.broadcast_to(-1.0, rows)
+            return data._call("half_squared_error", np.zeros(features), target, options | more)
+
+        data = self if self.dtype == np.float64 else LinearData(self, np.float64)
+        rough = averages(data).grad_weight
+        if not np.isfinite(rough).all():
+            self._refuse_cell(sample_weight)
+        before = 0 if data.center is None else data.center
+        data = data.centered(before + rough)
+        rest = averages(data, diagonal=True)
+        variance = rest.diagonal_weight - rest.grad_weight**2
+        variance[variance < 256 * np.finfo(float).eps * rest.diagonal_weight] = 0
+        return (data.center - before) + rest.grad_weight, variance  # type: ignore[operator]
+
+    def _bind(self, center: Array | None) -> None:
+        doubles = self.dtype == np.float64
+        self.center = center
+        if not self.sparse:
+            self._features = Features(self.matrix, doubles, self.shape, center)
+            return
+        self._features = _sparse_features(self.matrix, doubles)
+        if center is not None:
+            self.center = np.where(self._full_columns(center != 0), center, 0)
+        if self.center is not None and self.center.any():
+            matrix = self._without_repeats()
+            self.center[np.bincount(matrix.indices, minlength=self.shape[1]) < self.shape[0]] = 0
+            matrix.data -= self.center[matrix.indices]
+            self._features = _sparse_features(matrix, doubles)
+
+    def _full_columns(self, candidates: Array) -> Array:
+        """Those that have an entry for each row. A few rows rule out most."""
+        starts, indices = self.matrix.indptr, self.matrix.indices
+        columns = np.flatnonzero(candidates)
+        for row in range(0, self.shape[0], self.shape[0] // 16 + 1):
+            in_row = np.unique(indices[starts[row] : starts[row + 1]])
+            columns = in_row[candidates[in_row]] if row == 0 else np.intersect1d(columns, in_row)
+        full = np.zeros(self.shape[1], bool)
+        if len(columns):
+            full[columns] = np.bincount(indices, minlength=len(full))[columns] >= self.shape[0]
+        return full
+
+    def _without_repeats(self) -> Any:
+        """A copy of the CSR matrix, in the arithmetic's type."""
+        m = self.matrix
+        values = _values(m.data).astype(self.dtype)
+        matrix = type(m)((values, m.indices.copy(), m.indptr.copy()), m.shape)
+        matrix.sum_duplicates()
+        return matrix
+
+    def _call(self, loss: str, W: ArrayLike, target: Any, options: Any) -> _core.LinearResult:
+        try:
+            return _core.linear(loss, self._features, W, target, options)
+        except ValueError as error:
+            # The library refuses a column that is in range only if it repeats, for a diagonal.
+            if getattr(error, "argument", None) != "X's columns" or not (
+                0 <= self.matrix.indices[vars(error)["index"]] < self.shape[1]
+            ):
+                raise
+        self.matrix = self._without_repeats()
+        self._bind(self.center)
+        return _core.linear(loss, self._features, W, target, options)
+
+    def _refuse_cell(self, sample_weight: ArrayLike | None) -> None:
+        """Raises for the first value that is not finite, in a row that has weight."""
+        rows, features = self.shape
+        weights = np.ravel(1 if sample_weight is None else sample_weight)
+        counts = np.broadcast_to(weights != 0, rows)
+        step = _BLOCK * rows // max(self.nonzeros, 1) + 1
+        for first in range(0, rows, step):
+            part = self.matrix[first : first + step]
+            part = part.tocoo() if self.sparse else part
+            values = part.data if self.sparse else part.ravel()
+            bad = np.flatnonzero(~np.isfinite(values))
+            i, j = (part.row[bad], part.col[bad]) if self.sparse else np.divmod(bad, features)
+            for at in np.flatnonzero(counts[first + i])[:1]:
+                cell = first + int(i[at]), int(j[at])
+                raise refusal(ValueError, "X", f"is {values[bad[at]]}, but must be finite", cell)
