@@ -47,7 +47,7 @@ def measure(results: Results, args: argparse.Namespace) -> None:
     results.machine, results.versions = environment.machine(), environment.versions()
     start = time.monotonic()
     if "c" in args.only and not args.warm:
-        for records in c.measure(args.build, args.inlined, args.release, args.name, args.quick):
+        for records in c.measure(args.build, args.also, args.release, args.name, args.quick):
             results.add(records)
             results.save()
             print(f"{time.monotonic() - start:4.0f} s  {len(records)} cells in C", flush=True)
@@ -73,7 +73,7 @@ def parse() -> argparse.Namespace:
     add("--isa", nargs="+", choices=["best", "avx2"], help="in Python; default: both on AVX-512")
     add = parser.add_argument_group("with what").add_argument
     add("--build", type=path, help="a finished build with LOSS_BUILD_BENCH and LOSS_BUILD_PYTHON")
-    add("--inlined", type=path, help="another, with LOSS_SLEEF_SOURCE, to time in C")
+    add("--also", nargs=2, action="append", default=[], metavar=("LABEL", "BUILD"), help="to time in C")
     add("--release", type=path, help="libloss.so of release 1.0, to time beside this one in C")
     add("--cache", type=path, default=WORK / "compiled", help="where torch.compile's code is kept")
     add("--json", type=path, help="the results to merge into; default: under build-bench/")

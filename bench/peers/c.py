@@ -20,16 +20,15 @@ RUNS = [
     ["--group", "linear", "--isa", "avx512|neon", "--type", "f32"],
 ]
 QUICK_RUNS = [["--group", "losses", *VECTORS, "--size", "tiny|L2"]]
-INLINED_RUNS = [["--group", "losses", *VECTORS, "--size", "L2"]]
-INLINED = ", SLEEF inlined"
+OTHER_BUILDS_RUN = ["--group", "losses", *VECTORS, "--size", "L2"]
 PEERS = {"losses": "textbook", "options": "plain", "linear": "unfused"}
 
 
 def measure(
-    build: Path, inlined: Path | None, release: Path | None, name: str, quick: bool
+    build: Path, others: list[list[str]], release: Path | None, name: str, quick: bool
 ) -> Iterator[list[Record]]:
     runs = [(build, "", filters) for filters in (QUICK_RUNS if quick else RUNS)]
-    runs += [(inlined, INLINED, filters) for filters in INLINED_RUNS if inlined]
+    runs += [(Path(directory), f", {label}", OTHER_BUILDS_RUN) for label, directory in others]
     options = ["--json", "--name", name or ".", *(["--release", str(release)] if release else [])]
     for directory, label, filters in runs:
         parts = json.loads(run(directory / "loss-bench", *options, *filters))
@@ -55,6 +54,10 @@ Where = Callable[[Record], bool]
 SOFTMAX = "softmax_cross_entropy"
 
 
+def is_default_build(r: Record) -> bool:
+    return "," not in r.isa
+
+
 def classes(r: Record) -> int:
     return r.shape[1] if len(r.shape) > 1 else 1
 
@@ -63,7 +66,7 @@ def over(rival: str, least: float, of: str, where: Where, of_mean: bool = False)
     """A bound on the speed-up over a rival, in the default build."""
 
     def measure(r: Record) -> float | None:
-        return r.ratio(rival) if INLINED not in r.isa and where(r) else None
+        return r.ratio(rival) if is_default_build(r) and where(r) else None
 
     return Target(
         f"{of}: {'a mean of ' * of_mean}{least:g}× {rival}", measure, least, of_mean=of_mean
@@ -91,7 +94,7 @@ def all_losses(isa: str, least: float) -> Target:
 
 def share_of_floor(r: Record) -> float | None:
     """At least 1 if the cell has either."""
-    if r.level == "tiny" or r.isa == "scalar" or INLINED in r.isa or not r.peers:
+    if r.level == "tiny" or r.isa == "scalar" or not is_default_build(r) or not r.peers:
         return None
     return max(r.speedup / 0.95, 1.15 * (r.ratio("sleef") or 0))
 

@@ -19,7 +19,8 @@ TEST(small_terms_survive_a_large_one)
         add(&a, splat(small), i);
     const long double exact = 1 + (long double)small * (long double)(count - 1);
     require_close(at(lane_totals(&a), LANES - 1), exact);
-    require_close(grand_total(&a), exact * LANES);
+    const size_t lanes = LANES;
+    require_close(grand_total(&a), exact * (long double)lanes);
 }
 
 TEST(each_term_counts_once)
