@@ -73,7 +73,14 @@ def parse() -> argparse.Namespace:
     add("--isa", nargs="+", choices=["best", "avx2"], help="in Python; default: both on AVX-512")
     add = parser.add_argument_group("with what").add_argument
     add("--build", type=path, help="a finished build with LOSS_BUILD_BENCH and LOSS_BUILD_PYTHON")
-    add("--also", nargs=2, action="append", default=[], metavar=("LABEL", "BUILD"), help="to time in C")
+    add(
+        "--also",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("LABEL", "BUILD"),
+        help="to time in C",
+    )
     add("--release", type=path, help="libloss.so of release 1.0, to time beside this one in C")
     add("--cache", type=path, default=WORK / "compiled", help="where torch.compile's code is kept")
     add("--json", type=path, help="the results to merge into; default: under build-bench/")
