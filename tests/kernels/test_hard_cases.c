@@ -1,8 +1,7 @@
 /* Kinds of fault that other libraries have had, with results from mpmath. They test the reference
  * as much as the library. */
 #include "harness/suite.h"
-
-#include <sys/mman.h>
+#include "reference/memory.h"
 
 #define BCE LOSS_BINARY_CROSS_ENTROPY
 #define CE LOSS_CATEGORICAL_CROSS_ENTROPY
@@ -151,21 +150,15 @@ TEST(a_stride_is_kept)
     ck_assert(mse(2, (loss_input){(float[]){1, 2}, F32}, target, NULL) == 0);
 }
 
-static void *map(size_t bytes, int protection)
-{
-    void *memory = mmap(NULL, bytes, protection, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-    ck_assert(memory != MAP_FAILED);
-    return memory;
-}
-
 TEST(read_only_misaligned_memory)
 {
-    unsigned char *page = map(4096, PROT_READ | PROT_WRITE);
+    unsigned char *page = pages_reserve(4096);
+    pages_allow(page, 4096, READ_AND_WRITE);
     for (size_t i = 0; i < 64; i++)
         store(F64, page + 1 + 8 * i, (double)i + 1);
-    ck_assert_int_eq(mprotect(page, 4096, PROT_READ), 0);
+    pages_allow(page, 4096, READ_ONLY);
     ck_assert(mse(64, (loss_input){page + 1, F64}, (loss_input){page + 1027}, NULL) == 1397.5);
-    munmap(page, 4096);
+    pages_free(page, 4096);
 }
 
 /* Offsets of 2^31 and 2^32 elements, in a mapping of which three pages exist. */
@@ -175,9 +168,9 @@ TEST(offsets_pass_32_bits)
         return;
     const size_t stride = (size_t)1 << 31;
     const size_t bytes = (2 * stride + 4096) * sizeof(float);
-    float *z = map(bytes, PROT_NONE);
+    float *z = pages_reserve(bytes);
     for (size_t row = 0; row < 3; row++) {
-        ck_assert_int_eq(mprotect(z + row * stride, 4096, PROT_READ | PROT_WRITE), 0);
+        pages_allow(z + row * stride, 4096, READ_AND_WRITE);
         z[row * stride + 1] = 100.0F * (float)(row + 1);
     }
     float terms[3];
@@ -195,5 +188,5 @@ TEST(offsets_pass_32_bits)
         ck_assert_float_eq_tol(terms[row], 100.0F * (float)(row + 1), 1e-4F);
         ck_assert_float_eq_tol(z[row * stride], -1, 1e-6F);
     }
-    munmap(z, bytes);
+    pages_free(z, bytes);
 }

@@ -1,7 +1,50 @@
 #include "reference/memory.h"
 
 #include <stdlib.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+void *pages_reserve(size_t bytes)
+{
+    void *start = VirtualAlloc(NULL, bytes, MEM_RESERVE, PAGE_NOACCESS);
+    if (!start)
+        abort();
+    return start;
+}
+
+void pages_allow(void *start, size_t bytes, access_right right)
+{
+    if (!VirtualAlloc(start, bytes, MEM_COMMIT,
+                      right == READ_ONLY ? PAGE_READONLY : PAGE_READWRITE))
+        abort();
+}
+
+void pages_free(void *start, size_t bytes)
+{
+    (void)bytes;
+    VirtualFree(start, 0, MEM_RELEASE);
+}
+
+#else
 #include <sys/mman.h>
+
+void *pages_reserve(size_t bytes)
+{
+    void *start = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        abort();
+    return start;
+}
+
+void pages_allow(void *start, size_t bytes, access_right right)
+{
+    if (mprotect(start, bytes, right == READ_ONLY ? PROT_READ : PROT_READ | PROT_WRITE))
+        abort();
+}
+
+void pages_free(void *start, size_t bytes) { munmap(start, bytes); }
+#endif
 
 void *allocate(size_t count, size_t size)
 {
@@ -23,9 +66,8 @@ unsigned char *guarded_new(size_t bytes)
     const size_t usable = whole_blocks(bytes);
     if (usable == BLOCK && spare_count)
         return spares[--spare_count] + usable - bytes;
-    unsigned char *start = mmap(NULL, usable + BLOCK, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE))
-        abort();
+    unsigned char *start = pages_reserve(usable + BLOCK);
+    pages_allow(start, usable, READ_AND_WRITE);
     return start + usable - bytes;
 }
 
@@ -36,5 +78,5 @@ void guarded_free(unsigned char *memory, size_t bytes)
     if (usable == BLOCK && spare_count < MOST_SPARES)
         spares[spare_count++] = start;
     else
-        munmap(start, usable + BLOCK);
+        pages_free(start, usable + BLOCK);
 }

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static const struct {
@@ -287,6 +286,9 @@ TEST_EACH(a_stack_of_128_kb_is_enough, COUNT(losses))
     }
 }
 
+#ifndef _WIN32 /* which cannot fork */
+#include <sys/wait.h>
+
 static atomic_bool busy, stop;
 
 static void *keep_busy(void *pool)
@@ -343,6 +345,7 @@ TEST_EACH(the_pool_works_after_fork, 2)
     call_free(parent);
     problem_free(&p);
 }
+#endif
 
 /* ---- The floating-point mode ----------------------------------------------------------------- */
 
