@@ -45,7 +45,9 @@ INLINE void fetch_some(walk *given)
     *given = w;
 }
 
-INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, bool in_pairs)
+/* The last vector has `last` lanes. */
+INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, size_t last,
+                           bool in_pairs)
 {
     vec sum[BLOCK_ROWS][BLOCK_VECTORS];
     UNROLL (i, rows) {
@@ -70,7 +72,6 @@ INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, bool 
     }
 
     const operands out = *reread(o);
-    const size_t last = out.columns - (vectors - 1) * LANES;
     UNROLL (i, rows) {
         real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
         UNROLL (j, vectors) {
@@ -81,17 +82,25 @@ INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, bool 
     }
 }
 
-/* A last panel of more than one vector is computed whole. */
-static __attribute__((noinline)) void any_block(const operands *o, size_t rows, bool in_pairs)
+INLINE void whole_block(const operands *o, bool in_pairs)
+{
+    if (HAS_PAIRS && in_pairs)
+        multiply_block(o, BLOCK_ROWS, BLOCK_VECTORS, LANES, true);
+    else
+        multiply_block(o, BLOCK_ROWS, BLOCK_VECTORS, LANES, false);
+}
+
+static __attribute__((noinline)) void edge_block(const operands *o, size_t rows, bool in_pairs)
 {
     const size_t vectors = divide_up(o->columns, LANES);
+    const size_t last = o->columns - (vectors - 1) * LANES;
     UNROLL (i, BLOCK_ROWS)
         UNROLL (j, BLOCK_VECTORS)
             if (rows == i + 1 && vectors == j + 1) {
                 if (HAS_PAIRS && in_pairs)
-                    multiply_block(o, i + 1, j + 1, true);
+                    multiply_block(o, i + 1, j + 1, last, true);
                 else
-                    multiply_block(o, i + 1, j + 1, false);
+                    multiply_block(o, i + 1, j + 1, last, false);
             }
 }
 
@@ -139,7 +148,10 @@ void multiply_packed(const product *p, void *space)
                 o.c = corner(p->c, i, j).data;
                 fetch_some(&next_a);
                 fetch_some(&next_b);
-                any_block(&o, rows, in_pairs);
+                if (rows == BLOCK_ROWS && o.columns == PANEL)
+                    whole_block(&o, in_pairs);
+                else
+                    edge_block(&o, rows, in_pairs);
             }
         }
     }
