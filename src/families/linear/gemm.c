@@ -43,7 +43,7 @@ static bool describe(const product *given, loss_gemm_job *job)
 
 static int operand_type(const model *m, const product *p)
 {
-    return p->rounding ? p->rounding : m->type;
+    return p->rounding == m->x.type ? p->rounding : m->type;
 }
 
 static bool needs_copies(const model *m, const product *p)
