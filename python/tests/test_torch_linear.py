@@ -51,16 +51,14 @@ def test_labels_and_dense_targets(shape, reduction, dtype):
         assert loss.dtype == dtype
 
 
-@pytest.mark.parametrize("dense", [False, True])
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-@pytest.mark.parametrize("block_bytes", [40_000, 500], ids=["a few blocks", "a second sweep"])
-def test_bfloat16_keeps_its_accuracy_over_many_blocks(monkeypatch, block_bytes, reduction, dense):
-    monkeypatch.setattr(_linear, "BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(_linear, "SLICE_ELEMENTS", 100)
-    rows, dtype = 300, torch.bfloat16
-    target = normal(rows, 30).softmax(1).to(dtype) if dense else labels(30, rows)
-    options = {"weight": uniform(30, dtype=dtype), "label_smoothing": 0.1}
-    same(*model(rows, 8, 30, dtype), target, reduction=reduction, **options)
+@pytest.mark.parametrize(("dense", "reduction"), [(False, "mean"), (True, "none")])
+@pytest.mark.parametrize("lends", [False, True])
+def test_bfloat16_keeps_its_accuracy_over_many_tiles(monkeypatch, lends, reduction, dense):
+    monkeypatch.setattr(_linear, "_lends_gemm", lambda dtype: lends)
+    rows, classes, dtype = 2200, 1030, torch.bfloat16
+    target = normal(rows, classes).softmax(1).to(dtype) if dense else labels(classes, rows)
+    options = {"weight": uniform(classes, dtype=dtype), "label_smoothing": 0.1}
+    same(*model(rows, 32, classes, dtype), target, reduction=reduction, **options)
 
 
 def test_a_lazily_zero_upstream_gradient():
@@ -109,7 +107,9 @@ def test_a_nan_reaches_the_head_only_from_a_row_that_counts(counts, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_pytorch_multiplies_and_a_frozen_head_costs_no_product(dtype):
+def test_pytorch_can_multiply_and_a_frozen_head_costs_no_product(monkeypatch, dtype):
+    monkeypatch.setattr(_linear, "_lends_gemm", lambda dtype: True)
+
     def multiply_adds(frozen):
         x, w, b = model(256, 128, 2000, dtype)
         x.requires_grad_(), w.requires_grad_(not frozen)

@@ -1,172 +1,134 @@
-"""The job of linear_cross_entropy, on PyTorch's matrix products and in bounded memory."""
+"""What the losses of a head share: its checks, its job, and whose matrix products that uses."""
 
+import ctypes
 import functools
 import math
+import mmap
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from libloss import _core
-from libloss.torch._jobs import dense
 from libloss.torch._loss import Gradients, Options
-from libloss.torch.categorical import CROSS_ENTROPY
 
 Operand = tuple[memoryview, tuple[int, int], tuple[int, int]]
 
-# For 16-bit types: the bytes of a block of rows with its logits, the elements of one product on a
-# slice of the classes, and how many blocks may each add a rounding error to the head's gradient.
-BLOCK_BYTES = 72 << 20
-SLICE_ELEMENTS = 3 << 19
-MOST_ROUNDINGS = 4
+
+def as_rows(input: Tensor) -> Tensor:
+    """A matrix, in autocast's type if that is on. The head follows as the product reads it."""
+    if torch.is_autocast_enabled("cpu") and input.is_cpu and input.dtype is not torch.float64:
+        input = input.to(torch.get_autocast_dtype("cpu"))
+    if input.dim() == 2:
+        return input
+    return input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
 
 
-def linear_cross_entropy(
-    gradients: Gradients,
-    terms: Tensor | None,
-    options: Options,
-    input: Tensor,
-    linear_weight: Tensor,
-    linear_bias: Tensor | None,
-    target: Tensor,
-    weight: Tensor | None,
-) -> float:
+def shifted(input: Tensor, target: Tensor, shift: int) -> tuple[Tensor, Tensor]:
+    """The positions that predict a target, and those targets."""
+    rows = input.shape[:-1]
+    if target.shape[: len(rows)] != rows:
+        raise RuntimeError(
+            f"expected input with dimensionality 1 or 2, got {input.dim()}: for that, the target's "
+            f"shape must start with {rows}, but is {target.shape}"
+            if input.dim() > 2
+            else f"the target's shape must start with {rows}, but is {target.shape}"
+        )
+    if shift == 0:
+        return input, target
+    if shift < 0 or not rows:
+        raise ValueError(
+            f"shift must not be negative, and needs an axis of positions: it is {shift}, and the "
+            f"input's shape is {input.shape}"
+        )
+    kept = max(rows[-1] - shift, 0)
+    return input[..., :kept, :], target.narrow(len(rows) - 1, rows[-1] - kept, kept)
+
+
+def uncovered(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
+    """Why the library does not take this head, if it does not."""
+    if not input.is_cpu:  # where PyTorch's chunking bounds the memory
+        return f"input is on the device {input.device}"
+    if input.dim() != 2 or weight.dim() != 2:
+        return "the head is not a matrix"
+    classes, features = weight.shape
+    if input.shape[1] != features or (bias is not None and bias.shape != (classes,)):
+        return "the head's shape does not fit the input"
+    if input.numel() == 0 or classes == 0:
+        return "the input is empty"
+    types = [t.dtype for t in (input, weight, bias) if t is not None]
+    is_cast = torch.is_autocast_enabled("cpu") and torch.float64 not in types
+    if not is_cast and any(dtype is not input.dtype for dtype in types):
+        return "the head's type is not the input's"
+    return None
+
+
+def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A row that is not finite spoils its logits, and through them the head only if it counts."""
+    is_finite = input.isfinite()
+    bias = None if bias is None else bias.flatten().to(input.dtype)
+    flat = F.linear(torch.where(is_finite, input, 0), weight.flatten(0, -2).to(input.dtype), bias)
+    spoiled = torch.where(is_finite.all(-1, keepdim=True), 0, math.nan).to(flat.dtype)
+    return (flat + spoiled).unflatten(-1, weight.shape[:-1])
+
+
+def weighted(options: Options, weight: Tensor | None) -> Options:
+    """Joins the rows' weight and any upstream gradient, which must stay out of a mean's divisor."""
     options = options.copy()
-    if options.get("ignore_index") is None:
-        options["ignore_index"] = -100
-    target = target if target.is_floating_point() else target.long()
-    if input.element_size() == 2:
-        head = _Head(linear_weight, linear_bias, input.dtype)
-        return _in_16_bits(gradients, terms, options, input, head, target, weight)
-    is_dense = target.is_floating_point()
-    return _core.tensor_linear(
-        "softmax_cross_entropy",
-        dense(target, options) if is_dense else options,
-        label=None if is_dense else target,
-        terms=terms,
-        x=input,
-        weight=linear_weight,
-        bias=linear_bias,
-        class_weight=weight,
-        x_gradient=gradients[0],
-        weight_gradient=gradients[1],
-        bias_gradient=gradients[2],
-        gemm=functools.partial(_gemm, input.dtype),
-    )
+    upstream = options.pop("sample_weight", None)
+    if upstream is not None and options["reduction"] != "none":
+        options["gradient_scale"] = upstream.item()
+    elif upstream is not None:
+        wide = upstream.to(torch.promote_types(upstream.dtype, torch.float32))
+        weight = wide if weight is None else torch.where(weight == 0, 0, wide * weight)
+    return options | {"sample_weight": weight}
+
+
+def _lends_gemm(dtype: torch.dtype) -> bool:
+    """The library's own product is timed on x86, where only AMX's tiles would beat it."""
+    if _core.isa() not in ("avx2", "avx512"):
+        return True
+    tiles = {torch.bfloat16: "_is_amx_tile_supported", torch.float16: "_is_amx_fp16_supported"}
+    return getattr(torch.cpu, tiles.get(dtype, ""), bool)()
 
 
 def _gemm(
     dtype: torch.dtype, alpha: float, a: Operand, b: Operand, beta: float, c: Operand
 ) -> None:
+    sums = torch.promote_types(dtype, torch.float32)
     left, right, out = (
-        torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides)
-        for memory, shape, strides in (a, b, c)
+        torch.frombuffer(memory, dtype=own).as_strided(shape, strides)
+        for (memory, shape, strides), own in zip((a, b, c), (dtype, dtype, sums), strict=True)
     )
-    out.addmm_(left, right, beta=beta, alpha=alpha)
+    with torch.autocast("cpu", enabled=False):
+        if dtype is sums:
+            out.addmm_(left, right, beta=beta, alpha=alpha)
+        else:  # PyTorch has no such product on the CPU. The library's alpha is 1, and beta 0 or 1
+            (out.add_ if beta else out.copy_)(left @ right)
 
 
-class _Head:
-    """A head in slices of its classes, so that no product needs much memory of its own."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        self.weight, self.bias, self.dtype = weight, bias, dtype
-        self.classes, self.features = weight.shape
-
-    def slices(self, rows: int) -> list[slice]:
-        width = max(1, SLICE_ELEMENTS // max(rows, self.features))
-        return [slice(first, first + width) for first in range(0, self.classes, width)]
-
-    def logits(self, x: Tensor, part: slice) -> Tensor:
-        bias = None if self.bias is None else self.bias[part].to(self.dtype)
-        return torch.nn.functional.linear(x, self.weight[part].to(self.dtype), bias)
+def _ask_for_huge_pages(new: Tensor | None) -> None:
+    """As NumPy does. Faults on small pages would take a tenth of a head's time."""
+    if new is not None and new.nbytes >= 32 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
+        start = ctypes.c_void_p(new.data_ptr() + -new.data_ptr() % mmap.PAGESIZE)
+        length = ctypes.c_size_t(new.nbytes - 2 * mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
-def _in_16_bits(
-    gradients: Gradients,
-    terms: Tensor | None,
-    options: Options,
-    input: Tensor,
-    head: _Head,
-    target: Tensor,
-    weight: Tensor | None,
-) -> float:
-    """The library's linear call has no 16-bit products, so this one blocks by rows itself."""
-    x_gradient, weight_gradient, bias_gradient = gradients[:3]
-    sample_weight = options.pop("sample_weight", None)
-    is_dense = target.is_floating_point()
-    kept = torch.arange(len(input), device="cpu")
-    kept = kept if is_dense else kept[target != options["ignore_index"]]
-    for output in (terms, *gradients):
-        if output is not None:
-            output.zero_()
-    if options["reduction"] == "mean" and "divisor" not in options:
-        options["divisor"] = len(kept)
-        if weight is not None and not is_dense:
-            labels = target[kept]
-            if (negative := labels[labels < 0]).numel():  # an index would wrap round
-                raise IndexError(f"Target {negative[0]} is out of bounds.")
-            options["divisor"] = weight[labels].double().sum()
-        if options["divisor"] == 0:
-            return math.nan
-
-    row_bytes = head.classes * (2 + is_dense * target.element_size()) + 10 * head.features
-    blocks = kept.tensor_split(max(1, math.ceil(len(kept) / max(1, BLOCK_BYTES // row_bytes))))
-    parts = head.slices(len(blocks[0]))
-
-    def evaluate(logits: Tensor, rows: Tensor, part: slice, gradient: bool, **more: Any) -> float:
-        if sample_weight is not None:
-            more["sample_weight"] = sample_weight.expand(len(input))[rows]
-        own_target = target[rows, part] if is_dense else target[rows]
-        return CROSS_ENTROPY.job(
-            [logits if gradient else None], None, options | more, logits, own_target, weight
-        )
-
-    # A second sweep, over the classes, sums each slice of the head's gradient in float. It has to
-    # compute the logits again, and finishes them from the statistics of the whole rows.
-    narrow = weight_gradient is not None and weight_gradient.element_size() == 2
-    second_sweep = narrow and len(blocks) > MOST_ROUNDINGS
-    scanned = []
-    value = 0.0
-    bias_sum = input.new_zeros(head.classes, dtype=torch.float32)
-    buffer = input.new_empty(len(blocks[0]), head.classes)
-    for rows in blocks:
-        x, logits = input[rows], buffer[: len(rows)]
-        for part in parts:
-            logits[:, part] = head.logits(x, part)
-        if second_sweep:
-            scanned.append(x.new_empty(len(rows), _core.SHARD_STATISTICS, dtype=torch.float64))
-            evaluate(
-                logits, rows, slice(None), False, statistics=scanned[-1], vocabulary=head.classes
-            )
-        row_terms = None if terms is None else terms.new_empty(len(rows))
-        wanted = any(gradient is not None for gradient in gradients)
-        value += evaluate(logits, rows, slice(None), wanted, terms=row_terms)
-        if terms is not None and row_terms is not None:
-            terms[rows] = row_terms
-
-        x.nan_to_num_(0, 0, 0)  # a row that counts has spoiled its logits, and another must not
-        x_sum = torch.zeros_like(x, dtype=torch.float32)
-        for part in parts if wanted else ():
-            by_logit = logits[:, part].contiguous()
-            if x_gradient is not None:
-                x_sum += by_logit @ head.weight[part].to(head.dtype)
-            if weight_gradient is not None and not second_sweep:
-                weight_gradient[part] += by_logit.T @ x
-            if bias_gradient is not None:
-                bias_sum[part] += by_logit.sum(0, dtype=torch.float32)
-        if x_gradient is not None:
-            x_gradient[rows] = x_sum.to(x_gradient.dtype)
-
-    if bias_gradient is not None:
-        bias_gradient.copy_(bias_sum)
-    if weight_gradient is not None and second_sweep:
-        for part in parts:
-            total = torch.zeros_like(weight_gradient[part], dtype=torch.float32)
-            shard = {"first_class": part.start, "vocabulary": head.classes}
-            for rows, statistics in zip(blocks, scanned, strict=True):
-                x = input[rows]
-                logits = head.logits(x, part)
-                evaluate(logits, rows, part, True, statistics=statistics[None], **shard)
-                total += logits.T @ x.nan_to_num_(0, 0, 0)
-            weight_gradient[part] = total
-    return value
+def run_head(loss: str, options: Options, head: Any, gradients: Gradients, **more: Any) -> float:
+    """`head` is the input, the weight and the bias, and `gradients` are by those."""
+    input, weight, bias = head
+    _ask_for_huge_pages(gradients[1])
+    return _core.tensor_linear(
+        loss,
+        options,
+        x=input,
+        weight=weight,
+        bias=bias,
+        x_gradient=gradients[0],
+        weight_gradient=gradients[1],
+        bias_gradient=gradients[2],
+        gemm=functools.partial(_gemm, input.dtype) if _lends_gemm(input.dtype) else None,
+        **more,
+    )

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from libloss.torch import _learned, _linear
 from libloss.torch._dispatch import run
-from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
+from libloss.torch._jobs import dense
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch.categorical import (
     EXTRAS,
     covers,
@@ -29,29 +30,34 @@ def _covers(
     target: Tensor,
     weight: Tensor | None,
 ) -> Dims | str:
-    if not input.is_cpu:  # where PyTorch's chunking bounds the memory
-        return f"input is on the device {input.device}"
-    if input.dim() != 2 or linear_weight.dim() != 2:
-        return "the head is not a matrix"
-    classes, features = linear_weight.shape
-    if input.shape[1] != features or (linear_bias is not None and linear_bias.shape != (classes,)):
-        return "the head's shape does not fit the input"
-    if input.numel() == 0:
-        return "the input is empty"
-    types = [t.dtype for t in (input, linear_weight, linear_bias) if t is not None]
-    is_cast = torch.is_autocast_enabled("cpu") and torch.float64 not in types
-    if not is_cast and any(dtype is not input.dtype for dtype in types):
-        return "the head's type is not the input's"
+    if reason := _linear.uncovered(input, linear_weight, linear_bias):
+        return reason
     if target.is_floating_point() and options["ignore_index"] is not None:
         return "the target must be labels"
-    shape = (input.shape[0], classes)
+    shape = (input.shape[0], linear_weight.shape[0])
     return covers({**options, "ignore_index": -100}, input, target, weight, shape)
 
 
-def _logits(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> Tensor:
-    bias = None if linear_bias is None else linear_bias.flatten().to(input.dtype)
-    logits = F.linear(input, linear_weight.flatten(0, -2).to(input.dtype), bias)
-    return logits.unflatten(-1, linear_weight.shape[:-1])
+def _job(
+    gradients: Gradients,
+    terms: Tensor | None,
+    options: Options,
+    input: Tensor,
+    linear_weight: Tensor,
+    linear_bias: Tensor | None,
+    target: Tensor,
+    weight: Tensor | None,
+) -> float:
+    options = _linear.weighted(options, None)
+    if target.is_floating_point():
+        options = dense(target, options)
+    else:
+        ignored = -100 if options["ignore_index"] is None else options["ignore_index"]
+        options = {**options, "ignore_index": ignored, "label": target}
+    head = input, linear_weight, linear_bias
+    return _linear.run_head(
+        "softmax_cross_entropy", options, head, gradients, terms=terms, class_weight=weight
+    )
 
 
 def _formula(
@@ -65,11 +71,7 @@ def _formula(
     **rest: Any,
 ) -> Tensor:
     rest["ignore_index"] = -100 if ignore_index is None else ignore_index
-    # A row that is not finite spoils its logits, and through them the head only if it counts.
-    is_finite = input.isfinite()
-    logits = _logits(torch.where(is_finite, input, 0), linear_weight, linear_bias)
-    spoiled = torch.where(is_finite.all(-1), 0, math.nan).to(logits.dtype)
-    logits = logits + spoiled.view(*spoiled.shape, *[1] * (linear_weight.dim() - 1))
+    logits = _linear.logits(input, linear_weight, linear_bias)
     wide = torch.promote_types(logits.dtype, torch.float32)
     return cross_entropy(logits, target, weight, out_dtype=wide, **rest)
 
@@ -79,7 +81,7 @@ def _original(input: Tensor, linear_weight: Tensor, target: Tensor, **options: A
         return _pytorchs_function(input, linear_weight, target, **options)
     if input.dim() > 2:
         raise RuntimeError(f"expected input with dimensionality 1 or 2, got {input.dim()}")
-    logits = _logits(input, linear_weight, options.pop("linear_bias"))
+    logits = _linear.logits(input, linear_weight, options.pop("linear_bias"))
     options.pop("options", None)
     if options["ignore_index"] is None:
         del options["ignore_index"]
@@ -95,7 +97,7 @@ LINEAR_CROSS_ENTROPY = Loss(
     "linear_cross_entropy",
     ("input", "linear_weight", "linear_bias", "target", "weight"),
     _covers,
-    _linear.linear_cross_entropy,
+    _job,
     _formula,
     _original,
     extras=EXTRAS,
@@ -118,6 +120,7 @@ def linear_cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     options: Any = None,
+    shift: int = 0,
     softcap: float | Tensor | None = None,
     temperature: float | Tensor | None = None,
     z_loss: float | Tensor | None = None,
@@ -129,6 +132,9 @@ def linear_cross_entropy(
     The input is (..., features), and the target (...) or, as probabilities, (..., classes). The
     logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
     `options` matter only to calls that go to PyTorch.
+
+    With `shift`, position t predicts the target at t + shift along the last axis of (...), and
+    the last `shift` positions have no term.
     """
     given: Options = {
         "reduction": reduction,
@@ -138,33 +144,23 @@ def linear_cross_entropy(
     if softcap is not None or temperature is not None or z_loss is not None:
         given.update(softcap=softcap, temperature=temperature, z_loss=z_loss)
     rows = None
-    if input.dim() != 2 and input.dim() > 0 and linear_weight.dim() == 2:
+    if shift or (input.dim() not in (0, 2) and linear_weight.dim() == 2):
+        input, target = _linear.shifted(input, target, shift)
         rows = input.shape[:-1]
-        input, target = _as_rows(input, target)
-    if torch.is_autocast_enabled("cpu") and input.is_cpu and input.dtype is not torch.float64:
-        input = input.to(torch.get_autocast_dtype("cpu"))  # the head follows, slice by slice
+        target = target.reshape([math.prod(rows), *target.shape[len(rows) :]])
+    if rows is not None or input.dim() == 2:
+        input = _linear.as_rows(input)
     tensors = (input, linear_weight, linear_bias, target, weight)
     if options is not None and isinstance(_covers(given, *tensors), str):
         given["options"] = options
     loss = run(LINEAR_CROSS_ENTROPY, tensors, given, divisor, out_dtype)
-    return loss.view(rows) if rows is not None and reduction == "none" else loss
-
-
-def _as_rows(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    rows = input.shape[:-1]
-    if target.shape[: len(rows)] != rows:
-        raise RuntimeError(
-            f"expected input with dimensionality 1 or 2, got {input.dim()}: for that, the target's "
-            f"shape must start with {rows}, but is {target.shape}"
-        )
-    count = math.prod(rows)
-    return input.reshape(count, input.shape[-1]), target.reshape(
-        [count, *target.shape[len(rows) :]]
-    )
+    return loss.view(rows + loss.shape[1:]) if rows is not None and reduction == "none" else loss
 
 
 class LinearCrossEntropyLoss(_PytorchsModule):
     """`torch.nn.LinearCrossEntropyLoss`, also where PyTorch is too old to have it."""
+
+    shift = 0  # for a module that was stored without one
 
     def __init__(
         self,
@@ -180,6 +176,7 @@ class LinearCrossEntropyLoss(_PytorchsModule):
         ignore_index: int | None = None,
         label_smoothing: float = 0.0,
         options: Any = None,
+        shift: int = 0,
         softcap: float | Tensor | None = None,
         temperature: float | Tensor | None = None,
         z_loss: float | Tensor | None = None,
@@ -195,7 +192,7 @@ class LinearCrossEntropyLoss(_PytorchsModule):
             )
         self.num_classes, self.out_features = num_classes, out_features
         self.reduction, self.ignore_index = reduction, ignore_index
-        self.label_smoothing, self.options = label_smoothing, options
+        self.label_smoothing, self.options, self.shift = label_smoothing, options, shift
         self.softcap, self.temperature, self.z_loss = softcap, temperature, z_loss
         self.register_buffer("weight", weight)
         outputs = num_classes * math.prod(out_features)
@@ -212,6 +209,7 @@ class LinearCrossEntropyLoss(_PytorchsModule):
             target,
             linear_bias=None if bias is None else bias.reshape(shape),
             options=self.options,
+            shift=self.shift,
             divisor=divisor,
             out_dtype=out_dtype,
             **module_options(self),
