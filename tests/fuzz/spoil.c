@@ -75,7 +75,7 @@ static void spoil_leading_array(choices *c, loss_input *a)
 {
     const int32_t type = a->type;
     spoil_array(c, a);
-    if (a->type >= LOSS_FLOAT32 && a->type <= LOSS_FLOAT16)
+    if (a->type >= LOSS_DEFAULT_TYPE && a->type <= LOSS_BOOL)
         a->type = type;
 }
 
@@ -95,16 +95,15 @@ void spoil_job(choices *c, loss_job *j)
 void spoil_linear_job(choices *c, loss_linear_job *j)
 {
     size_t *const lengths[] = {&j->rows, &j->features, &j->outputs, &j->nonzeros};
-    void *const arrays[] = {
-        &j->x,           &j->row_start,        &j->column,          &j->weight,
-        &j->bias,        &j->offset,           &j->target,          &j->label,
-        &j->terms,       &j->prediction,       &j->weight_gradient, &j->bias_gradient,
-        &j->x_gradient,  &j->weight_direction, &j->bias_direction,  &j->weight_product,
-        &j->bias_product};
+    void *const arrays[] = {&j->row_start,      &j->column,         &j->bias,
+                            &j->offset,         &j->target,         &j->label,
+                            &j->terms,          &j->prediction,     &j->weight_gradient,
+                            &j->bias_gradient,  &j->x_gradient,     &j->weight_direction,
+                            &j->bias_direction, &j->weight_product, &j->bias_product};
     if (rarely(c, 4))
         spoil_head(c, &j->size, &j->function, &j->activation, CHOOSE_FROM(c, lengths));
     else if (rarely(c, 8))
-        spoil_leading_array(c, &j->x);
+        spoil_leading_array(c, choose(c, 2) ? &j->x : &j->weight);
     else if (rarely(c, 8))
         j->l2 = choose_number(c, LOSS_FLOAT64);
     else
