@@ -35,7 +35,7 @@ from libloss._activations import (
     softmax_backward,
 )
 from libloss._core import LinearResult, Result, get_num_threads, isa
-from libloss._linear import linear, linear_predict
+from libloss._linear import LinearData, linear, linear_predict
 from libloss._losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -62,6 +62,7 @@ from libloss._losses import (
 )
 
 __all__ = [
+    "LinearData",
     "LinearResult",
     "Result",
     "binary_cross_entropy",

@@ -24,6 +24,12 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     hvp_weight: Final[NDArray[Any]]
     hvp_bias: Final[NDArray[Any]]
     prediction: Final[NDArray[Any]]
+    hessian: Final[NDArray[Any]]
+    diagonal_weight: Final[NDArray[Any]]
+    diagonal_bias: Final[NDArray[Any]]
+    curvature: Final[NDArray[Any]]
+    log_sum_exp: Final[NDArray[Any]]
+    arg_max: Final[NDArray[Any]]
     total_weight: Final[float]
     sum: Final[float]
 

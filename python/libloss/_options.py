@@ -61,10 +61,19 @@ class LinearOptions(_Common, total=False):
     predict: bool
     weight_direction: ArrayLike | None
     bias_direction: ArrayLike | None
+    hessian: bool
+    diagonal: bool
+    curvature: bool
+    known_curvature: ArrayLike | None
+    log_sum_exp: bool
+    arg_max: bool
+    teacher_X: ArrayLike | None
+    teacher_W: ArrayLike | None
+    teacher_bias: ArrayLike | None
     bias_out: Array | None
     input_out: Array | None
     accumulate: bool
-    blas: bool
+    blas: bool | None
     activation: Activation
     delta: float
     level: ArrayLike

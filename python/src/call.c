@@ -4,7 +4,8 @@ static bool index_keyword(entry *e, const char *keyword, long index)
 {
     PyObject *key = keyword ? PyUnicode_InternFromString(keyword) : NULL;
     PyObject *value = key ? PyLong_FromLong(index) : NULL;
-    const bool ok = !keyword || (value && PyDict_SetDefault(e->by_keyword, key, value));
+    const bool ok = !keyword || (value && (PyDict_GetItem(e->by_keyword, key) ||
+                                           PyDict_SetItem(e->by_keyword, key, value) == 0));
     Py_XDECREF(value);
     Py_XDECREF(key);
     return ok;

@@ -8,6 +8,10 @@
 
 #include "binder/binding.h"
 
+#ifndef PyBUF_WRITE /* 3.10's limited API has PyMemoryView_FromMemory, but not its flags */
+#define PyBUF_WRITE 0x200
+#endif
+
 /* An entry of a method table, for a function of any calling convention. */
 #define METHOD(name, function, flags)                                \
     {                                                                \

@@ -214,7 +214,7 @@ static PyObject *output_of(binding *b, const field *f)
     if (f->bit == b->signature->value && b->wanted & b->signature->terms)
         f = field_at(b->signature, b->signature->terms);
     if (!(b->wanted & f->bit))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     return f->kind == FIELD_TOTAL ? PyFloat_FromDouble(*total_of(b, f))
                                   : Py_NewRef((PyObject *)slot_of(b, place_of(b, f))->object);
 }

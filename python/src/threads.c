@@ -47,6 +47,7 @@ static void add_places(places *p, const char *path)
         CPU_OR(&p->all, &p->all, &seen);
     }
     dlclose(library);
+    (void)sched_setaffinity(0, sizeof p->own, &p->own); /* LLVM's pins a thread when first asked */
 }
 
 /* Under these settings, loading OpenMP pins the thread to one place, though the process has all. */
@@ -56,8 +57,9 @@ static bool find_cpus(places *p)
         return false;
     p->all = p->own;
     const char *paths[MOST_RUNTIMES] = {0};
-    if (getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") || getenv("GOMP_CPU_AFFINITY") ||
-        getenv("KMP_AFFINITY"))
+    const bool pins = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ||
+                      getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
+    if (pins && CPU_COUNT(&p->own) < sysconf(_SC_NPROCESSORS_ONLN))
         dl_iterate_phdr(list_runtime, paths);
     for (int i = 0; i < MOST_RUNTIMES && paths[i]; i++)
         add_places(p, paths[i]);
@@ -143,7 +145,7 @@ static PyObject *set_limit(long *limit, PyObject *threads)
     if (PyErr_Occurred())
         return NULL;
     *limit = (long)Py_MAX(1, Py_MIN(count, MOST_THREADS));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *set_cpu_quota(PyObject *Py_UNUSED(module), PyObject *cpus)

@@ -28,7 +28,7 @@ static PyObject *bind_torch(PyObject *Py_UNUSED(module), PyObject *arguments)
     torch.tensor_type = (PyTypeObject *)Py_NewRef(type);
     torch.exchange = exchange;
     memcpy((void *)&torch.parallel_for, parallel_for, sizeof torch.parallel_for);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 typedef struct lent_task {

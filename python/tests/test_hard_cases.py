@@ -4,6 +4,7 @@ import mmap
 
 import numpy as np
 import pytest
+from reference import assert_close
 
 import libloss
 
@@ -136,3 +137,61 @@ def test_offsets_beyond_32_bits(tmp_path):
     z[2] = 0, 2
     terms = CE(z, [0, 0, 0], reduction="none", dtype=F).value
     np.testing.assert_allclose(terms, [LOG2, LOG2, 2.1269280110429727], rtol=1e-6)
+
+
+SCALES = [1e-320, 1e-300, 1e-50, 1e-38, 1e38, 1e40, 1e300, 4e307]
+
+
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_mean_does_not_depend_on_the_weights_scale(rng, dtype, scale):
+    z, t = rng.uniform(0.1, 0.9, (2, 40, 3)).astype(dtype)
+    w, labels = np.eye(3, dtype=dtype), rng.integers(3, size=40)
+    rows, classes, elements = (rng.integers(1, 5, shape) for shape in (40, 3, (40, 3)))
+    calls = [
+        lambda s: libloss.mse(z, t, sample_weight=rows * s),
+        lambda s: libloss.mse(z, t, sample_weight=elements * s),
+        lambda s: libloss.huber(z, t, class_weight=classes * s, reduction="mean"),
+        lambda s: libloss.l1(z, t, sample_weight=rows * s, reduction="batchmean"),
+        lambda s: libloss.softmax_cross_entropy(z, labels, sample_weight=rows * s),
+        lambda s: libloss.softmax_cross_entropy(z, t, class_weight=classes * s),
+        lambda s: libloss.nll(z, labels, sample_weight=rows * s, class_weight=classes * s),
+        lambda s: libloss.linear(z, w, labels, sample_weight=rows * s),
+        lambda s: libloss.linear(z, w, t, "mse", class_weight=classes * s),
+    ]
+    if scale > 1e-308:  # a divisor is a normal number
+        calls.append(lambda s: libloss.mse(z, t, sample_weight=rows * s, divisor=4 * s))
+    tolerance = 20 * np.finfo(dtype).eps
+    for call in calls:
+        for actual, expected in zip(call(scale)[:2], call(1.0)[:2], strict=True):
+            assert_close(actual, expected, tolerance)
+
+    # Unreduced, the weights' scale shows until the terms overflow.
+    if 1e-300 <= scale <= float(np.finfo(dtype).max) / 1e3:
+        terms = libloss.mse(z, t, sample_weight=rows * scale, reduction="none", dtype=np.float64)
+        assert_close(terms.sum / scale, (rows[:, None] * (z - t) ** 2).sum(), tolerance)
+        assert_close(terms.total_weight / scale, 3 * rows.sum(), tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_kl_between_close_logits_is_not_negative(rng, dtype):
+    assert libloss.kl_divergence_with_logits(dtype([3e-5, 0]), dtype([0, 0])).value >= 0
+    for classes in 2, 7, 300:
+        t = rng.normal(size=(200, classes)).astype(dtype)
+        z = t + (np.logspace(-12, -3, 200)[:, None] * rng.normal(size=t.shape)).astype(dtype)
+        assert (libloss.kl_divergence_with_logits(z, t, reduction="none").value >= 0).all()
+
+
+def test_shards_with_different_labels_are_refused(rng):
+    z, labels = rng.normal(size=(3, 8)), np.array([1, 5, 7])
+    places = [{"first_class": first, "vocabulary": 8} for first in (0, 4)]
+    left = libloss.shard_scan(z[:, :4], labels, **places[0])
+    right = libloss.shard_scan(z[:, 4:], labels % 4, **places[1])
+    with pytest.raises(ValueError, match=r"target\[1\].*same labels"):
+        libloss.shard_finish(z[:, :4], labels, [left, right], **places[0])
+
+
+def test_the_negative_binomial_nears_poisson():
+    result = libloss.negative_binomial([1.0], [5], dispersion=np.exp(-18))
+    assert result.grad[0] == pytest.approx(-2.2817180770792475, rel=1e-14)
+    assert libloss.negative_binomial([1.0], [5], dispersion=0).value == pytest.approx(np.e - 5)

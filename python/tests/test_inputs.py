@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
+import scipy.sparse
 from reference import assert_close
 
 import libloss
@@ -81,6 +82,78 @@ def test_what_the_library_can_read_is_not_copied(form, dtype):
     options = {"sample_weight": target, "grad": False}
     assert libloss.mse(prediction, target, **options).value == 1
     assert peak_memory(lambda: libloss.mse(prediction, target, **options)) < 10_000
+
+
+def test_cropped_and_transposed_images_are_not_copied(rng):
+    z, t = rng.normal(size=(2, 4, 40, 40, 3))[:, :, 4:-4, 4:-4]
+    planes = np.ascontiguousarray(z.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+    for pair in (z, t), (planes, t.copy()):
+        assert_close(libloss.mse(*pair).grad, 2 * (z - t) / z.size)
+        assert peak_memory(lambda pair=pair: libloss.mse(*pair, grad=False)) < 5_000
+    assert_close(libloss.mse(z, t, reduction="batchmean").value, 3 * ((z - t) ** 2).mean())
+
+
+def test_any_nonzero_byte_of_a_bool_is_true(rng):
+    """Pillow's masks hold 255."""
+    truth = rng.random((70, 2)) < 0.5
+    odd = (truth * rng.integers(1, 256, truth.shape)).astype(np.uint8).view(bool)
+    z, w = rng.uniform(0.1, 0.9, (70, 2)).astype(np.float32), np.eye(2) + 1
+    for call in [
+        lambda m: libloss.mse(z, m),
+        lambda m: libloss.mse(m, z),
+        lambda m: libloss.binary_cross_entropy(z, m, pos_weight=m),
+        lambda m: libloss.mse(z, -z, sample_weight=m, class_weight=m[truth.all(1)][0]),
+        lambda m: libloss.softmax_cross_entropy(z, m[:, 0], sample_weight=m[:, 1]),
+        lambda m: libloss.softmax_cross_entropy(z, m),
+        lambda m: (0, libloss.softmax_backward(z, m)),
+        lambda m: libloss.linear(m, w, m[:, 0], offset=m),
+        lambda m: libloss.linear(z, m[:2], m, "mse", bias=m[3]),
+        lambda m: libloss.linear(scipy.sparse.csr_array(m), w, z, "mse"),
+    ]:
+        for actual, expected in zip(call(odd)[:2], call(truth * 1.0)[:2], strict=True):
+            assert_close(actual, expected, 1e-6)
+
+
+def test_a_bool_tensor_of_255_is_true():
+    torch = pytest.importorskip("torch")
+    import libloss.torch
+
+    mask = torch.tensor([[0, 255], [255, 0]], dtype=torch.uint8).view(torch.bool)
+    z = torch.tensor([[0.1, 0.9], [0.8, 0.2]])
+    assert libloss.torch.mse_loss(z, mask).item() == pytest.approx(0.025)
+    assert libloss.torch.mse_loss(z, 0 * z, weight=mask).item() == pytest.approx(0.725)
+
+
+@pytest.mark.parametrize("nullable", [False, True])
+def test_mixed_columns_never_become_objects(rng, nullable):
+    rows = 20_000
+    frame = pd.DataFrame({"a": rng.normal(size=rows), "b": np.arange(rows) % 2 > 0, "c": 7})
+    x, frame = frame.to_numpy(float), frame.convert_dtypes() if nullable else frame
+
+    def call(x=frame, y=frame["b"]):
+        return libloss.linear(x, np.ones(3), y, "mse", threads=1)
+
+    assert_close(call().grad_weight, call(x, x[:, 1]).grad_weight)
+    assert peak_memory(call) < 2 * x.nbytes  # a float object alone has three times the bytes
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, object])
+def test_an_endless_batch_is_refused_at_once(dtype):
+    endless = np.broadcast_to(np.ones((), dtype), (2**25, 2**25))
+    column = np.broadcast_to(1.0, (2**25, 1))
+    for call in [
+        lambda: libloss.mse(endless, endless),
+        lambda: libloss.mse(endless, endless, grad=False),
+        lambda: libloss.softmax(endless),
+        lambda: libloss.linear(endless, endless[0], endless[0], "mse"),
+        lambda: libloss.linear_predict(column, column),
+    ]:
+
+        def refused(call=call):
+            with pytest.raises(ValueError, match=f"limit is {2**40}"):
+                call()
+
+        assert peak_memory(refused) < 100_000
 
 
 def test_shifted_sequences_are_not_copied():
@@ -255,6 +328,17 @@ MISTAKES = [
         "binary_cross_entropy_with_logits",
         lambda: libloss.binary_cross_entropy([2.0], [1]),
     ),
+    (ValueError, "one class", lambda: libloss.linear(Z, Z[0], LABELS[:, None])),
+    (ValueError, r"target\[1\] is 2.*-1 or 0", lambda: libloss.hinge([0.5, 0.5], [1, 2])),
+    (ValueError, "swap", lambda: libloss.binary_cross_entropy([0, 1], [0.2, 0.9])),
+    (ValueError, "comes first", lambda: libloss.categorical_cross_entropy(LABELS, Z + 0.3)),
+    (ValueError, "scikit", lambda: libloss.sigmoid_focal(pd.Series([True]), np.float16([0.5]))),
+    (
+        TypeError,
+        r"target\[1\].*NA",
+        lambda: libloss.mse([1, 2], pd.Series([1, None], dtype="Int8")),
+    ),
+    (TypeError, "'label'", lambda: CE(Z, LABELS, label=True)),
     (ValueError, "masked", lambda: libloss.mse([1, 2], np.ma.masked_equal([1, 2], 2))),
     (ValueError, "target is not an array", lambda: libloss.mse(Z, [[1], [1, 2]])),
     (TypeError, r"target\[1\].*None", lambda: libloss.mse([1, 2], [1, None])),
@@ -285,8 +369,9 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("error", "message", "mistake"), MISTAKES, ids=[m[1] for m in MISTAKES])
 def test_mistakes_name_their_cause(error, message, mistake):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as caught:
         mistake()
+    assert {"status", "argument", "index"} <= set(vars(caught.value))
 
 
 def test_calls_leak_nothing():

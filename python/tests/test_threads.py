@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from ctypes.util import find_library
 
 import numpy as np
 import pytest
@@ -107,3 +108,70 @@ def test_container_quotas(tmp_path, groups, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cpu_quota(tmp_path) == expected
+
+
+def test_a_control_group_may_have_any_name(tmp_path):
+    name = os.fsdecode(b"a b:\xff\x1c")
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_bytes(os.fsencode(f"0::/{name}\nnonsense\n"))
+    (tmp_path / "sys/fs/cgroup" / name).mkdir(parents=True)
+    (tmp_path / "sys/fs/cgroup" / name / "cpu.max").write_text("300000 100000")
+    (tmp_path / "sys/fs/cgroup/cpu.max").write_text("1 0")
+    assert cpu_quota(tmp_path) == 3
+
+
+def test_threadpoolctl_limits_the_default():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    before = libloss.get_num_threads()
+    for api in None, "libloss":
+        with threadpoolctl.threadpool_limits(1, api):
+            assert libloss.get_num_threads() == 1
+        assert libloss.get_num_threads() == before
+
+
+@linux_only
+@pytest.mark.skipif(not find_library("gomp"), reason="needs an OpenMP runtime")
+def test_openmp_pinning_the_main_thread_leaves_the_other_cpus():
+    """Importing PyTorch loads OpenMP in the same way."""
+    cpus = os.sched_getaffinity(0)
+    program = f"""
+import ctypes
+before, cpus = {int(max(1, min(len(cpus), cpu_quota())))}, {cpus}
+ctypes.CDLL("libgomp.so.1").omp_get_num_places()
+pinned, tasks = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+libloss.mse(np.zeros(1 << 20), np.zeros(1 << 20), threads=2)
+(worker,) = set(os.listdir("/proc/self/task")) - tasks
+print(len(pinned), libloss.get_num_threads() == before)
+print(os.sched_getaffinity(int(worker)) == cpus, os.sched_getaffinity(0) == pinned)
+"""
+    assert output_of(program, OMP_PROC_BIND="true") == ["1", "True", "True", "True"]
+
+
+@linux_only
+def test_a_pool_that_cannot_start_leaves_one_thread():
+    program = """
+import resource
+z = np.ones(1 << 17)
+libloss.mse(z, z, threads=1, grad=False)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 16), -1))  # no room for a thread's stack
+print(libloss.mse(z, z, grad=False).value)
+try:
+    libloss.mse(z, z, grad=False, threads=3)
+except MemoryError as error:
+    print("pool" in str(error))
+"""
+    assert output_of(program) == ["0.0", "True"]
+
+
+def test_a_thread_with_the_documented_stack_suffices():
+    program = """
+import threading
+z = np.ones((300, 300), np.float32)
+def calls():
+    libloss.softmax_cross_entropy(z, z, hess=True), libloss.linear(z, z, z), libloss.mse(z, z.T)
+    print("done")
+threading.stack_size(256 << 10)
+threading.Thread(target=calls).start()
+"""
+    assert output_of(program) == ["done"]

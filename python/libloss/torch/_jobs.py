@@ -3,7 +3,6 @@
 import ctypes
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, int64
@@ -28,21 +27,6 @@ def mean_over(count: int, options: Options) -> Options:
     return options
 
 
-def on_copies(
-    job: Callable[..., float], gradients: Gradients, terms: Any, options: Options, *tensors: Any
-) -> float:
-    """For tensors whose strides the extension cannot fold, as those of contiguous copies do."""
-    outputs = [*gradients, terms]
-    *new_gradients, new_terms = copies = [t if t is None else t.new_empty(t.shape) for t in outputs]
-    value = job(
-        new_gradients, new_terms, options, *(t if t is None else t.contiguous() for t in tensors)
-    )
-    for output, copy in zip(outputs, copies, strict=True):
-        if output is not None and copy is not None:
-            output.copy_(copy)
-    return value
-
-
 def elementwise(
     loss: str, *, weighted_mean: bool = False, **constants: float
 ) -> Callable[..., float]:
@@ -63,7 +47,7 @@ def elementwise(
             number = pos_weight.item()
             if 0 <= number < math.inf:
                 options, pos_weight = {**options, "pos_weight": number}, None
-        value = tensor_loss(
+        return tensor_loss(
             loss,
             options | constants if constants else options,
             prediction=input,
@@ -73,10 +57,6 @@ def elementwise(
             terms=terms,
             gradient=gradients[0],
         )
-        if value is None:
-            weights = (t if t is None else t.expand_as(input) for t in (weight, pos_weight))
-            return on_copies(job, gradients, terms, options, input, target, *weights)
-        return value
 
     return job
 
@@ -103,7 +83,7 @@ def categorical(loss: str) -> Callable[..., float]:
         if target.dtype is not int64:
             is_dense = target.is_floating_point()
             target = target if is_dense else target.long()
-        value = tensor_loss(
+        return tensor_loss(
             loss,
             dense(target, options) if is_dense else options,
             axis=1 if input.dim() > 1 else 0,
@@ -114,8 +94,5 @@ def categorical(loss: str) -> Callable[..., float]:
             terms=terms,
             gradient=gradients[0],
         )
-        if value is None:
-            return on_copies(job, gradients, terms, options, input, target, weight, statistics)
-        return value
 
     return job

@@ -34,8 +34,20 @@ static void plan_batch(binding *b, const slot *first, const slot *target)
     const ptrdiff_t *lead = follows ? first->array.stride : NULL;
     const ptrdiff_t *second = target ? target->array.stride : NULL;
     plan_layout(plan, lead, second);
-    /* The search ends on the added axis, where it began, if no other serves. */
-    for (int left = b->any_axis ? plan->ndim : 0; left > 0 && !all_fold(b); left--) {
+    if (!b->any_axis || !target || slot_of(b, &b->options.class_weight) ||
+        b->options.reduction == LOSS_BATCH_MEAN || (plan->inner == 1 && all_fold(b)))
+        return;
+
+    /* Nothing ties the classes to their axis. The lines are longest with one class, on an added
+     * axis; the search ends there again if no other lets every array fold. */
+    if (plan->classes > 1 && plan->ndim < MAX_DIMENSIONS) {
+        plan->axis = plan->ndim++;
+        plan->shape[plan->axis] = 1;
+        for (slot *s = b->slots; s < slots_end(b); s++)
+            s->array.stride[plan->axis] = 0;
+        plan_layout(plan, lead, second);
+    }
+    for (int left = plan->ndim; left > 0 && !all_fold(b); left--) {
         plan->axis = (plan->axis + plan->ndim - 1) % plan->ndim;
         plan_layout(plan, lead, second);
     }

@@ -55,7 +55,7 @@ static bool prepare(binding *b)
     const batch_form form = b->like_torch && b->axis < 0 ? BY_ELEMENTS
                             : by_rows || b->like_torch   ? BY_ROWS
                                                          : BY_SAMPLES;
-    b->any_axis = form == BY_ELEMENTS && !by_rows;
+    b->any_axis = !by_rows;
     const array *prediction = &first_input(b)->array;
     return set_batch(b, prediction->ndim, prediction->shape, form);
 }
