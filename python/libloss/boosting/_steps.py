@@ -65,20 +65,27 @@ def for_log_link(
     loss: Loss, scores: Array, target: Array, weight: Array | None
 ) -> tuple[Array, Array]:
     """Secants to the target's logarithm. Newton's step would be e^distance on one side."""
-    scores, target = scores.astype(float, copy=False), target.astype(float)
-    result = loss(scores, target, weight, reduction="sum", value=False, hess=True)
+    wide = scores.astype(float, copy=False)
+    result = loss(wide, target, weight, reduction="sum", value=False, hess=True)
     counted = target if weight is None else target[weight != 0]
+
+    # Distances need few digits, and NumPy's passes over float32 take half the time.
+    scores, narrow = scores.astype(np.float32, copy=False), target.astype(np.float32, copy=False)
     with np.errstate(divide="ignore", invalid="ignore"):
         # A target of 0 has no optimum, so no row aims far below both its score and the mean.
-        mean = counted.sum(axis=0) / len(counted)
-        excess = np.where(mean > 0, np.maximum(scores - np.log(mean), 0), 0)
-        distance = np.minimum(scores - np.log(target), excess + np.where(target > 0, 1, 0.5))
-    hess = np.divide(result.grad, distance, out=result.hess, where=abs(distance) > 1e-3)
+        mean = counted.sum(axis=0, dtype=float) / len(counted)
+        aim = np.minimum(scores, np.where(mean > 0, np.log(mean), np.inf).astype(np.float32))
+        aim -= np.multiply(narrow > 0, 0.5, dtype=np.float32)
+        aim -= 0.5
+        np.maximum(aim, np.log(narrow), out=aim)
+        distance = np.subtract(scores, aim, out=aim)
+    grad = result.grad
+    hess = np.divide(grad, distance, out=result.hess, where=abs(distance) > 1e-3)
 
     # Keeps the Hessians clear of the boosters' least sum for a leaf, and of float's overflow.
     size = _mean_per_weight(hess, weight)
     factor = np.clip(size, 0.1, 1e12) / np.where(size > 0, size, 0.1)
-    return result.grad * factor, hess * factor
+    return (grad, hess) if np.all(factor == 1) else (grad * factor, hess * factor)
 
 
 def _typical_size(residual: Array, target: Array) -> Array:

@@ -181,7 +181,8 @@ INLINE vec weighed(vec x, const vec *weight, scales s, trait traits)
 
 INLINE vec saturated(vec x, scales s, trait traits)
 {
-    return traits & SATURATES ? clamp(x, splat(-REAL_MAX), splat(REAL_MAX)) * s.gradient_scale : x;
+    return traits & SATURATES ? times(clamp(x, splat(-REAL_MAX), splat(REAL_MAX)), s.gradient_scale)
+                              : x;
 }
 
 /* Weights, stores and sums the terms of n <= LANES elements. */
