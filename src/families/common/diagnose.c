@@ -2,21 +2,7 @@
 #include <inttypes.h>
 
 #include "families/common/common.h"
-
-/* As the kernels saw it: rounded to their type, which may have flushed it. */
-static double value_at(const plan *p, role r, size_t row, size_t class_index)
-{
-    const view *v = &p->batch.array[r];
-    const double x = ldexp(loss_read_value(view_at(v, row, class_index), v->type), v->shift);
-    if (p->kernels->type == LOSS_FLOAT64 || v->type != LOSS_FLOAT64)
-        return x;
-    return fabs(x) < FLT_MIN ? 0 : (float)x;
-}
-
-static double weight_at(const plan *p, role r, size_t row, size_t class_index)
-{
-    return plan_has(p, r) ? value_at(p, r, row, class_index) : 1;
-}
+#include "families/common/numbers.h"
 
 typedef struct position {
     size_t first_row, row, class_index;
@@ -58,8 +44,9 @@ static const char *broken_rule(double x, range allowed)
 
 static loss_status check_range(const plan *p, role r, position at)
 {
-    const char *rule =
-        plan_has(p, r) ? broken_rule(value_at(p, r, at.row, at.class_index), p->range[r]) : NULL;
+    const char *rule = plan_has(p, r)
+                           ? broken_rule(value_as_seen(p, r, at.row, at.class_index), p->range[r])
+                           : NULL;
     if (rule && r == PREDICTION)
         rule = has_row_terms(p) ? "a probability must be in [0, 1]; for logits, use the softmax "
                                   "activation (softmax_cross_entropy)"
@@ -70,7 +57,7 @@ static loss_status check_range(const plan *p, role r, position at)
 
 static loss_status check_weight(const plan *p, role r, position at)
 {
-    if (p->reduction.finds_divisor && weight_at(p, r, at.row, at.class_index) < 0)
+    if (p->reduction.finds_divisor && value_as_seen(p, r, at.row, at.class_index) < 0)
         return reject(p, r, at,
                       "a mean cannot divide by negative weights; use a sum, or give a divisor");
     return LOSS_OK;
@@ -83,7 +70,7 @@ static loss_status check_row(const plan *p, position at)
                                                        p->batch.array[LABEL].type)
                                    : 0;
     const bool ignored = labelled && p->reduction.ignores && label == p->reduction.ignore_label;
-    const bool counts = !ignored && weight_at(p, SAMPLE_WEIGHT, at.row, 0) != 0;
+    const bool counts = !ignored && value_as_seen(p, SAMPLE_WEIGHT, at.row, 0) != 0;
     if (counts && (label < 0 || (uint64_t)label >= p->batch.vocabulary))
         return REJECT("label", at_row(at.first_row + at.row),
                       "is %" PRId64 ", but must be in [0, %zu)%s", label, p->batch.vocabulary,
@@ -95,9 +82,9 @@ static loss_status check_row(const plan *p, position at)
     for (; at.class_index < classes; at.class_index++) {
         if (!ignored)
             TRY(check_weight(p, SAMPLE_WEIGHT, at));
-        if (weight_at(p, SAMPLE_WEIGHT, at.row, at.class_index) == 0)
+        if (value_as_seen(p, SAMPLE_WEIGHT, at.row, at.class_index) == 0)
             continue;
-        const bool class_counts = weight_at(p, CLASS_WEIGHT, 0, at.class_index) != 0;
+        const bool class_counts = value_as_seen(p, CLASS_WEIGHT, 0, at.class_index) != 0;
         if (labelled ? counts : class_counts)
             TRY(check_range(p, PREDICTION, at));
         if (class_counts) {
@@ -115,6 +102,5 @@ loss_status loss_diagnose(const plan *p, size_t first_row)
             TRY(check_weight(p, CLASS_WEIGHT, (position){.class_index = k}));
     for (size_t row = 0; row < p->batch.rows; row++)
         TRY(check_row(p, (position){first_row, row, 0}));
-    return FAIL(LOSS_INVALID_DATA, NULL,
-                "an input held a value out of range, and has changed during the call");
+    return reject_changed_input();
 }
