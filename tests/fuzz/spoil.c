@@ -95,11 +95,31 @@ void spoil_job(choices *c, loss_job *j)
 void spoil_linear_job(choices *c, loss_linear_job *j)
 {
     size_t *const lengths[] = {&j->rows, &j->features, &j->outputs, &j->nonzeros};
-    void *const arrays[] = {&j->row_start,      &j->column,         &j->bias,
-                            &j->offset,         &j->target,         &j->label,
-                            &j->terms,          &j->prediction,     &j->weight_gradient,
-                            &j->bias_gradient,  &j->x_gradient,     &j->weight_direction,
-                            &j->bias_direction, &j->weight_product, &j->bias_product};
+    void *const arrays[] = {&j->row_start,
+                            &j->column,
+                            &j->bias,
+                            &j->offset,
+                            &j->target,
+                            &j->label,
+                            &j->terms,
+                            &j->prediction,
+                            &j->weight_gradient,
+                            &j->bias_gradient,
+                            &j->x_gradient,
+                            &j->weight_direction,
+                            &j->bias_direction,
+                            &j->weight_product,
+                            &j->bias_product,
+                            &j->column_start,
+                            &j->row,
+                            &j->center,
+                            &j->weight_diagonal,
+                            &j->bias_diagonal,
+                            &j->curvature,
+                            &j->known_curvature,
+                            &j->log_sum_exp,
+                            &j->arg_max};
+    const bool had_bias = j->bias.data;
     if (rarely(c, 4))
         spoil_head(c, &j->size, &j->function, &j->activation, CHOOSE_FROM(c, lengths));
     else if (rarely(c, 8))
@@ -108,4 +128,6 @@ void spoil_linear_job(choices *c, loss_linear_job *j)
         j->l2 = choose_number(c, LOSS_FLOAT64);
     else
         spoil_array(c, CHOOSE_FROM(c, arrays));
+    if (j->bias.data && !had_bias) /* it would need more room */
+        j->hessian.data = NULL;
 }
