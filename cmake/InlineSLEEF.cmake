@@ -1,5 +1,5 @@
 # Generates SLEEF's inline headers from the source tree LOSS_SLEEF_SOURCE, by SLEEF's own build, and
-# defines the target loss_sleef on them.
+# defines the target loss_inline_sleef on them.
 
 include(ExternalProject)
 
@@ -33,7 +33,7 @@ if(NOT host_family STREQUAL processor_family)
   add_dependencies(sleef-target sleef-host)
 endif()
 
-add_library(loss_sleef INTERFACE)
-add_dependencies(loss_sleef ${headers})
-target_include_directories(loss_sleef SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/${headers}/include)
-target_compile_definitions(loss_sleef INTERFACE LOSS_INLINE_SLEEF)
+add_library(loss_inline_sleef INTERFACE)
+add_dependencies(loss_inline_sleef ${headers})
+target_include_directories(loss_inline_sleef SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/${headers}/include)
+target_compile_definitions(loss_inline_sleef INTERFACE LOSS_INLINE_SLEEF)

@@ -28,7 +28,7 @@ install(TARGETS loss EXPORT loss-targets
   ARCHIVE COMPONENT loss_development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/loss.h TYPE INCLUDE COMPONENT loss_development)
-if(TARGET loss_sleef) # whose code the library then holds
+if(TARGET loss_inline_sleef) # whose code the library then holds
   install(FILES ${LOSS_SLEEF_SOURCE}/LICENSE.txt TYPE DOC RENAME LICENSE-SLEEF.txt
           COMPONENT loss_runtime)
 endif()

@@ -42,7 +42,8 @@ function(loss_add_kernels isa header)
     add_library(${variant} OBJECT ${kernel_sources})
     target_include_directories(${variant} PRIVATE . ../include)
     target_compile_definitions(${variant} PRIVATE
-      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}")
+      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
+      $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
     target_compile_options(${variant} PRIVATE ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN})
     target_link_libraries(${variant} PRIVATE ${sleef_target})
     target_sources(loss PRIVATE $<TARGET_OBJECTS:${variant}>)
@@ -69,3 +70,6 @@ target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/i
 target_compile_options(loss PRIVATE ${arithmetic_flags} -fno-strict-aliasing
                        $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
 target_link_libraries(loss PRIVATE ${sleef_library} m Threads::Threads)
+if(MINGW) # so that the DLL needs none but those of Windows
+  target_link_options(loss PRIVATE -static)
+endif()
