@@ -8,6 +8,9 @@ add_example(digits)
 add_test(NAME digits COMMAND example-digits ${CMAKE_CURRENT_SOURCE_DIR}/data/digits.csv)
 set_tests_properties(digits PROPERTIES PASS_REGULAR_EXPRESSION "of softmax: 9(5\\.[1-9]|[6-9])")
 
+add_example(team Threads::Threads)
+add_test(NAME team COMMAND example-team)
+
 # These two are built where their libraries are installed.
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
