@@ -5,6 +5,14 @@ Python_add_library(_core MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_core PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
 
+# One wheel serves every Python but a free-threaded one, which has no stable ABI.
+if(SKBUILD_SABI_COMPONENT)
+  set_target_properties(_core PROPERTIES SUFFIX .abi3${CMAKE_SHARED_MODULE_SUFFIX})
+endif()
+if(SKBUILD_SABI_COMPONENT OR NOT SKBUILD)
+  target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030A0000)
+endif()
+
 set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)
 set_target_properties(_core PROPERTIES
   C_VISIBILITY_PRESET hidden
