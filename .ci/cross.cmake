@@ -5,6 +5,7 @@ set(triplet ${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
 set(usr $ENV{PKG_CONFIG_SYSROOT_DIR}/usr)
 
 set(CMAKE_C_COMPILER ${triplet}-gcc)
+string(REPLACE i686 i386 triplet ${triplet}) # as in the names of directories
 set(CMAKE_FIND_ROOT_PATH $ENV{PKG_CONFIG_SYSROOT_DIR})
 set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)

@@ -19,21 +19,22 @@ unpack() {
     mv "$work/root" "$1"
 }
 
-# target NAME x86_64|aarch64: sets `toolchain` to CMake's options for that architecture, and `qemu`
+# target NAME x86_64|aarch64|i686: sets `toolchain` to CMake's options for that architecture, and `qemu`
 # to the command that runs its programs.
 target() {
     local arch=$2 triplet=$2-linux-gnu sysroot=$out/$1-sysroot
-    debian_arch=$([[ $arch == x86_64 ]] && echo amd64 || echo arm64)
+    local -A debian=([x86_64]=amd64 [aarch64]=arm64 [i686]=i386)
+    debian_arch=${debian[$arch]}
     need qemu-user
     toolchain=()
     # QEMU 7.2 aborts when the forked child of a threaded process starts a thread.
-    qemu=("qemu-$arch" -E CK_EXCLUDE_TAGS=the_pool_works_after_fork -E CK_DEFAULT_TIMEOUT=0)
+    qemu=("qemu-${arch/i686/i386}" -E CK_EXCLUDE_TAGS=the_pool_works_after_fork -E CK_DEFAULT_TIMEOUT=0)
     [[ $arch == "$(uname -m)" ]] && return
 
     need "gcc-${triplet/_/-}" "libc6-dev-$debian_arch-cross"
     unpack "$sysroot" libsleef-dev libsleef3 check libsubunit-dev libsubunit0 \
         libmpfr-dev libmpfr6 libgmp-dev libgmp10
-    local libdir=$sysroot/usr/lib/$triplet
+    local libdir=$sysroot/usr/lib/${triplet/i686/i386}
     toolchain=(--toolchain "$root/.ci/cross.cmake")
     export CROSS_ARCH=$arch PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=$libdir/pkgconfig
     qemu+=(-L "/usr/$triplet" -E "LD_LIBRARY_PATH=$libdir:/usr/$triplet/lib")

@@ -2,6 +2,16 @@
 cmake_minimum_required(VERSION 3.21)
 project(client C)
 
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+
+# A SLEEF of the project's own: the tree SLEEF_SOURCE, or a target that stands for one.
+if(SLEEF_SOURCE)
+  add_subdirectory(${SLEEF_SOURCE} sleef EXCLUDE_FROM_ALL)
+elseif(OWN_SLEEF)
+  add_library(sleef INTERFACE)
+  target_link_libraries(sleef INTERFACE -lsleef)
+endif()
+
 if(LOSS_SOURCE)
   add_subdirectory(${LOSS_SOURCE} loss)
 else()
@@ -10,3 +20,4 @@ endif()
 
 add_executable(client client.c)
 target_link_libraries(client PRIVATE loss::loss)
+install(TARGETS client)
