@@ -184,7 +184,19 @@ typedef enum loss_function {
      * (s (1 - t) + (1 - s) t)^gamma, times alpha t + (1 - alpha) (1 - t) if alpha is set. */
     LOSS_SIGMOID_FOCAL = 16,
     /* (t + 1/a) log(1 + a e^h) - t h, with a the dispersion; t >= 0. Poisson at a = 0. */
-    LOSS_NEGATIVE_BINOMIAL = 17
+    LOSS_NEGATIVE_BINOMIAL = 17,
+
+    /* A term per row, and no Hessian. The first four take LOSS_SOFTMAX: q is the softmax of the
+     * prediction, and p that of the target, a teacher's logits. The last three take labels. */
+    LOSS_ENTROPY = 18,               /* -sum q log q; no target */
+    LOSS_REVERSE_KL_DIVERGENCE = 19, /* KL(q || p) */
+    /* beta KL(p || m) + (1 - beta) KL(q || m), with m = beta p + (1 - beta) q */
+    LOSS_JS_DIVERGENCE = 20,
+    LOSS_SOFTMAX_FOCAL = 21, /* -(1 - q)^gamma log q at the label */
+    /* The sum of max(0, margin + h - h at the label) over the other classes, divided by `classes`
+     */
+    LOSS_MULTI_MARGIN = 22,
+    LOSS_SQUARED_MULTI_MARGIN = 23 /* the same, with each item squared */
 } loss_function;
 
 typedef enum loss_activation {
@@ -217,7 +229,8 @@ typedef enum loss_flag {
     /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, and a
      * hinge's target other than -1, 0 and 1. */
     LOSS_REFUSE_MISTAKES = 512,
-    LOSS_HAS_DISPERSION = 1024
+    LOSS_HAS_DISPERSION = 1024,
+    LOSS_HAS_MARGIN = 2048
 } loss_flag;
 
 /* An option that does not apply to the loss is refused, never ignored. */
@@ -259,8 +272,9 @@ typedef struct loss_options {
                                  of h, where a derivative divides by it (PyTorch: 1e-12) */
 
     /* Softmax cross-entropy sees the logits u = softcap tanh(z / softcap) / temperature. */
-    double softcap;     /* positive; default: none. -inf stays masked */
-    double temperature; /* positive; default 1. Also for KL from logits */
+    double softcap; /* positive; default: none. -inf stays masked */
+    double
+        temperature; /* positive; default 1. Also for the entropy and the divergences of logits */
     double z_loss; /* >= 0: adds z_loss logsumexp(u)^2 to a row's term, before its sample weight */
 
     double delta;      /* Huber: positive, up to +inf; default 1 */
@@ -270,6 +284,12 @@ typedef struct loss_options {
     double gamma;      /* focal: >= 0; default 2 */
     double alpha;      /* focal: in [0, 1]; default: none */
     double dispersion; /* negative binomial: >= 0; default 1. The variance is mean + a mean^2 */
+    double beta;       /* Jensen-Shannon: the teacher's share, between 0 and 1; default 0.5 */
+    double margin;     /* multi-margin: of any sign; default 1 */
+
+    /* Softmax cross-entropy, per row: adds this times the softmax's entropy to the row's term,
+     * after its sample weight. An ignored row has none. Not with a Hessian, nor for shards. */
+    loss_input entropy_weight;
 } loss_options;
 
 /* ---- The common cases ------------------------------------------------------------------------ */
@@ -347,6 +367,10 @@ typedef struct loss_job {
     loss_output arg_max;     /* the first class with the largest logit; an integer type */
 
     int64_t accumulate; /* nonzero: add to the gradient and the Hessian instead of overwriting */
+
+    loss_output entropy;         /* of the softmax, like log_sum_exp; not for shards */
+    loss_output target_gradient; /* of `value` by a teacher's logits, per element; a gradient too,
+                                    for `accumulate` */
 } loss_job;
 
 LOSS_API loss_status loss_evaluate(const loss_job *job, const loss_options *options);

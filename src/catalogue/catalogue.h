@@ -46,6 +46,8 @@ typedef struct option_entry {
 /* These enter float arithmetic as they are, and as their inverses. */
 #define BOUNDS_MODERATE 1e-30, 1e30, "positive, from 1e-30 to 1e30"
 #define BOUNDS_NONNEGATIVE 0, 1e30, "from 0 to 1e30"
+#define BOUNDS_SIGNED -1e30, 1e30, "from -1e30 to 1e30"
+#define BOUNDS_SHARE 1e-30, 1 - DBL_EPSILON / 2, "between 0 and 1, and neither"
 
 #define FIELD_OF_INT32(name) offsetof(loss_options, name)
 #define FIELD_OF_INT64 FIELD_OF_INT32
@@ -75,11 +77,14 @@ typedef enum range {
 #define LOSS_TRAITS(X)                                                                     \
     X(per_row)          /* it has a term per row, and not per element */                   \
     X(unlabelled)       /* its target cannot be class labels */                            \
+    X(labels_only)      /* its target must be class labels */                              \
+    X(targetless)       /* it has neither a target nor labels */                           \
+    X(first_order)      /* it has no Hessian */                                            \
     X(unnamed)          /* in Python, it is its function's name with activation= */        \
-    X(summarising)      /* it can also give each row's log_sum_exp and arg_max */          \
+    X(summarising)      /* it can also give each row's log_sum_exp, arg_max and entropy */ \
     X(cross_entropy)    /* its target holds probabilities */                               \
     X(on_probabilities) /* its prediction holds probabilities or their logs, not scores */ \
-    X(between_logits)   /* its target holds logits too */                                  \
+    X(between_logits)   /* its target holds logits too, and has a gradient */              \
     X(residual)         /* it depends on z - t alone */                                    \
     X(robust)           /* and grows linearly with that */                                 \
     X(log_link)         /* it predicts the mean e^z */                                     \

@@ -6,7 +6,7 @@
 #include "catalogue/catalogue.h"
 #include "core/view.h"
 
-#define MOST_OPERANDS 16
+#define MOST_OPERANDS 17
 
 /* A family numbers its arrays, and a set of them has a bit for each. */
 #define ROLE_BIT(role) (1U << (role))

@@ -12,13 +12,16 @@ typedef enum role {
     UPSTREAM,
     SAMPLE_WEIGHT,
     CLASS_WEIGHT,
+    ENTROPY_FACTOR,
     LABEL,
     ACTIVATION,
     GRADIENT,
+    TARGET_GRADIENT,
     HESSIAN,
     TERMS,
     LOG_SUM_EXP,
     BEST_CLASS,
+    ROW_ENTROPY,
     ROLES
 } role;
 
@@ -28,7 +31,8 @@ _Static_assert(ROLES <= MOST_OPERANDS, "a batch has a view for each role");
 #define ELEMENT_INPUTS                                                                     \
     (ROLE_BIT(PREDICTION) | ROLE_BIT(TARGET) | ROLE_BIT(PARAMETER) | ROLE_BIT(DIRECTION) | \
      ROLE_BIT(UPSTREAM))
-#define ELEMENT_OUTPUTS (ROLE_BIT(ACTIVATION) | ROLE_BIT(GRADIENT) | ROLE_BIT(HESSIAN))
+#define ELEMENT_OUTPUTS \
+    (ROLE_BIT(ACTIVATION) | ROLE_BIT(GRADIENT) | ROLE_BIT(TARGET_GRADIENT) | ROLE_BIT(HESSIAN))
 
 /* Whether class weights enter a mean's divisor. */
 static inline bool plan_divides_by_class_weights(const plan *p)

@@ -104,6 +104,7 @@ bool loss_evaluate_if_plain(const loss_job *job, const loss_options *options)
 {
     if (job->inner > 1 || job->reserved || job->accumulate || job->direction.data ||
         job->terms.data || job->hessian.data || job->log_sum_exp.data || job->arg_max.data ||
+        job->entropy.data || job->target_gradient.data ||
         !are_plain(&job->prediction, &job->target, &job->gradient, job->classes) ||
         !is_plain(&job->label, LOSS_INT64, 1))
         return false;

@@ -1,5 +1,6 @@
 #include "families/planner.h"
 
+#include "families/common/common.h"
 #include "families/pointwise/pointwise.h"
 #include "families/rows/rows.h"
 
@@ -36,14 +37,26 @@ static void expect(plan *p, role r, range values)
     p->unchecked |= values == RANGE_ANY ? 0 : ROLE_BIT(r);
 }
 
+static unsigned outputs_lacked(unsigned traits)
+{
+    const unsigned summaries = ROLE_BIT(LOG_SUM_EXP) | ROLE_BIT(BEST_CLASS) | ROLE_BIT(ROW_ENTROPY);
+    return (traits & IS(summarising) ? 0 : summaries) |
+           (traits & IS(between_logits) ? 0 : ROLE_BIT(TARGET_GRADIENT)) |
+           (traits & IS(first_order) ? ROLE_BIT(HESSIAN) : 0);
+}
+
 static loss_status check_combination(const loss_options *options, const plan *p)
 {
     const char *name = p->loss->name;
     const bool labelled = plan_has(p, LABEL);
     if (labelled && plan_has(p, TARGET))
         return REFUSE("target", "and label are both given");
-    if (p->batch.rows > 0 && !labelled && !plan_has(p, TARGET))
+    if (p->batch.rows > 0 && !labelled && !plan_has(p, TARGET) &&
+        !(p->loss->traits & IS(targetless)))
         return REFUSE("target", "and label are both NULL");
+    if (plan_has(p, TARGET) && p->loss->traits & (IS(targetless) | IS(labels_only)))
+        return REFUSE("target", "does not apply to %s%s", name,
+                      p->loss->traits & IS(labels_only) ? ", which takes class labels" : "");
     if (p->batch.rows > 0 && p->reduction.ignores && !labelled)
         return REFUSE("ignore_label",
                       "needs labels; with a dense target, give rows a sample_weight of 0");
@@ -57,10 +70,11 @@ static loss_status check_combination(const loss_options *options, const plan *p)
         return REFUSE("sample_weight", ".stride[1] is %td, but %s takes a weight per row%s",
                       options->sample_weight.stride[1], name,
                       has_row_terms(p) ? "" : " when given labels");
-    if (!(p->loss->traits & IS(summarising)) &&
-        (plan_has(p, LOG_SUM_EXP) || plan_has(p, BEST_CLASS)))
-        return REFUSE(plan_has(p, BEST_CLASS) ? "arg_max" : "log_sum_exp", "is no output of %s",
-                      name);
+    const unsigned lacking = p->batch.roles & outputs_lacked(p->loss->traits);
+    if (lacking)
+        return REFUSE(loss_job_operands[__builtin_ctz(lacking)].name, "is no output of %s", name);
+    if (plan_has(p, ENTROPY_FACTOR) && plan_has(p, HESSIAN))
+        return REFUSE("entropy_weight", "is given, but the entropy has no Hessian");
     if (plan_has(p, DIRECTION) && !plan_has(p, HESSIAN))
         return REFUSE("direction", "is given, but hessian, which takes their product, is NULL");
     return LOSS_OK;
@@ -93,12 +107,15 @@ loss_status loss_plan_job(const loss_job *job, const loss_options *options, cons
         [DIRECTION] = &job->direction,
         [SAMPLE_WEIGHT] = &options->sample_weight,
         [CLASS_WEIGHT] = &options->class_weight,
+        [ENTROPY_FACTOR] = &options->entropy_weight,
         [LABEL] = &job->label,
         [GRADIENT] = &job->gradient,
+        [TARGET_GRADIENT] = &job->target_gradient,
         [HESSIAN] = &job->hessian,
         [TERMS] = &job->terms,
         [LOG_SUM_EXP] = &job->log_sum_exp,
         [BEST_CLASS] = &job->arg_max,
+        [ROW_ENTROPY] = &job->entropy,
     };
     const arguments given = {{job->outer, job->classes, job->inner}, ROLES, arrays, NULL, shard};
     TRY(loss_plan(&loss_row_losses, loss, options, &given, TOTALS_OF(job), p));

@@ -10,7 +10,7 @@ extern const operand loss_job_operands[ROLES], loss_activation_operands[ROLES];
 /* The options that bring an array, or have a part in the survey. */
 #define SURVEYED_OPTIONS                                                                     \
     (TAKES(sample_weight) | TAKES(class_weight) | TAKES(ignore_label) | TAKES(pos_weights) | \
-     TAKES(levels) | TAKES(divisor) | TAKES(gradient_scale))
+     TAKES(levels) | TAKES(entropy_weight) | TAKES(divisor) | TAKES(gradient_scale))
 
 /* The survey of a batch that has none of them. */
 static inline void count_terms(plan *p)

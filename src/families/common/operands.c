@@ -10,12 +10,15 @@ const operand loss_job_operands[ROLES] = {
     [DIRECTION] = {"direction", NUMBERS, PER_ELEMENT},
     [SAMPLE_WEIGHT] = {"sample_weight", NUMBERS, PER_ROW_OR_ELEMENT},
     [CLASS_WEIGHT] = {"class_weight", NUMBERS, PER_CLASS},
+    [ENTROPY_FACTOR] = {"entropy_weight", NUMBERS, PER_ROW},
     [LABEL] = {"label", LABELS, PER_ROW},
     [GRADIENT] = {"gradient", FLOATS, PER_ELEMENT, true, INPUTS},
+    [TARGET_GRADIENT] = {"target_gradient", FLOATS, PER_ELEMENT, true, INPUTS},
     [HESSIAN] = {"hessian", FLOATS, PER_ELEMENT, true, INPUTS},
     [TERMS] = {"terms", FLOATS, PER_TERM, true, INPUTS},
     [LOG_SUM_EXP] = {"log_sum_exp", FLOATS, PER_ROW, true},
     [BEST_CLASS] = {"arg_max", INTEGERS, PER_ROW, true},
+    [ROW_ENTROPY] = {"entropy", FLOATS, PER_ROW, true},
 };
 
 const operand loss_activation_operands[ROLES] = {

@@ -22,6 +22,9 @@ static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
                       (int)job->function, (int)job->activation);
     if (job->direction.data)
         return REFUSE("direction", "does not apply to a shard");
+    if (job->entropy.data || options->entropy_weight.data)
+        return REFUSE(job->entropy.data ? "entropy" : "entropy_weight",
+                      "does not apply to a shard");
     if (shard->reserved)
         return REFUSE("shard", ".reserved is %u, but must be 0", (unsigned)shard->reserved);
     if (shard->vocabulary > INT32_MAX)

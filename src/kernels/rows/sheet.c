@@ -1,8 +1,7 @@
 /* The driver for row programs: it cuts a block into sheets, and loads and stores their matrices. */
 #include "kernels/rows/sheet.h"
 
-#include <stdlib.h>
-
+#include "core/system.h"
 #include "kernels/rows/bands.h"
 
 /* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
@@ -233,7 +232,7 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
     real *heap_room = NULL;
     const size_t needed = room_needed(&s, rows, class_weights);
     if (needed > STACK_ROOM) {
-        heap_room = aligned_alloc(64, (needed * sizeof(real) + 63) / 64 * 64);
+        heap_room = loss_allocate(needed * sizeof(real));
         if (!heap_room) /* shorter segments are only slower */
             rows = fit(&s, rows, class_weights, STACK_ROOM);
     }
@@ -254,9 +253,9 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
         program(&s);
         if (p->reduction.wants_sum && !isnan(total.overflow))
             add_terms(&total, s.term, s.part.rows);
-        if (has_row_terms(p) && plan_has(p, TERMS))
-            store_run(s.term, &(block){row, s.part.rows, 0, 1}, &p->batch.array[TERMS]);
+        if (has_row_terms(p))
+            store_column(&s, s.term, TERMS);
     }
-    free(heap_room);
+    loss_release(heap_room);
     return (outcome){term_total(&total), bad_data};
 }

@@ -308,6 +308,14 @@ INLINE vec get_column(const sheet *s, const real *values, size_t i)
 
 INLINE void put_column(real *values, size_t i, vec x) { store(values + i, x); }
 
+/* To an output with a value per row, if the plan has it. */
+INLINE void store_column(const sheet *s, const real *values, role r)
+{
+    if (plan_has(s->plan, r))
+        store_run(values, &(block){s->part.first_row, s->part.rows, 0, 1},
+                  &s->plan->batch.array[r]);
+}
+
 /* Of those per element. If the plan has none, it does not have this one either. */
 INLINE role first_output(const plan *p)
 {
@@ -316,11 +324,15 @@ INLINE role first_output(const plan *p)
 
 INLINE bool wants_terms(const plan *p) { return p->reduction.wants_sum || plan_has(p, TERMS); }
 
-/* What multiplies the derivatives of LANES rows. */
+/* What multiplies all derivatives, and those of LANES rows. */
+INLINE vec derivative_factor(const plan *p)
+{
+    return splat(plan_reciprocal(p) * p->parameters.gradient_scale);
+}
+
 INLINE vec derivative_scale(const sheet *s, size_t i)
 {
-    return times(load(s->in.weight + i),
-                 splat(plan_reciprocal(s->plan) * s->plan->parameters.gradient_scale));
+    return times(load(s->in.weight + i), derivative_factor(s->plan));
 }
 
 #endif

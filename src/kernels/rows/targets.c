@@ -58,6 +58,17 @@ void place_labelled(const sheet *restrict s, const real *values, int to)
         reach_labels(s, PLACE, to, (real *)values);
 }
 
+void report_labelled(const sheet *s, int from, real *picks)
+{
+    if (s->replaying)
+        return;
+    column here;
+    pick_labelled(s, from, s->part.first_class ? here : picks);
+    for (size_t i = 0; s->part.first_class && i < s->part.rows; i += LANES)
+        put_column(picks, i,
+                   choose(has_label(s, i), get_column(s, here, i), get_column(s, picks, i)));
+}
+
 void sum_targets(sheet *restrict s, void *columns)
 {
     target_sums *sums = columns;

@@ -7,12 +7,15 @@
 
 #define pick_labelled VARIANT(pick_labelled)
 #define place_labelled VARIANT(place_labelled)
+#define report_labelled VARIANT(report_labelled)
 #define sum_targets VARIANT(sum_targets)
 
 /* Fills a column with each row's value at its label, where this segment has that. */
 void pick_labelled(const sheet *s, int from, real *picks);
 /* The other way. */
 void place_labelled(const sheet *s, const real *values, int to);
+/* Picks from whichever segment has the label, over a sweep. */
+void report_labelled(const sheet *s, int from, real *picks);
 
 INLINE mask has_label(const sheet *s, size_t i)
 {

@@ -14,9 +14,7 @@ static void scan(sheet *s, softmax *x, sweep_kind exponentials)
 {
     start_softmax(s, x);
     cap_logits(s, x); /* only a linear model's predictions have a cap, or a temperature */
-    sweep(s, find_peak, x, SCAN);
-    sweep(s, exponentiate, x, exponentials);
-    normalise(s, x);
+    find_softmax(s, x, exponentials);
 }
 
 static void emit_softmax(sheet *s, void *columns)
@@ -37,9 +35,7 @@ static void softmax_backward(sheet *s)
     softmax x;
     curvature jacobian;
     scan(s, &x, KEEP);
-    start_hessian(&x, &jacobian);
-    jacobian.direction = UPSTREAM;
-    jacobian.product = GRADIENT;
+    start_jacobian(&x, UPSTREAM, GRADIENT, &jacobian);
     FOR_ROWS (i, s) {
         put_column(jacobian.inner, i, splat(1));
         put_column(jacobian.outer, i, splat(0));

@@ -62,7 +62,8 @@ INLINE capped soft_cap(vec z, vec e, double cap)
 INLINE vec peak_of(const plan *p, vec maximum)
 {
     const double cap = p->parameters.softcap;
-    return cap == 0 ? maximum : soft_cap(maximum, vexp2(cap_exponent(maximum, cap)), cap).logit;
+    return cap == 0 ? maximum
+                    : soft_cap(maximum, exp2_nonpositive(cap_exponent(maximum, cap)), cap).logit;
 }
 
 #endif

@@ -70,7 +70,7 @@ static void finish_softmax(sheet *s, contest *c)
         const vec peak = get_column(s, c->peak, i);
         const vec gap = peak - get_column(s, c->runner_up, i);
         const vec share_sum = get_column(s, c->share_sum, i);
-        const vec unit = vexp(-gap); /* NaN where the softmax has no limit */
+        const vec unit = exp_nonpositive(-gap); /* NaN where the softmax has no limit */
         const vec rest = unit * share_sum;
         const mask underflows = less(rest, splat(REAL_MIN));
         const vec log_rest =

@@ -3,11 +3,13 @@
 
 #include "kernels/rows/programs.h"
 #include "kernels/softmax/curvature.h"
+#include "kernels/softmax/entropy.h"
 #include "kernels/softmax/statistics.h"
 
 typedef struct cross_entropy {
     statistics statistics;
     curvature hessian;
+    entropy entropy;
     column mass, pull, spread, scale; /* see `coefficients` */
     column log_sum_exp;
     column at_label;  /* the gradient there */
@@ -140,9 +142,15 @@ static void emit_off_labels(const sheet *restrict s, const cross_entropy *restri
     }
 }
 
+INLINE bool wants_entropy(const plan *p)
+{
+    return plan_has(p, ROW_ENTROPY) || plan_has(p, ENTROPY_FACTOR);
+}
+
 INLINE bool rereads_logits(const plan *p)
 {
-    return smooths_rows(p) || p->parameters.z_loss != 0 || p->parameters.softcap != 0;
+    return smooths_rows(p) || p->parameters.z_loss != 0 || p->parameters.softcap != 0 ||
+           wants_entropy(p);
 }
 
 static void emit_for_labels(sheet *s, cross_entropy *row)
@@ -162,8 +170,30 @@ static void emit(sheet *s, void *columns)
         emit_curvature(s, &row->hessian);
     if (s->matrix[GRADIENT].data)
         (plan_has(s->plan, LABEL) ? emit_for_labels : emit_for_targets)(s, row);
+    if (plan_has(s->plan, ENTROPY_FACTOR))
+        add_entropy_gradient(s, &row->entropy);
     if (row->statistics.softmax.logits == CAPPED)
         uncap_derivatives(s);
+}
+
+/* A sample weight of 0 does not hide a row's entropy, but the ignored label does. */
+static void add_entropy_terms(sheet *s, entropy *h)
+{
+    const plan *p = s->plan;
+    const view *labels = &p->batch.array[LABEL];
+    view weights = p->batch.array[ENTROPY_FACTOR];
+    weights.shift = p->reduction.shift;
+    load_block(&weights, &(block){s->part.first_row, s->part.rows, 0, 1},
+               &(tile){h->scale, 1, false});
+    for (size_t i = 0; p->reduction.ignores && i < s->part.rows; i++)
+        if (loss_read_integer(view_at(labels, s->part.first_row + i, 0), labels->type) ==
+            p->reduction.ignore_label)
+            h->scale[i] = 0;
+    FOR_ROWS (i, s) {
+        const vec weight = get_column(s, h->scale, i);
+        put_column(s->term, i, load(s->term + i) + times(weight, load(h->value + i)));
+        put_column(h->scale, i, times(weight, derivative_factor(p)));
+    }
 }
 
 static void evaluate_rows(sheet *s)
@@ -187,13 +217,16 @@ static void evaluate_rows(sheet *s)
     }
 
     finish(s, &row);
+    if (wants_entropy(p))
+        find_entropy(s, &x->softmax, &row.entropy);
+    if (plan_has(p, ENTROPY_FACTOR))
+        add_entropy_terms(s, &row.entropy);
     if (plan_has(p, DIRECTION))
         sweep(s, scan_direction, &row.hessian, SCAN);
     if (s->outputs)
         sweep(s, emit, &row, EMIT);
-    if (plan_has(p, LOG_SUM_EXP))
-        store_run(row.log_sum_exp, &(block){s->part.first_row, s->part.rows, 0, 1},
-                  &p->batch.array[LOG_SUM_EXP]);
+    store_column(s, row.log_sum_exp, LOG_SUM_EXP);
+    store_column(s, row.entropy.value, ROW_ENTROPY);
     const view *best = &p->batch.array[BEST_CLASS];
     for (size_t i = 0; plan_has(p, BEST_CLASS) && i < s->part.rows; i++)
         loss_write_integer(view_at(best, s->part.first_row + i, 0), best->type, x->best_class[i]);
@@ -204,7 +237,9 @@ outcome ROW_KERNEL(softmax_cross_entropy)(const plan *p, const chunk *c)
     outcome result;
     if (try_few_rows(p, &result))
         return result;
+    const unsigned outlives_gradient = plan_has(p, ENTROPY_FACTOR) ? ROLE_BIT(EXPONENTIAL) : 0;
     const bool needs_only_e = plan_has(p, LABEL) && !plan_has(p, HESSIAN) && !rereads_logits(p);
-    return run_sheets(p, c, evaluate_rows,
-                      softmax_matrices(p, needs_only_e ? ONE_ROOM : cap_matrices(p)));
+    return run_sheets(
+        p, c, evaluate_rows,
+        softmax_matrices(p, needs_only_e ? ONE_ROOM : cap_matrices(p) | outlives_gradient));
 }

@@ -1,22 +1,16 @@
 #include "kernels/softmax/curvature.h"
 
-INLINE line slope_of(const sheet *s, strip at, const curvature *c)
-{
-    return c->slope < 0 ? (line){0} : line_of(s, at, c->slope);
-}
-
 INLINE vec direction_at(strip at, line direction, line slope, size_t j)
 {
     return slope.data ? get(at, direction, j) * get(at, slope, j) : get(at, direction, j);
 }
 
-void scan_direction(sheet *restrict s, void *restrict columns)
+INLINE void scan_strips(sheet *s, curvature *c, bool sloped)
 {
-    curvature *c = columns;
     FOR_STRIPS (at, s) {
         const line exponential = line_of(s, at, c->softmax->exponentials);
         const line direction = line_of(s, at, c->direction);
-        const line slope = slope_of(s, at, c);
+        const line slope = sloped ? line_of(s, at, c->slope) : (line){0};
         accumulator at_peak = {0};
         accumulator off_peak = {0};
         FOR_VECTORS (j, at) {
@@ -30,20 +24,28 @@ void scan_direction(sheet *restrict s, void *restrict columns)
     }
 }
 
-void emit_curvature(sheet *restrict s, void *restrict columns)
+void scan_direction(sheet *restrict s, void *restrict columns)
 {
-    const curvature *c = columns;
+    curvature *c = columns;
+    if (c->slope < 0)
+        scan_strips(s, c, false);
+    else
+        scan_strips(s, c, true);
+}
+
+INLINE void emit_strips(const sheet *s, const curvature *c, bool sloped, bool directed)
+{
     FOR_STRIPS (at, s) {
         const line exponential = line_of(s, at, c->softmax->exponentials);
         const line direction = line_of(s, at, c->direction);
-        const line slope = slope_of(s, at, c);
+        const line slope = sloped ? line_of(s, at, c->slope) : (line){0};
         const line out = line_of(s, at, c->product);
         const vec rest = get_row(at, c->softmax->rest);
         const vec inverse = get_row(at, c->softmax->inverse_sum);
         const vec inner = get_row(at, c->inner);
         const vec outer = get_row(at, c->outer);
-        const vec at_peak = direction.data ? get_row(at, c->at_peak) : splat(0);
-        const vec off_peak = direction.data ? get_row(at, c->off_peak) : splat(0);
+        const vec at_peak = directed ? get_row(at, c->at_peak) : splat(0);
+        const vec off_peak = directed ? get_row(at, c->off_peak) : splat(0);
         const mask counts = is_nonzero(inner) | is_nonzero(outer);
         FOR_VECTORS (j, at) {
             const vec e = get(at, exponential, j);
@@ -51,7 +53,7 @@ void emit_curvature(sheet *restrict s, void *restrict columns)
              * the diagonal, the direction is 1 at this class alone. */
             vec centred = (1 - e) + rest;
             vec mean = e;
-            if (direction.data) {
+            if (directed) {
                 const vec d = direction_at(at, direction, slope, j);
                 centred = (d - at_peak) + (d * rest - off_peak);
                 mean = at_peak + off_peak;
@@ -60,4 +62,15 @@ void emit_curvature(sheet *restrict s, void *restrict columns)
             put(at, out, j, only(counts, y));
         }
     }
+}
+
+void emit_curvature(sheet *restrict s, void *restrict columns)
+{
+    const curvature *c = columns;
+    if (!s->matrix[c->direction].data)
+        emit_strips(s, c, false, false);
+    else if (c->slope < 0)
+        emit_strips(s, c, false, true);
+    else
+        emit_strips(s, c, true, true);
 }

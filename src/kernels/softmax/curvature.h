@@ -15,12 +15,17 @@ typedef struct curvature {
     column at_peak, off_peak; /* the sums of e d where e is 1, and elsewhere */
 } curvature;
 
-INLINE void start_hessian(const softmax *x, curvature *c)
+INLINE void start_jacobian(const softmax *x, int direction, int product, curvature *c)
 {
     c->softmax = x;
-    c->direction = DIRECTION;
-    c->product = HESSIAN;
+    c->direction = direction;
+    c->product = product;
     c->slope = -1;
+}
+
+INLINE void start_hessian(const softmax *x, curvature *c)
+{
+    start_jacobian(x, DIRECTION, HESSIAN, c);
 }
 
 #define scan_direction VARIANT(scan_direction)

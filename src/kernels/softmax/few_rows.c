@@ -28,7 +28,8 @@ INLINE lane evaluate_row(const plan *p, const real *logits, size_t label, real *
     vec sum = splat(0);
     vec others = splat(0);
     FOR_VECTORS (j, at) {
-        const vec y = or_past_the_end(at, vexp2(exponent_of(get(at, z, j), m, to_base_2(p))), 0);
+        const vec y =
+            or_past_the_end(at, exp2_nonpositive(exponent_of(get(at, z, j), m, to_base_2(p))), 0);
         put_padded(at, e, j, y, true);
         sum += y;
         others += unless_one(y);
@@ -37,8 +38,7 @@ INLINE lane evaluate_row(const plan *p, const real *logits, size_t label, real *
     const vec loss =
         cross_entropy_of(p, splat(1), below_peak(m, splat(logits[label])), vlog1p(rest));
     if (gradient) {
-        const vec scale = splat(plan_reciprocal(p) * p->parameters.gradient_scale) *
-                          splat(p->parameters.inverse_temperature);
+        const vec scale = derivative_factor(p) * splat(p->parameters.inverse_temperature);
         const coefficients c = {
             .mass = splat(1), .rest = rest, .scale = scale, .scale_over_sum = scale / (1 + rest)};
         FOR_VECTORS (j, at)

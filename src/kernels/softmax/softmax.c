@@ -67,10 +67,10 @@ INLINE void exponentiate_runs(runs r, const upcoming *ahead, int count)
                 prefetch_address(address[k]);
                 address[k] += ahead[k].step;
             }
-            store(x, vexp2(load(x)));
+            store(x, exp2_nonpositive(load(x)));
         }
         if (r.length % LANES)
-            store_partial(x, vexp2(load_partial(x, r.length % LANES)), r.length % LANES);
+            store_partial(x, exp2_nonpositive(load_partial(x, r.length % LANES)), r.length % LANES);
     }
 }
 
@@ -109,4 +109,11 @@ void normalise(const sheet *s, softmax *x)
         put_column(x->rest, i, defined);
         put_column(x->inverse_sum, i, 1 / (1 + defined));
     }
+}
+
+void find_softmax(sheet *s, softmax *x, sweep_kind exponentials)
+{
+    sweep(s, find_peak, x, SCAN);
+    sweep(s, exponentiate, x, exponentials);
+    normalise(s, x);
 }

@@ -58,6 +58,7 @@ INLINE unsigned softmax_matrices(const plan *p, unsigned own)
 #define scale_rows VARIANT(scale_rows)
 #define find_peak VARIANT(find_peak)
 #define exponentiate VARIANT(exponentiate)
+#define find_softmax VARIANT(find_softmax)
 #define normalise VARIANT(normalise)
 
 void find_maxima(sheet *s, int logits, real *maxima);
@@ -72,6 +73,9 @@ pass find_peak, exponentiate;
 
 /* Turns an undefined rest into NaN, and sets inverse_sum. */
 void normalise(const sheet *s, softmax *x);
+
+/* All three, for a softmax that has been started. */
+void find_softmax(sheet *s, softmax *x, sweep_kind exponentials);
 
 /* S (Q s - q) = (Q - q) e - q S (1 - s), given Q - q. This is S times the cross-entropy's gradient
  * for a target q of total Q, and does not cancel when a confident prediction is right. */
