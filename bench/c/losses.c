@@ -25,7 +25,7 @@ static distribution prediction_of(const loss_entry *e)
 
 static distribution target_of(const loss_entry *e)
 {
-    if (!e->function)
+    if (!e->function || e->traits & IS(targetless))
         return NOTHING;
     if (e->traits & IS(between_logits))
         return NORMAL;

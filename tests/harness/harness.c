@@ -12,9 +12,9 @@
 enum { BLANK = 0xff, MARGIN = 64 };
 
 const char *const array_names[ARRAYS] = {
-    "prediction",  "target", "label", "direction",   "sample_weight", "class_weight",
-    "pos_weights", "levels", "terms", "gradient",    "hessian",       "log_sum_exp",
-    "arg_max",     "value",  "sum",   "total_weight"};
+    "prediction",  "target",  "label",           "direction", "sample_weight", "class_weight",
+    "pos_weights", "levels",  "terms",           "gradient",  "hessian",       "log_sum_exp",
+    "arg_max",     "entropy", "target_gradient", "value",     "sum",           "total_weight"};
 
 layout layout_arranged(size_t inner, arrangement all)
 {
@@ -59,7 +59,7 @@ static unsigned char *address(const call *c, array a, size_t row, size_t k)
 
 static bool is_accumulated(const call *c, array a)
 {
-    return c->layout.accumulates && (a == GRADIENT || a == HESSIAN);
+    return c->layout.accumulates && (a == GRADIENT || a == HESSIAN || a == TARGET_GRADIENT);
 }
 
 /* What an accumulated output holds before the call. */
@@ -165,6 +165,8 @@ call *call_new(const problem *p, const layout *l)
         .log_sum_exp = output(c, LOG_SUM_EXP),
         .arg_max = output(c, ARG_MAX),
         .accumulate = l->accumulates,
+        .entropy = output(c, ENTROPIES),
+        .target_gradient = output(c, TARGET_GRADIENT),
     };
     if (!c->job.hessian.data && p->loss->function)
         c->job.direction = (loss_input){0};

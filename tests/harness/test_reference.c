@@ -55,6 +55,8 @@ TEST_EACH(derivatives_match_finite_differences, LOSSES)
             axis[i] = 1;
             require_close(&p, "gradient", diagonal.output[GRADIENT][i].value,
                           slope(&p, axis, VALUE, i));
+            if (!has_output(p.loss, HESSIAN))
+                continue;
             require_close(&p, "Hessian", diagonal.output[HESSIAN][i].value,
                           slope(&p, axis, GRADIENT, i));
             require_close(&p, "product", product.output[HESSIAN][i].value,

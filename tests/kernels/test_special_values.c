@@ -74,7 +74,7 @@ TEST_EACH(limits_and_kinks, COUNT(losses))
     const size_t ts = needs_positive_targets(l) ? 2 : 3;
     if (takes_probabilities(l))
         verify_pairs(_i, probabilities, COUNT(probabilities), targets, ts);
-    else if (l->activation < LOSS_SOFTMAX)
+    else if (l->activation < LOSS_SOFTMAX && !HAS_TRAIT(l, labels_only))
         verify_pairs(_i, scores, COUNT(scores), targets, ts);
 }
 

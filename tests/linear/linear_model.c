@@ -184,7 +184,7 @@ linear_model *model_new(const recipe *given)
     *r = *given;
     const unsigned directions = BIT(WEIGHT_DIRECTION) | BIT(BIAS_DIRECTION);
     const unsigned products = BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT);
-    if (!(~r->absent & directions) || !(~r->absent & products))
+    if (!(~r->absent & directions) || !(~r->absent & products) || HAS_TRAIT(r->loss, first_order))
         r->absent |= directions | products;
     r->absent |= r->second_order && (!r->indices || r->format == CSR) ? 0 : SECOND_ORDER;
     r->x_type = r->x_type ? r->x_type : r->type;

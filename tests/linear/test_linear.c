@@ -294,6 +294,7 @@ TEST_EACH(fused_equals_unfused, LOSSES)
                                  .x = {.data = x, .type = LOSS_FLOAT64},
                                  .weight = {c->job.prediction.data, 0, 1, {1, K}},
                                  .target = c->job.target,
+                                 .label = c->job.label,
                                  .value = &value,
                                  .weight_gradient = {gradient, 0, 1, {1, K}}};
     REQUIRE_OK(loss_linear(&job, NULL));

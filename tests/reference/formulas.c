@@ -14,7 +14,7 @@ real at_least(real x, double floor) { return is_less(x, number(floor)) ? number(
 
 term make(real loss, real gradient, real hessian)
 {
-    return (term){loss, gradient, hessian, number(0), number(0)};
+    return (term){loss, gradient, hessian, number(0), number(0), number(0)};
 }
 
 real in_range(const problem *p, real x)

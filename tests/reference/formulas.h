@@ -20,12 +20,14 @@ typedef struct element {
 typedef struct term {
     real loss, gradient, hessian;
     real by_log, by_log2;
+    real by_teacher_log; /* the same by the log of a teacher's h */
 } term;
 
 /* What the rest of its row says of it. */
 typedef struct context {
     real q;                 /* target_mass, for a loss with a term per row */
     probability s, teacher; /* after an activation; the second if the target holds logits */
+    element labelled;       /* the row's element at its label, if it has one */
 } context;
 
 typedef term formula(const problem *p, const element *e, const context *c);

@@ -9,10 +9,11 @@ objective losses[LOSS_COUNT];
 
 static feature_set features_of(const loss_entry *e)
 {
-    feature_set features = e->options | DIRECTED | EXTREME | MIXED_TYPES;
+    feature_set features = (e->options & ~TAKES(entropy_weight)) | EXTREME | MIXED_TYPES |
+                           (e->traits & IS(first_order) ? 0 : DIRECTED);
     const bool on_logarithms = e->traits & IS(on_probabilities) && e->prediction == RANGE_ANY;
     const bool on_logits = e->traits & IS(cross_entropy) && e->prediction == RANGE_ANY;
-    if (e->activation != LOSS_IDENTITY || on_logarithms || on_logits)
+    if (e->activation != LOSS_IDENTITY || e->traits & IS(labels_only) || on_logarithms || on_logits)
         features |= MASKS;
     if (!e->function)
         return features;
@@ -41,8 +42,12 @@ bool needs_positive_targets(const objective *l) { return l->entry->target == RAN
 
 bool has_output(const objective *l, array a)
 {
-    if (a == LOG_SUM_EXP || a == ARG_MAX)
+    if (a == LOG_SUM_EXP || a == ARG_MAX || a == ENTROPIES)
         return HAS_TRAIT(l, summarising);
+    if (a == TARGET_GRADIENT)
+        return HAS_TRAIT(l, between_logits);
+    if (a == HESSIAN && HAS_TRAIT(l, first_order))
+        return false;
     return (l->function && a >= INPUTS) || a == GRADIENT;
 }
 
@@ -56,7 +61,7 @@ feature_set applicable(const objective *l, feature_set features)
         {SUMMED, 0, BATCH_MEAN | DIVISOR},  {POS_WEIGHT_ARRAY, 0, POS_WEIGHT},
         {LEVEL_ARRAY, 0, TAKES(level)},
     };
-    features &= l->features;
+    features = (features & l->features) | (HAS_TRAIT(l, labels_only) ? LABELS : 0);
     if (features & NEGATIVE_WEIGHTS && !(features & DIVISOR))
         features |= SUMMED;
     for (size_t i = 0; i < COUNT(rules); i++)
@@ -96,7 +101,7 @@ extent extent_of(const problem *p, array a)
         return p->input[a].extent;
     if (a == TERMS)
         return has_row_terms(p->loss) ? PER_ROW : PER_ELEMENT;
-    if (a == LOG_SUM_EXP || a == ARG_MAX)
+    if (a == LOG_SUM_EXP || a == ARG_MAX || a == ENTROPIES)
         return PER_ROW;
     return a < VALUE ? PER_ELEMENT : SCALAR;
 }
@@ -163,6 +168,8 @@ static void draw_options(problem *p, uint64_t *s)
         [1 + OPTION_level] = {0, 0.1, 0.999, 1},
         [1 + OPTION_gamma] = {0, 0.5, 1, 3.3},
         [1 + OPTION_alpha] = {0, 0.25, 0.999, 1},
+        [1 + OPTION_beta] = {0.001, 0.3, 0.5, 0.999},
+        [1 + OPTION_margin] = {0, 0.3, -1, 5},
         [1 + OPTION_power] = {PICK(s, -1, 0), PICK(s, 0.5, 1), PICK(s, 1.1, 1.9),
                               zero_targets ? 1 : PICK(s, 2, 3)},
     };
@@ -301,9 +308,9 @@ problem problem_random(const objective *l, loss_type type, size_t rows, size_t c
 
     draw_options(&p, s);
     fill(&p, PREDICTION, PER_ELEMENT, type, draw_prediction, s);
-    if (features & LABELS)
+    if (features & LABELS || HAS_TRAIT(l, labels_only))
         fill(&p, LABEL, PER_ROW, draw_label_type(&p, s), draw_label, s);
-    else if (l->function)
+    else if (l->function && !HAS_TRAIT(l, targetless))
         fill(&p, TARGET, PER_ELEMENT, draw_type(&p, whole_targets ? LOSS_BOOL : LOSS_FLOAT16, s),
              draw_target, s);
     if (features & DIRECTED)

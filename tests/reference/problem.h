@@ -23,6 +23,8 @@ typedef enum array {
     HESSIAN,
     LOG_SUM_EXP,
     ARG_MAX,
+    ENTROPIES,
+    TARGET_GRADIENT,
     VALUE,
     SUM,
     TOTAL_WEIGHT,

@@ -26,6 +26,7 @@ typedef struct row {
     size_t unmasked;
     bool has_nan;
     size_t top, teacher_top; /* the first class with the largest logit: a group by itself */
+    element labelled;
     real log_sum_exp;
 } row;
 
@@ -75,6 +76,7 @@ static void read_row(row *w, size_t r)
     for (size_t k = 0; k < w->p->classes; k++) {
         const element e = element_at(w->p, r, k);
         w->unmasked += e.z != -INFINITY;
+        w->labelled = k == 0 || e.t == 1 ? e : w->labelled;
         w->has_nan |= isnan(e.z);
         if (k >= PERIOD && !is_top(w, k) && !is_top(w, k - PERIOD) &&
             same_bits(&e, &w->groups[w->group_of[k - PERIOD]].e, sizeof e)) {
@@ -152,8 +154,9 @@ static real row_weight(const row *w)
 
 static term weigh(real weight, term t)
 {
-    return (term){times(weight, t.loss), times(weight, t.gradient), times(weight, t.hessian),
-                  times(weight, t.by_log), times(weight, t.by_log2)};
+    return (term){times(weight, t.loss),    times(weight, t.gradient),
+                  times(weight, t.hessian), times(weight, t.by_log),
+                  times(weight, t.by_log2), times(weight, t.by_teacher_log)};
 }
 
 /* ---- Softmax --------------------------------------------------------------------------------- */
@@ -299,6 +302,19 @@ static void couple(row *w)
     }
 }
 
+static real by_teacher_log(const group *g) { return g->term.by_teacher_log; }
+static real own_gradient(const group *g) { return g->term.gradient; }
+static real surprise(const group *g) { return neg(times(g->s.h, g->s.log_h)); }
+
+/* For terms that depend only on a score's lead over the labelled one. */
+static void balance_at_label(row *w)
+{
+    const real others = sum_over(w, own_gradient).all;
+    for (group *g = w->groups; g < w->groups + w->count; g++)
+        if (g->e.t == 1)
+            g->term.gradient = neg(others);
+}
+
 /* Under softmax, an elementwise loss's Hessian is a sum of dense matrices. As for any product with
  * a dense matrix, the error is relative to the largest of the row's sums. */
 static void judge_products_together(row *w)
@@ -373,12 +389,13 @@ static term term_of(const row *w, const group *g)
 {
     const problem *p = w->p;
     const objective *l = p->loss;
-    const bool plain = l->activation == LOSS_IDENTITY && !HAS_TRAIT(l, on_probabilities);
+    const bool plain =
+        l->activation == LOSS_IDENTITY && !has_row_terms(l) && !HAS_TRAIT(l, on_probabilities);
     if (plain && (isnan(g->e.z) || isnan(g->e.t)))
         return make(number(NAN), number(NAN), number(NAN));
     const context c = {has_row_terms(l) ? target_mass(p, &g->e, w->unmasked) : number(0),
                        l->activation == LOSS_SIGMOID ? sigmoid(p, approach(g->e.z)) : g->s,
-                       g->teacher};
+                       g->teacher, w->labelled};
     return formula_of[l->entry->id](p, &g->e, &c);
 }
 
@@ -405,6 +422,9 @@ static real evaluate_row(row *w, real factor)
     }
     if (coupled)
         couple(w);
+    else if (HAS_TRAIT(p->loss, labels_only))
+        balance_at_label(w);
+    const real teacher_sum = sum_over(w, by_teacher_log).all;
     if (coupled && !has_row_terms(p->loss) && p->input[DIRECTION].data)
         judge_products_together(w);
     const real z_loss = times(number(p->options.z_loss), number(w->groups->e.sample_weight));
@@ -416,6 +436,13 @@ static real evaluate_row(row *w, real factor)
         out[TERMS] = expect(p, has_row_terms(p->loss) ? sum : g->term.loss);
         out[GRADIENT] = expect_derivative(p, g->term.gradient, factor);
         out[HESSIAN] = expect_derivative(p, g->term.hessian, factor);
+        if (HAS_TRAIT(p->loss, between_logits)) {
+            const real by_teacher = sub(by_teacher_log(g), times(teacher_sum, g->teacher.h));
+            out[TARGET_GRADIENT] =
+                isinf(magnitude(teacher_sum)) || (isnan(to_double(sum)) && g->e.t == -INFINITY)
+                    ? unspecified
+                    : expect_derivative(p, temper(p, by_teacher), factor);
+        }
         if (!differentiable)
             out[GRADIENT] = unspecified;
         if (!differentiable || isnan(out[TERMS].value)) /* a constant Hessian need not be NaN */
@@ -423,6 +450,8 @@ static real evaluate_row(row *w, real factor)
     }
     expected *out = w->groups->output;
     out[LOG_SUM_EXP] = expect(p, w->log_sum_exp);
+    if (HAS_TRAIT(p->loss, summarising))
+        out[ENTROPIES] = expect(p, sum_over(w, surprise).all);
     out[ARG_MAX] = w->has_nan ? unspecified : (expected){(double)w->top, 0, 0};
     if (isnan(out[LOG_SUM_EXP].value) && !w->has_nan) /* it has a limit where softmax has none */
         out[LOG_SUM_EXP] = (expected){w->groups[w->group_of[w->top]].e.z, 0, 0};

@@ -28,7 +28,9 @@ static loss_job slice(const call *c, size_t first, size_t end)
 static void judge_sharded(problem p, answer exact, const layout *l, const size_t *cuts,
                           size_t shards)
 {
-    call *c = call_new(&p, l);
+    layout without_entropy = *l;
+    without_entropy.outputs = (l->outputs ? l->outputs : ~0U) & ~BIT(ENTROPIES);
+    call *c = call_new(&p, &without_entropy);
     const size_t block = p.rows * LOSS_SHARD_STATISTICS;
     double *statistics = (double *)guarded_new(shards * block * sizeof(double));
     double value = NAN;

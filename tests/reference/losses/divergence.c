@@ -13,6 +13,7 @@ static term from_logits(probability s, probability teacher)
 {
     term t = entropy_term((coefficients){teacher.h, number(0)}, s);
     t.loss = add(t.loss, times(teacher.h, teacher.log_h));
+    t.by_teacher_log = t.loss;
     return t;
 }
 

@@ -13,6 +13,7 @@ static term activated(const element *e, probability s, double k)
     const real slope = mul(s.h, s.c);
     const real r = e->t == 1 ? neg(s.c) : sub(s.h, approach(e->t));
     return (term){
+        .by_teacher_log = number(0),
         .loss = scaled(k / 2, square(r)),
         .gradient = scaled(k, mul(r, slope)),
         .hessian = scaled(k, mul(slope, add(slope, mul(r, sub(s.c, s.h))))),
