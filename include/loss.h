@@ -510,12 +510,16 @@ typedef struct loss_linear_job {
      * model's rows and outputs, and gets no gradient. The bias is optional. */
     size_t teacher_features;
     loss_input teacher_x, teacher_weight, teacher_bias;
+
+    /* For many passes, X may be CSR and CSC at once, with the latter's values here. Derivatives by
+     * W are then faster, and the scratch grows with the rows. */
+    loss_input column_x;
 } loss_linear_job;
 
 LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options *options);
 
 /* The scratch memory that loss_linear needs for this job, which is bounded whatever the rows,
- * unless X is CSC or COO. */
+ * unless X has column_start or row. */
 LOSS_API loss_status loss_linear_scratch_size(const loss_linear_job *job,
                                               const loss_options *options, size_t *bytes);
 
