@@ -183,6 +183,7 @@ linear_model *model_new(const recipe *given)
     recipe *r = &m->recipe;
     *r = *given;
     const unsigned directions = BIT(WEIGHT_DIRECTION) | BIT(BIAS_DIRECTION);
+    r->absent |= has_output(r->loss, HESSIAN) ? 0 : directions | SECOND_ORDER;
     const unsigned products = BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT);
     if (!(~r->absent & directions) || !(~r->absent & products) || HAS_TRAIT(r->loss, first_order))
         r->absent |= directions | products;
