@@ -144,7 +144,12 @@ static loss_status evaluate(const loss_dice_job *job, const loss_options *option
     tables t;
     TRY(loss_plan_dice(job, options, &d));
     TRY(make_tables(&d, &t));
-    loss_status status = !merged || d.job.per_sample ? loss_scan_groups(&d, t.sums) : LOSS_OK;
+    const bool scans = !merged || d.job.per_sample;
+    const plan *p = &d.plan;
+    d.state.keeps_exponentials = scans && !scanned && d.job.activation != LOSS_IDENTITY &&
+                                 plan_has(p, GRADIENT) &&
+                                 view_holds(&p->batch.array[GRADIENT], p->kernels->type);
+    loss_status status = scans ? loss_scan_groups(&d, t.sums) : LOSS_OK;
     if (status == LOSS_OK && !merged)
         summarise(&d, t.sums, scanned ? scanned : t.statistics);
     if (status == LOSS_OK && !scanned)

@@ -21,8 +21,15 @@ INLINE vec slope_at(form f, target t, const slopes *of)
                       : mul_add(t.t, splat(of->present), (1 - t.t) * splat(of->absent));
 }
 
-/* LANES rows of a softmax. */
-INLINE void emit_rows(form f, const panel *s, size_t i)
+/* What a softmax's rows need besides their rest. */
+typedef struct row_slopes {
+    ALIGNED real origin[PANEL_ROWS]; /* the u that the others are relative to */
+    real mean[PANEL_ROWS];           /* sum p (u - origin) */
+    real mass[PANEL_ROWS];           /* sum q t */
+} row_slopes;
+
+/* For LANES rows. */
+INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
 {
     const slopes *of = s->spare;
     const tile e = s->e;
@@ -32,8 +39,8 @@ INLINE void emit_rows(form f, const panel *s, size_t i)
     accumulator masses = {0};
     vec top_slope = splat(0);
     for (size_t k = 0; k < classes; k++) {
-        const target t = target_at(f, s, k, splat(of[k].number), i);
-        const vec x = load(row_of(e, k) + i);
+        const target t = target_at(f, s, line_at(s, k, of[k].number), i);
+        const vec x = in_register(load(row_of(e, k) + i));
         const vec u = slope_at(f, t, of + k);
         const mask is_top = add_to_rest(&sum, x, k);
         add(&pull, choose(is_top, top_slope, x * u), k);
@@ -43,60 +50,75 @@ INLINE void emit_rows(form f, const panel *s, size_t i)
         else if (f.entropy)
             add(&masses, t.t * splat(of[k].entropy), k);
     }
-    const vec rest = total_rest(&sum, load(s->peak + i));
+    const vec rest = rest_if_defined(lane_totals(&sum.sum), load(s->peak + i));
     const vec inverse_sum = 1 / (1 + rest);
     const vec origin = only(less(rest, splat(1)), top_slope);
-    const vec mean_slope =
-        (mul_add(-rest, origin, lane_totals(&pull)) + (top_slope - origin)) * inverse_sum;
-    const vec mass = lane_totals(&masses);
-    for (size_t k = 0; k < classes; k++) {
-        const target t = target_at(f, s, k, splat(of[k].number), i);
-        real *at = row_of(e, k) + i;
-        const probability x = softmax_of(load(at), rest, inverse_sum);
-        vec g = (slope_at(f, t, of + k) - origin) - mean_slope;
-        if (f.entropy) {
-            const vec q = f.labelled ? only(t.has_one, mass) : t.t * splat(of[k].entropy);
-            g = mul_add(g + (mass - q), x.p, -q * x.complement);
-        } else {
-            g *= x.p;
-        }
-        store(at, only(t.counts, g));
-    }
+    store(s->rest + i, rest);
+    store(s->inverse_sum + i, inverse_sum);
+    store(rows->origin + i, origin);
+    store(rows->mean + i,
+          (mul_add(-rest, origin, lane_totals(&pull)) + (top_slope - origin)) * inverse_sum);
+    store(rows->mass + i, lane_totals(&masses));
 }
 
-INLINE void emit_line(form f, const panel *s, size_t k)
+INLINE vec by_softmax(form f, target t, probability x, slopes of, const row_slopes *rows, size_t i)
+{
+    const vec u = (slope_at(f, t, &of) - load(rows->origin + i)) - load(rows->mean + i);
+    if (!f.entropy)
+        return u * x.p;
+    const vec mass = load(rows->mass + i);
+    const vec q = f.labelled ? only(t.has_one, mass) : t.t * splat(of.entropy);
+    return mul_add(u + (mass - q), x.p, -q * x.complement);
+}
+
+INLINE vec by_element(form f, target t, probability x, slopes of)
+{
+    const vec u = slope_at(f, t, &of);
+    const vec g = f.activation == LOSS_SIGMOID ? u * (x.p * x.complement) : u;
+    const vec miss = times_zero(f, t, x.p) - times_one(f, t, x.complement);
+    return f.entropy ? mul_add(miss, splat(of.entropy), g) : g;
+}
+
+INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
 {
     const slopes of = ((const slopes *)s->spare)[k];
-    real *to = row_of(s->e, k);
-    if (of.absent == 0 && of.present == 0 && of.entropy == 0) {
+    const class_line line = line_at(s, k, of.number);
+    real *to = row_of(s->gradient, k);
+    const uintptr_t next = s->next_gradient.address + k * s->next_gradient.line;
+    if (f.activation != LOSS_SOFTMAX && of.absent == 0 && of.present == 0 && of.entropy == 0) {
         fill(to, s->width, splat(0));
         return;
     }
-    if (f.activation == LOSS_SIGMOID)
-        exponentiate_line(s, k, true);
-    for (size_t i = 0; i < s->width; i += LANES) {
-        const target t = target_at(f, s, k, splat(of.number), i);
-        const probability x = probability_at(f, s, k, i);
-        vec g = slope_at(f, t, &of);
-        if (f.activation == LOSS_SIGMOID)
-            g *= x.p * x.complement;
-        if (f.entropy)
-            g = mul_add(times_zero(f, t, x.p) - times_one(f, t, x.complement), splat(of.entropy),
-                        g);
-        store(to + i, only(t.counts, g));
+    for (size_t i = 0; i < line.width; i += LANES) {
+        prefetch_address(next + i * sizeof(real));
+        const target t = target_at(f, s, line, i);
+        const probability x = probability_at(f, s, line, i);
+        store(to + i, only(t.counts, f.activation == LOSS_SOFTMAX ? by_softmax(f, t, x, of, rows, i)
+                                                                  : by_element(f, t, x, of)));
     }
 }
 
-/* Leaves the gradient in place of e. */
-INLINE void emit_panel(form f, const panel *s)
+INLINE void emit_panel(form f, panel *s)
 {
-    for (size_t k = 0; k < s->part.classes; k++)
-        if (f.activation == LOSS_SOFTMAX)
-            exponentiate_line(s, k, true);
-        else
-            emit_line(f, s, k);
+    row_slopes rows;
     for (size_t i = 0; f.activation == LOSS_SOFTMAX && i < s->width; i += LANES)
-        emit_rows(f, s, i);
+        sum_slopes(f, s, i, &rows);
+    for (size_t k = 0; k < s->part.classes; k++)
+        emit_line(f, s, k, &rows);
+}
+
+/* The panel's exponentials, as the scan left them or made anew. */
+static void find_exponentials(panel *s, int activation)
+{
+    const bool kept = state_of(s->plan)->keeps_exponentials;
+    if (kept && activation == LOSS_SOFTMAX)
+        fill(s->peak, s->width, splat(0));
+    else
+        load_prediction(s);
+    if (kept)
+        load_block(&s->plan->batch.array[GRADIENT], &s->part, &s->e);
+    for (size_t k = 0; !kept && activation != LOSS_IDENTITY && k < s->part.classes; k++)
+        exponentiate_line(s, k, false);
 }
 
 static void load_slopes(const panel *s, const class_slopes *from)
@@ -111,18 +133,19 @@ outcome emit_overlap(const plan *p, const chunk *c)
 {
     const int activation = state_of(p)->job->activation;
     panel s;
-    start_panels(&s, p, c, activation == LOSS_SIGMOID);
+    start_panels(&s, p, c, false);
     for (size_t group = SIZE_MAX; next_panel(&s);) {
         if (group != group_of(&s))
             load_slopes(&s, state_of(p)->slopes + group_of(&s) * p->batch.classes);
         group = group_of(&s);
+        find_exponentials(&s, activation);
         if (activation == LOSS_SOFTMAX)
             WITH_FORM(f, LOSS_SOFTMAX, p, emit_panel(f, &s))
         else if (activation == LOSS_SIGMOID)
             WITH_FORM(f, LOSS_SIGMOID, p, emit_panel(f, &s))
         else
             WITH_FORM(f, LOSS_IDENTITY, p, emit_panel(f, &s))
-        store_block(&s.e, &s.part, &p->batch.array[GRADIENT]);
+        store_gradient(&s);
     }
     return (outcome){0, s.bad_data};
 }

@@ -42,8 +42,10 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     const size_t pitch = pitch_for(s->most_rows);
     const size_t size = pitch * p->batch.classes;
     real *room = c->scratch;
+    const bool shares = !keeps_logits && state_of(p)->job->activation == LOSS_SOFTMAX;
+    s->z_room = room;
     s->z = (tile){room, (ptrdiff_t)pitch, true};
-    s->e = (tile){keeps_logits ? room + size : room, (ptrdiff_t)pitch, true};
+    s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
     s->t = (tile){room + 2 * size, (ptrdiff_t)pitch, true};
     s->spare = room + round_up((plan_has(p, TARGET) ? 3 : 2) * size, 2);
 }
@@ -54,35 +56,44 @@ static void load_labels(panel *s)
         row_inputs in;
         const size_t rows = smaller(ROWS, s->part.rows - done);
         s->bad_data |= !load_row_inputs(s->plan, s->part.first_row + done, rows, &in);
-        for (size_t i = 0; i < whole_vectors(rows); i++)
-            s->label[done + i] = (lane)in.label[i] + (in.weight[i] - 1);
+        real *restrict to = s->label + done;
+        for (size_t i = 0, n = whole_vectors(rows); i < n; i++)
+            to[i] = (lane)in.label[i] + (in.weight[i] - 1);
     }
 }
 
 static void load_targets(panel *s, bool ignores_rows)
 {
     load_block(&s->plan->batch.array[TARGET], &s->part, &s->t);
-    for (size_t i = 0; i < s->width; i += LANES) {
-        mask idle = less_equal(splat((int)(s->part.rows - i)), lane_numbers());
-        for (size_t k = 0; ignores_rows && k < s->part.classes; k++)
-            idle |= equal(load(row_of(s->t, k) + i), splat(s->ignored));
-        store(s->label + i, only(idle, splat(-1)));
-    }
+    const size_t last = s->width - LANES;
+    fill(s->label, last, splat(0));
+    store(s->label + last, choose(first_lanes(s->part.rows - last), splat(0), splat(-1)));
+    for (size_t k = 0; ignores_rows && k < s->part.classes; k++)
+        for (size_t i = 0; i < s->width; i += LANES) {
+            const mask ignored = equal(load(row_of(s->t, k) + i), splat(s->ignored));
+            store(s->label + i, choose(ignored, splat(-1), load(s->label + i)));
+        }
 }
 
-static void find_peaks(panel *s)
+/* An array's part where it lies, if that is whole vectors of lines; otherwise `room`. */
+static tile place_panel(const panel *s, role r, real *room)
 {
-    const tile z = s->z;
-    const size_t classes = s->part.classes;
-    for (size_t i = 0; i < s->width; i += LANES) {
-        vec even = load(row_of(z, classes - 1) + i);
-        vec odd = even;
-        for (size_t k = 0; k + 1 < classes; k += 2) {
-            even = max(even, load(row_of(z, k) + i));
-            odd = max(odd, load(row_of(z, k + 1) + i));
-        }
-        store(s->peak + i, max(even, odd));
-    }
+    const view *v = &s->plan->batch.array[r];
+    const size_t rows = s->part.rows;
+    if (!plan_has(s->plan, r) || !view_holds(v, REAL_TYPE) || v->row_stride != sizeof(real) ||
+        rows != s->width || view_run(v, s->part.first_row, rows) < rows)
+        return (tile){room, s->e.pitch, true};
+    return (tile){(real *)view_at(v, s->part.first_row, 0),
+                  v->class_stride / (ptrdiff_t)sizeof(real), true};
+}
+
+static upcoming upcoming_in(const panel *s, role r)
+{
+    const view *v = &s->plan->batch.array[plan_has(s->plan, r) ? r : PREDICTION];
+    const size_t rows = s->part.rows;
+    return (upcoming){(uintptr_t)view_at(v, s->part.first_row, 0) + rows * (uintptr_t)v->row_stride,
+                      view_is_class_major(v) ? (uintptr_t)v->class_stride
+                                             : rows * loss_type_size(v->type)};
 }
 
 bool next_panel(panel *s)
@@ -94,53 +105,63 @@ bool next_panel(panel *s)
     const size_t group_rows = state_of(p)->group_rows;
     s->part.rows = smaller(smaller(s->most_rows, s->end_row - row), group_rows - row % group_rows);
     s->width = whole_vectors(s->part.rows);
-
-    const bool softmax = state_of(p)->job->activation == LOSS_SOFTMAX;
-    load_block(&p->batch.array[PREDICTION], &s->part, &s->z);
+    s->gradient = place_panel(s, GRADIENT, s->e.data);
+    s->next_prediction = upcoming_in(s, PREDICTION);
+    s->next_gradient = upcoming_in(s, GRADIENT);
     if (plan_has(p, LABEL))
         load_labels(s);
     else
-        load_targets(s, softmax && p->reduction.ignores);
-    if (softmax)
-        find_peaks(s);
+        load_targets(s, state_of(p)->job->activation == LOSS_SOFTMAX && p->reduction.ignores);
     return true;
 }
 
-/* Memory that will soon be needed, and the bytes that answer to a vector. */
-typedef struct upcoming {
-    uintptr_t address, step;
-} upcoming;
-
-/* Line k's share of an array's part of this panel, or of the next. */
-INLINE upcoming upcoming_in(const panel *s, role r, size_t k, bool next)
+/* It also copies the lines to the panel's room, since an image's planes often share cache sets. */
+static void find_peaks(panel *s)
 {
-    const view *v = &s->plan->batch.array[r];
-    const size_t size = loss_type_size(v->type);
-    const uintptr_t line =
-        view_is_class_major(v) ? (uintptr_t)v->class_stride : s->part.rows * size;
-    return (upcoming){(uintptr_t)view_at(v, s->part.first_row, 0) + k * line +
-                          (next ? s->part.rows * (uintptr_t)v->row_stride : 0),
-                      LANES * size};
+    const tile from = s->z;
+    const tile to = s->z = (tile){s->z_room, s->e.pitch, true};
+    for (size_t i = 0, width = s->width; i < width; i += LANES)
+        store(s->peak + i, splat(-INFINITY));
+    for (size_t k = 0; k < s->part.classes; k++)
+        for (size_t i = 0, width = s->width; i < width; i += LANES) {
+            const vec z = in_register(load(row_of(from, k) + i));
+            store(row_of(to, k) + i, z);
+            store(s->peak + i, max(load(s->peak + i), z));
+        }
 }
 
-/* The one slow loop, so it also hides the wait for memory. */
-void exponentiate_line(const panel *s, size_t k, bool emits)
+void load_prediction(panel *s)
 {
-    const plan *p = s->plan;
-    upcoming input = upcoming_in(s, PREDICTION, k, true);
-    upcoming targets = plan_has(p, TARGET) ? upcoming_in(s, TARGET, k, true) : input;
-    upcoming output = emits ? upcoming_in(s, GRADIENT, k, false) : input;
-    const bool softmax = state_of(p)->job->activation == LOSS_SOFTMAX;
-    const real *z = row_of(s->z, k);
-    real *e = row_of(s->e, k);
-    for (size_t i = 0; i < s->width; i += LANES) {
-        prefetch_address(input.address);
-        prefetch_address(targets.address);
-        prefetch_address(output.address);
-        input.address += input.step;
-        targets.address += targets.step;
-        output.address += output.step;
-        store(e + i, softmax ? vexp2(from_peak(load(z + i), load(s->peak + i)) * splat(LOG2_E))
-                             : vexp(-magnitude(load(z + i))));
+    s->z = place_panel(s, PREDICTION, s->z_room);
+    if (s->z.data == s->z_room)
+        load_block(&s->plan->batch.array[PREDICTION], &s->part, &s->z);
+    if (state_of(s->plan)->job->activation == LOSS_SOFTMAX)
+        find_peaks(s);
+}
+
+/* The one slow loop, so it also hides the wait for the next panel's data. `peak` is NULL under
+ * sigmoid. */
+INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, real *copy,
+                         uintptr_t input, uintptr_t output)
+{
+    for (size_t i = 0; i < n; i += LANES) {
+        prefetch_address(input + i * sizeof(real));
+        prefetch_address(output + i * sizeof(real));
+        const vec x = peak ? vexp2(from_peak(load(z + i), load(peak + i)) * splat(LOG2_E))
+                           : vexp(-magnitude(load(z + i)));
+        store(e + i, x);
+        store(copy + i, x);
     }
+}
+
+void exponentiate_line(const panel *s, size_t k, bool keeps)
+{
+    const uintptr_t input = s->next_prediction.address + k * s->next_prediction.line;
+    const uintptr_t output = s->next_gradient.address + k * s->next_gradient.line;
+    real *e = row_of(s->e, k);
+    real *copy = keeps ? row_of(s->gradient, k) : e;
+    if (state_of(s->plan)->job->activation == LOSS_SOFTMAX)
+        exponentiate(row_of(s->z, k), s->peak, s->width, e, copy, input, output);
+    else
+        exponentiate(row_of(s->z, k), NULL, s->width, e, copy, input, output);
 }

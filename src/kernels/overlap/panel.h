@@ -1,5 +1,4 @@
-/* A panel is some rows of one group, with a row to a lane and a line for each class. Both passes
- * find its probabilities anew, which costs less than storing them. */
+/* A panel is some rows of one group, with a row to a lane and a line for each class. */
 #ifndef LOSS_KERNELS_OVERLAP_PANEL_H
 #define LOSS_KERNELS_OVERLAP_PANEL_H
 
@@ -10,6 +9,11 @@
 
 /* So few vectors that a line's sum needs no compensation. */
 #define PANEL_ROWS (32 * LANES)
+
+/* An array's part of the next panel, in a share for each line: memory to prefetch. */
+typedef struct upcoming {
+    uintptr_t address, line;
+} upcoming;
 
 typedef struct panel {
     /* A value for each row. */
@@ -22,7 +26,10 @@ typedef struct panel {
     block part;
     size_t width; /* its rows, in whole vectors */
     size_t most_rows, end_row;
-    tile z, e, t; /* e is z itself where that is not needed again */
+    tile z, e, t;  /* the prediction, its exponentials and a dense target */
+    tile gradient; /* where it lies if it can be, and otherwise e */
+    real *z_room;
+    upcoming next_prediction, next_gradient;
     lane ignored; /* the dense target that does not count, or NaN */
     void *spare;  /* CLASS_SUMS doubles for each class */
     bool bad_data;
@@ -31,6 +38,7 @@ typedef struct panel {
 #define panel_bytes VARIANT(panel_bytes)
 #define start_panels VARIANT(start_panels)
 #define next_panel VARIANT(next_panel)
+#define load_prediction VARIANT(load_prediction)
 #define exponentiate_line VARIANT(exponentiate_line)
 #define scan_overlap VARIANT(scan_overlap)
 #define emit_overlap VARIANT(emit_overlap)
@@ -38,14 +46,26 @@ typedef struct panel {
 kernel scan_overlap, emit_overlap;
 size_t panel_bytes(const plan *p);
 
-/* `keeps_logits` says that the pass reads z after it has made e. */
+/* `keeps_logits` says that a softmax's pass reads z after it has made e. */
 void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits);
 
-/* Loads the chunk's next panel, with its peaks under softmax. False after the last. */
+/* Moves to the chunk's next panel, and loads its targets. False after the last. */
 bool next_panel(panel *s);
 
-/* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). */
-void exponentiate_line(const panel *s, size_t k, bool emits);
+/* With each row's peak, under softmax. */
+void load_prediction(panel *s);
+
+/* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). If `keeps`, it also
+ * goes to the panel's gradient. */
+void exponentiate_line(const panel *s, size_t k, bool keeps);
+
+INLINE bool is_gradient_staged(const panel *s) { return s->gradient.data == s->e.data; }
+
+INLINE void store_gradient(const panel *s)
+{
+    if (is_gradient_staged(s))
+        store_block(&s->e, &s->part, &s->plan->batch.array[GRADIENT]);
+}
 
 INLINE const overlap_state *state_of(const plan *p) { return p->state; }
 INLINE size_t group_of(const panel *s) { return s->part.first_row / state_of(s->plan)->group_rows; }
@@ -72,17 +92,29 @@ typedef struct target {
     vec t;                  /* if it is dense */
 } target;
 
-/* `class_number` is k in every lane. */
-INLINE target target_at(form f, const panel *s, size_t k, vec class_number, size_t i)
+/* One class of a panel. Loops hold it by value, since their stores might be to the panel's fields.
+ */
+typedef struct class_line {
+    const real *z, *e, *t;
+    vec number, ignored;
+    size_t width;
+} class_line;
+
+INLINE class_line line_at(const panel *s, size_t k, lane number)
+{
+    return (class_line){row_of(s->z, k), row_of(s->e, k),   row_of(s->t, k),
+                        splat(number),   splat(s->ignored), s->width};
+}
+
+INLINE target target_at(form f, const panel *s, class_line line, size_t i)
 {
     const vec label = load(s->label + i);
     mask counts = less_equal(splat(0), label);
     if (f.labelled)
-        return (target){counts, equal(label, class_number),
-                        counts & not_equal(label, class_number)};
-    const vec t = load(row_of(s->t, k) + i);
+        return (target){counts, equal(label, line.number), counts & not_equal(label, line.number)};
+    const vec t = load(line.t + i);
     if (f.activation != LOSS_SOFTMAX)
-        counts &= not_equal(t, splat(s->ignored));
+        counts &= not_equal(t, line.ignored);
     return (target){counts, counts & is_nonzero(t), counts & not_equal(t, splat(1)), t};
 }
 
@@ -103,15 +135,16 @@ INLINE probability softmax_of(vec e, vec rest, vec inverse_sum)
     return (probability){e * inverse_sum, ((1 - e) + rest) * inverse_sum};
 }
 
-INLINE probability probability_at(form f, const panel *s, size_t k, size_t i)
+INLINE probability probability_at(form f, const panel *s, class_line line, size_t i)
 {
-    const vec e = load(row_of(s->e, k) + i);
-    if (f.activation == LOSS_IDENTITY)
-        return (probability){e, 1 - e};
+    const vec e = load(line.e + i);
     if (f.activation == LOSS_SOFTMAX)
         return softmax_of(e, load(s->rest + i), load(s->inverse_sum + i));
+    const vec z = load(line.z + i);
+    if (f.activation == LOSS_IDENTITY)
+        return (probability){z, 1 - z};
     const vec likelier = 1 / (1 + e);
-    const mask positive = is_positive(load(row_of(s->z, k) + i));
+    const mask positive = is_positive(z);
     return (probability){choose(positive, likelier, e * likelier),
                          choose(positive, e * likelier, likelier)};
 }
@@ -135,9 +168,8 @@ INLINE mask add_to_rest(rest_sum *r, vec e, size_t k)
 }
 
 /* NaN where the softmax has no limit: all classes are masked, or several are +inf. */
-INLINE vec total_rest(const rest_sum *r, vec peak)
+INLINE vec rest_if_defined(vec rest, vec peak)
 {
-    const vec rest = lane_totals(&r->sum);
     const mask undefined =
         equal(peak, splat(-INFINITY)) | (equal(peak, splat(INFINITY)) & is_positive(rest));
     return choose(undefined, splat(NAN), rest);

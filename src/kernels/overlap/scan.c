@@ -6,15 +6,18 @@ static void take_softmax(panel *s, bool entropy)
 {
     const tile e = s->e;
     const size_t classes = s->part.classes;
+    const bool keeps = state_of(s->plan)->keeps_exponentials;
     for (size_t k = 0; k < classes; k++)
-        exponentiate_line(s, k, false);
+        exponentiate_line(s, k, keeps);
     for (size_t i = 0; i < s->width; i += LANES) {
         rest_sum sum = {0};
         for (size_t k = 0; k < classes; k++)
             add_to_rest(&sum, load(row_of(e, k) + i), k);
-        const vec rest = total_rest(&sum, load(s->peak + i));
+        const vec rest = rest_if_defined(lane_totals(&sum.sum), load(s->peak + i));
         store(s->rest + i, rest);
         store(s->inverse_sum + i, 1 / (1 + rest));
+        if (keeps && any(is_nan(rest))) /* the second pass will not see the peak */
+            store(s->gradient.data + i, choose(is_nan(rest), rest, load(e.data + i)));
     }
     for (size_t i = 0; entropy && i < s->width; i += LANES)
         store(s->logarithm + i, vlog1p(load(s->rest + i)));
@@ -22,14 +25,14 @@ static void take_softmax(panel *s, bool entropy)
 
 static void take_sigmoid(panel *s, size_t k, bool entropy)
 {
-    exponentiate_line(s, k, false);
+    exponentiate_line(s, k, state_of(s->plan)->keeps_exponentials);
     for (size_t i = 0; entropy && i < s->width; i += LANES)
         store(s->logarithm + i, vlog1p(load(row_of(s->e, k) + i)));
 }
 
-INLINE vec entropy_at(form f, const panel *s, target t, size_t k, size_t i)
+INLINE vec entropy_at(form f, const panel *s, class_line line, target t, size_t i)
 {
-    const vec z = load(row_of(s->z, k) + i);
+    const vec z = load(line.z + i);
     const vec logarithm = load(s->logarithm + i);
     if (f.activation == LOSS_SOFTMAX)
         return times_one(f, t, logarithm - from_peak(z, load(s->peak + i)));
@@ -48,17 +51,17 @@ INLINE void add_compensated(double *sum, double *excess, double x)
 
 INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses)
 {
-    const vec class_number = splat((int)k);
+    const class_line line = line_at(s, k, (lane)(int)k);
     vec sum[CLASS_SUMS] = {0};
     mask outside = is_nan(splat(0));
     for (size_t i = 0; i < s->width; i += LANES) {
-        const target t = target_at(f, s, k, class_number, i);
-        const probability x = probability_at(f, s, k, i);
+        const target t = target_at(f, s, line, i);
+        const probability x = probability_at(f, s, line, i);
         sum[INTERSECTION] += times_one(f, t, x.p);
         sum[FALSE_POSITIVES] += times_zero(f, t, x.p);
         sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
         if (f.entropy)
-            sum[ENTROPY] += entropy_at(f, s, t, k, i);
+            sum[ENTROPY] += entropy_at(f, s, line, t, i);
         if (f.entropy && f.activation == LOSS_SIGMOID)
             sum[ENTROPY_WEIGHT] += only(t.counts, splat(1));
         else if (f.entropy)
@@ -95,18 +98,21 @@ outcome scan_overlap(const plan *p, const chunk *c)
     const int activation = state->job->activation;
     const size_t count = p->batch.classes * CLASS_SUMS;
     panel s;
-    start_panels(&s, p, c, activation == LOSS_SIGMOID || state->job->ce_weight != 0);
+    start_panels(&s, p, c, state->job->ce_weight != 0);
     for (const double *last = NULL; next_panel(&s);) {
         double *sums = state->group_sums ? state->group_sums + group_of(&s) * count : c->sums;
         if (sums != last)
             memset(s.spare, 0, count * sizeof(double));
         last = sums;
+        load_prediction(&s);
         if (activation == LOSS_SOFTMAX)
             WITH_FORM(f, LOSS_SOFTMAX, p, scan_panel(f, &s, sums))
         else if (activation == LOSS_SIGMOID)
             WITH_FORM(f, LOSS_SIGMOID, p, scan_panel(f, &s, sums))
         else
             WITH_FORM(f, LOSS_IDENTITY, p, scan_panel(f, &s, sums))
+        if (state->keeps_exponentials)
+            store_gradient(&s);
     }
     return (outcome){0, s.bad_data};
 }

@@ -28,6 +28,7 @@ typedef struct overlap_state {
     size_t first_row;           /* which a pass's chunks count from */
     double *group_sums;         /* if chunks are whole groups, they add here and not to their own */
     const class_slopes *slopes; /* for each group and class */
+    bool keeps_exponentials; /* the scan leaves them in the gradient, which has the compute type */
 } overlap_state;
 
 typedef struct overlap_kernels {
