@@ -1,0 +1,54 @@
+"""Connectionist temporal classification."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from libloss import _core
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def ctc(
+    prediction: ArrayLike,
+    targets: Any,
+    input_lengths: ArrayLike | None = None,
+    target_lengths: ArrayLike | None = None,
+    *,
+    blank: int = 0,
+    from_logits: bool = False,
+    zero_infinity: bool = False,
+    batch_first: bool = False,
+    **options: Any,
+) -> _core.CTCResult:
+    """-log of the probability that a sequence's frames spell its target.
+
+    The prediction holds log-probabilities or, with `from_logits`, logits, and the gradient is by
+    those. It is (frames, sequences, classes), with `batch_first` (sequences, frames, classes), or
+    (frames, classes) for one sequence. `targets` is a list of each sequence's labels, or an array
+    that is padded (sequences, labels) or concatenated. Lengths default to the arrays'.
+
+    A sequence that cannot spell its target has a loss of inf, or 0 with `zero_infinity`, and a
+    gradient of 0. reduction="mean" divides each loss by its target's length before it averages,
+    and "batchmean" does not. Also takes divisor, sample_weight, gradient_scale, grad, out, dtype
+    and threads.
+    """
+    is_nested = isinstance(targets, list | tuple) and targets and np.ndim(targets[0]) == 1
+    if is_nested and target_lengths is None and np.ndim(prediction) == 3:
+        target_lengths = [len(labels) for labels in targets]
+        targets = list(chain.from_iterable(targets))
+    return _core.ctc(
+        prediction,
+        targets,
+        options,
+        input_lengths=input_lengths,
+        target_lengths=target_lengths,
+        blank=blank,
+        from_logits=from_logits,
+        zero_infinity=zero_infinity,
+        batch_first=batch_first,
+    )

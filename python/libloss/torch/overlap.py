@@ -1,0 +1,210 @@
+"""Dice and Tversky, with cross-entropy from the same exponentials."""
+
+from typing import Any
+
+import torch
+import torch.distributed
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss._core import DICE_STATISTICS, tensor_dice
+from libloss.torch._dispatch import run
+from libloss.torch._formulas import check_nonnegative, log_softmax, magnitude, times
+from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
+from libloss.torch._refusals import final
+
+
+def _covers(options: Options, input: Tensor, *_: Any) -> Dims:
+    return tuple(range(input.dim()))
+
+
+def _job(
+    gradients: Gradients,
+    terms: None,
+    options: Options,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    statistics: Tensor | None = None,
+    block: Tensor | None = None,
+) -> float:
+    is_dense = target.dim() == input.dim()
+    try:
+        return tensor_dice(
+            input,
+            options,
+            axis=1,
+            target=target if is_dense else None,
+            label=None if is_dense else target,
+            class_weight=weight,
+            statistics=statistics,
+            block=block,
+            gradient=gradients[0],
+        )
+    except ValueError as error:
+        raise final(error, prediction="input", label="target", class_weight="weight") from None
+
+
+def _ratio(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(b == 0, 0, a / torch.where(b == 0, 1, b))
+
+
+def _counted(input: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+    """Which elements count, and the dense target, which is 0 at the others."""
+    counts = torch.ones_like(target, dtype=torch.bool)
+    if options["ignore_index"] is not None:
+        counts = (target if target.is_floating_point() else target.long()) != options[
+            "ignore_index"
+        ]
+    if target.dim() < input.dim():
+        counts = counts.unsqueeze(1)
+        labels = torch.where(counts, target.unsqueeze(1).long(), 0)
+        target = torch.zeros_like(input).scatter(1, labels, 1.0)
+    elif options["activation"] == "softmax":
+        counts = counts.all(1, keepdim=True)
+    return counts, torch.where(counts, target.to(input.dtype), 0)
+
+
+def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: Any) -> Tensor:
+    for name in ("smooth", "alpha", "beta", "ce_weight"):
+        check_nonnegative(name, options[name])
+    counts, t = _counted(input, target, options)
+    z, not_t = torch.where(counts, input, 0), torch.where(counts, 1 - t, 0)
+    if options["activation"] == "softmax":
+        logs = log_softmax(z, 1)[0]
+        p, not_p, entropy, mass = logs.exp(), -logs.expm1(), -times(t, logs), t
+    elif options["activation"] == "sigmoid":
+        entropy = -times(t, F.logsigmoid(z)) - times(not_t, F.logsigmoid(-z))
+        p, not_p, mass = z.sigmoid(), (-z).sigmoid(), t + not_t
+    else:
+        p, not_p, entropy, mass = z, 1 - z, torch.zeros_like(z), t
+
+    def total(x: Tensor) -> Tensor:
+        sums = x.unsqueeze(-1).flatten(2).sum(2)
+        return sums if options["per_sample"] else sums.sum(0, keepdim=True)
+
+    errors = options["alpha"] * total(p * not_t) + options["beta"] * total(not_p * t)
+    terms = _ratio(errors, total(p * t) + options["smooth"] / 2 + errors)
+    w = torch.ones_like(terms) if weight is None else (weight / magnitude(weight)).expand_as(terms)
+    kept = torch.where(total(t) != 0, w, 0) if options["skip_absent"] else w
+    cross_entropy = _ratio(times(w, total(entropy)).sum(), (w * total(mass)).sum())
+    ce_weight = torch.ones_like(cross_entropy) * options["ce_weight"]
+    return _ratio(times(kept, terms).sum(), kept.sum()) + times(ce_weight, cross_entropy)
+
+
+_TENSORS = ("input", "target", "weight")
+DICE = Loss("dice_loss", _TENSORS, _covers, _job, _formula, promoted=1)
+SPLIT_DICE = Loss(
+    "dice_loss_over_a_group", (*_TENSORS, "statistics"), _covers, _job, None, promoted=1
+)
+
+
+def _with_class_axis(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """An input with a class axis, and a target that is dense if it has one too."""
+    if input.dim() == 1:
+        input = input.unsqueeze(1)
+    if input.dim() > 1:
+        rows = (len(input), *input.shape[2:])
+        if target.shape == input.shape:
+            return input, target
+        if target.shape == rows:
+            return input, target.unsqueeze(1) if input.shape[1] == 1 else target
+        if target.shape == (rows[0], 1, *rows[1:]):
+            return input, target.squeeze(1)
+    raise ValueError(
+        f"the input has shape {tuple(input.shape)} and the target {tuple(target.shape)}, but they "
+        "must be (N, C, ...) and either the same, or labels (N, ...) or (N, 1, ...)"
+    )
+
+
+def dice_loss(
+    input: Tensor,
+    target: Tensor,
+    activation: str | None = "softmax",
+    smooth: float = 0.0,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    per_sample: bool = False,
+    skip_absent: bool = False,
+    weight: Tensor | None = None,
+    ignore_index: int | None = -100,
+    ce_weight: float = 0.0,
+    *,
+    group: Any = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The mean over the classes of 1 - (I + s/2) / (I + alpha FP + beta FN + s/2), plus `ce_weight`
+    times the mean cross-entropy.
+
+    The input is (N, C, ...), and holds logits for the "softmax" or the "sigmoid", or with None
+    probabilities p. The target t holds labels, or a mask for each class. I, FP and FN sum p t,
+    p (1 - t) and (1 - p) t over the batch, or with `per_sample` over each sample, and s is
+    `smooth`. `skip_absent` leaves out the classes that the target lacks, and `weight` weighs the
+    classes in both means.
+
+    Given a process `group`, the batch is all of its processes' together. Each gets that loss and
+    the gradient by its own input, for one all-reduce of 64 bytes a class.
+    """
+    if activation not in ("softmax", "sigmoid", None):
+        raise ValueError(f"activation must be 'softmax', 'sigmoid' or None, not {activation!r}")
+    input, target = _with_class_axis(input, target)
+    options = {
+        "reduction": "mean",
+        "activation": activation,
+        "smooth": smooth,
+        "alpha": alpha,
+        "beta": beta,
+        "per_sample": per_sample,
+        "skip_absent": skip_absent,
+        "ignore_index": ignore_index,
+        "ce_weight": ce_weight,
+    }
+    if group is None:
+        return run(DICE, (input, target, weight), options, None, out_dtype)
+    statistics = input.new_empty(input.shape[1], DICE_STATISTICS, dtype=torch.float64)
+    _job([None], None, options, input, target, weight, block=statistics)
+    torch.distributed.all_reduce(statistics, group=group)
+    return run(SPLIT_DICE, (input, target, weight, statistics), options, None, out_dtype)
+
+
+class DiceLoss(nn.Module):
+    """`dice_loss` as a module."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        activation: str | None = "softmax",
+        smooth: float = 0.0,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        per_sample: bool = False,
+        skip_absent: bool = False,
+        weight: Tensor | None = None,
+        ignore_index: int | None = -100,
+        ce_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.activation, self.smooth, self.alpha, self.beta = activation, smooth, alpha, beta
+        self.per_sample, self.skip_absent = per_sample, skip_absent
+        self.register_buffer("weight", weight)
+        self.ignore_index, self.ce_weight = ignore_index, ce_weight
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, group: Any = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return dice_loss(
+            input,
+            target,
+            self.activation,
+            self.smooth,
+            self.alpha,
+            self.beta,
+            self.per_sample,
+            self.skip_absent,
+            self.weight,
+            self.ignore_index,
+            self.ce_weight,
+            group=group,
+            out_dtype=out_dtype,
+        )

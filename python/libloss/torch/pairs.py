@@ -1,0 +1,313 @@
+"""Losses of several predictions, each with its gradient."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+
+from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_triplet_margin
+from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._formulas import reduce
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._private import is_transformed
+
+
+def _broadcast(*tensors: Any) -> tuple[Any, ...]:
+    """The library's gradients have one shape. Autograd sums those of a tensor that was expanded."""
+    shape = tensors[0].shape
+    for tensor in tensors:
+        if tensor.shape != shape:
+            return tuple(torch.broadcast_tensors(*tensors))
+    return tensors
+
+
+def _is_below(option: Any, bound: float) -> bool:
+    """An option that is held in a tensor is left to the library."""
+    return not isinstance(option, Tensor) and option < bound
+
+
+# ---- Gaussian NLL --------------------------------------------------------------------------------
+
+
+def _covers_gaussian(options: Options, input: Tensor, target: Tensor, var: Tensor) -> Dims | str:
+    if not input.shape == target.shape == var.shape:
+        return "var has a shape that PyTorch refuses"
+    return "eps is negative" if _is_below(options["eps"], 0) else ()
+
+
+def _gaussian_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
+    return tensor_gaussian_nll(
+        *tensors,
+        options,
+        terms=terms,
+        mean_gradient=gradients[0],
+        target_gradient=gradients[1],
+        variance_gradient=gradients[2],
+    )
+
+
+def _gaussian_formula(
+    input: Tensor, target: Tensor, var: Tensor, *, reduction: str, full: bool, eps: Any
+) -> Tensor:
+    if not (is_compiling() or is_transformed() or var.is_meta) and (var < 0).any():
+        raise ValueError(f"var has negative entry/entries, down to {var[var < 0].min():g}")
+    var = torch.where(var < eps, eps + (var - var.detach()), var)  # the floor keeps the gradient
+    residual = input - target
+    terms = (var.log() + residual * (residual / var) + (math.log(2 * math.pi) if full else 0)) / 2
+    return reduce(terms, reduction)
+
+
+GAUSSIAN_NLL = Loss(
+    "gaussian_nll_loss",
+    ("input", "target", "var"),
+    _covers_gaussian,
+    _gaussian_job,
+    _gaussian_formula,
+    F.gaussian_nll_loss,
+    variables=3,
+    promoted=3,
+)
+
+
+def _aligned(var: Tensor | float, input: Tensor) -> Tensor:
+    """With the input's shape, if PyTorch takes it: a number, or shared along one dimension."""
+    if not isinstance(var, Tensor):
+        return (input.new_ones(()) * var).expand_as(input)
+    if var.shape == input.shape:
+        return var
+    if var.shape == input.shape[:-1]:
+        return var.unsqueeze(-1).expand_as(input)
+    differing = [own for own, other in zip(var.shape, input.shape, strict=False) if own != other]
+    return var.expand_as(input) if var.dim() == input.dim() and differing == [1] else var
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A mean and a variance, as `torch.nn.functional.gaussian_nll_loss`."""
+    var = _aligned(var, input)
+    tensors = _broadcast(input, target, var) if var.shape == input.shape else (input, target, var)
+    options = {"full": full, "eps": eps, "reduction": reduction}
+    return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
+
+
+class GaussianNLLLoss(nn.GaussianNLLLoss):
+    """`torch.nn.GaussianNLLLoss`."""
+
+    def forward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        var: Tensor | float,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return gaussian_nll_loss(
+            input,
+            target,
+            var,
+            self.full,
+            self.eps,
+            self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- Cosine embedding ----------------------------------------------------------------------------
+
+
+def _covers_cosine(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
+    if input1.shape != input2.shape or target.dim() > 1 or input1.dim() != target.dim() + 1:
+        return "the inputs are not vectors with a target for each"
+    if input1.shape[-1] == 0 or (target.numel() != 1 and target.shape != input1.shape[:-1]):
+        return "the vectors are empty, or the target has another length"
+    return (target.dim(),)
+
+
+def _cosine_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
+    return tensor_cosine_embedding(
+        *tensors, options, terms=terms, first_gradient=gradients[0], second_gradient=gradients[1]
+    )
+
+
+def _rescaled(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows whose largest size is 1, so that their powers stay in range, and what they were divided
+    by. A row of zeros becomes ones, which have derivatives, and its divisor is 0."""
+    largest = x.detach().abs().amax(-1, keepdim=True)
+    return torch.where(largest == 0, 1, x / torch.where(largest == 0, 1, largest)), largest[..., 0]
+
+
+def _cosine_formula(
+    input1: Tensor, input2: Tensor, target: Tensor, *, reduction: str, margin: Any
+) -> Tensor:
+    (a, a_size), (b, b_size) = _rescaled(input1), _rescaled(input2)
+    a, b = a / a.norm(dim=-1, keepdim=True), b / b.norm(dim=-1, keepdim=True)
+    is_zero = (a_size == 0) | (b_size == 0)
+    gap = torch.where(is_zero, 1, (a - b).square().sum(-1) / 2)
+    excess = (torch.where(is_zero, 0, (a * b).sum(-1)) - margin).relu()
+    return reduce(torch.where(target == 1, gap, torch.where(target == -1, excess, 0)), reduction)
+
+
+COSINE_EMBEDDING = Loss(
+    "cosine_embedding_loss",
+    ("input1", "input2", "target"),
+    _covers_cosine,
+    _cosine_job,
+    _cosine_formula,
+    F.cosine_embedding_loss,
+    variables=2,
+)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """`torch.nn.functional.cosine_embedding_loss`, at any scale: no epsilon enters the norms. With
+    a zero vector the cosine is 0, and so are its gradients."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options["margin"] = margin
+    inputs = _broadcast(input1, input2) if input1.dim() == input2.dim() else (input1, input2)
+    return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
+
+
+class CosineEmbeddingLoss(nn.CosineEmbeddingLoss):
+    """`torch.nn.CosineEmbeddingLoss`."""
+
+    def forward(
+        self,
+        input1: Tensor,
+        input2: Tensor,
+        target: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return cosine_embedding_loss(
+            input1,
+            input2,
+            target,
+            self.margin,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+# ---- Triplet margin ------------------------------------------------------------------------------
+
+
+def _covers_triplet(options: Options, anchor: Tensor, *others: Tensor) -> Dims | str:
+    if anchor.dim() == 0 or anchor.shape[-1] == 0 or any(t.shape != anchor.shape for t in others):
+        return "the tensors are not vectors of one shape"
+    if _is_below(options["margin"], math.ulp(0)) or _is_below(options["p"], math.ulp(0)):
+        return "the margin or p is not positive"
+    return (anchor.dim() - 1,)
+
+
+def _triplet_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
+    return tensor_triplet_margin(
+        *tensors,
+        options,
+        terms=terms,
+        anchor_gradient=gradients[0],
+        positive_gradient=gradients[1],
+        negative_gradient=gradients[2],
+    )
+
+
+def _triplet_formula(anchor: Tensor, positive: Tensor, negative: Tensor, **options: Any) -> Tensor:
+    def distance(x: Tensor, y: Tensor) -> Tensor:
+        unit, size = _rescaled(x - y + options["eps"])
+        norm: Tensor = torch.linalg.vector_norm(unit, options["p"], -1)
+        return size * norm
+
+    far = distance(anchor, negative)
+    if options["swap"]:
+        far = torch.minimum(far, distance(positive, negative))
+    return reduce(
+        (distance(anchor, positive) - far + options["margin"]).relu(), options["reduction"]
+    )
+
+
+TRIPLET_MARGIN = Loss(
+    "triplet_margin_loss",
+    ("anchor", "positive", "negative"),
+    _covers_triplet,
+    _triplet_job,
+    _triplet_formula,
+    F.triplet_margin_loss,
+    variables=3,
+    promoted=3,
+)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A hinge on two distances, as `torch.nn.functional.triplet_margin_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options.update(margin=margin, p=p, eps=eps, swap=swap)
+    tensors: tuple[Tensor, ...] = anchor, positive, negative
+    if anchor.dim() == positive.dim() == negative.dim():
+        tensors = _broadcast(*tensors)
+    return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
+
+
+class TripletMarginLoss(nn.TripletMarginLoss):
+    """`torch.nn.TripletMarginLoss`."""
+
+    def forward(
+        self,
+        anchor: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return triplet_margin_loss(
+            anchor,
+            positive,
+            negative,
+            self.margin,
+            self.p,
+            self.eps,
+            self.swap,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )

@@ -1,0 +1,169 @@
+"""Connectionist temporal classification."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss._core import tensor_ctc
+from libloss.torch import _divisor
+from libloss.torch._dispatch import run
+from libloss.torch._formulas import reduce
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._refusals import final
+
+Lengths = Tensor | Sequence[int] | int
+
+_pytorchs = F.ctc_loss
+_MASKED = -1e4  # a log-probability that adds nothing, where PyTorch's gradient at -inf is NaN
+
+
+def _covers(options: Options, log_probs: Tensor, targets: Tensor, *lengths: Tensor) -> Dims | str:
+    if log_probs.dim() not in (2, 3) or log_probs.numel() == 0:
+        return "log_probs is empty, or is not (frames, sequences, classes) or (frames, classes)"
+    batch = log_probs.shape[1:-1]
+    if targets.dim() != 1 and targets.shape[:-1] != batch:
+        return "the targets are neither concatenated nor a row for each sequence"
+    if any(t.shape != batch or t.is_floating_point() for t in lengths):
+        return "the lengths are not an integer for each sequence"
+    return 0, log_probs.dim() - 1
+
+
+def _job(gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Tensor) -> float:
+    options = options.copy()
+    from_logits = options.pop("activation") is not None
+    try:
+        return tensor_ctc(
+            *tensors, options, from_logits=from_logits, terms=terms, gradient=gradients[0]
+        )
+    except ValueError as error:
+        names = {
+            "label": "targets",
+            "frame_count": "input_lengths",
+            "label_count": "target_lengths",
+        }
+        raise final(error, **names) from None
+
+
+def _formula(
+    input: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    reduction: str,
+    blank: int,
+    zero_infinity: bool,
+    activation: str | None,
+) -> Tensor:
+    """PyTorch's gradient is right after a log-softmax. That divides every path's probability by the
+    frames' sums, which the loss of log-probabilities then takes out again."""
+    frame = torch.arange(len(input), device=input.device).view(-1, *[1] * (input.dim() - 1))
+    counts = frame < input_lengths.to(input.device).unsqueeze(-1)
+    input = torch.where(counts, input, 0)
+    logs = input.log_softmax(-1)
+    rest = targets, input_lengths, target_lengths, blank, "none"
+    impossible = _pytorchs(logs.detach(), *rest).isinf()
+    terms = _pytorchs(torch.where(logs == -math.inf, _MASKED, logs), *rest, True)
+    if activation is None:
+        terms = terms - torch.where(counts, input.logsumexp(-1, keepdim=True), 0).sum((0, -1))
+    terms = torch.where(impossible, 0 if zero_infinity else math.inf, terms)
+    if reduction == "mean":
+        terms = terms / target_lengths.to(input.device).clamp(min=1)
+    return reduce(terms, reduction)
+
+
+CTC = Loss(
+    "ctc_loss",
+    ("log_probs", "targets", "input_lengths", "target_lengths"),
+    _covers,
+    _job,
+    _formula,
+    _pytorchs,
+    extras=("activation",),
+    promoted=1,
+)
+
+
+def _as_lengths(lengths: Any, log_probs: Tensor) -> Tensor:
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths, device="cpu")
+    if log_probs.dim() == 2 and lengths.numel() == 1:
+        return lengths.reshape(())
+    return lengths if lengths.dim() == 1 else lengths.reshape(-1)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+    *,
+    from_logits: bool = False,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """`torch.nn.functional.ctc_loss`. With `from_logits`, it takes the log-softmax itself.
+
+    The gradient is the true one by the input, where PyTorch's is right only after a log-softmax. A
+    sequence that cannot spell its target has a gradient of 0. For batch-major frames, pass
+    `log_probs.transpose(0, 1)`, which is read where it lies.
+    """
+    lengths = _as_lengths(input_lengths, log_probs), _as_lengths(target_lengths, log_probs)
+    options = {
+        "blank": blank,
+        "reduction": reduction,
+        "zero_infinity": zero_infinity,
+        "activation": "softmax" if from_logits else None,
+    }
+    tensors = log_probs, targets, *lengths
+    if divisor is None:
+        return run(CTC, tensors, options, None, out_dtype)
+    # This mean is no sum over a count: it divides each term by its target's length first.
+    divisor = _divisor.checked(divisor, reduction)
+    mean = run(CTC, tensors, options, None, torch.promote_types(log_probs.dtype, torch.float32))
+    return _divisor.divide(mean * lengths[1].numel(), divisor).to(out_dtype or log_probs.dtype)
+
+
+class CTCLoss(nn.CTCLoss):
+    """`torch.nn.CTCLoss`, with `ctc_loss`'s `from_logits`."""
+
+    def __init__(
+        self,
+        blank: int = 0,
+        reduction: str = "mean",
+        zero_infinity: bool = False,
+        *,
+        from_logits: bool = False,
+    ) -> None:
+        super().__init__(blank, reduction, zero_infinity)
+        self.from_logits = from_logits
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Lengths,
+        target_lengths: Lengths,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return ctc_loss(
+            log_probs,
+            targets,
+            input_lengths,
+            target_lengths,
+            self.blank,
+            self.reduction,
+            self.zero_infinity,
+            from_logits=self.from_logits,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )

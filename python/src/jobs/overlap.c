@@ -1,0 +1,109 @@
+/* Dice and Tversky, on a whole batch or on a process's part of one. */
+#include "binder/binding.h"
+
+typedef struct dice_call {
+    loss_dice_job job;
+    double *class_terms;
+    double *block;            /* what a part scans into, */
+    const double *statistics; /* and the sum of blocks that it finishes from */
+} dice_call;
+
+#define JOB dice_call
+
+/* n: samples, c: classes, s: statistics. */
+static const field fields[] = {
+    INPUT(job.prediction, PER_ELEMENT, FLOATS),
+    INPUT(job.target, PER_ELEMENT | OR_LABELS),
+    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
+    FIELD(TOTAL, job.value, .doc = "The loss."),
+    OUTPUT(job.gradient, PER_ELEMENT, .keyword = "grad", .buffer = "out", .by_default = true,
+           .doc = "The gradient by the prediction."),
+    OUTPUT(class_terms, OWN_AXES, DOUBLES, "Nc",
+           .doc = "The unweighted term of each class, or of each sample and class."),
+    ARGUMENT(NUMBER, job.smooth),
+    ARGUMENT(NUMBER, job.alpha),
+    ARGUMENT(NUMBER, job.beta),
+    ARGUMENT(NUMBER, job.ce_weight),
+    ARGUMENT(BOOL, job.per_sample),
+    ARGUMENT(BOOL, job.skip_absent),
+    ACTIVATION,
+    AXIS,
+    DTYPE,
+    LABELS,
+    BATCH(job.outer),
+    {0},
+};
+
+static const field part_fields[] = {
+    INPUT(statistics, OWN_AXES, DOUBLES, "cs"),
+    OUTPUT(block, OWN_AXES, DOUBLES, "cs", .not_in_numpy = true),
+    {0},
+};
+
+/* A sample is an index of the first dimension, which the job must have as `outer`. */
+static bool prepare_samples(binding *b)
+{
+    const int axis = b->plan.axis;
+    if (b->ndim < 2 || (axis != 1 && axis != b->ndim - 1))
+        return refuse(b, "per_sample",
+                      "needs samples on the first axis, and classes on the second or the last");
+    b->in_order = true;
+    set_length(b, 'n', (size_t)b->plan.shape[0]);
+    return true;
+}
+
+static bool prepare(binding *b)
+{
+    loss_dice_job *job = job_of(b);
+    const array *prediction = &first_input(b)->array;
+    if (job->alpha == 0 && job->beta == 0)
+        return refuse(b, "alpha", "and beta are both 0, so that no mistake would count");
+    job->activation = b->activation;
+    if (!set_batch(b, prediction->ndim, prediction->shape,
+                   job->activation == LOSS_SOFTMAX ? BY_ROWS : BY_SAMPLES))
+        return false;
+    if (b->labels < 0 && b->plan.shape[b->plan.axis] == 1)
+        b->labels = false; /* one class has a mask */
+    set_length(b, 's', LOSS_DICE_STATISTICS);
+    return !job->per_sample || prepare_samples(b);
+}
+
+static bool prepare_scan(binding *b)
+{
+    b->wanted = bit_of(b, &((dice_call *)job_of(b))->block);
+    return prepare(b);
+}
+
+static void split_rows(ptrdiff_t *stride, size_t inner)
+{
+    stride[2] = stride[0];
+    stride[0] *= (ptrdiff_t)inner;
+}
+
+static loss_status run(binding *b)
+{
+    dice_call *c = job_of(b);
+    loss_dice_job *job = &c->job;
+    const size_t samples = (size_t)b->plan.shape[0];
+    if (job->per_sample && job->outer > samples) { /* the classes are last */
+        job->inner = job->outer / samples;
+        job->outer = samples;
+        split_rows(job->prediction.stride, job->inner);
+        split_rows(job->label.data ? job->label.stride : job->target.stride, job->inner);
+        split_rows(job->gradient.stride, job->inner);
+    }
+    job->terms = c->class_terms;
+    return c->block        ? loss_dice_scan(job, c->block, &b->options)
+           : c->statistics ? loss_dice_finish(job, c->statistics, &b->options)
+                           : loss_dice(job, &b->options);
+}
+
+#define START                                                       \
+    {                                                               \
+        .job = { sizeof(loss_dice_job), .alpha = 0.5, .beta = 0.5 } \
+    }
+
+SIGNATURE(dice, START, .numpy = "dice", .torch = "tensor_dice", .result = "libloss.DiceResult",
+          .fields = {fields, part_fields}, .prepare = prepare, .run = run)
+SIGNATURE(dice_scan, START, .numpy = "dice_scan", .fields = {fields, part_fields},
+          .prepare = prepare_scan, .run = run)
