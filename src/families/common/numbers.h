@@ -16,11 +16,11 @@ static inline loss_status check_number(const char *name, double x, double low, d
 
 /* An array's value as the kernels saw it: rounded to their type, which may have flushed it. 1 if
  * the array is absent. */
-static inline double value_as_seen(const plan *p, int role, size_t row, size_t class_index)
+static inline double value_as_seen(const plan *p, int which, size_t row, size_t class_index)
 {
-    if (!plan_has(p, role))
+    if (!plan_has(p, which))
         return 1;
-    const view *v = &p->batch.array[role];
+    const view *v = &p->batch.array[which];
     const double x = ldexp(loss_read_value(view_at(v, row, class_index), v->type), v->shift);
     if (p->kernels->type == LOSS_FLOAT64 || v->type != LOSS_FLOAT64)
         return x;
@@ -28,10 +28,10 @@ static inline double value_as_seen(const plan *p, int role, size_t row, size_t c
 }
 
 /* Names a value of an array that has one per element or, if `per_row`, per row. */
-static inline loss_status reject_value(const plan *p, const char *name, int role, size_t row,
+static inline loss_status reject_value(const plan *p, const char *name, int which, size_t row,
                                        size_t class_index, bool per_row, const char *rule)
 {
-    const view *v = &p->batch.array[role];
+    const view *v = &p->batch.array[which];
     const location at = {(int64_t)row, per_row || p->batch.classes == 1 ? -1 : (int64_t)class_index,
                          p->batch.inner};
     return REJECT(name, at, "is %.*g, but %s", v->type == LOSS_FLOAT64 ? 17 : 9,
