@@ -168,6 +168,33 @@ TEST(a_gradient_scale_overflows)
     ck_assert(gradient == -INFINITY);
 }
 
+/* A loss scaler's scale may itself have overflowed. Rows of weight 0 stay out of it. */
+TEST_EACH(a_gradient_scale_that_is_not_finite_spreads, LOSSES)
+{
+    for (size_t i = 0; i < 16; i++) {
+        if (skipped(i + _i, 7))
+            continue;
+        problem p = draw(_i, i, ROW_WEIGHTS | (i & 4 ? LABELS : 0));
+        p.input[SAMPLE_WEIGHT].data[0] = 0;
+        p.input[SAMPLE_WEIGHT].data[1] = 1;
+        answer exact = reference(&p);
+        p.options.gradient_scale = i & 8 ? NAN : INFINITY;
+        call *c = call_new(&p, &(layout){.outputs = BIT(VALUE) | BIT(GRADIENT)});
+        REQUIRE_OK(call_run(c));
+        ck_assert_double_le(error_share(*c->job.value, *exact.output[VALUE], LOSS_FLOAT64), 1);
+        for (size_t k = 0; k < p.classes; k++) {
+            const bool has_slope = exact.output[GRADIENT][p.classes + k].value != 0;
+            REQUIRE(call_result(c, GRADIENT, 0, k) == 0,
+                    "%s, case %zu: a row of weight 0 has a gradient", p.loss->name, i);
+            REQUIRE(!has_slope || !isfinite(call_result(c, GRADIENT, 1, k)),
+                    "%s, case %zu: a gradient is finite", p.loss->name, i);
+        }
+        call_free(c);
+        answer_free(&exact);
+        problem_free(&p);
+    }
+}
+
 /* The logarithm of a subnormal number is finite, though kernels flush their results. */
 TEST(logarithms_of_subnormal_inputs)
 {
