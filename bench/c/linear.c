@@ -181,7 +181,7 @@ static void time_model(const model *m, loss_type type, loss_pool *pool)
     snprintf(c.name, sizeof c.name, "%s%s", form_names[m->form], pool ? ":2_threads" : "");
     snprintf(c.size, sizeof c.size, "%zux%zux%zu", m->rows, m->features, m->outputs);
     const bool head = m->form == HEAD, blas = have_blas && m->form != CSR;
-    if (!selected(&c) || (head && type == LOSS_FLOAT64))
+    if (!selected(&c) || (head && (type == LOSS_FLOAT64 || !pool)))
         return;
 
     release_arrays();

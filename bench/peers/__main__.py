@@ -103,7 +103,10 @@ def main() -> None:
     results = Results(args.json)
     if not (args.check or args.publish):
         measure(results, args)
-        print(f"The results are in {results.path}. --check and --publish report on them.")
+        if args.failed:
+            sys.exit(f"Some cells failed: see above. The others are in {results.path}.")
+        if not args.warm:
+            print(f"The results are in {results.path}. --check and --publish report on them.")
     elif not results.records:
         sys.exit(f"{results.path} has no results: run bench/run first")
     if args.publish:
