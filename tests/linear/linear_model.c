@@ -185,7 +185,7 @@ linear_model *model_new(const recipe *given)
     const unsigned directions = BIT(WEIGHT_DIRECTION) | BIT(BIAS_DIRECTION);
     r->absent |= has_output(r->loss, HESSIAN) ? 0 : directions | SECOND_ORDER;
     const unsigned products = BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT);
-    if (!(~r->absent & directions) || !(~r->absent & products) || HAS_TRAIT(r->loss, first_order))
+    if (!(~r->absent & directions) || !(~r->absent & products))
         r->absent |= directions | products;
     r->absent |= r->second_order && (!r->indices || r->format == CSR) ? 0 : SECOND_ORDER;
     r->x_type = r->x_type ? r->x_type : r->type;

@@ -295,7 +295,6 @@ TEST_EACH(fused_equals_unfused, LOSSES)
                                  .weight = {c->job.prediction.data, 0, 1, {1, K}},
                                  .target = c->job.target,
                                  .label = c->job.label,
-                                 .label = c->job.label,
                                  .value = &value,
                                  .weight_gradient = {gradient, 0, 1, {1, K}}};
     REQUIRE_OK(loss_linear(&job, NULL));
