@@ -34,7 +34,17 @@ from libloss._activations import (
     softmax,
     softmax_backward,
 )
-from libloss._core import LinearResult, Result, get_num_threads, isa
+from libloss._core import (
+    CosineResult,
+    CTCResult,
+    DiceResult,
+    GaussianResult,
+    LinearResult,
+    Result,
+    TripletResult,
+    get_num_threads,
+    isa,
+)
 from libloss._linear import LinearData, linear, linear_predict
 from libloss._losses import (
     binary_cross_entropy,
@@ -60,16 +70,35 @@ from libloss._losses import (
     squared_hinge,
     tweedie,
 )
+from libloss._overlap import dice, dice_scan
+from libloss._pairs import cosine_embedding, gaussian_nll, triplet_margin
+from libloss._sequences import ctc
+from libloss.fitting import ConvergenceWarning, FitResult, Partition, fit, fit_partitions
 
 __all__ = [
+    "CTCResult",
+    "ConvergenceWarning",
+    "CosineResult",
+    "DiceResult",
+    "FitResult",
+    "GaussianResult",
     "LinearData",
     "LinearResult",
+    "Partition",
     "Result",
+    "TripletResult",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "boosting",
     "categorical_cross_entropy",
+    "cosine_embedding",
+    "ctc",
+    "dice",
+    "dice_scan",
+    "fit",
+    "fit_partitions",
     "gamma",
+    "gaussian_nll",
     "get_include",
     "get_lib",
     "get_num_threads",
@@ -99,6 +128,7 @@ __all__ = [
     "softmax_backward",
     "softmax_cross_entropy",
     "squared_hinge",
+    "triplet_margin",
     "tweedie",
 ]
 __version__ = _core.version

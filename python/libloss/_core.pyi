@@ -33,6 +33,46 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     total_weight: Final[float]
     sum: Final[float]
 
+@final
+class CTCResult(tuple[Any, NDArray[Any]]):
+    value: Final[Any]
+    grad: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+
+@final
+class DiceResult(tuple[Any, NDArray[Any]]):
+    value: Final[Any]
+    grad: Final[NDArray[Any]]
+    class_terms: Final[NDArray[Any]]
+
+@final
+class GaussianResult(tuple[Any, NDArray[Any], NDArray[Any]]):
+    value: Final[Any]
+    grad_mean: Final[NDArray[Any]]
+    grad_variance: Final[NDArray[Any]]
+    grad_target: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+    def __new__(cls, items: tuple[Any, ...], others: dict[str, Any], /) -> GaussianResult: ...
+
+@final
+class CosineResult(tuple[Any, NDArray[Any], NDArray[Any]]):
+    value: Final[Any]
+    grad_first: Final[NDArray[Any]]
+    grad_second: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+
+@final
+class TripletResult(tuple[Any, NDArray[Any], NDArray[Any], NDArray[Any]]):
+    value: Final[Any]
+    grad_anchor: Final[NDArray[Any]]
+    grad_positive: Final[NDArray[Any]]
+    grad_negative: Final[NDArray[Any]]
+    total_weight: Final[float]
+    sum: Final[float]
+
 # A line of src/catalogue/losses.def, in lower case.
 @final
 class Loss:
@@ -67,11 +107,27 @@ def activate(
 def linear(
     loss: str | EllipsisType, x: object, weight: object, /, *rest: object
 ) -> LinearResult: ...
+def ctc(*first: object, **fields: object) -> CTCResult: ...
+def dice(*first: object, **fields: object) -> DiceResult: ...
+def dice_scan(*first: object, **fields: object) -> NDArray[Any]: ...
+def gaussian_nll(*first: object, **fields: object) -> GaussianResult: ...
+def cosine_embedding(*first: object, **fields: object) -> CosineResult: ...
+def triplet_margin(*first: object, **fields: object) -> TripletResult: ...
 
 # For libloss.torch.
+DICE_STATISTICS: int
 SHARD_STATISTICS: int
 
 def bind_torch(tensor_type: type, exchange: object, parallel_for: bytes, /) -> None: ...
 def is_one(tensor: object, /) -> bool: ...
 def tensor_loss(loss: str, options: dict[str, Any], /, **fields: object) -> float: ...
 def tensor_linear(loss: str, options: dict[str, Any], /, **fields: object) -> float: ...
+
+# For libloss.jax.
+xla_handler: object
+
+def tensor_ctc(*first: object, **fields: object) -> float: ...
+def tensor_dice(*first: object, **fields: object) -> float: ...
+def tensor_gaussian_nll(*first: object, **fields: object) -> float: ...
+def tensor_cosine_embedding(*first: object, **fields: object) -> float: ...
+def tensor_triplet_margin(*first: object, **fields: object) -> float: ...

@@ -17,10 +17,11 @@ static bool populate(PyObject *module)
 {
     return PyModule_AddStringConstant(module, "version", loss_version()) == 0 &&
            PyModule_AddIntConstant(module, "SHARD_STATISTICS", LOSS_SHARD_STATISTICS) == 0 &&
+           PyModule_AddIntConstant(module, "DICE_STATISTICS", LOSS_DICE_STATISTICS) == 0 &&
            PyModule_AddObject(module, "MOST_ELEMENTS", PyLong_FromLongLong(LOSS_MOST_ELEMENTS)) ==
                0 &&
            PyModule_AddFunctions(module, thread_methods) == 0 && add_catalogue(module) &&
-           add_numpy_front(module) && add_torch_front(module);
+           add_numpy_front(module) && add_torch_front(module) && add_jax_front(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void);

@@ -5,6 +5,7 @@
 #include "call.h"
 
 bool add_catalogue(PyObject *module);
+bool add_jax_front(PyObject *module);
 bool add_numpy_front(PyObject *module);
 bool add_torch_front(PyObject *module);
 
