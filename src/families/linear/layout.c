@@ -152,13 +152,14 @@ static bool serves_sparse_x(const model *m, const view *v)
 
 static void place_ledger(model *m, derivative *d)
 {
-    const size_t most = smaller(m->features, m->job->nonzeros / PLAIN_TERMS);
+    const size_t busy = smaller(m->features, m->job->nonzeros / PLAIN_TERMS);
+    const size_t most = busy + smaller(busy, MOST_PORTIONS) * ACCOUNT_BATCH;
     size_t *area = &m->scratch_bytes;
     d->ledger = reserve(area, 1, sizeof(ledger));
     d->counts = reserve(area, m->features, 1);
     d->accounts = reserve(area, most ? m->features : 0, sizeof(size_t));
     d->holders = reserve(area, most, sizeof(size_t));
-    d->totals = reserve(area, most, account_bytes(m->outputs, m->size));
+    d->totals = reserve(area, most, 2 * m->outputs * m->size);
     const size_t pitch = pitch_for(2 * m->size * m->features);
     d->doubled = (place){reserve(area, m->doubled_parts, pitch), 2 * m->size, pitch};
 }

@@ -4,9 +4,8 @@
 #include "families/linear/row_tile.h"
 
 #define MOST_RUNS ((size_t)64)
-#define MOST_PORTIONS ((size_t)16) /* each reads all the entries */
-#define RUN_WORK 8192              /* multiply-adds, at least */
-#define CHECKED_ENTRIES 16384      /* at a time, which then are in the cache */
+#define RUN_WORK 8192         /* multiply-adds, at least */
+#define CHECKED_ENTRIES 16384 /* at a time, which then are in the cache */
 
 typedef struct shared_product {
     const model *model;

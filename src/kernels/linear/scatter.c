@@ -10,14 +10,19 @@
 /* The forms of a row of C, besides so many vectors. */
 enum { ONE_VALUE = MOST_VECTORS + 1, LONG_ROW, STRIDED_ROW };
 
+/* Rows of C on their way to their totals. Each waits for a few later ones, while first its
+ * account's number and then its totals arrive in the cache. */
+#define WAITING ((size_t)4)
+typedef struct deposits {
+    vec row[WAITING][MOST_VECTORS];
+    size_t index[WAITING];
+    bool is_first[WAITING];
+    size_t count;
+} deposits;
+
 INLINE real *totals_of(const sparse_product *p, size_t account)
 {
-    return (real *)(p->ledger->totals + account * account_bytes(p->outputs, sizeof(real)));
-}
-
-INLINE size_t vectors_in(size_t form, size_t outputs)
-{
-    return form <= MOST_VECTORS ? form : form == LONG_ROW ? divide_up(outputs, LANES) : 0;
+    return (real *)p->ledger->totals + 2 * account * p->outputs;
 }
 
 /* The values in the j-th of some vectors. */
@@ -26,53 +31,101 @@ INLINE size_t width_of(size_t j, size_t vectors, size_t outputs)
     return j + 1 < vectors ? LANES : outputs - j * LANES;
 }
 
-/* Calls nothing, which would cost the loop around it its registers. */
-INLINE void deposit(const sparse_product *p, size_t index, size_t form, size_t outputs)
+INLINE void open_account(const sparse_product *p, size_t index)
 {
     ledger *l = p->ledger;
-    const bool is_first = l->counts[index] < HAS_ACCOUNT;
-    if (is_first) {
-        l->account[index] = atomic_fetch_add_explicit(&l->used, 1, memory_order_relaxed);
-        l->holder[l->account[index]] = index;
-    }
-    l->counts[index] = HAS_ACCOUNT;
-    real *sums = totals_of(p, l->account[index]);
-    real *row = (real *)corner(p->c, index, 0).data;
-    const size_t vectors = vectors_in(form, outputs);
-    for (size_t j = 0; j < vectors; j++, sums += LANES, row += LANES) {
-        const size_t n = width_of(j, vectors, outputs);
+    size_t *next = &l->portions[p->portion.number].next_account;
+    if (*next % ACCOUNT_BATCH == 0)
+        *next = atomic_fetch_add_explicit(&l->used, ACCOUNT_BATCH, memory_order_relaxed);
+    l->account[index] = *next;
+    l->holder[(*next)++] = index;
+}
+
+/* Adds values to the totals of a row of C, and clears them. */
+INLINE void credit(const sparse_product *p, size_t index, bool is_first, real *row, ptrdiff_t step,
+                   size_t form)
+{
+    const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
+    real *sums = totals_of(p, p->ledger->account[index]);
+    for (size_t j = 0; form <= MOST_VECTORS && j < form; j++, sums += LANES) {
+        const size_t n = width_of(j, form, outputs);
         accumulator a = {0};
         if (!is_first)
             a = (accumulator){.sum = load_some(sums, n), .excess = load_some(sums + outputs, n)};
-        add_block(&a, load_some(row, n));
+        add_block(&a, load(row + j * LANES));
         store_some(sums, a.sum, n);
         store_some(sums + outputs, a.excess, n);
-        store_some(row, splat(0), n);
     }
-    for (size_t k = 0; vectors == 0 && k < outputs; k++) {
-        real *c = (real *)corner(p->c, index, k).data;
-        if (is_first)
-            sums[k] = sums[outputs + k] = 0;
-        add_compensated(sums + k, sums + outputs + k, *c);
-        *c = 0;
+    for (ptrdiff_t k = 0; form > MOST_VECTORS && k < (ptrdiff_t)outputs; k++) {
+        real sum = is_first ? 0 : sums[k];
+        real excess = is_first ? 0 : sums[outputs + k];
+        add_compensated(&sum, &excess, row[k * step]);
+        sums[k] = sum;
+        sums[outputs + k] = excess;
+        row[k * step] = 0;
+    }
+}
+
+INLINE void credit_waiting(const sparse_product *p, deposits *d, size_t i, size_t form)
+{
+    i %= WAITING;
+    credit(p, d->index[i], d->is_first[i], (real *)d->row[i], 1, form);
+}
+
+/* Calls nothing, which would cost the loop around it its registers. */
+INLINE void deposit(const sparse_product *p, deposits *d, size_t index, size_t form)
+{
+    ledger *l = p->ledger;
+    real *row = (real *)corner(p->c, index, 0).data;
+    const bool is_first = l->counts[index] < HAS_ACCOUNT;
+    l->counts[index] = HAS_ACCOUNT;
+    if (is_first)
+        open_account(p, index);
+    if (form > ONE_VALUE) {
+        credit(p, index, is_first, row,
+               form == LONG_ROW ? 1 : p->c.class_stride / (ptrdiff_t)sizeof(real), form);
+        return;
+    }
+    const size_t i = d->count % WAITING;
+    if (d->count >= WAITING)
+        credit_waiting(p, d, i, form);
+    if (d->count >= WAITING / 2)
+        fetch_row(totals_of(p, l->account[d->index[(i + WAITING / 2) % WAITING]]), 0, 0,
+                  form == ONE_VALUE ? 1 : 2 * form * sizeof(vec), form != ONE_VALUE);
+    fetch_row(l->account, index, sizeof *l->account, 1, false);
+    d->count++;
+    d->index[i] = index;
+    d->is_first[i] = is_first;
+    const size_t vectors = form == ONE_VALUE ? 0 : form;
+    for (size_t j = 0; j < vectors; j++) {
+        d->row[i][j] = load_some(row + j * LANES, width_of(j, vectors, p->outputs));
+        store_some(row + j * LANES, splat(0), width_of(j, vectors, p->outputs));
+    }
+    if (form == ONE_VALUE) {
+        *(real *)d->row[i] = *row;
+        *row = 0;
     }
 }
 
 void settle(const sparse_product *p)
 {
-    for (size_t account = 0, used = p->ledger->used; account < used; account++) {
-        const real *sums = totals_of(p, account);
-        for (size_t k = 0; k < p->outputs; k++)
-            *(real *)corner(p->c, p->ledger->holder[account], k).data += sums[k];
-    }
+    const ledger *l = p->ledger;
+    for (size_t i = 0; i < MOST_PORTIONS; i++)
+        for (size_t unused = l->portions[i].next_account; unused % ACCOUNT_BATCH; unused++)
+            l->holder[unused] = SIZE_MAX;
+    for (size_t account = 0, used = l->used; account < used; account++)
+        for (size_t k = 0; k < p->outputs && l->holder[account] != SIZE_MAX; k++)
+            *(real *)corner(p->c, l->holder[account], k).data += totals_of(p, account)[k];
 }
 
 /* One line's entries, whose row of B is `b`. */
-INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const real *b, int type,
-                     size_t form)
+INLINE void add_line(const sparse_product *p, deposits *d, size_t entry, size_t end, const real *b,
+                     int type, size_t form)
 {
     const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
-    const size_t vectors = vectors_in(form, outputs);
+    const size_t vectors = form <= MOST_VECTORS ? form
+                           : form == LONG_ROW   ? divide_up(outputs, LANES)
+                                                : 0;
     const size_t row_bytes = vectors ? vectors * sizeof(vec) : sizeof(real);
     const size_t ahead = smaller(entries_ahead(row_bytes), p->x.nonzeros - end);
     const real *values = (const real *)p->x.values.data;
@@ -99,21 +152,26 @@ INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const re
             *(real *)corner(c, index, k).data += x * b[k];
         if (!counts)
             continue;
-        fetch_row(counts, later, 1, 1, false);
+        if (form == ONE_VALUE)
+            fetch_row(counts, later, 1, 1, false);
         if (__builtin_expect(++counts[index] % HAS_ACCOUNT == PLAIN_TERMS, 0))
-            deposit(p, index, form, outputs);
+            deposit(p, d, index, form);
     }
 }
 
 /* For lines that have starts and values in place. `numbers`, if given, are their rows of B. */
 INLINE void add_lines(const sparse_product *p, const size_t *numbers, int type, size_t form)
 {
+    deposits d;
+    d.count = 0;
     for (size_t line = 0; line < p->x.count; line++) {
         const size_t row = numbers ? numbers[line] : line;
         if (!p->accurate || !row_is_zero(&p->b, row, p->outputs))
-            add_line(p, start_of(&p->x, line), start_of(&p->x, line + 1),
+            add_line(p, &d, start_of(&p->x, line), start_of(&p->x, line + 1),
                      (const real *)corner(p->b, row, 0).data, type, form);
     }
+    for (size_t i = d.count - smaller(d.count, WAITING); i < d.count; i++)
+        credit_waiting(p, &d, i, form);
 }
 
 INLINE void add_lines_by(const sparse_product *p, const size_t *numbers, int type)
@@ -139,70 +197,87 @@ static __attribute__((noinline)) void add_any_lines(const sparse_product *p, con
         add_lines_by(p, numbers, LOSS_INT64);
 }
 
-/* Copies the portion's share of n entries into a small matrix, and adds that. The first entry is
- * of *line, or of a later one. */
-static void add_copied(const sparse_product *p, size_t entry, size_t n, size_t *line)
-{
-    const sparse_lines *x = &p->x;
-    ALIGNED real value[SEGMENT];
-    ALIGNED size_t index[SEGMENT + MOST_AHEAD];
-    size_t number[SEGMENT];
-    size_t start[SEGMENT + 1];
-    uint16_t kept_before[SEGMENT + 1];
-    read_indices(&x->index, entry, n, index);
-    stage_values(p, entry, n, NULL, value);
-    const portion own = p->portion;
-    const unsigned shift = p->run_bits;
-    size_t kept = 0;
-    for (size_t i = 0; i < n; i++) {
-        const size_t at = index[i];
-        prefetch(x->index.data, (ptrdiff_t)(entry + i + 2 * SEGMENT) * x->index.row_stride);
-        prefetch(x->values.data, (ptrdiff_t)(entry + i + 2 * SEGMENT) * x->values.row_stride);
-        kept_before[i] = (uint16_t)kept;
-        index[kept] = at;
-        value[kept] = value[i];
-        kept += (at >> shift & (own.count - 1)) == own.number;
-    }
-    kept_before[n] = (uint16_t)kept;
+/* A portion's share of some entries, as a small matrix. */
+#define COPIED ((size_t)1024)
+typedef struct copy_of_lines {
+    real value[COPIED + 1];
+    size_t index[COPIED + MOST_AHEAD];
+    size_t number[SEGMENT], start[SEGMENT + 1];
+    size_t lines;
+} copy_of_lines;
 
-    size_t lines = start[0] = 0;
-    for (size_t i = 0; i < n;) {
-        const size_t current = x->line.data ? index_in(&x->line, entry + i) : *line;
-        const size_t end = x->line.data ? i + 1 : start_of(x, current + 1) - entry;
-        *line += end <= n;
-        i = smaller(end, n);
-        if (kept_before[i] == start[lines])
-            continue;
-        lines += lines == 0 || number[lines - 1] != current;
-        number[lines - 1] = current;
-        start[lines] = kept_before[i];
+/* Appends a run of one line's entries without a branch, which would be mispredicted. */
+INLINE void keep_own(const sparse_product *p, const char *indices, int type, const real *values,
+                     size_t n, size_t number, copy_of_lines *to)
+{
+    const size_t bits = (p->portion.count - 1) << p->run_bits;
+    const size_t own = p->portion.number << p->run_bits;
+    size_t kept = to->start[to->lines];
+    for (size_t i = 0; i < n; i++) {
+        const size_t index = index_at(indices, i, type);
+        to->index[kept] = index;
+        to->value[kept] = values[i];
+        kept += (index & bits) == own;
     }
+    if (kept == to->start[to->lines])
+        return;
+    to->lines += to->lines == 0 || to->number[to->lines - 1] != number;
+    to->number[to->lines - 1] = number;
+    to->start[to->lines] = kept;
+}
+
+static void add_copy(const sparse_product *p, copy_of_lines *c)
+{
+    const size_t kept = c->start[c->lines];
     const int type = sizeof(size_t) == 8 ? LOSS_INT64 : LOSS_INT32;
-    memset(index + kept, 0, MOST_AHEAD * sizeof *index);
+    memset(c->index + kept, 0, MOST_AHEAD * sizeof *c->index);
     sparse_product copied = *p;
-    copied.x = (sparse_lines){matrix_at(value, sizeof(real), 0, REAL_TYPE),
-                              matrix_at(index, sizeof(size_t), 0, type),
-                              matrix_at(start, sizeof(size_t), 0, type),
-                              {0},
-                              0,
-                              lines,
-                              kept + MOST_AHEAD};
+    copied.x = (sparse_lines){.values = matrix_at(c->value, sizeof(real), 0, REAL_TYPE),
+                              .index = matrix_at(c->index, sizeof(size_t), 0, type),
+                              .start = matrix_at(c->start, sizeof(size_t), 0, type),
+                              .count = c->lines,
+                              .nonzeros = kept + MOST_AHEAD};
     for (size_t i = 0; i < smaller(kept, entries_ahead(p->outputs * sizeof(real))); i++)
-        fetch_row(p->c.data, index[i], p->c.row_stride,
+        fetch_row(p->c.data, c->index[i], p->c.row_stride,
                   smaller(p->outputs, MOST_VECTORS * LANES) * sizeof(real), false);
-    add_any_lines(&copied, number);
+    add_any_lines(&copied, c->number);
+    c->lines = 0;
+}
+
+INLINE void scatter_by_copies(const sparse_product *p, int type)
+{
+    const sparse_lines x = p->x;
+    const bool in_place = values_in_place(p);
+    ALIGNED real spare[SEGMENT];
+    copy_of_lines c;
+    c.lines = c.start[0] = 0;
+    size_t line = 0;
+    for (size_t first = start_of(&x, 0), last = start_of(&x, x.count); first < last;
+         first += SEGMENT) {
+        const size_t end = smaller(first + SEGMENT, last);
+        if (!in_place)
+            stage_values(p, first, end - first, NULL, spare);
+        const real *values = in_place ? (const real *)x.values.data + first : spare;
+        for (size_t entry = first, stop; entry < end; entry = stop) {
+            stop = smaller(start_of(&x, line + 1), end);
+            if (c.lines == SEGMENT || c.start[c.lines] + (stop - entry) > COPIED)
+                add_copy(p, &c);
+            keep_own(p, x.index.data + entry * loss_type_size(type), type, values + (entry - first),
+                     stop - entry, x.line.data ? index_in(&x.line, entry) : line, &c);
+            line += stop == start_of(&x, line + 1);
+        }
+    }
+    add_copy(p, &c);
 }
 
 void scatter(const sparse_product *p)
 {
-    if (p->portion.count == 1 && !p->x.line.data && values_in_place(p)) {
+    if (p->portion.count == 1 && !p->x.line.data && values_in_place(p))
         add_any_lines(p, NULL);
-        return;
-    }
-    size_t line = 0;
-    const size_t end = start_of(&p->x, p->x.count);
-    for (size_t entry = start_of(&p->x, 0); entry < end; entry += SEGMENT)
-        add_copied(p, entry, smaller(SEGMENT, end - entry), &line);
+    else if (p->x.index.type == LOSS_INT32)
+        scatter_by_copies(p, LOSS_INT32);
+    else
+        scatter_by_copies(p, LOSS_INT64);
 }
 
 /* ---- Into doubled sums, for one output whose features are few beside the entries ---- */

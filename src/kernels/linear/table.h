@@ -77,19 +77,18 @@ static inline size_t start_of(const sparse_lines *x, size_t i)
 /* Keeps a scatter's sums accurate. After PLAIN_TERMS terms, a row of C moves into a compensated
  * total. Most rows never get so many, and cost a byte. */
 #define PLAIN_TERMS 27
+#define ACCOUNT_BATCH 32
+#define MOST_PORTIONS ((size_t)16) /* of a scatter, each of which reads all the entries */
 typedef struct ledger {
     uint8_t *counts; /* for each row of C, from 0 */
     size_t *account; /* for each row of C that has a total, its number */
     size_t *holder;  /* for each total, that row */
     char *totals;    /* each has the outputs' sums, and then their excesses */
     _Alignas(64) atomic_size_t used;
+    struct {
+        _Alignas(64) size_t next_account; /* in the batch that it has taken */
+    } portions[MOST_PORTIONS];
 } ledger;
-
-/* Whole cache lines, since the next account may be another thread's. */
-static inline size_t account_bytes(size_t outputs, size_t size)
-{
-    return round_up(2 * outputs * size, 64);
-}
 
 /* One of `count` shares of some work, a power of 2. The shares write to different memory, and
  * their number changes no bit. */
