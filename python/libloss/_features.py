@@ -29,6 +29,7 @@ class Features(NamedTuple):
     column: Array | None = None
     column_start: Array | None = None
     row: Array | None = None
+    column_x: Array | None = None
 
 
 def _values(x: Any) -> Array:
@@ -94,7 +95,8 @@ class LinearData:
 
     X is anything that they take. `dtype` is that of the arithmetic and the results, float32 or
     float64; by default X's own, or float64 if it has neither. An array is not copied to widen it,
-    and a sparse matrix becomes CSR.
+    and a sparse matrix becomes CSR. With `transpose`, it is also kept as CSC, which doubles its
+    memory and speeds up the derivatives by W.
     """
 
     matrix: Any
@@ -103,7 +105,7 @@ class LinearData:
     """What is subtracted from each row."""
     dtype: np.dtype[Any]
 
-    def __init__(self, X: Any, dtype: DTypeLike | None = None) -> None:
+    def __init__(self, X: Any, dtype: DTypeLike | None = None, *, transpose: bool = False) -> None:
         center = None
         if isinstance(X, LinearData):
             X, center, dtype = X.matrix, X.center, X.dtype if dtype is None else dtype
@@ -117,6 +119,7 @@ class LinearData:
         if self.dtype == np.float32 and matrix.dtype.kind == "f" and matrix.dtype.itemsize > 4:
             matrix = matrix.astype(np.float32)
         self.matrix = matrix.tocsr() if _is_sparse(matrix) else matrix
+        self._transposes = transpose
         self._bind(center)
 
     @property
@@ -147,7 +150,10 @@ class LinearData:
             reason = f"has shape {values.shape}, but X has shape {self.shape}"
             raise refusal(ValueError, "center", reason)
         data = copy.copy(self)
-        data._bind(values)
+        if self.sparse and not self._full_columns(values != 0).any() and not np.any(self._offsets):
+            data.center = np.zeros_like(values)
+        else:
+            data._bind(values)
         return data
 
     def moments(
@@ -169,12 +175,16 @@ class LinearData:
         rough = averages(data).grad_weight
         if not np.isfinite(rough).all():
             self._refuse_cell(sample_weight)
-        before = 0 if data.center is None else data.center
+        before = data._offsets
         data = data.centered(before + rough)
         rest = averages(data, diagonal=True)
         variance = rest.diagonal_weight - rest.grad_weight**2
         variance[variance < 256 * np.finfo(float).eps * rest.diagonal_weight] = 0
-        return (data.center - before) + rest.grad_weight, variance  # type: ignore[operator]
+        return (data._offsets - before) + rest.grad_weight, variance
+
+    @property
+    def _offsets(self) -> Array | float:
+        return 0.0 if self.center is None else self.center
 
     def _bind(self, center: Array | None) -> None:
         doubles = self.dtype == np.float64
@@ -182,7 +192,8 @@ class LinearData:
         if not self.sparse:
             self._features = Features(self.matrix, doubles, self.shape, center)
             return
-        self._features = _sparse_features(self.matrix, doubles)
+        matrix = self.matrix
+        self._features = _sparse_features(matrix, doubles)
         if center is not None:
             self.center = np.where(self._full_columns(center != 0), center, 0)
         if self.center is not None and self.center.any():
@@ -190,6 +201,12 @@ class LinearData:
             self.center[np.bincount(matrix.indices, minlength=self.shape[1]) < self.shape[0]] = 0
             matrix.data -= self.center[matrix.indices]
             self._features = _sparse_features(matrix, doubles)
+        if self._transposes:
+            matrix.check_format()  # or a bad index would take SciPy out of its arrays
+            other = _sparse_features(matrix.tocsc(), doubles)
+            self._features = self._features._replace(
+                column_start=other.column_start, row=other.row, column_x=other.x
+            )
 
     def _full_columns(self, candidates: Array) -> Array:
         """Those that have an entry for each row. A few rows rule out most."""

@@ -54,6 +54,7 @@ FORMS = {
     "prepared": lambda x: libloss.LinearData(x.astype(np.float32), np.float64),
     "centered": lambda x: libloss.LinearData(x + 1e15).centered(np.full(4, 1e15)),
     "centered csr": lambda x: libloss.LinearData(with_repeats(x + 1e15)).centered([1e15] * 4),
+    "transposed": lambda x: libloss.LinearData(with_repeats(x), transpose=True),
     "pickled": lambda x: pickle.loads(pickle.dumps(libloss.LinearData(shuffled_coo(x)))),
 }
 

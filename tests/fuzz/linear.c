@@ -24,7 +24,7 @@ static recipe choose_recipe(choices *c, size_t most)
     r.spoils_idle_rows = choose(c, 2);
     r.l2 = 0.25 * (double)choose(c, 2);
     r.seed = choose_bytes(c, 2);
-    r.format = (sparse_format)(choose(c, 4) % 3);
+    r.format = (sparse_format)(choose(c, 5) % 4);
     r.x_type = rarely(c, 3) ? (loss_type)(1 + choose(c, LOSS_BOOL)) : r.type;
     r.x_type = r.x_type == LOSS_FLOAT64 ? r.type : r.x_type;
     r.centers = rarely(c, 4);

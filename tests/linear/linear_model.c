@@ -95,18 +95,18 @@ static loss_input input(const matrix *a)
 
 /* Indices descend within a line, and where they may repeat, every other entry is given as two
  * halves. An X of 0 and 1 may have no values. */
-static void compress(linear_model *m)
+static void compress(linear_model *m, sparse_format format, void *arrays[4])
 {
     const recipe *r = &m->recipe;
-    const bool by_column = r->format == CSC || (r->format == COO && r->seed % 2);
+    const bool by_column = format == CSC || (format == COO && r->seed % 2);
     const size_t lines = by_column ? r->features : r->rows,
                  length = by_column ? r->rows : r->features;
     const bool repeats = !is_integer(r->x_type) && r->absent & BIT(WEIGHT_DIAGONAL);
     const size_t item = traits(r->x_type)->bytes, index = traits(r->indices)->bytes;
-    char *value = m->sparse[0] = allocate(2 * lines * length + 1, item);
-    char *row = m->sparse[1] = allocate(2 * lines * length + 1, index);
-    char *column = m->sparse[2] = allocate(2 * lines * length + 1, index);
-    char *start = m->sparse[3] = allocate(lines + 1, index);
+    char *value = arrays[0] = allocate(2 * lines * length + 1, item);
+    char *row = arrays[1] = allocate(2 * lines * length + 1, index);
+    char *column = arrays[2] = allocate(2 * lines * length + 1, index);
+    char *start = arrays[3] = allocate(lines + 1, index);
     size_t count = 0;
     for (size_t line = 0; line < lines; line++) {
         for (size_t at = length; at-- > 0;) {
@@ -124,11 +124,19 @@ static void compress(linear_model *m)
     loss_linear_job *job = &m->job;
     job->nonzeros = count;
     job->x = (loss_input){r->x_type == LOSS_BOOL ? NULL : value, r->x_type};
-    job->row = (loss_input){r->format == CSR ? NULL : row, r->indices};
-    job->column = (loss_input){r->format == CSC ? NULL : column, r->indices};
-    if (r->format != COO)
-        *(r->format == CSR ? &job->row_start : &job->column_start) =
-            (loss_input){start, r->indices};
+    job->row = (loss_input){format == CSR ? NULL : row, r->indices};
+    job->column = (loss_input){format == CSC ? NULL : column, r->indices};
+    if (format != COO)
+        *(format == CSR ? &job->row_start : &job->column_start) = (loss_input){start, r->indices};
+}
+
+static void compress_both_ways(linear_model *m)
+{
+    compress(m, CSC, m->sparse + 4);
+    const loss_linear_job by_columns = m->job;
+    compress(m, CSR, m->sparse);
+    m->job.row = by_columns.row;
+    m->job.column_x = by_columns.x;
 }
 
 static void add_center(linear_model *m)
@@ -187,7 +195,9 @@ linear_model *model_new(const recipe *given)
     const unsigned products = BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT);
     if (!(~r->absent & directions) || !(~r->absent & products))
         r->absent |= directions | products;
-    r->absent |= r->second_order && (!r->indices || r->format == CSR) ? 0 : SECOND_ORDER;
+    r->absent |= r->second_order && (!r->indices || r->format == CSR || r->format == CSR_AND_CSC)
+                     ? 0
+                     : SECOND_ORDER;
     r->x_type = r->x_type ? r->x_type : r->type;
     r->options = applicable(r->loss, r->options & ~(MASKS | EXTREME | IN_DOUBLE | MIXED_TYPES));
     m->problem = problem_random(r->loss, r->type, r->rows, r->outputs, r->options, r->seed);
@@ -241,8 +251,10 @@ linear_model *model_new(const recipe *given)
                                .bias_diagonal = output(&m->part[BIAS_DIAGONAL])};
     if (r->x_type != r->type && !is_integer(r->x_type))
         spell_out_types(m);
-    if (r->indices)
-        compress(m);
+    if (r->indices && r->format == CSR_AND_CSC)
+        compress_both_ways(m);
+    else if (r->indices)
+        compress(m, r->format, m->sparse);
     return m;
 }
 

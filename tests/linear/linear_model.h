@@ -28,7 +28,7 @@ typedef enum part {
 
 #define SECOND_ORDER (BIT(WEIGHT_DIAGONAL) | BIT(BIAS_DIAGONAL) | BIT(FULL_HESSIAN))
 
-typedef enum sparse_format { CSR, CSC, COO } sparse_format;
+typedef enum sparse_format { CSR, CSC, COO, CSR_AND_CSC } sparse_format;
 
 typedef struct recipe {
     const objective *loss;
@@ -61,7 +61,7 @@ typedef struct linear_model {
     problem problem;
     call *call; /* the loss's own arrays, and the options */
     matrix part[PARTS];
-    void *sparse[4];
+    void *sparse[8];
     double *center;
     loss_linear_job job;
     size_t gemm_calls;

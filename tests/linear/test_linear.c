@@ -25,7 +25,7 @@ static recipe random_recipe(const objective *l, size_t rows, size_t features, si
     r.uses_gemm = random_below(&state, 2);
     r.spoils_idle_rows = random_below(&state, 2);
     r.l2 = random_below(&state, 2) ? 0.25 : 0;
-    r.format = (sparse_format)(random_below(&state, 4) % 3);
+    r.format = (sparse_format)(random_below(&state, 5) % 4);
     r.x_type = random_below(&state, 2) ? 0 : (loss_type)(1 + random_below(&state, LOSS_BOOL));
     r.x_type = r.x_type == LOSS_FLOAT64 ? 0 : r.x_type;
     r.centers = !random_below(&state, 3);
@@ -60,7 +60,7 @@ TEST_EACH(every_loss_to_second_order, LOSSES)
         recipe r = random_recipe(&losses[_i], rows, features, 1 + i % 4, random_bits(&state));
         r.second_order = true;
         r.indices = i % 3 == 1 ? LOSS_INT32 : 0;
-        r.format = CSR;
+        r.format = i < 4 ? CSR : CSR_AND_CSC;
         verify_model(r);
     }
 }
@@ -228,7 +228,7 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
 }
 
 /* Each way to keep and to share a sparse gradient or a Hessian. */
-TEST_EACH(shared_sums, 12)
+TEST_EACH(shared_sums, 13)
 {
     const unsigned plain = NO_PRODUCTS | BIT(X_GRADIENT), no_hessian = plain | BIT(FULL_HESSIAN);
     recipe r = (const recipe[]){
@@ -249,6 +249,8 @@ TEST_EACH(shared_sums, 12)
          .centers = true},
         {SQUARED, LOSS_FLOAT64, 3, 730, 1, ROW_WEIGHTS, plain, .second_order = true},
         {SOFTMAX, LOSS_FLOAT64, 1100, 0, 2, IGNORED_ROWS, plain, .second_order = true},
+        {SQUARED, LOSS_FLOAT32, 900, 300, 2, ROW_WEIGHTS, no_hessian, .indices = LOSS_INT32,
+         .format = CSR_AND_CSC, .second_order = true},
     }[_i];
     r.spoils_idle_rows = true;
     r.l2 = 0.25;

@@ -83,7 +83,8 @@ TEST(bad_sparse_matrices_of_other_kinds)
     model_free(overwritten);
 
     r.accumulates = true;
-    REFUSED(r, job->row = job->column, "three");
+    REFUSED(r, job->row = job->column, "column_start is NULL");
+    REFUSED(r, job->column_x = job->x, "needs both");
     REFUSED(r, job->center = job->weight, "dense");
     REFUSED(r, job->x_gradient.type = LOSS_FLOAT16, "x_gradient.type");
     FAILS(r, job->weight_diagonal.data = out, LOSS_INVALID_DATA, "repeats");
@@ -91,6 +92,9 @@ TEST(bad_sparse_matrices_of_other_kinds)
         REFUSED(r, job->hessian.data = out, "CSR");
         FAILS(r, set_index(&job->row, 7, 9), LOSS_INVALID_DATA, "row[7] is 9");
     }
+    r.format = CSR_AND_CSC;
+    REFUSED(r, job->column_x.data = NULL, "column_x is NULL");
+    FAILS(r, set_index(&job->row, 7, 9), LOSS_INVALID_DATA, "row[7] is 9");
     r.format = CSC;
     FAILS(r, set_index(&job->column_start, 30, 0), LOSS_INVALID_DATA, "column_start[30] is 0");
 }
@@ -137,4 +141,15 @@ TEST(absurd_work_is_refused_at_once)
                                  .features = 1 << 20, .outputs = 1 << 10, .x = all_ones,
                                  .weight = all_ones,  .target = all_ones, .value = &value};
     require_failure(loss_linear(&job, NULL), LOSS_INVALID_ARGUMENT, "too large");
+}
+
+TEST(a_loss_without_a_hessian_gives_no_second_derivative)
+{
+    const recipe r = {
+        find_loss(LOSS_JS_DIVERGENCE, LOSS_SOFTMAX), LOSS_FLOAT32, 4, 3, 2, .accumulates = true};
+    float out[8 * 8];
+    REFUSED(r, job->hessian.data = out, "has no Hessian");
+    REFUSED(r, job->bias_diagonal.data = out, "has no Hessian");
+    REFUSED(r, job->curvature.data = out, "has no Hessian");
+    REFUSED(r, (job->bias_direction = job->bias, job->bias_product.data = out), "has no Hessian");
 }

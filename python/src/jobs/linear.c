@@ -16,8 +16,8 @@ typedef struct linear_call {
 
 #define JOB linear_call
 
-/* r: rows, f: features, c: outputs, n: nonzeros, s: starts of lines, p: parameters, t: a teacher's
- * features. */
+/* r: rows, f: features, c: outputs, n: nonzeros, s and z: starts of rows and of columns, p:
+ * parameters, t: a teacher's features. */
 static const field fields[] = {
     NAMED_LOSS,
     INPUT(job.x, OWN_AXES, NUMBERS, "rf", .keyword = "X"),
@@ -27,7 +27,8 @@ static const field fields[] = {
     INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
     INPUT(job.row_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),
     INPUT(job.column, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
-    INPUT(job.column_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),
+    INPUT(job.column_x, OWN_AXES, NUMBERS, "n", .not_in_numpy = true),
+    INPUT(job.column_start, OWN_AXES, INTEGERS, "z", .not_in_numpy = true),
     INPUT(job.row, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
     INPUT(job.center, OWN_AXES, NUMBERS, ".f", .not_in_numpy = true),
     INPUT(job.bias, OWN_AXES, MODEL, ".C", .doc = "; expected one value per output"),
@@ -83,11 +84,10 @@ static const field weight_as_it_lies = INPUT(job.weight, OWN_AXES, FLOATS, "Cf")
 /* X is an array of float32 or float64, or the Features of _features.py. */
 static bool unpack_features(binding *b)
 {
-    static const char *const names[][2] = {{"center", "center"},
-                                           {"row_start", "X's row starts"},
-                                           {"column", "X's columns"},
-                                           {"column_start", "X's column starts"},
-                                           {"row", "X's rows"}};
+    static const char *const names[][2] = {
+        {"center", "center"},      {"row_start", "X's row starts"},
+        {"column", "X's columns"}, {"column_start", "X's column starts"},
+        {"row", "X's rows"},       {"column_x", "X's values by columns"}};
     enum { FIRST_NAMED = 3, NAMED = sizeof names / sizeof *names };
     loss_linear_job *job = job_of(b);
     slot *x = slot_of(b, &job->x);

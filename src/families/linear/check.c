@@ -58,8 +58,8 @@ static loss_status read_field(const model *m, const field *f, arrays *known)
     array a = {f->name, f->view, expected.shape, {0, 0}, expected.is_output};
     TRY(loss_check_size(a.shape));
     TRY(loss_make_view(&given, &expected, a.shape, f->view, &a.span));
-    if ((f->kind == INDEX || (m->format != DENSE && f->view == &m->x)) && f->rows > 1 &&
-        f->view->row_stride != (ptrdiff_t)loss_type_size(f->view->type))
+    if ((f->kind == INDEX || f->view == &m->column_x || (m->format != DENSE && f->view == &m->x)) &&
+        f->rows > 1 && f->view->row_stride != (ptrdiff_t)loss_type_size(f->view->type))
         return REFUSE(f->name,
                       ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
                       given.stride[0]);
@@ -82,6 +82,7 @@ static loss_status read_fields(model *m, arrays *known)
         {FIELD(column), &m->column, job->nonzeros, 1, INDEX},
         {FIELD(column_start), &m->column_start, d + 1, 1, INDEX},
         {FIELD(row), &m->row, job->nonzeros, 1, INDEX},
+        {FIELD(column_x), &m->column_x, job->nonzeros, 1, NUMBER},
         {FIELD(center), &m->center, 1, d, NUMBER},
         {FIELD(weight), &g->weight, k, d, FLOATING},
         {FIELD(bias), &g->bias, 1, k, NUMBER},
@@ -113,6 +114,13 @@ static loss_status read_fields(model *m, arrays *known)
         by[BY_BIAS].output = transposed(by[BY_BIAS].output);
         each->wanted = by[BY_WEIGHT].output.data || by[BY_BIAS].output.data;
     }
+    if (m->format == CSC)
+        m->column_x = m->x;
+    /* For one output, the ends of short columns cost more than a scatter does. */
+    const bool columns_pay =
+        (k > 1 || job->nonzeros / 128 >= d) && !job->hessian.data &&
+        (job->weight_gradient.data || job->weight_product.data || job->weight_diagonal.data);
+    m->sums_by_columns = m->format == CSC || (m->column_start.data && columns_pay);
     if (order == 0)
         m->hessian.output.data = NULL;
     g->wanted |= m->x_gradient.data != NULL;
@@ -140,15 +148,21 @@ static loss_status enrol_plan(const plan *p, arrays *known)
 static loss_status check_x(const model *m)
 {
     const loss_linear_job *job = m->job;
+    if (job->column_x.data && !(m->row_start.data && m->column_start.data))
+        return REFUSE("column_x", "needs both row_start and column_start");
     if (m->format == DENSE && (m->column.data || job->nonzeros))
         return REFUSE(job->nonzeros ? "nonzeros" : "column", "is given, but row_start is NULL");
     if (m->format == DENSE)
         return m->x.data || m->rows == 0 || m->features == 0 ? LOSS_OK : REFUSE("x", "is NULL");
-    if (m->format == CSR ? m->column_start.data || m->row.data : m->format == CSC && m->column.data)
-        return REFUSE(NULL, "a sparse x has row_start and column, column_start and row, or row and "
-                            "column, but three of these are given");
-    if (job->nonzeros > 0 && !(m->format == CSC ? m->row.data : m->column.data))
-        return REFUSE(m->format == CSC ? "row" : "column", "is NULL, but x is sparse");
+    const bool needs_row = m->format == COO || m->column_start.data;
+    const bool needs_column = m->format != CSC;
+    if ((m->row.data && !needs_row) || (m->column.data && !needs_column))
+        return REFUSE(needs_row ? "column" : "row", "is given, but %s is NULL",
+                      needs_row ? "row_start" : "column_start");
+    if (job->nonzeros > 0 && ((needs_row && !m->row.data) || (needs_column && !m->column.data)))
+        return REFUSE(needs_row && !m->row.data ? "row" : "column", "is NULL, but x is sparse");
+    if (job->nonzeros > 0 && m->format == CSR && needs_row && !m->x.data != !m->column_x.data)
+        return REFUSE(m->x.data ? "column_x" : "x", "is NULL, but the other form of X has values");
     if (m->center.data)
         return REFUSE("center", "needs a dense x");
     if (m->x_gradient.data && m->x_gradient.type != m->type)
@@ -215,6 +229,12 @@ static loss_status plan_loss(model *m, const loss_options *options)
         return REFUSE("teacher_weight", "gives scores, which %s does not take as its target%s",
                       m->loss.loss->name,
                       m->loss.range[TARGET] == RANGE_ANY ? " with class weights" : "");
+    const bool is_first_order = m->loss.loss->traits & IS(first_order);
+    if ((m->derivative[PRODUCTS].wanted || m->derivative[DIAGONALS].wanted || job->hessian.data ||
+         job->curvature.data) &&
+        (is_first_order || plan_has(&m->loss, ENTROPY_FACTOR)))
+        return REFUSE(NULL, "a second derivative is asked for, but %s has no Hessian%s",
+                      m->loss.loss->name, is_first_order ? "" : " with an entropy_weight");
     m->couples = m->loss.loss->family != POINTWISE_FAMILY;
     m->derivative[DIAGONALS].wanted |= !m->couples && (job->hessian.data || job->curvature.data);
     m->hessian.pairs = m->couples ? m->outputs * (m->outputs + 1) / 2 : m->outputs;

@@ -67,11 +67,13 @@ loss_status loss_linear_check_indices(const model *m)
         TRY(check_range(m, "row", &m->row, 0, m->job->nonzeros, m->rows));
         return check_range(m, "column", &m->column, 0, m->job->nonzeros, m->features);
     }
-    if (m->format == CSC) {
+    if (m->sums_by_columns) {
         TRY(check_starts(m, "column_start", &m->column_start, m->features));
-        return check_range(m, "row", &m->row, index_in(&m->column_start, 0),
-                           index_in(&m->column_start, m->features), m->rows);
+        TRY(check_range(m, "row", &m->row, index_in(&m->column_start, 0),
+                        index_in(&m->column_start, m->features), m->rows));
     }
+    if (m->format == CSC)
+        return LOSS_OK;
     TRY(check_starts(m, "row_start", &m->row_start, m->rows));
     if (!m->checks_columns)
         TRY(loss_linear_check_columns(m));

@@ -69,19 +69,20 @@ static size_t hessian_bytes(const model *m)
     return h->output.data ? h->pairs * h->order * h->order * m->size : 0;
 }
 
-/* Only CSR can be cut by rows. A Hessian's sums are plain within a tile. */
+/* Only CSR by itself can be cut by rows. A Hessian's sums are plain within a tile. */
 static void choose_sparse_tiles(model *m)
 {
     m->wide = true;
     const size_t fitting = larger(SPARSE_TILE / score_bytes_in_a_row(m), 1);
-    m->tile_rows = m->format != CSR         ? larger(m->rows, 1)
-                   : m->hessian.output.data ? smaller(fitting, 4096)
-                                            : fitting;
+    m->tile_rows = m->format == COO || m->sums_by_columns ? larger(m->rows, 1)
+                   : m->hessian.output.data               ? smaller(fitting, 4096)
+                                                          : fitting;
 
     /* Clearing and adding a part's sums must cost little beside its entries. */
     const size_t bytes = 2 * m->size * m->features;
     const size_t entries = m->job->nonzeros;
-    if (m->format != CSR || m->outputs > 1 || bytes > DOUBLED_SUMS || entries < 2 * m->features)
+    if (m->format == COO || m->sums_by_columns || m->outputs > 1 || bytes > DOUBLED_SUMS ||
+        entries < 2 * m->features)
         return;
     const size_t part_entries = larger(12 * m->features, 16384);
     m->doubled_parts = entries < 32768 ? 1 : 2;
@@ -92,7 +93,8 @@ static void choose_sparse_tiles(model *m)
 
 static bool summarises(const plan *p)
 {
-    return plan_has(p, LOG_SUM_EXP) || plan_has(p, BEST_CLASS);
+    return plan_has(p, LOG_SUM_EXP) || plan_has(p, BEST_CLASS) || plan_has(p, ROW_ENTROPY) ||
+           plan_has(p, ENTROPY_FACTOR);
 }
 
 static void choose_dense_tiles(model *m)
@@ -139,15 +141,18 @@ static size_t feature_pitch(const model *m)
     return pads ? round_up(bytes, LINE) : bytes;
 }
 
+static bool lies_by_feature(const model *m, const view *v)
+{
+    return (m->outputs == 1 ? v->class_stride : v->row_stride) == (ptrdiff_t)m->size;
+}
+
 /* Whether the sparse kernels take a matrix of outputs x features where it lies. Strided rows are
  * slow, but not as slow as a copy of far more weights than there are entries. */
 static bool serves_sparse_x(const model *m, const view *v)
 {
-    const bool by_feature =
-        (m->outputs == 1 ? v->class_stride : v->row_stride) == (ptrdiff_t)m->size;
     const bool has_few_entries = m->format == CSR && m->job->nonzeros < m->features / 4;
     return v->type == m->type &&
-           (by_feature ? feature_pitch(m) == m->outputs * m->size : has_few_entries);
+           (lies_by_feature(m, v) ? feature_pitch(m) == m->outputs * m->size : has_few_entries);
 }
 
 static void place_ledger(model *m, derivative *d)
@@ -168,10 +173,13 @@ static void place_sparse_sums(model *m, derivative *d)
 {
     row_sum *s = &d->by[BY_WEIGHT];
     if (s->output.data) {
-        s->home = serves_sparse_x(m, &s->output) ? IN_OUTPUT : IN_SCRATCH;
+        const bool serves = m->sums_by_columns
+                                ? s->output.type == m->type && lies_by_feature(m, &s->output)
+                                : serves_sparse_x(m, &s->output);
+        s->home = serves ? IN_OUTPUT : IN_SCRATCH;
         s->place = reserve_columns(m, &m->scratch_bytes, s->home == IN_SCRATCH ? m->features : 0,
                                    feature_pitch(m));
-        if (m->format != CSC)
+        if (!m->sums_by_columns)
             place_ledger(m, d);
     }
     if (d->by[BY_BIAS].output.data) /* with two more columns, for its compensation */

@@ -24,12 +24,23 @@ static void narrow_to(sparse_product *p, view *by_line, size_t first, size_t end
     *by_line = corner(*by_line, first, 0);
 }
 
+static size_t entries_in(const sparse_lines *x) { return start_of(x, x->count) - start_of(x, 0); }
+
+/* The first line of a run. Runs have about as many entries each. */
 static size_t run_start(const shared_product *s, size_t run)
 {
-    return smaller(run * divide_up(s->whole.x.count, s->count), s->whole.x.count);
+    const sparse_lines *x = &s->whole.x;
+    const size_t entry = start_of(x, 0) + run * (entries_in(x) / s->count);
+    size_t low = run < s->count ? 0 : x->count;
+    for (size_t high = x->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (start_of(x, middle) < entry)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
-
-static size_t entries_in(const sparse_lines *x) { return start_of(x, x->count) - start_of(x, 0); }
 
 static size_t runs_in(const sparse_product *p)
 {
@@ -72,7 +83,7 @@ static void scatter_doubled_runs(void *context, size_t begin, size_t end)
     for (size_t run = begin; run < end; run++) {
         sparse_product p = s->whole;
         p.c = corner(p.c, 0, run);
-        if (p.x.first == 0)
+        if (p.x.first == 0) /* the first tile */
             memset(p.c.data, 0, (size_t)p.c.class_stride);
         narrow_to(&p, &p.b, run_start(s, run), run_start(s, run + 1));
         s->model->kernels->scatter_doubled(&p);
@@ -89,15 +100,15 @@ size_t loss_linear_portions(const row_tile *t)
     return count;
 }
 
-/* COO is scattered to its rows or its columns, as `to_columns` says. */
+/* X, for a product with a result for each column, or else for each row. */
 static sparse_lines lines_of(const row_tile *t, bool to_columns)
 {
     const model *m = t->model;
     const size_t nonzeros = m->job->nonzeros;
+    if (to_columns ? m->sums_by_columns : m->format == CSC)
+        return (sparse_lines){m->column_x, m->row, m->column_start, {0}, 0, m->features, nonzeros};
     if (m->format == CSR)
         return sparse_rows(t);
-    if (m->format == CSC)
-        return (sparse_lines){m->x, m->row, m->column_start, {0}, 0, m->features, nonzeros};
     return (sparse_lines){
         m->x,    to_columns ? m->column : m->row, {0}, to_columns ? m->row : m->column, 0, nonzeros,
         nonzeros};
@@ -106,8 +117,7 @@ static sparse_lines lines_of(const row_tile *t, bool to_columns)
 static void share(const row_tile *t, shared_product *s, bool gathers)
 {
     s->count = runs_in(&s->whole);
-    /* Long runs keep the threads off each other's cache lines, and many spread the common columns.
-     */
+    /* Long runs keep threads off each other's cache lines, and many spread the busy columns. */
     const size_t indices = s->whole.accurate ? t->model->features : t->rows;
     s->whole.run_bits = (unsigned)ilogb((double)larger(indices / 128, 64));
     if (!gathers)
@@ -153,13 +163,13 @@ void loss_linear_sparse_backward(const row_tile *t, int which)
         s.whole.c = placed(m, m->scratch, d->doubled);
         loss_linear_share(m, s.count, scatter_doubled_runs, &s);
     } else {
-        share(t, &s, m->format == CSC);
+        share(t, &s, m->sums_by_columns);
     }
 }
 
 void loss_linear_open_ledger(const model *m, const derivative *d)
 {
-    if (m->format == CSC || m->doubled_parts)
+    if (m->sums_by_columns || m->doubled_parts)
         return;
     ledger *l = ledger_of(m, d);
     *l = (ledger){(uint8_t *)m->scratch + d->counts, (size_t *)(void *)(m->scratch + d->accounts),
@@ -179,7 +189,7 @@ void loss_linear_close_ledger(const model *m, const derivative *d)
     if (m->doubled_parts)
         m->kernels->add_doubled(sum_by_feature(m, d), placed(m, m->scratch, d->doubled),
                                 m->features, m->doubled_parts);
-    else if (m->format != CSC)
+    else if (!m->sums_by_columns)
         m->kernels->settle(&(sparse_product){
             .c = sum_by_feature(m, d), .outputs = m->outputs, .ledger = ledger_of(m, d)});
 }

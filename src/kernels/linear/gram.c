@@ -26,7 +26,7 @@ INLINE void gram_block(const operands *o, size_t rows, size_t vectors)
             UNROLL (j, vectors)
                 sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }
-        prefetch_address(ahead.address);
+        fetch_lines(ahead.address, 1);
         ahead.address += ahead.pace;
     }
     const operands out = *reread(o);
