@@ -9,6 +9,9 @@ from reference import assert_close
 
 import libloss
 from libloss import boosting
+from libloss._core import catalogue
+
+ROBUST = [name for name, loss in catalogue.items() if "robust" in loss.traits]
 
 # The loss, LightGBM's objective and metric, and XGBoost's.
 BUILT_IN = {
@@ -215,7 +218,7 @@ def test_initial_scores_with_offsets_and_at_any_scale(rng):
     assert_close(reference.softmax(score + offset).mean(0), np.bincount(labels) / 51, 1e-6)
 
 
-@pytest.mark.parametrize("loss", ["l1", "huber", "log_cosh", "quantile", "poisson", "gamma"])
+@pytest.mark.parametrize("loss", [*ROBUST, "poisson", "gamma"])
 def test_near_the_optimum_the_gradient_is_a_multiple_of_the_loss_s(rng, loss):
     y, weight = rng.gamma(2, 1e-3, 100), rng.uniform(size=100)
     adapter = boosting.xgboost(loss)

@@ -8,6 +8,7 @@ from reference import assert_close
 
 import libloss
 from libloss import boosting
+from libloss._core import catalogue
 
 lightgbm, xgboost = pytest.importorskip("lightgbm"), pytest.importorskip("xgboost")
 datasets, metrics = pytest.importorskip("sklearn.datasets"), pytest.importorskip("sklearn.metrics")
@@ -72,7 +73,12 @@ def built_in(booster, loss, level=None):
 @pytest.mark.parametrize(("scale", "route"), [(100, "train"), (1e-5, "fit"), (1e-10, "train")])
 @pytest.mark.parametrize(
     ("loss", "level"),
-    [("l1", None), ("huber", None), ("log_cosh", None), ("quantile", 0.1), ("quantile", 0.9)],
+    [
+        (name, level)
+        for name, loss in catalogue.items()
+        if "robust" in loss.traits
+        for level in ([0.1, 0.9] if "level" in loss.options else [None])
+    ],
 )
 def test_robust_losses_learn_at_any_scale(booster, route, loss, level, scale):
     x, y, new_x, new_y = split(PATIENTS, PROGRESSION * scale)
