@@ -1,6 +1,6 @@
 /* libloss: loss functions and their derivatives on the CPU. SPDX-License-Identifier: MIT
  *
- * Every call is one pipeline, run in a single pass:
+ * Most losses are one pipeline, run in a single pass (the last sections have the others):
  *
  *     z (given, or X W' + b)  ->  h = activation(z)  ->  function(h, target)  ->  weight  -> reduce
  *
@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 #define LOSS_VERSION_MAJOR 1
-#define LOSS_VERSION_MINOR 0
+#define LOSS_VERSION_MINOR 1
 #define LOSS_VERSION_PATCH 0
 
 #if !defined(LOSS_EXPORTS) /* which the build of a shared libloss defines */
@@ -193,8 +193,8 @@ typedef enum loss_function {
     /* beta KL(p || m) + (1 - beta) KL(q || m), with m = beta p + (1 - beta) q */
     LOSS_JS_DIVERGENCE = 20,
     LOSS_SOFTMAX_FOCAL = 21, /* -(1 - q)^gamma log q at the label */
-    /* The sum of max(0, margin + h - h at the label) over the other classes, divided by `classes`
-     */
+    /* The sum of max(0, margin + h - h at the label) over the classes other than the label,
+     * divided by `classes`. */
     LOSS_MULTI_MARGIN = 22,
     LOSS_SQUARED_MULTI_MARGIN = 23 /* the same, with each item squared */
 } loss_function;
@@ -273,8 +273,8 @@ typedef struct loss_options {
 
     /* Softmax cross-entropy sees the logits u = softcap tanh(z / softcap) / temperature. */
     double softcap; /* positive; default: none. -inf stays masked */
-    double
-        temperature; /* positive; default 1. Also for the entropy and the divergences of logits */
+    /* Positive; default 1. Also for the entropy, and for the divergences between logits. */
+    double temperature;
     double z_loss; /* >= 0: adds z_loss logsumexp(u)^2 to a row's term, before its sample weight */
 
     double delta;      /* Huber: positive, up to +inf; default 1 */
