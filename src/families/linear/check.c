@@ -48,9 +48,6 @@ static loss_status read_field(const model *m, const field *f, arrays *known)
 {
     loss_input given;
     memcpy(&given, f->given, sizeof given);
-    *f->view = matrix_at(NULL, 0, 0, m->type);
-    if (!given.data)
-        return LOSS_OK;
     const content holds = f->kind == INDEX ? INTEGERS : f->kind == NUMBER ? NUMBERS : FLOATS;
     const int type = f->view == &m->x ? 0 : f->kind == INDEX ? LOSS_INT64 : usual_type(m->job);
     const array_argument expected = {
@@ -75,38 +72,38 @@ static loss_status read_fields(model *m, arrays *known)
     derivative *g = &m->derivative[GRADIENTS];
     derivative *p = &m->derivative[PRODUCTS];
     derivative *h = &m->derivative[DIAGONALS];
-#define FIELD(name) #name, &job->name
-    const field fields[] = {
-        {FIELD(x), &m->x, dense ? n : job->nonzeros, dense ? d : 1, NUMBER},
-        {FIELD(row_start), &m->row_start, n + 1, 1, INDEX},
-        {FIELD(column), &m->column, job->nonzeros, 1, INDEX},
-        {FIELD(column_start), &m->column_start, d + 1, 1, INDEX},
-        {FIELD(row), &m->row, job->nonzeros, 1, INDEX},
-        {FIELD(column_x), &m->column_x, job->nonzeros, 1, NUMBER},
-        {FIELD(center), &m->center, 1, d, NUMBER},
-        {FIELD(weight), &g->weight, k, d, FLOATING},
-        {FIELD(bias), &g->bias, 1, k, NUMBER},
-        {FIELD(offset), &m->offset, n, k, NUMBER},
-        {FIELD(weight_direction), &p->weight, k, d, FLOATING},
-        {FIELD(bias_direction), &p->bias, 1, k, NUMBER},
-        {FIELD(known_curvature), &m->known_curvature, n, k, FLOATING},
-        {FIELD(teacher_x), &m->teacher.x, n, job->teacher_features, FLOATING},
-        {FIELD(teacher_weight), &m->teacher.weight, k, job->teacher_features, FLOATING},
-        {FIELD(teacher_bias), &m->teacher.bias, 1, k, NUMBER},
-        {FIELD(prediction), &m->prediction, n, k, RESULT},
-        {FIELD(weight_gradient), &g->by[BY_WEIGHT].output, k, d, RESULT},
-        {FIELD(bias_gradient), &g->by[BY_BIAS].output, 1, k, RESULT},
-        {FIELD(x_gradient), &m->x_gradient, n, d, RESULT},
-        {FIELD(weight_product), &p->by[BY_WEIGHT].output, k, d, RESULT},
-        {FIELD(bias_product), &p->by[BY_BIAS].output, 1, k, RESULT},
-        {FIELD(weight_diagonal), &h->by[BY_WEIGHT].output, k, d, RESULT},
-        {FIELD(bias_diagonal), &h->by[BY_BIAS].output, 1, k, RESULT},
-        {FIELD(hessian), &m->hessian.output, order, order, RESULT},
-        {FIELD(curvature), &m->curvature, n, k, RESULT},
-    };
-#undef FIELD
-    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
-        TRY(read_field(m, &fields[i], known));
+    /* An absent array's view has the arithmetic's type, and nothing else. */
+#define READ(name, to, ...)                                                                    \
+    (to).type = m->type;                                                                       \
+    TRY(job->name.data ? read_field(m, &(field){#name, &job->name, &(to), __VA_ARGS__}, known) \
+                       : LOSS_OK)
+    READ(x, m->x, dense ? n : job->nonzeros, dense ? d : 1, NUMBER);
+    READ(row_start, m->row_start, n + 1, 1, INDEX);
+    READ(column, m->column, job->nonzeros, 1, INDEX);
+    READ(column_start, m->column_start, d + 1, 1, INDEX);
+    READ(row, m->row, job->nonzeros, 1, INDEX);
+    READ(column_x, m->column_x, job->nonzeros, 1, NUMBER);
+    READ(center, m->center, 1, d, NUMBER);
+    READ(weight, g->weight, k, d, FLOATING);
+    READ(bias, g->bias, 1, k, NUMBER);
+    READ(offset, m->offset, n, k, NUMBER);
+    READ(weight_direction, p->weight, k, d, FLOATING);
+    READ(bias_direction, p->bias, 1, k, NUMBER);
+    READ(known_curvature, m->known_curvature, n, k, FLOATING);
+    READ(teacher_x, m->teacher.x, n, job->teacher_features, FLOATING);
+    READ(teacher_weight, m->teacher.weight, k, job->teacher_features, FLOATING);
+    READ(teacher_bias, m->teacher.bias, 1, k, NUMBER);
+    READ(prediction, m->prediction, n, k, RESULT);
+    READ(weight_gradient, g->by[BY_WEIGHT].output, k, d, RESULT);
+    READ(bias_gradient, g->by[BY_BIAS].output, 1, k, RESULT);
+    READ(x_gradient, m->x_gradient, n, d, RESULT);
+    READ(weight_product, p->by[BY_WEIGHT].output, k, d, RESULT);
+    READ(bias_product, p->by[BY_BIAS].output, 1, k, RESULT);
+    READ(weight_diagonal, h->by[BY_WEIGHT].output, k, d, RESULT);
+    READ(bias_diagonal, h->by[BY_BIAS].output, 1, k, RESULT);
+    READ(hessian, m->hessian.output, order, order, RESULT);
+    READ(curvature, m->curvature, n, k, RESULT);
+#undef READ
     for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++) {
         row_sum *by = each->by;
         by[BY_WEIGHT].columns = d;
@@ -116,11 +113,6 @@ static loss_status read_fields(model *m, arrays *known)
     }
     if (m->format == CSC)
         m->column_x = m->x;
-    /* For one output, the ends of short columns cost more than a scatter does. */
-    const bool columns_pay =
-        (k > 1 || job->nonzeros / 128 >= d) && !job->hessian.data &&
-        (job->weight_gradient.data || job->weight_product.data || job->weight_diagonal.data);
-    m->sums_by_columns = m->format == CSC || (m->column_start.data && columns_pay);
     if (order == 0)
         m->hessian.output.data = NULL;
     g->wanted |= m->x_gradient.data != NULL;

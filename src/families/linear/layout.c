@@ -72,6 +72,12 @@ static size_t hessian_bytes(const model *m)
 /* Only CSR by itself can be cut by rows. A Hessian's sums are plain within a tile. */
 static void choose_sparse_tiles(model *m)
 {
+    /* For one output, the ends of short columns cost more than a scatter does. */
+    const loss_linear_job *job = m->job;
+    const bool columns_pay =
+        (m->outputs > 1 || job->nonzeros / 128 >= m->features) && !job->hessian.data &&
+        (job->weight_gradient.data || job->weight_product.data || job->weight_diagonal.data);
+    m->sums_by_columns = m->format == CSC || (m->column_start.data && columns_pay);
     m->wide = true;
     const size_t fitting = larger(SPARSE_TILE / score_bytes_in_a_row(m), 1);
     m->tile_rows = m->format == COO || m->sums_by_columns ? larger(m->rows, 1)
@@ -286,7 +292,8 @@ loss_status loss_linear_lay_out(model *m)
     const bool dense = m->format == DENSE;
     (dense ? choose_dense_tiles : choose_sparse_tiles)(m);
     for (derivative *d = m->derivative; d < m->derivative + DERIVATIVES; d++)
-        (dense ? place_dense_sums : place_sparse_sums)(m, d);
+        if (d->wanted || d->weight.data)
+            (dense ? place_dense_sums : place_sparse_sums)(m, d);
     m->derivative[GRADIENTS].packs &= finds_scores(m);
     if (m->hessian.output.data)
         place_hessian(m);

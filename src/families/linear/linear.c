@@ -5,6 +5,8 @@
 #include "families/linear/model.h"
 #include "runtime/cpu.h"
 
+#define SMALL_SCRATCH 4096 /* bytes, which lie on the stack */
+
 typedef struct chunk_round {
     const model *model;
     model_chunk chunks[MOST_WORKSPACES];
@@ -138,8 +140,10 @@ loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
     if (job->function && (finds_scores(&m) || m.couples))
         TRY(m.loss.family->survey(&m.loss));
 
-    char *own = job->scratch ? NULL : loss_allocate(m.scratch_bytes);
-    char *scratch = job->scratch ? job->scratch : own;
+    char small[SMALL_SCRATCH];
+    const bool allocates = !job->scratch && m.scratch_bytes > sizeof small;
+    char *own = allocates ? loss_allocate(m.scratch_bytes) : NULL;
+    char *scratch = allocates ? own : job->scratch ? job->scratch : small;
     if (!scratch)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch",
                     m.scratch_bytes);

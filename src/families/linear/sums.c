@@ -17,29 +17,31 @@ static size_t piece_columns(const model *m)
     return round_up(divide_up(PIECE_VALUES, m->outputs), 64);
 }
 
+static void move_columns(const move *job, size_t first, size_t count)
+{
+    const model *m = job->model;
+    if (job->from.data)
+        m->kernels->transfer(corner(job->to, 0, first), corner(job->from, 0, first), m->outputs,
+                             count, job->scale, job->adds);
+    else
+        m->kernels->clear(&job->to, &(block){0, m->outputs, first, count});
+}
+
 static void move_pieces(void *context, size_t begin, size_t end)
 {
     const move *job = context;
-    const model *m = job->model;
-    for (size_t width = piece_columns(m), i = begin; i < end; i++) {
-        const block b = {0, m->outputs, i * width, smaller(width, job->columns - i * width)};
-        if (job->from.data)
-            m->kernels->transfer(corner(job->to, 0, b.first_class),
-                                 corner(job->from, 0, b.first_class), b.rows, b.classes, job->scale,
-                                 job->adds);
-        else
-            m->kernels->clear(&job->to, &b);
-    }
+    for (size_t width = piece_columns(job->model), i = begin; i < end; i++)
+        move_columns(job, i * width, smaller(width, job->columns - i * width));
 }
 
 /* A transfer of a matrix with a row for each output, which threads share if it is large. */
 static void share_move(move job)
 {
-    const size_t pieces = divide_up(job.columns, piece_columns(job.model));
     if (job.columns * job.model->outputs < 8 * PIECE_VALUES)
-        move_pieces(&job, 0, pieces);
+        move_columns(&job, 0, job.columns);
     else
-        loss_linear_share(job.model, pieces, move_pieces, &job);
+        loss_linear_share(job.model, divide_up(job.columns, piece_columns(job.model)), move_pieces,
+                          &job);
 }
 
 static view constant(double *value) { return matrix_at(value, 0, 0, LOSS_FLOAT64); }
@@ -48,7 +50,7 @@ static void prepare_derivative(const model *m, const derivative *d)
 {
     const row_sum *s = &d->by[BY_WEIGHT];
     const bool is_sparse = m->format != DENSE;
-    if (d->packs && m->rows > 0)
+    if (d->packs && m->rows > 0 && m->features > 0)
         share_move((move){m, weights_of(m, d), d->weight, m->features, 1});
     if (!s->output.data || m->features == 0)
         return;
