@@ -57,6 +57,8 @@ static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs
 
 bool load_row_inputs(const plan *p, size_t first_row, size_t rows, row_inputs *to)
 {
+    if (rows == 0) /* then there is no last vector */
+        return true;
     const size_t last_vector = whole_vectors(rows) - LANES;
     store(to->weight + last_vector, only(first_lanes(rows - last_vector), splat(1)));
     if (plan_has(p, SAMPLE_WEIGHT) && !plan_weighs_elements(p))
