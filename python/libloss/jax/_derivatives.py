@@ -1,0 +1,81 @@
+"""Reverse-mode derivatives. One pass gives the value and the gradient, which waits for its weight."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from libloss.jax._ffi import Arrays, Call
+
+
+def differentiable(call: Call, arrays: Arrays) -> Array:
+    # Under shard_map a result varies between devices as any argument does. JAX cannot know that of
+    # a foreign call, so it is told by adding zeros, which XLA removes again.
+    zero = sum(jnp.zeros_like(array, bool, shape=()) for array in arrays.values()) != 0
+    arrays = {name: array + zero for name, array in arrays.items()}
+    axis = call.axis if call.is_unreduced and "per_row" in call.traits else None
+    types = {name: array.dtype for name, array in arrays.items()}
+    shapes = {name: array.shape for name, array in arrays.items()}
+
+    @jax.custom_vjp
+    def value(arrays: Arrays) -> Array:
+        return _like(call.run(arrays, ())[0], arrays["prediction"], ())
+
+    def forward(primals: dict[str, Any]) -> tuple[Array, Arrays]:
+        arrays = {name: primal.value for name, primal in primals.items()}
+        varied = [
+            n for n, p in primals.items() if p.perturbed and jnp.issubdtype(types[n], jnp.floating)
+        ]
+        return _with_gradients(call, varied, arrays)
+
+    def backward(gradients: Arrays, upstream: Any) -> tuple[dict[str, Array | None]]:
+        cotangents: dict[str, Array | None] = dict.fromkeys(types)
+        if isinstance(upstream, Array):  # and not a symbolic zero
+            weight = upstream if axis is None else jnp.expand_dims(upstream, axis)
+            for name, gradient in gradients.items():
+                # A term that the caller masks has no gradient, even if its data is NaN.
+                product = jnp.where(weight == 0, 0, weight * gradient)
+                cotangents[name] = product.astype(types[name]).reshape(shapes[name])
+        return (cotangents,)
+
+    value.defvjp(forward, backward, symbolic_zeros=True)
+    return value(arrays)
+
+
+def _with_gradients(call: Call, varied: list[str], arrays: Arrays) -> tuple[Array, Arrays]:
+    is_residual = "residual" in call.traits and not call.settings.get("labels")
+    outputs = {"prediction": "gradient"}
+    if is_residual or "between_logits" in call.traits:
+        outputs["target"] = "gradient" if is_residual else "target_gradient"
+    for name in varied:
+        if name not in outputs:
+            raise NotImplementedError(
+                f"libloss.jax.{call.loss} has no derivative by {name}; "
+                "if that is a constant, pass it through jax.lax.stop_gradient"
+            )
+    wanted = tuple(sorted({outputs[name] for name in varied}))
+    value, *results = _once_differentiable(call, wanted, arrays)
+    gradients = {name: results[wanted.index(outputs[name])] for name in varied}
+    if is_residual and "target" in gradients:
+        gradients["target"] = -gradients["target"]
+    prediction = arrays["prediction"]
+    return _like(value, prediction, ()), {n: _like(g, prediction) for n, g in gradients.items()}
+
+
+def _like(result: Array, argument: Array, shape: tuple[()] | None = None) -> Array:
+    """The result, varying between devices as the argument does, and without `shape` sharded so."""
+    return result + jnp.zeros_like(argument, result.dtype, shape=shape)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _once_differentiable(call: Call, wanted: tuple[str, ...], arrays: Arrays) -> list[Array]:
+    return call.run(arrays, wanted)
+
+
+@_once_differentiable.defjvp
+def _refuse(call: Call, *_: Any) -> Any:
+    raise NotImplementedError(
+        f"libloss.jax.{call.loss} has no second derivative; libloss.{call.loss}(hess=True) has"
+    )
