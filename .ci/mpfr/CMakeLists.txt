@@ -1,4 +1,4 @@
-# MPFR on mini-gmp, for the tests on a 64-bit system that Debian has no libraries for. Their own
+# MPFR on mini-gmp, for the tests on a system that Debian has no libraries for. Their own
 # builds of MPFR and GMP take several times as long. SOURCES has the trees mpfr4 and gmp.
 cmake_minimum_required(VERSION 3.21)
 project(mpfr C)
@@ -14,16 +14,15 @@ configure_file(${src}/mparam_h.in mparam.h COPYONLY)
 add_library(mpfr STATIC ${sources} ${mini_gmp}/mini-gmp.c)
 target_include_directories(mpfr PRIVATE ${src} ${mini_gmp} ${PROJECT_BINARY_DIR})
 
-# What clients of mpfr.h need before it. A long has 32 bits on Windows.
+# What clients of mpfr.h need before it. A limb is a long.
 file(CONFIGURE OUTPUT mpfr-on-mini-gmp.h CONTENT [[
 #define MPFR_USE_MINI_GMP 1
-#define MINI_GMP_LIMB_TYPE long long
-#define GMP_NUMB_BITS 64
+#define GMP_NUMB_BITS __LONG_WIDTH__
 ]])
 target_compile_options(mpfr PRIVATE -O1 -w -include ${PROJECT_BINARY_DIR}/mpfr-on-mini-gmp.h)
 target_compile_definitions(mpfr PRIVATE HAVE_STDINT_H HAVE_STDARG HAVE_ALLOCA HAVE_LITTLE_ENDIAN
   HAVE_DOUBLE_IEEE_LITTLE_ENDIAN HAVE_LONG_LONG HAVE_SUBNORM_DBL HAVE_SIGNEDZ MPFR_USE_THREAD_SAFE
-  MPFR_USE_C11_THREAD_SAFE)
+  MPFR_USE_C11_THREAD_SAFE MPFR_LONG_WITHIN_LIMB)
 
 file(READ ${PROJECT_BINARY_DIR}/mpfr-on-mini-gmp.h settings)
 file(READ ${src}/mpfr.h header)
