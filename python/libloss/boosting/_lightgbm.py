@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from libloss._extras import require
+
+require("lightgbm")
+
 import lightgbm
 import numpy as np
 

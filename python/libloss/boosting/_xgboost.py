@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from libloss._extras import require
+
+require("xgboost")
+
 import numpy as np
 import xgboost
 
