@@ -46,14 +46,28 @@ from libloss.torch.margins import (
     soft_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from libloss.torch.overlap import DiceLoss, dice_loss
+from libloss.torch.pairs import (
+    CosineEmbeddingLoss,
+    GaussianNLLLoss,
+    TripletMarginLoss,
+    cosine_embedding_loss,
+    gaussian_nll_loss,
+    triplet_margin_loss,
+)
+from libloss.torch.sequences import CTCLoss, ctc_loss
 from libloss.torch.sharded import sharded_cross_entropy
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
+    "DiceLoss",
     "DistillationKLDivLoss",
     "FallbackError",
+    "GaussianNLLLoss",
     "HingeEmbeddingLoss",
     "HuberLoss",
     "KLDivLoss",
@@ -68,11 +82,16 @@ __all__ = [
     "SigmoidFocalLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "cosine_embedding_loss",
     "cross_entropy",
+    "ctc_loss",
+    "dice_loss",
     "distillation_kl_div",
+    "gaussian_nll_loss",
     "hinge_embedding_loss",
     "huber_loss",
     "kl_div",
@@ -89,5 +108,6 @@ __all__ = [
     "smooth_l1_loss",
     "soft_margin_loss",
     "strict",
+    "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]

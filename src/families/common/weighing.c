@@ -1,12 +1,12 @@
 #include "families/common/weighing.h"
 
 #include "families/common/common.h"
-#include "families/pointwise/pointwise.h"
 
 loss_status loss_weigh_terms(plan *p, int weights, int terms)
 {
+    static const family named = {loss_job_operands};
     plan alone = *p;
-    alone.family = &loss_pointwise_losses;
+    alone.family = &named;
     alone.state = NULL;
     alone.batch.roles = alone.batch.outputs = 0;
     if (plan_has(p, weights))

@@ -1,0 +1,229 @@
+"""CTC, Dice and the losses of several predictions in libloss.torch."""
+
+import functools
+import math
+
+import pytest
+from torch_routes import ROUTES, assert_routes_agree
+from torch_support import (
+    REDUCTIONS,
+    RELATIVE_ERROR,
+    F,
+    assert_near,
+    compare,
+    labels,
+    normal,
+    torch,
+    uniform,
+)
+
+import libloss.torch as lt
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+VARIABLES = {
+    "ctc_loss": 1,
+    "gaussian_nll_loss": 3,
+    "cosine_embedding_loss": 2,
+    "triplet_margin_loss": 3,
+}
+
+
+def op_info(name):
+    pytest.importorskip("expecttest")
+    op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+    return next(op for op in op_db if op.name == f"nn.functional.{name}")
+
+
+def on_logits(ctc_loss):
+    return lambda z, *rest, **options: ctc_loss(z.log_softmax(-1), *rest, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+@pytest.mark.parametrize("name", VARIABLES)
+def test_pytorchs_samples(name, dtype):
+    ours, theirs = getattr(lt, name), getattr(F, name)
+    if name == "ctc_loss":
+        ours, theirs = on_logits(ours), on_logits(theirs)
+    for sample in op_info(name).sample_inputs("cpu", dtype):
+        arguments = sample.input, *sample.args
+        tensors = [torch.tensor(a) if isinstance(a, list) else a for a in arguments]
+        error = 10 * RELATIVE_ERROR[dtype]
+        with lt.strict():
+            ours(*arguments, **sample.kwargs)
+            if all(map(torch.is_tensor, tensors)):
+                compare(
+                    ours, theirs, *tensors, variables=VARIABLES[name], error=error, **sample.kwargs
+                )
+
+
+@pytest.mark.parametrize("name", ["gaussian_nll_loss", "triplet_margin_loss"])
+def test_pytorchs_errors(name):
+    for error in op_info(name).error_inputs("cpu"):
+        sample = error.sample_input
+        with pytest.raises(error.error_type, match=error.error_regex):
+            getattr(lt, name)(sample.input, *sample.args, **sample.kwargs)
+
+
+# ---- CTC -----------------------------------------------------------------------------------------
+
+TARGETS = torch.tensor([[1, 1, 2], [3, 0, 0], [2, 2, 2], [0, 0, 0]])
+LENGTHS = torch.tensor([6, 4, 3, 5]), torch.tensor([3, 1, 3, 0])  # the third has no alignment
+
+
+@pytest.mark.parametrize("from_logits", [False, True])
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_ctc_routes_agree(reduction, from_logits, monkeypatch):
+    monkeypatch.delitem(ROUTES, "fallback")  # PyTorch cannot vectorise its own
+    z = normal(6, 4, 5)
+    z[4:, 1], z[0, 0, 3], z[1, 1, 3] = math.nan, -math.inf, -math.inf
+    criterion = lt.CTCLoss(0, reduction, reduction != "none", from_logits=from_logits)
+    upstream = normal(4) if reduction == "none" else None
+    compiles = from_logits and reduction == "mean"
+    _, gradient = assert_routes_agree(
+        lambda x: criterion(x, TARGETS, *LENGTHS), z, upstream=upstream, compiles=compiles
+    )
+    assert gradient.isfinite().all()
+    assert not gradient[:, 2].any()
+
+
+def test_ctc_has_the_true_gradient_by_log_probabilities():
+    loss = functools.partial(lt.ctc_loss, zero_infinity=True)
+    assert torch.autograd.gradcheck(loss, (normal(6, 4, 5).requires_grad_(), TARGETS, *LENGTHS))
+
+
+@pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
+def test_ctc_forms(dtype):
+    fused, theirs = functools.partial(lt.ctc_loss, from_logits=True), on_logits(F.ctc_loss)
+    batch_major = normal(4, 6, 5, dtype=dtype).transpose(0, 1)
+    concatenated = torch.tensor([1, 1, 2, 3, 2, 2, 2], dtype=torch.int32)
+    error = 2 * RELATIVE_ERROR[dtype]
+    compare(fused, theirs, batch_major, concatenated, *LENGTHS, zero_infinity=True, error=error)
+    one = batch_major[:, 0], TARGETS[0], torch.tensor(6), torch.tensor([3])
+    compare(fused, theirs, *one, reduction="none", blank=4, error=error)
+
+
+def test_a_ctc_divisor_replaces_the_count_of_sequences():
+    arguments = normal(6, 4, 5), TARGETS, *LENGTHS, 0, "mean", True
+    for divisor in (8, torch.tensor(8.0)):
+        assert_near(lt.ctc_loss(*arguments, divisor=divisor), lt.ctc_loss(*arguments) / 2, 1e-12)
+
+
+def test_ctc_errors_name_the_sequence():
+    with pytest.raises(ValueError, match=r"targets\[1, 1\] is the blank, 0, .* sequence 1"):
+        lt.ctc_loss(normal(6, 4, 5), TARGETS, LENGTHS[0], [3, 2, 3, 0])
+    with pytest.raises(ValueError, match=r"input_lengths\[2\] is 7, but sequence 2"):
+        lt.ctc_loss(normal(6, 4, 5), TARGETS, [6, 6, 7, 6], LENGTHS[1])
+
+
+# ---- Dice ----------------------------------------------------------------------------------------
+
+
+def dice_by_definition(z, target):
+    p, t = z.softmax(1), F.one_hot(target.long(), z.shape[1]).movedim(-1, 1)
+    terms = 1 - 2 * (p * t).sum((0, 2, 3)) / (p + t).sum((0, 2, 3))
+    return terms.mean() + F.cross_entropy(z, target.long())
+
+
+@pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
+def test_dice_in_every_type_and_layout(dtype):
+    z, target = normal(2, 3, 5, 7, dtype=dtype), labels(3, 2, 5, 7).clamp(min=0)
+    criterion = lt.DiceLoss(ce_weight=1)
+    compare(criterion, dice_by_definition, z, target)
+    compare(criterion, dice_by_definition, z.to(memory_format=torch.channels_last), target.byte())
+    compare(lambda z, t: criterion(z, t[:, None].float()), dice_by_definition, z, target)
+
+
+@pytest.mark.parametrize("per_sample", [False, True])
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid", None])
+def test_dice_routes_agree(activation, dense, per_sample):
+    z, target = uniform(3, 4, 9), labels(3, 3, 9)  # the last class is absent
+    z.movedim(1, -1)[target < 0] = math.nan
+    if dense:
+        target = torch.where(
+            z.isnan(), -100, uniform(3, 4, 9, seed=5) * (torch.arange(4) < 3)[:, None]
+        )
+    criterion = lt.DiceLoss(
+        activation,
+        0.5 * dense,
+        0.3,
+        0.7,
+        per_sample,
+        not dense,
+        uniform(4),
+        ce_weight=activation is not None,
+    )
+    compiles = activation == "softmax" and not dense and not per_sample
+    assert_routes_agree(lambda x: criterion(x, target), z, compiles=compiles)
+
+
+def test_dice_of_one_class_takes_a_mask():
+    z, mask = normal(2, 1, 5), normal(2, 5, seed=1) > 0
+    expected = 1 - 2 * (z.sigmoid()[:, 0] * mask).sum() / (z.sigmoid().sum() + mask.sum())
+    for arguments in [(z, mask), (z, mask[:, None]), (z.flatten(), mask.flatten())]:
+        assert_near(lt.dice_loss(*arguments, "sigmoid"), expected, 1e-12)
+    with pytest.raises(ValueError, match="over one class"):
+        lt.dice_loss(z, mask)
+
+
+def test_dice_errors_are_no_reason_to_fall_back():
+    with pytest.raises(ValueError, match=r"target\[1, 0\] is 3"):
+        lt.dice_loss(normal(2, 3, 1), torch.tensor([[0], [3]]))
+    with pytest.raises(ValueError, match=r"the target \(4, 5\)"):
+        lt.dice_loss(normal(2, 3, 4, 5), labels(3, 4, 5))
+
+
+def test_dice_over_a_group_is_the_whole_batchs(monkeypatch):
+    z, target = normal(4, 3, 6).requires_grad_(), labels(3, 4, 6)
+    parts, blocks = [slice(0, 1), slice(1, 4)], []
+    criterion = lt.DiceLoss(ce_weight=1)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda x, group: blocks.append(x.clone()))
+    for i in parts:
+        criterion(z[i], target[i], group="all")
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda x, group: x.copy_(sum(blocks)))
+    losses = [criterion(z[i], target[i], group="all") for i in parts]
+    whole = criterion(z, target)
+    assert_near(torch.stack(losses), whole.expand(2), 1e-12)
+    assert_near(torch.autograd.grad(sum(losses), z)[0], torch.autograd.grad(whole, z)[0], 1e-12)
+
+
+# ---- Several predictions -------------------------------------------------------------------------
+
+SIGNS = torch.tensor([1, -1, -1, 1, -1, 1])
+
+
+def triple(dtype=torch.float64):
+    return [normal(6, 4, dtype=dtype, seed=seed) for seed in range(3)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_routes_of_several_predictions_agree(reduction, dtype):
+    a, b, c = triple(dtype)
+    compiles = reduction == "none" and dtype is torch.float32
+    variance = c.square() * (c > -1)  # some lie below the floor
+    gaussian = lt.GaussianNLLLoss(full=True, eps=0.125, reduction=reduction)
+    assert_routes_agree(gaussian, a, b, variance, compiles=compiles)
+    assert_routes_agree(gaussian, a, b[:1], variance[:, 0])
+    b[0], b[1], b[3] = a[0], 0, a[3] * 2.0**70
+    cosine = lt.CosineEmbeddingLoss(-0.2, reduction=reduction)
+    assert_routes_agree(lambda x, y: cosine(x, y, SIGNS), a, b, compiles=compiles)
+    for p in (1, 2, 3, math.inf):
+        triplet = lt.TripletMarginLoss(1.5, p, 0, p > 2, reduction=reduction)
+        assert_routes_agree(triplet, a, b.clamp(-9, 9), c, compiles=compiles and p == 2)
+
+
+def test_shared_inputs_get_the_sum_of_their_gradients():
+    a, b, c = triple()
+    compare(lt.cosine_embedding_loss, F.cosine_embedding_loss, a[:1], b, SIGNS, variables=2)
+    compare(lt.triplet_margin_loss, F.triplet_margin_loss, a, b[:1], c, variables=3, swap=True)
+    compare(lt.gaussian_nll_loss, F.gaussian_nll_loss, a, b, variables=2, var=0.7)
+
+
+def test_data_that_the_library_refuses_is_treated_as_pytorch_does():
+    a, b, c = triple()
+    functions = lt.cosine_embedding_loss, F.cosine_embedding_loss
+    compare(*functions, a, b, SIGNS.clamp(min=0), covered=False, error=1e-10)  # PyTorch's epsilon
+    with pytest.raises(ValueError, match="var has negative entry/entries"):
+        lt.gaussian_nll_loss(a, b, c)
