@@ -6,7 +6,7 @@ int loss_find_shift(const plan *p, const view *weights, size_t rows, size_t clas
     for (size_t row = 0; row < rows; row++)
         for (size_t k = 0; k < classes; k++) {
             const double size = fabs(loss_read_value(view_at(weights, row, k), weights->type));
-            largest = size > largest && size <= DBL_MAX ? size : largest;
+            largest = larger_finite(largest, size);
         }
-    return largest == 0 || is_moderate(p, largest) ? 0 : -ilogb(largest);
+    return shift_for(p, largest);
 }

@@ -12,8 +12,18 @@ static inline bool is_moderate(const plan *p, double weight)
     return fabs(weight) <= limit && fabs(weight) * limit >= 1;
 }
 
-/* The shift that brings the largest finite one of rows x classes weights near 1; 0 if it is
- * moderate. */
+static inline double larger_finite(double largest, double size)
+{
+    return size > largest && size <= DBL_MAX ? size : largest;
+}
+
+/* The shift that brings the largest weight near 1; 0 if it is moderate. */
+static inline int shift_for(const plan *p, double largest)
+{
+    return largest == 0 || is_moderate(p, largest) ? 0 : -ilogb(largest);
+}
+
+/* The same for the largest finite one of rows x classes weights. */
 int loss_find_shift(const plan *p, const view *weights, size_t rows, size_t classes);
 
 #endif

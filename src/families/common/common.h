@@ -22,6 +22,9 @@ static inline void count_terms(plan *p)
 }
 
 loss_status loss_survey(plan *p);
+/* Shifts the sample or the class weights, if they are there, need it and have no shift yet, and
+ * says whether it did. */
+bool loss_shift_weights(plan *p, role r);
 loss_status loss_check_ranges(plan *p);
 loss_status loss_diagnose(const plan *p, size_t first_row);
 

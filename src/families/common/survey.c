@@ -52,29 +52,11 @@ loss_status loss_check_ranges(plan *p)
     return take_sum(p, loss_run_on_elements(&inputs, p->kernels->pointwise->survey), &unused);
 }
 
-/* Shifts an array of weights if they need it, and says whether they did. A sum's large weights stay
- * as they are, since its derivatives need them in full. Shards agree on the class weights' shift,
- * whatever else they are asked for. */
-static bool shifts(plan *p, role r, size_t rows, size_t classes)
-{
-    const int shift = loss_find_shift(p, &p->batch.array[r], rows, classes);
-    if (shift < 0 && p->reduction.kind > LOSS_BATCH_MEAN && !(r == CLASS_WEIGHT && p->state))
-        return false;
-    p->batch.array[r].shift = shift;
-    p->reduction.shift += shift;
-    p->reduction.divisor = ldexp(p->reduction.divisor, shift);
-    if (plan_has(p, TERMS))
-        p->batch.array[TERMS].shift += shift;
-    if (r == CLASS_WEIGHT) /* which the z-loss does not have */
-        p->parameters.z_loss = ldexp(p->parameters.z_loss, shift);
-    return shift != 0;
-}
-
 static loss_status weigh_classes(plan *p, double *sum)
 {
     const size_t count = p->batch.vocabulary;
     TRY(sum_weights(p, CLASS_WEIGHT, 0, 1, count, sum));
-    if (!is_moderate(p, *sum / (double)count) && shifts(p, CLASS_WEIGHT, 1, count))
+    if (!is_moderate(p, *sum / (double)count) && loss_shift_weights(p, CLASS_WEIGHT))
         TRY(sum_weights(p, CLASS_WEIGHT, 0, 1, count, sum));
     return LOSS_OK;
 }
@@ -109,6 +91,11 @@ static loss_status weigh_rows(plan *p, bool weighs, double class_sum)
     return LOSS_OK;
 }
 
+static bool weighs_moderately(const plan *p)
+{
+    return is_moderate(p, p->reduction.total_weight / (double)p->batch.rows);
+}
+
 /* A factor that overflowed would turn derivatives of 0 into NaN. */
 static loss_status check_scale(const plan *p)
 {
@@ -137,9 +124,13 @@ loss_status loss_survey(plan *p)
     if ((weighs || p->state) && plan_divides_by_class_weights(p))
         TRY(weigh_classes(p, &class_sum));
     TRY(weigh_rows(p, weighs, class_sum));
-    if (weighs && plan_has(p, SAMPLE_WEIGHT) &&
-        !is_moderate(p, r->total_weight / (double)p->batch.rows) &&
-        shifts(p, SAMPLE_WEIGHT, p->batch.rows, plan_weighs_elements(p) ? p->batch.classes : 1))
+    /* The class weights that count may be extreme though their sum is not. A scan cannot tell. */
+    if (weighs && !weighs_moderately(p) && !p->state && plan_divides_by_class_weights(p) &&
+        loss_shift_weights(p, CLASS_WEIGHT)) {
+        TRY(weigh_classes(p, &class_sum));
+        TRY(weigh_rows(p, weighs, class_sum));
+    }
+    if (weighs && !weighs_moderately(p) && loss_shift_weights(p, SAMPLE_WEIGHT))
         TRY(weigh_rows(p, weighs, class_sum));
     if (r->finds_divisor)
         r->divisor = r->total_weight;

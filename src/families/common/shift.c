@@ -1,0 +1,68 @@
+/* Brings weights of an extreme scale near 1. Only those that count decide how: an ignored row's or
+ * an absent class's may be anything. Speed is no concern. */
+#include "core/weights.h"
+#include "families/common/common.h"
+
+static double size_at(const plan *p, role r, size_t row, size_t class_index)
+{
+    const view *v = &p->batch.array[r];
+    return fabs(loss_read_value(view_at(v, row, class_index), v->type));
+}
+
+/* Negative if the row is ignored, or its label is no class. */
+static int64_t label_of(const plan *p, size_t row)
+{
+    const view *v = &p->batch.array[LABEL];
+    const int64_t label = loss_read_integer(view_at(v, row, 0), v->type);
+    const bool ignored = p->reduction.ignores && label == p->reduction.ignore_label;
+    return ignored || (uint64_t)label >= p->batch.vocabulary ? -1 : label;
+}
+
+static int find_shift(const plan *p, role r)
+{
+    const batch *b = &p->batch;
+    const bool labelled = plan_has(p, LABEL);
+    if (r == SAMPLE_WEIGHT && !labelled)
+        return loss_find_shift(p, &b->array[r], b->rows, plan_weighs_elements(p) ? b->classes : 1);
+    /* Every class counts, or a shard sees too little of the target to tell. */
+    if (r == CLASS_WEIGHT && (!has_row_terms(p) || smooths_rows(p) || (p->state && !labelled)))
+        return loss_find_shift(p, &b->array[r], 1, b->vocabulary);
+
+    double largest = 0;
+    for (size_t row = 0; row < b->rows; row++) {
+        const int64_t label = labelled ? label_of(p, row) : -1;
+        if (label >= 0)
+            largest = larger_finite(largest, r == CLASS_WEIGHT ? size_at(p, r, 0, (size_t)label)
+                                                               : size_at(p, r, row, 0));
+        for (size_t k = 0; !labelled && k < b->classes; k++)
+            if (size_at(p, TARGET, row, k) != 0)
+                largest = larger_finite(largest, size_at(p, r, 0, k));
+    }
+    return shift_for(p, largest);
+}
+
+/* A sum keeps large weights, which its derivatives need in full, and class weights beside a part
+ * that they do not weigh. Shards must agree on the class weights, whatever they are asked for. */
+static bool can_shift(const plan *p, role r, int shift)
+{
+    if (plan_has(p, ENTROPY_FACTOR))
+        return false;
+    if (p->reduction.kind <= LOSS_BATCH_MEAN || (r == CLASS_WEIGHT && p->state))
+        return true;
+    return shift > 0 && (r == SAMPLE_WEIGHT || p->parameters.z_loss == 0);
+}
+
+bool loss_shift_weights(plan *p, role r)
+{
+    const int shift = plan_has(p, r) && p->batch.array[r].shift == 0 ? find_shift(p, r) : 0;
+    if (shift == 0 || !can_shift(p, r, shift))
+        return false;
+    p->batch.array[r].shift = (int16_t)shift;
+    p->reduction.shift += shift;
+    p->reduction.divisor = ldexp(p->reduction.divisor, shift);
+    if (plan_has(p, TERMS))
+        p->batch.array[TERMS].shift += shift;
+    if (r == CLASS_WEIGHT) /* which the z-loss does not have */
+        p->parameters.z_loss = ldexp(p->parameters.z_loss, shift);
+    return true;
+}
