@@ -503,7 +503,7 @@ typedef struct loss_linear_job {
     loss_input known_curvature;
 
     /* As in loss_job. With any of them, ignored rows are scored too. */
-    loss_output log_sum_exp, arg_max;
+    loss_output log_sum_exp, arg_max, entropy;
 
     /* Instead of a target, for a dense X and a loss whose target may be any number: a teacher's
      * head, whose scores teacher_x teacher_weight' + teacher_bias are the target. It has the

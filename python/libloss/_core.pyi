@@ -30,6 +30,7 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     curvature: Final[NDArray[Any]]
     log_sum_exp: Final[NDArray[Any]]
     arg_max: Final[NDArray[Any]]
+    entropy: Final[NDArray[Any]]
     total_weight: Final[float]
     sum: Final[float]
 

@@ -43,7 +43,7 @@ def linear(
     diagonal=True      also computes its diagonal alone, as diagonal_weight and diagonal_bias
     curvature=True     also computes curvature. Given back as known_curvature, it lets a call
                        compute products at this point, and nothing else, without the scores
-    log_sum_exp=True, arg_max=True
+    log_sum_exp=True, arg_max=True, entropy=True
                        also computes each row's, for softmax_cross_entropy
     teacher_X, teacher_W, teacher_bias
                        a second model whose scores are the target, which is then None

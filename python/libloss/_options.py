@@ -67,6 +67,7 @@ class LinearOptions(_Common, total=False):
     known_curvature: ArrayLike | None
     log_sum_exp: bool
     arg_max: bool
+    entropy: bool
     teacher_X: ArrayLike | None
     teacher_W: ArrayLike | None
     teacher_bias: ArrayLike | None

@@ -34,9 +34,10 @@ def test_a_teacher_of_another_shape_is_refused():
 def test_summaries_of_ignored_rows_too():
     X, W = head(30, 0)
     labels = np.arange(40) % 3
-    wanted = {"log_sum_exp": True, "arg_max": True}
+    wanted = {"log_sum_exp": True, "arg_max": True, "entropy": True}
     found = libloss.linear(X, W, labels, ignore_index=1, **wanted)
     np.testing.assert_allclose(found.log_sum_exp, logsumexp(X @ W.T, axis=1), rtol=1e-13)
     np.testing.assert_array_equal(found.arg_max, (X @ W.T).argmax(1))
     logs = log_softmax(X @ W.T, axis=1)
+    np.testing.assert_allclose(found.entropy, -(np.exp(logs) * logs).sum(1), rtol=1e-13)
     assert found.value == pytest.approx(-logs[np.arange(40), labels][labels != 1].mean())

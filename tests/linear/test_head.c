@@ -22,7 +22,20 @@ typedef struct head {
     bool summarises;
 } head;
 
-enum { X, W, BY_X, BY_W, BIAS, BY_BIAS, TEACHER_X, TEACHER_W, TEACHER_BIAS, LOG_SUM, ENTROPY, ALL };
+enum {
+    X,
+    W,
+    BY_X,
+    BY_W,
+    BIAS,
+    BY_BIAS,
+    TEACHER_X,
+    TEACHER_W,
+    TEACHER_BIAS,
+    LOG_SUM,
+    ENTROPIES,
+    ALL
+};
 
 static char *place(const table *t, size_t i, size_t j)
 {
@@ -78,7 +91,7 @@ static void new_tables(const head *h, table t[ALL])
     t[TEACHER_W] = table_new(h->outputs, taught, h->weight_type, h->flipped & 1, 0x1p-4, &state);
     t[TEACHER_BIAS] = table_new(1, h->outputs, h->weight_type, false, 0.25, &state);
     t[LOG_SUM] = table_new(h->rows, 1, sums, false, 0, &state);
-    t[ENTROPY] = table_new(h->rows, 1, sums, false, 0, &state);
+    t[ENTROPIES] = table_new(h->rows, 1, sums, false, 0, &state);
 }
 
 /* A row's softmax. Returns its log-sum-exp. */
@@ -97,10 +110,15 @@ static double softmax(const table *x, const table *w, const table *bias, size_t 
 }
 
 /* A divergence of the student's q from the teacher's p, and its derivative by each q. */
-static double divergence(double p, double q, double *slope)
+static double divergence(loss_function function, double p, double q, double *slope)
 {
-    *slope = -p / q;
-    return p * log(p / q);
+    const double m = (p + q) / 2;
+    *slope = function == LOSS_KL_DIVERGENCE   ? -p / q
+             : function == LOSS_JS_DIVERGENCE ? log(q / m) / 2
+                                              : log(q / p);
+    return function == LOSS_KL_DIVERGENCE   ? p * log(p / q)
+           : function == LOSS_JS_DIVERGENCE ? (p * log(p / m) + q * log(q / m)) / 2
+                                            : q * log(q / p);
 }
 
 static void add(table *t, size_t index, double term, double size)
@@ -121,11 +139,11 @@ static double expect(const head *h, table t[ALL], const int64_t *labels, int64_t
             softmax(&t[TEACHER_X], &t[TEACHER_W], &t[TEACHER_BIAS], i, p);
         double mean = 0;
         for (size_t k = 0; k < h->outputs; k++) {
-            add(&t[ENTROPY], i, -q[k] * log(q[k]), q[k]);
+            add(&t[ENTROPIES], i, -q[k] * log(q[k]), q[k]);
             best[i] = q[k] > q[best[i]] ? (int64_t)k : best[i];
             slope[k] = labels[i] == (int64_t)k ? -1 / q[k] : 0;
             if (labels[i] != IGNORED)
-                sum += h->teacher_features ? divergence(p[k], q[k], &slope[k])
+                sum += h->teacher_features ? divergence(h->function, p[k], q[k], &slope[k])
                        : slope[k] != 0     ? -log(q[k])
                                            : 0;
             mean += q[k] * slope[k];
@@ -214,6 +232,7 @@ static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *b
     }
     if (h->summarises) {
         job.log_sum_exp = t[LOG_SUM].view;
+        job.entropy = t[ENTROPIES].view;
         job.arg_max.data = best;
     }
     loss_pool *pool;
@@ -255,6 +274,7 @@ static void verify_head(head h)
     judge(&t[BY_BIAS], "bias_gradient", rounded);
     if (h.summarises) {
         judge(&t[LOG_SUM], "log_sum_exp", 8 * sloppy);
+        judge(&t[ENTROPIES], "entropy", 8 * sloppy);
         ck_assert_mem_eq(best, best + h.rows, h.rows * sizeof *best);
     }
     for (size_t i = 0; i < ALL; i++) {
@@ -318,9 +338,11 @@ TEST_EACH(summaries_of_every_row, 2 * TYPES)
 
 TEST_EACH(a_teacher, 3 * TYPES)
 {
+    static const loss_function functions[] = {LOSS_KL_DIVERGENCE, LOSS_REVERSE_KL_DIVERGENCE,
+                                              LOSS_JS_DIVERGENCE};
     head h = head_of(_i == 0 ? 1100 : 29, 9, _i % 2 ? 70 : 1100, (size_t)_i);
     h.teacher_features = _i % 4 ? 31 : 5;
-    h.function = LOSS_KL_DIVERGENCE;
+    h.function = functions[_i % 3];
     h.flipped = (unsigned)_i;
     h.ignores = _i % 4 < 2;
     verify_head(h);

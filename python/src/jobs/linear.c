@@ -63,6 +63,7 @@ static const field fields[] = {
            .doc = "What known_curvature takes, for products at this point."),
     OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Of each row's scores."),
     OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest score."),
+    OUTPUT(job.entropy, PER_ROW, .doc = "The entropy of each row's softmax."),
     ARGUMENT(NUMBER, job.l2),
     ARGUMENT(BOOL, job.accumulate),
     ARGUMENT(BOOL, grad),

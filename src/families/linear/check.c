@@ -177,7 +177,7 @@ static loss_status check_presence(const model *m)
     const bool needs_scores = job->value || job->sum || job->total_weight || job->terms.data ||
                               m->derivative[GRADIENTS].wanted || m->derivative[DIAGONALS].wanted ||
                               job->hessian.data || job->curvature.data || job->log_sum_exp.data ||
-                              job->arg_max.data;
+                              job->arg_max.data || job->entropy.data;
     if (!finds_scores(m) && (needs_scores || job->prediction.data || !p->wanted))
         return REFUSE("known_curvature", "gives products with a direction, and nothing else");
     if (job->function)
@@ -214,7 +214,8 @@ static loss_status plan_loss(model *m, const loss_options *options)
                            .total_weight = job->total_weight,
                            .terms = job->terms,
                            .log_sum_exp = job->log_sum_exp,
-                           .arg_max = job->arg_max};
+                           .arg_max = job->arg_max,
+                           .entropy = job->entropy};
     TRY(job->function ? loss_plan_job(&loss, options, NULL, &m->loss)
                       : loss_plan_activation(&activation, options, &m->loss));
     if (has_teacher(m) && (m->loss.range[TARGET] != RANGE_ANY || plan_has(&m->loss, CLASS_WEIGHT)))

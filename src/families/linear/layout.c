@@ -128,7 +128,7 @@ static void choose_dense_tiles(model *m)
 
     if (m->wide) {
         const size_t fitting = larger(WIDE_TILE / (row_bytes + 4 * LINE), 1);
-        m->tile_rows = smaller(fitting > 64 ? fitting / 64 * 64 : fitting, MOST_ONES);
+        m->tile_rows = smaller(fitting > 32 ? fitting / 32 * 32 : fitting, MOST_ONES);
     } else {
         /* Columns are read in long runs. A pass over the weights serves 64 rows, unless they are
          * few beside rows that crowd the cache. */
