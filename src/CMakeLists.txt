@@ -4,6 +4,11 @@ add_compile_options($<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 # Table rows leave out the fields that they do not use.
 add_compile_options(-Wno-missing-field-initializers)
 
+# A sheet's deferred passes point to the locals of a program, and are dropped before the next one.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-dangling-pointer)
+endif()
+
 if(processor_family STREQUAL x86) # a string instruction takes longer to start than a small call
   add_compile_options($<$<C_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
 endif()
