@@ -109,7 +109,7 @@ class LinearData:
         center = None
         if isinstance(X, LinearData):
             X, center, dtype = X.matrix, X.center, X.dtype if dtype is None else dtype
-        matrix = X if _is_sparse(X) else _values(X)
+        matrix: Any = X if _is_sparse(X) else _values(X)
         _check_shape(matrix.shape)
         if dtype is None:
             dtype = np.float64 if _needs_doubles(matrix.dtype, None) else np.float32
