@@ -3,6 +3,10 @@
 import inspect
 from typing import Any, TypeVar
 
+from libloss._extras import require
+
+require("transformers")
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
