@@ -20,6 +20,6 @@ size_t loss_linear_product_bytes(const model *m);
 /* ---- gemm.c ---- */
 
 bool loss_linear_suits_gemm(const model *m, const product *p);
-loss_status loss_linear_call_gemm(const model *m, const product *p);
+loss_status loss_linear_call_gemm(const model *m, const product *given);
 
 #endif
