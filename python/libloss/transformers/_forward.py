@@ -35,7 +35,7 @@ def _is_plain(head: Any) -> bool:
         and type(head.weight) in (Tensor, nn.Parameter)
         and ("forward" not in vars(head) or isinstance(head.forward, _HeadForward))
         and not (head._forward_hooks or head._backward_hooks or head._backward_pre_hooks)
-        and not nn.modules.module._has_any_global_hook()  # type: ignore[no-untyped-call]
+        and not nn.modules.module._has_any_global_hook()
     )
 
 
