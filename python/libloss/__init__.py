@@ -45,6 +45,14 @@ from libloss._core import (
     get_num_threads,
     isa,
 )
+from libloss._distributions import (
+    entropy,
+    js_divergence_with_logits,
+    multi_margin,
+    reverse_kl_divergence_with_logits,
+    softmax_focal,
+    squared_multi_margin,
+)
 from libloss._linear import LinearData, linear, linear_predict
 from libloss._losses import (
     binary_cross_entropy,
@@ -95,6 +103,7 @@ __all__ = [
     "ctc",
     "dice",
     "dice_scan",
+    "entropy",
     "fit",
     "fit_partitions",
     "gamma",
@@ -106,6 +115,7 @@ __all__ = [
     "hinge",
     "huber",
     "isa",
+    "js_divergence_with_logits",
     "kl_divergence",
     "kl_divergence_with_logits",
     "l1",
@@ -115,10 +125,12 @@ __all__ = [
     "log_softmax",
     "log_softmax_backward",
     "mse",
+    "multi_margin",
     "negative_binomial",
     "nll",
     "poisson",
     "quantile",
+    "reverse_kl_divergence_with_logits",
     "shard_finish",
     "shard_scan",
     "sigmoid",
@@ -127,7 +139,9 @@ __all__ = [
     "softmax",
     "softmax_backward",
     "softmax_cross_entropy",
+    "softmax_focal",
     "squared_hinge",
+    "squared_multi_margin",
     "triplet_margin",
     "tweedie",
 ]

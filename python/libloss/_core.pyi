@@ -14,6 +14,8 @@ class Result(tuple[Any, NDArray[Any]]):
     sum: Final[float]
     log_sum_exp: Final[NDArray[Any]]
     arg_max: Final[NDArray[Any]]
+    entropy: Final[NDArray[Any]]
+    target_grad: Final[NDArray[Any]]
 
 @final
 class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):

@@ -23,6 +23,7 @@ class _Common(TypedDict, total=False):
     softcap: float | None
     temperature: float | None
     z_loss: float
+    entropy_weight: ArrayLike | None
     log_target: bool
     value: bool
     grad: bool
@@ -40,6 +41,8 @@ class Options(_Common, total=False):
     dtype: DTypeLike | None
     log_sum_exp: bool
     arg_max: bool
+    entropy: bool
+    target_grad: bool
 
 
 class ActivationOptions(TypedDict, total=False):
@@ -79,6 +82,8 @@ class LinearOptions(_Common, total=False):
     delta: float
     level: ArrayLike
     power: float
+    beta: float
+    margin: float
     dispersion: float
     gamma: float
     alpha: float | None

@@ -487,7 +487,7 @@ def test_distillation(dim, reduction):
     options = {"temperature": 2.0, "dim": dim, "reduction": reduction}
     data = normal(3, 4, 7), normal(3, 4, 7, seed=5)
     loss = compare(lt.distillation_kl_div, reference, *data, **options)
-    compare(lt.distillation_kl_div, reference, *data, variables=2, covered=False, **options)
+    compare(lt.distillation_kl_div, reference, *data, variables=2, **options)
     assert torch.equal(lt.DistillationKLDivLoss(**options)(*data), loss)
 
 

@@ -17,7 +17,7 @@ import libloss.torch as lt
 pytest.importorskip("expecttest")
 op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 
-MARGINS = ["soft_margin_loss", "hinge_embedding_loss", "margin_ranking_loss"]
+MARGINS = ["soft_margin_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss"]
 # The first one's samples have targets outside [0, 1], and the others are PyTorch's own.
 UNCOVERED = [
     "multilabel_soft_margin_loss",

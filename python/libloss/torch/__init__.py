@@ -10,7 +10,14 @@ result, which is then not rounded to the input's.
 
 from libloss.torch._strict import FallbackError, strict
 from libloss.torch.categorical import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
-from libloss.torch.divergences import DistillationKLDivLoss, distillation_kl_div
+from libloss.torch.divergences import (
+    DistillationJSDivLoss,
+    DistillationKLDivLoss,
+    EntropyLoss,
+    distillation_js_div,
+    distillation_kl_div,
+    entropy,
+)
 from libloss.torch.elementwise import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -46,6 +53,12 @@ from libloss.torch.margins import (
     soft_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from libloss.torch.multiclass import (
+    MultiMarginLoss,
+    SoftmaxFocalLoss,
+    multi_margin_loss,
+    softmax_focal_loss,
+)
 from libloss.torch.overlap import DiceLoss, dice_loss
 from libloss.torch.pairs import (
     CosineEmbeddingLoss,
@@ -65,7 +78,9 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "DiceLoss",
+    "DistillationJSDivLoss",
     "DistillationKLDivLoss",
+    "EntropyLoss",
     "FallbackError",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
@@ -77,11 +92,13 @@ __all__ = [
     "MarginRankingLoss",
     "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SigmoidFocalLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "SoftmaxFocalLoss",
     "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "binary_cross_entropy",
@@ -90,7 +107,9 @@ __all__ = [
     "cross_entropy",
     "ctc_loss",
     "dice_loss",
+    "distillation_js_div",
     "distillation_kl_div",
+    "entropy",
     "gaussian_nll_loss",
     "hinge_embedding_loss",
     "huber_loss",
@@ -99,6 +118,7 @@ __all__ = [
     "linear_cross_entropy",
     "margin_ranking_loss",
     "mse_loss",
+    "multi_margin_loss",
     "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
@@ -107,6 +127,7 @@ __all__ = [
     "sigmoid_focal_loss",
     "smooth_l1_loss",
     "soft_margin_loss",
+    "softmax_focal_loss",
     "strict",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",

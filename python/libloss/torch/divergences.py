@@ -1,40 +1,137 @@
-"""Divergences between a student's and a teacher's softmax, from their logits."""
+"""The entropy of a softmax, and divergences between a student's and a teacher's, from logits."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from libloss.torch import _jobs
+from libloss._core import tensor_loss
+from libloss.torch import _learned
+from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
-from libloss.torch._formulas import log_softmax, reduce, soften, times
-from libloss.torch._loss import Divisor, Loss, OutType
+from libloss.torch._formulas import (
+    check,
+    log_softmax,
+    magnitude,
+    reduce,
+    soften,
+    times,
+    without_idle_rows,
+)
+from libloss.torch._loss import Divisor, Gradients, Loss, Options, OutType
 from libloss.torch.elementwise import batch_mean
 
 
-def _kl_formula(
-    input: Tensor, target: Tensor, *, reduction: str, axis: int, temperature: Any
-) -> Tensor:
-    student, teacher = (
-        log_softmax(soften(z.to(input.dtype), None, temperature), axis)[0] for z in (input, target)
+def _job(loss: str) -> Callable[..., float]:
+    """For one or two tensors of logits, and then the rows' weights."""
+
+    def job(gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Any) -> float:
+        input, *teacher, weight = tensors
+        if weight is not None:
+            upstream = options.get("sample_weight")
+            weight = weight if upstream is None else scaled(weight, upstream)
+            options = {**options, "sample_weight": weight}
+        return tensor_loss(
+            loss,
+            options,
+            prediction=input,
+            target=teacher[0] if teacher else None,
+            terms=terms,
+            gradient=gradients[0],
+            target_gradient=gradients[1] if teacher else None,
+        )
+
+    return job
+
+
+def _formula(terms_of: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Given the elements' terms as a function of the log-probabilities."""
+
+    def formula(
+        *tensors: Any, reduction: str, axis: int, temperature: Any, **options: Any
+    ) -> Tensor:
+        *logits, weight = (t if t is None else t.to(tensors[0].dtype) for t in tensors)
+        if weight is not None:
+            logits = [without_idle_rows(z, weight == 0, axis) for z in logits]
+        logs = [log_softmax(soften(z, None, temperature), axis)[0] for z in logits]
+        terms = terms_of(*logs, **options).sum(axis)
+        terms = terms - terms.detach().clamp(max=0)  # rounding may leave it negative
+        if weight is None:
+            return reduce(terms, reduction)
+        if reduction == "mean":
+            weight = weight / magnitude(weight)
+        return reduce(times(weight, terms), reduction, weight)
+
+    return formula
+
+
+def _described(name: str, loss: str, logits: int, terms_of: Callable[..., Tensor]) -> Loss:
+    described = Loss(
+        name,
+        (*("input", "target")[:logits], "weight"),
+        lambda options, *tensors: (options["axis"],),
+        _job(loss),
+        _formula(terms_of),
+        extras=("temperature", "beta"),
+        variables=logits,
+        promoted=logits,
     )
-    terms = times(teacher.exp(), teacher - student).sum(axis)
-    return reduce(terms - terms.detach().clamp(max=0), reduction)  # rounding may leave it negative
+    _learned.tempered(described, logits=tuple(range(logits)))
+    return described
 
 
-DISTILLATION_KL = Loss(
-    "distillation_kl_div",
-    ("input", "target"),
-    lambda options, input, target: (options["axis"],),
-    _jobs.elementwise("kl_divergence_with_logits"),
-    _kl_formula,
-    extras=("temperature",),
-)
+def _kl_terms(student: Tensor, teacher: Tensor) -> Tensor:
+    return times(teacher.exp(), teacher - student)
+
+
+def _js_terms(student: Tensor, teacher: Tensor, beta: Any) -> Tensor:
+    check("beta", beta, lambda x: 0 < x < 1, "between 0 and 1, and neither")
+    q, p = (logs.clamp(min=torch.finfo(logs.dtype).min) for logs in (student, teacher))
+    larger = torch.maximum(p, q).detach()
+    mixture = larger + (beta * (p - larger).expm1() + (1 - beta) * (q - larger).expm1()).log1p()
+    return beta * _kl_terms(mixture, p) + (1 - beta) * _kl_terms(mixture, q)
+
+
+ENTROPY = _described("entropy", "entropy", 1, lambda logs: times(logs.exp(), -logs))
+DISTILLATION_KL = _described("distillation_kl_div", "kl_divergence_with_logits", 2, _kl_terms)
+DISTILLATION_JS = _described("distillation_js_div", "js_divergence_with_logits", 2, _js_terms)
+
+
+def _run_on_rows(
+    loss: Loss, tensors: Any, dim: int, options: Options, divisor: Divisor, out_dtype: OutType
+) -> Tensor:
+    input, *teacher, weight = tensors
+    if teacher and teacher[0].shape != input.shape:
+        raise ValueError(f"the target's shape {teacher[0].shape} is not the input's, {input.shape}")
+    if not -input.dim() <= dim < input.dim():
+        raise ValueError(f"dim {dim} is out of range for the shape {input.shape}")
+    options["axis"] = dim = dim % input.dim()
+    if weight is not None and weight.shape != (rows := input.shape[:dim] + input.shape[dim + 1 :]):
+        raise ValueError(f"the weight's shape {weight.shape} is not that of the rows, {rows}")
+    return run(loss, tensors, options, batch_mean(input, options, divisor), out_dtype)
+
+
+def entropy(
+    input: Tensor,
+    *,
+    weight: Tensor | None = None,
+    temperature: float | Tensor = 1.0,
+    dim: int = -1,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """The entropy of softmax(input / T), with the options of `distillation_kl_div`."""
+    options = {"reduction": reduction, "temperature": temperature}
+    return _run_on_rows(ENTROPY, (input, weight), dim, options, divisor, out_dtype)
 
 
 def distillation_kl_div(
     input: Tensor,
     target: Tensor,
     *,
+    weight: Tensor | None = None,
     temperature: float | Tensor = 1.0,
     dim: int = -1,
     reduction: str = "mean",
@@ -43,36 +140,92 @@ def distillation_kl_div(
 ) -> Tensor:
     """KL(softmax(target / T) || softmax(input / T)), from a student's and a teacher's logits.
 
-    There is a term for each row of classes along `dim`, with no factor T**2. "mean" averages the
-    rows, and "batchmean" divides their sum by `len(input)`.
+    It is differentiable by both: with the two swapped, it is the reverse KL. There is a term for
+    each row of classes along `dim`, with no factor T**2, and `weight` has a number or a bool for
+    each row. "mean" divides by the rows' total weight, and "batchmean" by `len(input)`.
     """
-    if target.shape != input.shape:
-        raise ValueError(f"the target's shape {target.shape} is not the input's, {input.shape}")
-    if not -input.dim() <= dim < input.dim():
-        raise ValueError(f"dim {dim} is out of range for the shape {input.shape}")
-    options = {"reduction": reduction, "temperature": temperature, "axis": dim % input.dim()}
-    divisor = batch_mean(input, options, divisor)
-    return run(DISTILLATION_KL, (input, target), options, divisor, out_dtype)
+    options = {"reduction": reduction, "temperature": temperature}
+    return _run_on_rows(DISTILLATION_KL, (input, target, weight), dim, options, divisor, out_dtype)
 
 
-class DistillationKLDivLoss(nn.Module):
-    """`distillation_kl_div` as a module."""
+def distillation_js_div(
+    input: Tensor,
+    target: Tensor,
+    beta: float = 0.5,
+    *,
+    weight: Tensor | None = None,
+    temperature: float | Tensor = 1.0,
+    dim: int = -1,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """beta KL(p || m) + (1 - beta) KL(q || m), with m = beta p + (1 - beta) q and 0 < beta < 1.
 
+    q is the student's softmax, from the input, and p the teacher's, from the target. The rest is as
+    in `distillation_kl_div`.
+    """
+    options = {"reduction": reduction, "temperature": temperature, "beta": beta}
+    return _run_on_rows(DISTILLATION_JS, (input, target, weight), dim, options, divisor, out_dtype)
+
+
+class _RowLoss(nn.Module):
     def __init__(
         self, *, temperature: float | Tensor = 1.0, dim: int = -1, reduction: str = "mean"
     ) -> None:
         super().__init__()
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
+    def _options(self, weight: Tensor | None, divisor: Divisor, out_dtype: OutType) -> Options:
+        held = {"temperature": self.temperature, "dim": self.dim, "reduction": self.reduction}
+        return {**held, "weight": weight, "divisor": divisor, "out_dtype": out_dtype}
+
+
+class EntropyLoss(_RowLoss):
+    """`entropy` as a module."""
+
     def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+        self,
+        input: Tensor,
+        *,
+        weight: Tensor | None = None,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
     ) -> Tensor:
-        return distillation_kl_div(
-            input,
-            target,
-            temperature=self.temperature,
-            dim=self.dim,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
+        return entropy(input, **self._options(weight, divisor, out_dtype))
+
+
+class DistillationKLDivLoss(_RowLoss):
+    """`distillation_kl_div` as a module."""
+
+    def forward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        *,
+        weight: Tensor | None = None,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return distillation_kl_div(input, target, **self._options(weight, divisor, out_dtype))
+
+
+class DistillationJSDivLoss(_RowLoss):
+    """`distillation_js_div` as a module."""
+
+    def __init__(self, beta: float = 0.5, **options: Any) -> None:
+        super().__init__(**options)
+        self.beta = beta
+
+    def forward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        *,
+        weight: Tensor | None = None,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return distillation_js_div(
+            input, target, self.beta, **self._options(weight, divisor, out_dtype)
         )

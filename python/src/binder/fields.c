@@ -31,6 +31,8 @@ static field option_field(int option)
         f.kind = FIELD_WORD, f.words = reduction_words;
     else if (option == OPTION_class_weight)
         f.shapes = OWN_AXES, f.axes = ".c";
+    else if (option == OPTION_entropy_weight)
+        f.shapes = PER_ROW;
     else if (strcmp(f.name, f.keyword) != 0) /* in place of a number */
         f.shapes = PER_CLASS | BROADCAST;
     return f;

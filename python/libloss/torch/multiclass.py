@@ -1,0 +1,181 @@
+"""The softmax focal and multi-margin losses, of a label among a row's classes."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from libloss.torch import _jobs, categorical
+from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._formulas import (
+    check_nonnegative,
+    log_softmax,
+    magnitude,
+    reduce,
+    times,
+    without_idle_rows,
+)
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+
+_TENSORS = ("input", "target", "weight")
+_SATURATED = 1e4  # exp(-x) is 0 here in any type
+
+
+def _focal_formula(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    *,
+    reduction: str,
+    ignore_index: int,
+    gamma: Any,
+) -> Tensor:
+    check_nonnegative("gamma", gamma)
+    dim = min(1, input.dim() - 1)
+    if weight is not None and reduction == "mean":
+        weight = weight.to(input.dtype) / magnitude(weight.to(input.dtype))
+    weights = categorical.label_weights(target, weight, ignore_index).to(input.dtype)
+    logs = log_softmax(without_idle_rows(input, weights == 0, dim), dim)[0]
+    surprise = categorical.labelled(logs, target, None, ignore_index)[0]
+    miss = -(-surprise.clamp(max=_SATURATED)).expm1()
+    terms = torch.where(miss == 0, 1, miss) ** gamma * surprise
+    return reduce(times(weights, terms), reduction, weights)
+
+
+SOFTMAX_FOCAL = Loss(
+    "softmax_focal_loss",
+    _TENSORS,
+    categorical.covers,
+    _jobs.categorical("softmax_focal"),
+    _focal_formula,
+    extras=("gamma",),
+    promoted=1,
+)
+
+
+def softmax_focal_loss(
+    input: Tensor,
+    target: Tensor,
+    gamma: float = 2.0,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """-weight[target] (1 - p)**gamma log p, with p the softmax's probability of the label.
+
+    Shapes, weights and the mean are those of `cross_entropy`, which it is at gamma=0.
+    """
+    options = {"reduction": reduction, "ignore_index": ignore_index, "gamma": gamma}
+    if isinstance(fault := categorical.covers(options, input, target, weight), str):
+        raise ValueError(f"{fault}: the input is {input.shape}, and the target {target.shape}")
+    return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
+
+
+class SoftmaxFocalLoss(nn.Module):
+    """`softmax_focal_loss` as a module."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        weight: Tensor | None = None,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.gamma, self.ignore_index, self.reduction = gamma, ignore_index, reduction
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return softmax_focal_loss(
+            input,
+            target,
+            self.gamma,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            divisor=divisor,
+            out_dtype=out_dtype,
+        )
+
+
+_MARGIN_JOBS = {1: _jobs.categorical("multi_margin"), 2: _jobs.categorical("squared_multi_margin")}
+
+
+def _covers_margin(
+    options: Options, input: Tensor, target: Tensor, weight: Tensor | None
+) -> Dims | str:
+    if options["p"] not in (1, 2):
+        return "p is neither 1 nor 2"
+    if input.dim() > 2 or input.numel() == 0 or target.dtype is not torch.int64:
+        return "the input is empty or has too many dimensions, or the target is not int64"
+    return categorical.covers(options, input, target, weight)
+
+
+def _margin_job(
+    gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Any
+) -> float:
+    """A mean is over the rows, whatever their labels' weights."""
+    options = {**_jobs.mean_over(tensors[1].numel(), options)}
+    return _MARGIN_JOBS[options.pop("p")](gradients, terms, options, *tensors)
+
+
+def _margin_formula(
+    input: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, p: int, margin: Any
+) -> Tensor:
+    place = target.unsqueeze(-1)
+    idle = torch.zeros_like(input, dtype=torch.bool).scatter(-1, place, 1)
+    weights = input.new_ones(()) if weight is None else weight.gather(0, target.flatten())
+    if weight is not None:
+        weights = weights.view(target.shape)
+        idle = idle | (weights == 0).unsqueeze(-1)
+    hinges = (input - input.gather(-1, place) + margin).masked_fill(idle, 0).relu()
+    return reduce(weights * (hinges**p).mean(-1), reduction)
+
+
+MULTI_MARGIN = Loss(
+    "multi_margin_loss",
+    _TENSORS,
+    _covers_margin,
+    _margin_job,
+    _margin_formula,
+    F.multi_margin_loss,
+    promoted=1,
+)
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A hinge against each other class, as `torch.nn.functional.multi_margin_loss`."""
+    options = legacy_reduction(size_average, reduce, reduction)
+    options["p"], options["margin"] = p, margin
+    return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
+
+
+class MultiMarginLoss(nn.MultiMarginLoss):
+    """`torch.nn.MultiMarginLoss`."""
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        options = {"p": self.p, "margin": self.margin, "reduction": self.reduction}
+        return run(MULTI_MARGIN, (input, target, self.weight), options, divisor, out_dtype)
