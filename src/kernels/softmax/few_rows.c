@@ -7,10 +7,10 @@
 static bool is_plain(const plan *p)
 {
     const unsigned needed = ROLE_BIT(PREDICTION) | ROLE_BIT(LABEL);
-    const parameters *o = &p->parameters;
+    const uint64_t known = TAKES(reduction) | TAKES(divisor) | TAKES(gradient_scale) |
+                           TAKES(temperature) | TAKES(ignore_label);
     return p->batch.rows <= FEW_ROWS && p->batch.classes <= FEW_CLASSES && !p->state &&
-           (p->batch.roles & ~ROLE_BIT(GRADIENT)) == needed && o->label_smoothing == 0 &&
-           o->softcap == 0 && o->z_loss == 0;
+           (p->batch.roles & ~ROLE_BIT(GRADIENT)) == needed && !(p->options & ~known);
 }
 
 /* Returns the row's loss. `gradient` may be NULL, or the logits themselves. */
