@@ -38,6 +38,7 @@ from libloss.torch.elementwise import (
     sigmoid_focal_loss,
     smooth_l1_loss,
 )
+from libloss.torch.head_distillation import linear_distillation
 from libloss.torch.heads import LinearCrossEntropyLoss, linear_cross_entropy
 from libloss.torch.margins import (
     HingeEmbeddingLoss,
@@ -68,6 +69,7 @@ from libloss.torch.pairs import (
     gaussian_nll_loss,
     triplet_margin_loss,
 )
+from libloss.torch.scoring import LogProbs, linear_log_probs
 from libloss.torch.sequences import CTCLoss, ctc_loss
 from libloss.torch.sharded import sharded_cross_entropy
 
@@ -88,6 +90,7 @@ __all__ = [
     "KLDivLoss",
     "L1Loss",
     "LinearCrossEntropyLoss",
+    "LogProbs",
     "MSELoss",
     "MarginRankingLoss",
     "MultiLabelMarginLoss",
@@ -116,6 +119,8 @@ __all__ = [
     "kl_div",
     "l1_loss",
     "linear_cross_entropy",
+    "linear_distillation",
+    "linear_log_probs",
     "margin_ranking_loss",
     "mse_loss",
     "multi_margin_loss",

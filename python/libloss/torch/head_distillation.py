@@ -1,0 +1,110 @@
+"""Divergences between a student's head and a teacher's, whose logits never all exist at once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from libloss.torch import _linear
+from libloss.torch._dispatch import run
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch.divergences import distillation_js_div, distillation_kl_div
+
+_LOSSES = {0: "kl_divergence_with_logits", 1: "reverse_kl_divergence_with_logits"}
+
+
+def _covers(options: Options, *tensors: Any) -> Dims | str:
+    return _linear.uncovered(*tensors[:3]) or _linear.uncovered(*tensors[3:6]) or (1,)
+
+
+def _job(gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Any) -> float:
+    """The teacher's gradients take a second pass, with the heads swapped and beta mirrored."""
+    options = _linear.weighted(options, tensors[6])
+    beta = float(options.pop("beta"))
+
+    def one_side(own: slice, other: slice, beta: float) -> float:
+        input, linear_weight, bias = tensors[other]
+        return _linear.run_head(
+            _LOSSES.get(beta, "js_divergence_with_logits"),  # type: ignore[call-overload]
+            options if beta in _LOSSES else {**options, "beta": beta},
+            tensors[own],
+            gradients[own],
+            teacher_x=input,
+            teacher_weight=linear_weight,
+            teacher_bias=bias,
+            terms=terms,
+        )
+
+    student, teacher = slice(0, 3), slice(3, 6)
+    if any(gradient is not None for gradient in gradients[teacher]):
+        one_side(teacher, student, 1 - beta)
+    return one_side(student, teacher, beta)
+
+
+def _formula(*tensors: Any, beta: float, **options: Any) -> Tensor:
+    sides = [_linear.logits(*head) for head in (tensors[:3], tensors[3:6])]
+    options.update(weight=tensors[6], out_dtype=torch.promote_types(sides[0].dtype, torch.float32))
+    if beta in _LOSSES:
+        return distillation_kl_div(*(sides[::-1] if beta else sides), **options)
+    return distillation_js_div(sides[0], sides[1], beta=beta, **options)
+
+
+def _waits_for_upstream(options: Options, input: Tensor) -> bool:
+    return options["reduction"] == "none" or input.dtype is torch.float16
+
+
+LINEAR_DISTILLATION = Loss(
+    "linear_distillation",
+    (
+        *("input", "linear_weight", "linear_bias"),
+        *("teacher_input", "teacher_weight", "teacher_bias"),
+        "weight",
+    ),
+    _covers,
+    _job,
+    _formula,
+    extras=("temperature",),
+    variables=6,
+    waits_for_upstream=_waits_for_upstream,
+    promoted=3,
+    is_head=True,
+)
+
+
+def linear_distillation(
+    input: Tensor,
+    linear_weight: Tensor,
+    teacher_input: Tensor,
+    teacher_weight: Tensor,
+    beta: float = 0.0,
+    *,
+    linear_bias: Tensor | None = None,
+    teacher_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    temperature: float | Tensor = 1.0,
+    reduction: str = "mean",
+    divisor: Divisor = None,
+    out_dtype: OutType = None,
+) -> Tensor:
+    """A divergence between the softmax q of a student's head and p of a teacher's.
+
+    beta = 0 gives KL(p || q), beta = 1 gives KL(q || p), and between them it is
+    `distillation_js_div`. The inputs are (..., features), with widths of their own. `weight` is a
+    weight or a mask for each of (...), and rows of weight 0 are not multiplied. A teacher that
+    requires gradients gets them, in a second pass: detach it if it is not being trained.
+    """
+    rows = input.shape[:-1]
+    if not 0 <= beta <= 1:
+        raise ValueError(f"beta must be in [0, 1], not {beta}")
+    if teacher_input.shape[:-1] != rows or teacher_weight.shape[:-1] != linear_weight.shape[:-1]:
+        raise ValueError(
+            f"the teacher's input and weight, {teacher_input.shape} and {teacher_weight.shape}, "
+            f"may differ only in their last dimension from {input.shape} and {linear_weight.shape}"
+        )
+    if weight is not None:
+        weight = weight.expand(rows).reshape(-1)
+    student = _linear.as_rows(input), linear_weight, linear_bias
+    teacher = _linear.as_rows(teacher_input), teacher_weight, teacher_bias
+    options = {"reduction": reduction, "beta": float(beta), "temperature": temperature}
+    loss = run(LINEAR_DISTILLATION, (*student, *teacher, weight), options, divisor, out_dtype)
+    return loss.view(rows) if reduction == "none" else loss

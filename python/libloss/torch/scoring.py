@@ -1,0 +1,243 @@
+"""Each token's log-probability and entropy under a head, without the logits."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from libloss.torch import _linear
+from libloss.torch._by_pytorch import backward_reason
+from libloss.torch._dispatch import as_number
+from libloss.torch._formulas import log_softmax, soften, times, without_idle_rows
+from libloss.torch._private import dispatch_modes, is_forward_mode, is_leaving, is_transformed
+from libloss.torch._strict import allow_fallback
+from libloss.torch.categorical import labelled
+
+_NAME = "linear_log_probs"
+_LABELS = (torch.int64, torch.int32, torch.uint8)
+
+
+class LogProbs(NamedTuple):
+    """A value for each position, of the capped and tempered logits."""
+
+    log_prob: Tensor  # of the target; 0 where that is ignored
+    entropy: Tensor | None
+    log_sum_exp: Tensor
+    arg_max: Tensor
+
+
+def linear_log_probs(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    temperature: float | Tensor | None = None,
+    softcap: float | Tensor | None = None,
+    shift: int = 0,
+    entropy: bool = False,
+    ignore_index: int = -100,
+    out_dtype: torch.dtype | None = None,
+) -> LogProbs:
+    """Scores the labels `target`, of shape (...), under the head of an input (..., features).
+
+    Results are float32, or float64 for such an input. `log_prob` and `entropy` are differentiable;
+    the backward pass computes the logits again. With `shift`, position t predicts the target at
+    t + shift along the last axis, and the results are that much shorter.
+    """
+    if target.dtype not in _LABELS:
+        raise TypeError(f"target must hold labels, not {target.dtype}")
+    if input.dim() == 0 or target.shape != input.shape[:-1] or linear_weight.dim() != 2:
+        raise ValueError(
+            f"expected input (..., features), linear_weight (classes, features) and target (...), "
+            f"not {input.shape}, {linear_weight.shape} and {target.shape}"
+        )
+    input, target = _linear.shifted(input, target, shift)
+    tensors = _linear.as_rows(input), linear_weight, linear_bias, target.reshape(-1)
+    numbers = as_number(temperature), as_number(softcap)
+    if reason := _uncovered(tensors, numbers):
+        allow_fallback(_NAME, reason)
+        results = _formula(*tensors, *numbers, ignore_index)
+    else:
+        # As tensors, numbers may follow a schedule without a compilation for each value.
+        one = torch.ones((), dtype=torch.float64, device="cpu")
+        held = (n if n is None else one * n for n in numbers)
+        scores: Any = _Scores
+        results = scores.apply(*map(_ordinary, tensors), *held, ignore_index, entropy)
+    log_prob, entropies, log_sum_exp = (r.to(out_dtype or r.dtype) for r in results[:3])
+    return LogProbs(
+        log_prob.view(target.shape),
+        entropies.view(target.shape) if entropy else None,
+        log_sum_exp.view(target.shape),
+        results[3].view(target.shape),
+    )
+
+
+def _uncovered(tensors: Sequence[Any], numbers: Sequence[Any]) -> str | None:
+    if is_transformed() or is_forward_mode() or is_leaving():
+        return "the call is transformed, exported or traced"
+    for t in tensors:
+        is_foreign = t is not None and type(t).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        if is_foreign or (t is not None and not (t.is_cpu and t.layout is torch.strided)):
+            return "a tensor is not an ordinary dense one on the CPU"
+    if torch.is_grad_enabled() and any(getattr(n, "requires_grad", False) for n in numbers):
+        return "temperature or softcap needs a gradient"
+    return _linear.uncovered(*tensors[:3])
+
+
+def _ordinary(tensor: Tensor | None) -> Tensor | None:
+    """A lazy negation's memory has the wrong sign, and autograd saves no inference tensor."""
+    if tensor is None or is_compiling():
+        return tensor
+    is_saved = torch.is_grad_enabled() and tensor.is_inference()
+    return tensor.clone() if is_saved else tensor.resolve_neg()
+
+
+def _formula(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    temperature: Any,
+    softcap: Any,
+    ignore_index: int,
+) -> tuple[Tensor, ...]:
+    logits = _linear.logits(input, weight, bias).to(_result_type(input))
+    logits = without_idle_rows(logits, target.long() == ignore_index, 1)
+    logs, log_sum_exp = log_softmax(soften(logits, softcap, temperature), 1)
+    entropy = -times(logs.exp(), logs).sum(1)
+    log_prob = 0 - labelled(logs, target, None, ignore_index)[0]
+    return log_prob, entropy, log_sum_exp.detach(), logits.argmax(1)
+
+
+def _result_type(input: Tensor) -> torch.dtype:
+    return torch.promote_types(input.dtype, torch.float32)
+
+
+def _options(temperature: Tensor | None, softcap: Tensor | None) -> dict[str, Any]:
+    numbers = {"temperature": temperature, "softcap": softcap}
+    return {"reduction": "none"} | {k: n.item() for k, n in numbers.items() if n is not None}
+
+
+def _new_scores(input: Tensor, *_: Any) -> list[Tensor]:
+    types = [_result_type(input)] * 3 + [torch.int64]
+    return [input.new_zeros(input.shape[0], dtype=dtype) for dtype in types]
+
+
+def _score(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    temperature: Tensor | None,
+    softcap: Tensor | None,
+    ignore_index: int,
+    entropy: bool,
+) -> list[Tensor]:
+    terms, entropies, log_sum_exp, arg_max = _new_scores(input)
+    try:
+        _linear.run_head(
+            "softmax_cross_entropy",
+            _options(temperature, softcap),
+            (input, weight, bias),
+            [None] * 3,
+            label=target,
+            ignore_index=ignore_index,
+            terms=terms,
+            entropy=entropies if entropy else None,
+            log_sum_exp=log_sum_exp,
+            arg_max=arg_max,
+        )
+    except ValueError:
+        labels = target.long()
+        bad = labels[(labels != ignore_index) & ((labels < 0) | (labels >= len(weight)))]
+        if len(bad):
+            raise IndexError(f"Target {bad[0]} is out of bounds.") from None
+        raise
+    return [0 - terms, entropies, log_sum_exp, arg_max]
+
+
+def _new_gradients(head: Sequence[Tensor | None], needs: Sequence[bool], *_: Any) -> list[Tensor]:
+    return [
+        torch.empty_like(t) for t, need in zip(head, needs, strict=True) if need and t is not None
+    ]
+
+
+def _differentiate(
+    head: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    target: Tensor,
+    temperature: Tensor | None,
+    softcap: Tensor | None,
+    ignore_index: int,
+    by_log_prob: Tensor,
+    by_entropy: Tensor | None,
+) -> list[Tensor]:
+    """The gradients of sum(a log_prob + b entropy). A row in which both are 0 is ignored."""
+    labels = target.long()
+    a = by_log_prob.masked_fill(labels == ignore_index, 0)
+    b = None if by_entropy is None else by_entropy.clone()
+    is_idle = a == 0 if b is None else (a == 0) & (b == 0)
+    found = _new_gradients(head, needs)
+    _linear.run_head(
+        "softmax_cross_entropy",
+        _options(temperature, softcap) | {"reduction": "sum", "ignore_index": -1},
+        head,
+        _spread(found, needs),
+        label=labels.masked_fill(a == 0, 0).masked_fill_(is_idle, -1),
+        sample_weight=-a,
+        entropy_weight=b,
+    )
+    return found
+
+
+def _spread(tensors: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
+    return [tensors[sum(needs[:i])] if need else None for i, need in enumerate(needs)]
+
+
+_score_operator = torch.library.custom_op("libloss::log_probs", _score, mutates_args=())
+_score_operator.register_fake(_new_scores)
+_differentiate_operator = torch.library.custom_op(
+    "libloss::log_probs_backward", _differentiate, mutates_args=()
+)
+_differentiate_operator.register_fake(_new_gradients)
+
+
+def _is_recorded() -> bool:
+    return is_compiling() or bool(dispatch_modes())
+
+
+class _Scores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        results = (_score_operator if _is_recorded() else _score)(*arguments)
+        ctx.save_for_backward(*arguments[:6])
+        ctx.ignore_index, ctx.has_entropy = arguments[6:]
+        ctx.mark_non_differentiable(results[2], results[3])
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, by_log_prob: Tensor, by_entropy: Tensor, *_: Any) -> tuple[Any, ...]:
+        saved = ctx.saved_tensors  # once, since a checkpoint hands them over only once
+        head, needs = list(saved[:3]), list(ctx.needs_input_grad[:3])
+        rest = *saved[3:], ctx.ignore_index
+        found: Sequence[Tensor]
+        if not is_compiling() and (reason := backward_reason(by_log_prob)):
+            allow_fallback(_NAME, reason)
+            create_graph = torch.is_grad_enabled()
+            with torch.enable_grad():  # aliases keep the derivatives partial, as for tied weights
+                aliases: list[Any] = [t if t is None else t.view_as(t) for t in head]
+                found = torch.autograd.grad(
+                    _formula(*[*aliases, *rest])[:2],
+                    [t for t, need in zip(aliases, needs, strict=True) if need],
+                    (by_log_prob, by_entropy),
+                    create_graph=create_graph,
+                )
+        else:
+            function: Any = _differentiate_operator if _is_recorded() else _differentiate
+            found = function(
+                head, needs, *rest, by_log_prob, by_entropy if ctx.has_entropy else None
+            )
+        return *_spread(found, needs), *[None] * 5
