@@ -8,6 +8,10 @@ by, such as the token count of a batch that is accumulated in parts. `out_dtype`
 result, which is then not rounded to the input's.
 """
 
+from libloss._extras import require
+
+require("torch")
+
 from libloss.torch._strict import FallbackError, strict
 from libloss.torch.categorical import CrossEntropyLoss, NLLLoss, cross_entropy, nll_loss
 from libloss.torch.divergences import (
