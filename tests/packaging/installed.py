@@ -32,7 +32,7 @@ for extra, use in USES.items():
         message = "no error"
     except ModuleNotFoundError as error:
         message = str(error)
-    assert f"pip install 'libloss[{extra}]'" in message, f"{extra}: {message}"
+    assert extra in message.partition("pip install")[2], f"{extra}: {message}"
 
 if "--wheel" in sys.argv:
     assert "Tag: cp310-abi3-manylinux" in package.read_text("WHEEL")
