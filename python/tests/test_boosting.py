@@ -275,3 +275,9 @@ def test_mistakes_name_their_cause():
         boosting.xgboost("mse", sample_weight=[1])
     with pytest.raises(ValueError, match="num_class"):
         boosting.lightgbm("softmax_cross_entropy").sklearn_objective([0, 1], np.zeros(2))
+
+
+@pytest.mark.parametrize("loss", [x.name for x in catalogue.values() if "first_order" in x.traits])
+def test_a_loss_without_a_hessian_is_refused_at_once(loss):
+    with pytest.raises(ValueError, match=f"{loss} has no Hessian"):
+        boosting.lightgbm(loss)

@@ -155,6 +155,8 @@ def _adapt(
             f"{name} takes probabilities or their logarithms, but a booster has raw scores: use "
             "binary_cross_entropy_with_logits or softmax_cross_entropy"
         )
+    if not loss.has_hessian:
+        raise ValueError(f"{name} has no Hessian, which a booster needs")
     if fixed := options.keys() & {"reduction", "divisor", "sample_weight", "axis", "out"}:
         raise TypeError(f"the booster and its data set decide {', '.join(sorted(fixed))}")
     loss.check_options()

@@ -27,6 +27,7 @@ class Loss:
         self.is_residual, self.is_robust = "residual" in traits, "robust" in traits
         self.has_log_link = "log_link" in traits
         self.has_teacher = "between_logits" in traits
+        self.has_hessian = "first_order" not in traits
         self.has_levels = "level" in entry.options
         self.lacks_curvature = self.is_robust or "kinked" in traits
 
