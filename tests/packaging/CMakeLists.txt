@@ -4,10 +4,8 @@ project(client C)
 
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 
-# A SLEEF of the project's own: the tree SLEEF_SOURCE, or a target that stands for one.
-if(SLEEF_SOURCE)
-  add_subdirectory(${SLEEF_SOURCE} sleef EXCLUDE_FROM_ALL)
-elseif(OWN_SLEEF)
+# Stands for a SLEEF that the project builds itself.
+if(OWN_SLEEF)
   add_library(sleef INTERFACE)
   target_link_libraries(sleef INTERFACE -lsleef)
 endif()
