@@ -58,7 +58,7 @@ SECTIONS = [
             for threads in (1, 2)
         ],
         [mean(2.5), each(1.3)],
-        "The mean loss and its gradient, each as one jitted `value_and_grad`, from 65,536 elements.",
+        "The mean loss and its gradient, as one jitted `value_and_grad`, from 65,536 elements.",
         order=55,
     )
 ]

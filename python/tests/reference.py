@@ -2,6 +2,8 @@
 
 import numpy as np
 
+SOFTMAX_EXTRAS = {"softcap": 2.0, "temperature": 0.7, "z_loss": 0.1}
+
 
 def softmax(z):
     return np.exp(z) / np.exp(z).sum(-1, keepdims=True)

@@ -181,7 +181,7 @@ def test_the_gradient_has_the_predictions_dtype(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32, np.uint32, np.int64, np.uint64])
 @pytest.mark.parametrize(
-    "name", ["mse", "half_squared_error", "l1", "huber", "log_cosh", "quantile"]
+    "name", [name for name, loss in libloss._core.catalogue.items() if "residual" in loss.traits]
 )
 def test_a_wide_target_is_not_rounded(name, dtype):
     result = getattr(libloss, name)(np.float32([1e8]), np.array([10**8 + 1], dtype))
@@ -355,7 +355,7 @@ MISTAKES = [
     (ValueError, "softcap does not apply to mse", lambda: libloss.mse(Z, Z, softcap=1)),
     (ValueError, "delta must be positive", lambda: libloss.huber(Z, Z, delta=0)),
     (ValueError, "divisor must be positive", lambda: CE(Z, LABELS, divisor=0)),
-    (TypeError, "z_loss must be a number", lambda: CE(Z, LABELS, z_loss="1")),
+    (TypeError, "softcap must be a number", lambda: CE(Z, LABELS, softcap="1")),
     (TypeError, "ignore_index must be an integer", lambda: CE(Z, LABELS, ignore_index=0.5)),
     (ValueError, "threads", lambda: CE(Z, LABELS, threads=0)),
     (TypeError, "dtype", lambda: CE(Z, LABELS, dtype=int)),

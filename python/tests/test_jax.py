@@ -50,7 +50,7 @@ def test_every_loss_against_its_definition(rng):
 
 
 OPTIONS = [
-    {"label_smoothing": 0.1, "z_loss": 0.01, "softcap": 3, "temperature": np.float32(2)},
+    {**reference.SOFTMAX_EXTRAS, "label_smoothing": np.float32(0.1)},
     {"ignore_index": 2, "class_weight": [1, 2, 3, 4, 5], "reduction": "sum", "divisor": None},
     {"sample_weight": np.arange(24.0).reshape(6, 4), "divisor": 7, "gradient_scale": 3},
     {"sample_weight": 2, "reduction": "batchmean", "labels": True},

@@ -16,7 +16,7 @@ CASES = [
     ("binary_cross_entropy", {"pos_weight": 0, "label_smoothing": 0.2}),
     ("binary_cross_entropy_with_logits", {"pos_weight": [1, 2, 3]}),
     ("binary_cross_entropy_with_logits", {"pos_weight": np.arange(4.0)[:, None]}),
-    ("softmax_cross_entropy", {"softcap": 2, "temperature": 0.5, "z_loss": 0.1}),
+    ("softmax_cross_entropy", reference.SOFTMAX_EXTRAS),
     ("nll", {"label_smoothing": 0.1}),
     ("kl_divergence", {"log_target": True}),
     ("kl_divergence_with_logits", {"temperature": 2}),
@@ -51,7 +51,7 @@ def test_value_and_derivatives(batch, name, options, dtype, tolerance):
     assert_close(result.hess, reference.hessian_diagonal(mean, prediction), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["log_cosh", "softmax_cross_entropy"])
+@pytest.mark.parametrize("name", ["poisson", "softmax_cross_entropy"])
 @pytest.mark.parametrize("reduction", ["mean", "batchmean", "sum", "none"])
 def test_weighted_reductions(batch, name, reduction):
     weight = np.array([1, 0, 2, 4.5])

@@ -44,9 +44,9 @@ def test_any_thread_count_from_many_threads_gives_the_same_bits(bits):
 def test_a_forked_child_gives_the_same_result():
     program = """
 z = np.linspace(-3, 3, 1 << 20)
-parent = libloss.log_cosh(z, -z, threads=2).value
+parent = libloss.poisson(z, z * z, threads=2).value
 if os.fork() == 0:
-    os._exit(any(libloss.log_cosh(z, -z, threads=n).value != parent for n in (2, 7, None)))
+    os._exit(any(libloss.poisson(z, z * z, threads=n).value != parent for n in (2, 7, None)))
 print(os.wait()[1])
 """
     assert output_of(program) == ["0"]
@@ -61,7 +61,7 @@ def test_a_large_call_releases_the_gil():
     try:
         other.start()
         go.set()
-        assert any(libloss.log_cosh(z, z, grad=False, threads=1) and ran for _ in range(100))
+        assert any(libloss.poisson(z, z, grad=False, threads=1) and ran for _ in range(100))
     finally:
         sys.setswitchinterval(interval)
         other.join()

@@ -15,9 +15,9 @@ from libloss._extras import require
 
 require("jax")
 
-from jax import Array  # noqa: E402
+from jax import Array
 
-from libloss.jax._arguments import evaluate  # noqa: E402
+from libloss.jax._arguments import evaluate
 
 if TYPE_CHECKING:
 

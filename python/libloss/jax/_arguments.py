@@ -71,7 +71,8 @@ def _rehearse(loss: str, settings: dict[str, Any], arrays: Arrays) -> None:
                 raise refusal(TypeError, name, f"must be an integer, not {arrays[name].dtype}")
             del stand_ins[name]
     try:
-        _core.evaluate(loss, settings | stand_ins, value=False, grad=False, threads=1)
+        first = [stand_ins.pop(name) for name in ("prediction", "target") if name in stand_ins]
+        _core.evaluate(loss, *first, settings | stand_ins, value=False, grad=False, threads=1)
     except ValueError as error:
         if getattr(error, "status", None) != 2:  # the stand-ins need not be valid data
             raise

@@ -1,4 +1,4 @@
-"""Reverse-mode derivatives. One pass gives the value and the gradient, which waits for its weight."""
+"""Reverse-mode derivatives. The forward pass also gives the gradient, for backward to weigh."""
 
 import functools
 from typing import Any

@@ -5,7 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static void append_list(failure *f, const char *format, va_list values)
+__attribute__((format(printf, 2, 0))) static void append_list(failure *f, const char *format,
+                                                              va_list values)
 {
     const size_t used = strlen(f->message);
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): version 14 misses the va_start */
@@ -58,7 +59,7 @@ static double locate(binding *b, const slot *s, const loss_error *error)
 {
     const ptrdiff_t row = error->row < 0 ? 0 : error->row;
     const ptrdiff_t class_index = error->class_index < 0 ? 0 : error->class_index;
-    ptrdiff_t index[MAX_DIMENSIONS];
+    ptrdiff_t index[MAX_DIMENSIONS] = {0};
     if (s->field->shapes != OWN_AXES) {
         unfold_index(&b->plan, (size_t)row, (size_t)class_index, index);
     } else if (s->array.ndim == 1) {
