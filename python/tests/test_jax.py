@@ -284,3 +284,29 @@ def test_the_declarations_match_jaxs_header():
     includes = f"-I{ROOT / 'python/src'}", f"-I{jax.ffi.include_dir()}"
     command = ["cc", "-fsyntax-only", "-include", "assert.h", *includes, "-xc", "-"]
     subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_every_loss_gives_numpys_result(rng):
+    z, t = rng.uniform(0.1, 0.9, (2, 4, 3)).astype(np.float32)
+
+    def targets(name):
+        traits = libloss._core.catalogue[name].traits
+        given = t.argmax(1) if "labels_only" in traits else reference.valid_target(name, t)
+        return () if "targetless" in traits else (given,)
+
+    results = jax.jit(
+        lambda z: {n: jax.value_and_grad(getattr(J, n))(z, *targets(n)) for n in J.__all__}
+    )(z)
+    for name, (value, gradient) in results.items():
+        expected = getattr(libloss, name)(z, *targets(name))
+        assert value == np.float32(expected.value)
+        assert (gradient == expected.grad).all()
+
+
+def test_a_divergence_has_a_gradient_by_the_teacher(rng):
+    name = "kl_divergence_with_logits"
+    z, t = rng.normal(size=(2, 4, 3)).astype(np.float32)
+    expected = reference.gradient(lambda t: reference.terms(name, z, t).mean(), t)
+    by_teacher = jax.grad(getattr(J, name), 1)
+    assert_close(by_teacher(z, t), expected, 1e-5)
+    assert_close(jax.vmap(by_teacher)(z, t) / 4, expected, 1e-5)
