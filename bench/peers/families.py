@@ -98,9 +98,9 @@ DICE_CELLS = [
     Cell("Dice", "float32", (8, 21, 256, 256), 1, dice, avx2=True, quick=True),
     Cell("Dice", "float32", (2, 4, 64, 64, 64), 1, dice),
     Cell("Dice of a sigmoid", "float32", (16, 1, 256, 256), 1, dice),
-    Cell("Dice with cross-entropy", "float32", (8, 21, 256, 256), 1, dice, avx2=True),
+    Cell("Dice with cross-entropy", "float32", (8, 21, 256, 256), 1, dice),
     Cell("Dice with cross-entropy", "float32", (2, 150, 128, 128), 1, dice),
-    Cell("Dice with cross-entropy, channels last", "float32", (4, 19, 128, 256), 2, dice),
+    Cell("Dice with cross-entropy, channels last", "float32", (2, 19, 128, 256), 1, dice),
 ]
 
 
@@ -129,7 +129,7 @@ def pairs(cell: Cell) -> dict[str, Contender]:
 
 
 PAIR_CELLS = [
-    Cell(name, "float32", shape, 1, pairs, avx2=shape != (64, 128))
+    Cell(name, "float32", shape, 1, pairs, avx2=name == "Gaussian NLL")
     for name, shapes in {
         "Gaussian NLL": [(4096, 256), (64, 128)],
         "cosine embedding": [(1024, 384), (64, 128)],

@@ -77,6 +77,7 @@ typedef struct form {
 } form;
 
 /* Runs its body once, with the plan's form as constants. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define WITH_FORM(f, activation, p, body)                                                          \
     _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                                   \
     {                                                                                              \
@@ -85,6 +86,7 @@ typedef struct form {
             !(f.entropy && (activation) == LOSS_IDENTITY))                                         \
             body;                                                                                  \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct target {
     mask counts;
