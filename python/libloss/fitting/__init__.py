@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from libloss._convert import Array, to_values
 from libloss._core import catalogue
+from libloss._extras import require
 from libloss.boosting._loss import Loss, _entry
 from libloss.fitting._objective import Objective, Run
 from libloss.fitting._partition import Partition, Setup
@@ -104,8 +104,7 @@ def solve(
     **loss_options: Any,
 ) -> FitResult:
     """`fit_partitions` without the warning, for callers that have their own."""
-    if not find_spec("scipy"):
-        raise ModuleNotFoundError("libloss.fit needs SciPy: pip install scipy", name="scipy")
+    require("scipy")
     from libloss.fitting._newton import Newton
     from libloss.fitting._solution import Spectrum
 
@@ -126,7 +125,7 @@ def solve(
     newton = Newton(max(tol, 1e-12), int(max_iter), bool(verbose))
     with np.errstate(all="ignore"):  # a trial step may overflow
         theta, value, failure, may_be_collinear = newton.minimize(
-            objective, _starts(objective, start)
+            objective, *_starts(objective, start)
         )
     if may_be_collinear and not failure:
         theta = Spectrum(objective, theta).shortest(objective.resolution(value, TOL))
@@ -161,6 +160,8 @@ def _checked_loss(name: str, options: dict[str, Any]) -> Loss:
             x.name for x in catalogue.values() if x.traits & kind and "kinked" not in x.traits
         ]
         raise ValueError(f"fit needs a smooth loss, and {name} has a kink; see {', '.join(smooth)}")
+    if not loss.has_hessian:
+        raise ValueError(f"fit needs a Hessian, which the library does not give for {name}")
     if not loss.takes_scores:
         raise ValueError(
             f"fit needs a loss of scores, and {name} takes probabilities or their logs"
@@ -172,13 +173,13 @@ def _checked_loss(name: str, options: dict[str, Any]) -> Loss:
     return loss
 
 
-def _starts(objective: Objective, start: Any) -> list[Array]:
+def _starts(objective: Objective, start: Any) -> tuple[Array, Array | None]:
     """The best constant model, and the caller's start if there is one."""
     summary, center = objective.summary, objective.setup.center
     constant = np.zeros((summary.features + 1, summary.outputs))
     constant[-1] = summary.bias * objective.intercept
     if start is None:
-        return [constant]
+        return constant, None
 
     weight, bias = (start.weight, start.bias) if isinstance(start, FitResult) else start
     weight, bias = np.atleast_2d(to_values(weight, "start")), to_values(bias, "start")
@@ -188,12 +189,12 @@ def _starts(objective: Objective, start: Any) -> list[Array]:
             f"but the model's weight has shape {constant[:-1].T.shape}"
         )
     theta = np.zeros(constant.shape)
-    theta[:-1] = np.maximum(weight.T, 0) if objective.positive else weight.T
+    theta[:-1] = weight.T
     if objective.intercept:
         theta[-1] = bias.ravel() + (0 if center is None else center @ theta[:-1])
     if not np.isfinite(theta).all():
         raise ValueError("start must be finite")
-    return [constant, _unshifted(objective, theta)]
+    return constant, _unshifted(objective, objective.allowed(theta))
 
 
 def _unshifted(objective: Objective, theta: Array) -> Array:

@@ -51,22 +51,35 @@ def penalty_change(objective: Objective, theta: Array, step: Array) -> float:
 def lasso_step(objective: Objective, model: Quadratic, point: Point, enough: float) -> Array:
     x, gradient, total = point.theta, point.gradient, 0.0
     scale = np.sqrt(np.maximum(model.diagonal, np.finfo(float).tiny))
-    for _ in range(100 + 2 * x.size):
+    is_shiftable = objective.ignores_shifts and not objective.setup.l2
+    for rounds in range(100 + 2 * x.size):
+        if is_shiftable:
+            x = _shifted(x, objective.positive)
         sign = np.sign(x)
         sign[-1] = 0
         wishes = pull(objective, gradient) * (sign == 0) / scale
+        if is_shiftable:  # a feature's last 0 stays, or the Hessian would be singular
+            wishes[np.arange(len(x)), np.where(sign == 0, wishes, np.inf).argmin(axis=1)] = 0
         entering = strongest(wishes, room(objective, int(np.count_nonzero(sign))))
         sign.flat[entering] = -np.sign(gradient.flat[entering])
 
         orthant = _Orthant(objective, model, x, gradient, sign)
         step, bend, fall = orthant.descend()
         x, gradient, total = x + step, gradient + bend, total + fall
-        # Products are passes over X, which are better spent on a model at the new point.
-        if orthant.promise <= 0.01 * max(enough, total) or (total > enough and not model.is_exact):
-            break
-        if not fall > 0:
+        # Further solutions are better spent on a model at the new point.
+        is_done = total > enough and (not model.is_exact or rounds >= 3)
+        if is_done or orthant.promise <= 0.01 * max(enough, total) or not fall > 0:
             break
     return x - point.theta
+
+
+def _shifted(x: Array, positive: bool) -> Array:
+    """Shifts each feature's weights for all the classes, so that their L1 norm is least."""
+    ordered, classes = np.sort(x, axis=1), x.shape[1]
+    low, high = ordered[:, (classes - 1) // 2], ordered[:, classes // 2]
+    shift = ordered[:, 0] if positive else np.where(abs(low) <= abs(high), low, high)
+    shift[-1] = 0
+    return np.asarray(x - shift[:, None])
 
 
 class _Orthant:

@@ -6,7 +6,7 @@ or the step, which depends on the features' units. The fall that a Newton step p
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 NARROWING = 4
 LARGE = 500_000  # multiplications in a pass
-WIDE = 500  # features, past which an L1 fit works on those that matter
+WIDE = 500  # parameters, past which an L1 fit works on those that matter
 
 
 class Outcome(NamedTuple):
@@ -38,34 +38,41 @@ class Newton:
     verbose: bool
     iterations: int = 0
 
-    def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
-        """Descends from the best of the starts.
+    def minimize(self, objective: Objective, constant: Array, warm: Array | None) -> Outcome:
+        """Descends from the better of a constant model and the caller's start."""
+        starts, data = [constant] if warm is None else [constant, warm], objective.summary
+        if not (objective.loss.is_robust and data.spread > 30 * data.knee):
+            return self._solve(objective, starts, self.tol)
+        if warm is not None:
+            brief = replace(self, max_iter=min(self.max_iter, 20))
+            outcome, self.iterations = brief._solve(objective, starts, self.tol), brief.iterations
+            if not outcome.failure:
+                return outcome
+            starts = [outcome.theta]
+        return self._solve(objective, starts + self._narrow(objective, starts), self.tol)
 
-        A robust loss whose knee is far narrower than the residuals is nearly a kink, where Newton
-        steps are short. So the knee starts wide and narrows. The optimum then moves along a nearly
-        straight path, and each stage starts from the line through the last two."""
-        data = objective.summary
-        if objective.loss.is_robust and data.spread > 30 * data.knee:
-            path: list[Array] = []
-            for stage in range(int(np.log(data.spread / data.knee) / np.log(NARROWING)), 0, -1):
-                shrink = float(NARROWING**stage)
-                wider = objective.shrunk(shrink)
-                tol = max(0.1 * data.knee / np.sqrt(data.rows * wider.summary.unit), self.tol)
-                path = [*path[-1:], self._solve(wider, [x / shrink for x in starts], tol).theta]
-                path[-1] *= shrink
-                starts = [path[-1], path[-1] + (path[-1] - path[0]) / NARROWING]
-        return self._solve(objective, starts, self.tol)
+    def _narrow(self, objective: Objective, starts: list[Array]) -> list[Array]:
+        """Good starts for a robust loss whose knee is far narrower than the residuals.
+
+        That is nearly a kink, where Newton steps are short. So the knee starts wide and narrows.
+        The optimum follows a nearly straight path, which each stage extends."""
+        data, last = objective.summary, None
+        for stage in range(int(np.log(data.spread / data.knee) / np.log(NARROWING)), 0, -1):
+            shrink = float(NARROWING) ** stage
+            wider = objective.shrunk(shrink)
+            tol = max(0.1 * data.knee / np.sqrt(data.rows * wider.summary.unit), self.tol)
+            theta = shrink * self._solve(wider, [x / shrink for x in starts], tol).theta
+            starts, last = (
+                [theta] if last is None else [theta, theta + (theta - last) / NARROWING],
+                theta,
+            )
+            starts = [objective.allowed(x) for x in starts]
+        return starts
 
     def _solve(self, objective: Objective, starts: list[Array], tol: float) -> Outcome:
         stepper = Stepper(objective, starts[0])
-        points = [objective.at(theta, stepper.extra) for theta in starts]
-        points = [x for x in points if np.isfinite(x.value) and np.isfinite(x.gradient).all()]
-        if not points:
-            objective.check_features()
-            raise ValueError(f"the {objective.loss.name} loss is not finite where the fit starts")
-        point = min(points, key=lambda point: point.value)
-        del points
-        if objective.has_corners and len(point.theta) > WIDE:
+        point = _best(objective, starts, stepper.extra)
+        if objective.has_corners and point.theta.size > WIDE and len(point.theta) > 100:
             return self._on_working_sets(objective, point, tol)
         return self._descend(objective, stepper, point, tol)
 
@@ -98,8 +105,13 @@ class Newton:
             if self.iterations >= self.max_iter:
                 failure = f"it reached max_iter={self.max_iter} with {step.gain / 2:.1e} to gain"
                 return Outcome(point.theta, point.value, runaway or failure)
+            if stepper.shortfalls >= 25:
+                failure = (
+                    "the Hessian is too large to factor, and too ill-conditioned to iterate on"
+                )
+                return Outcome(point.theta, point.value, runaway or f"{failure}; raise l2")
             point, length = _search(objective, point, step, stepper.extra)
-            self._count(point.value, step)
+            self._count(objective, point.value, step)
             stepper.learn(step, length or 1e-3)
 
             is_idle = not point.value < lowest and (not length or step.gain > last_gain / 2)
@@ -115,7 +127,7 @@ class Newton:
     ) -> Outcome:
         """The last step is too short to need a line search."""
         value = point.value - step.gain / 2
-        self._count(value, step)
+        self._count(objective, value, step)
         hessian = None if objective.has_corners else stepper.hessian
         is_singular = hessian is not None and hessian.factor(stepper.free).is_singular
         return Outcome(point.theta + step.direction, value, failure, is_singular)
@@ -123,12 +135,12 @@ class Newton:
     def _on_working_sets(self, objective: Objective, point: Point, goal: float) -> Outcome:
         """Fits the features that have weights or most want them, until no other wants one."""
         scale = np.sqrt(np.maximum(objective.gram(diagonal=True)[:, 0], np.finfo(float).tiny))
-        chosen, outcome, tol = np.zeros(len(scale), bool), None, 1.0
+        chosen, outcome, tol, products = np.zeros(len(scale), bool), None, 1.0, 0
         while True:
             in_use = point.theta.any(axis=1)
             wishes = pull(objective, point.gradient).max(axis=1) / scale * ~in_use
             missing = np.count_nonzero(wishes[~chosen])
-            if outcome and not missing and tol == goal:
+            if outcome and tol == goal and (outcome.failure or not missing):
                 return outcome
             if self.iterations >= self.max_iter:
                 return Outcome(point.theta, point.value, f"it reached max_iter={self.max_iter}")
@@ -137,24 +149,36 @@ class Newton:
             tol = max(tol / 10, goal) if is_early else goal
             if missing or not outcome:
                 chosen = in_use if is_early else in_use | chosen
-                chosen[strongest(wishes, max(2 * int(in_use.sum()), WIDE))] = True
+                chosen[
+                    strongest(wishes, max(int(in_use.sum()), WIDE // objective.summary.outputs))
+                ] = True
                 chosen[-1] = True
                 part = objective.restricted(np.flatnonzero(chosen[:-1]))
-            stepper = Stepper(part, point.theta[chosen])
+            stepper = Stepper(part, point.theta[chosen], products)
             start = part.at(point.theta[chosen], stepper.extra)
             outcome = self._descend(part, stepper, start, tol)
-            theta = np.zeros(point.theta.shape)
+            theta, products = np.zeros(point.theta.shape), stepper.products
             theta[chosen] = outcome.theta
             point, outcome = objective.at(theta), outcome._replace(theta=theta)
 
-    def _count(self, value: float, step: Step) -> None:
+    def _count(self, objective: Objective, value: float, step: Step) -> None:
         self.iterations = min(self.iterations + 1, self.max_iter)
         if self.verbose:
+            value, fall = value * objective.setup.shrink, step.gain / 2 * objective.setup.shrink
             print(
                 f"step {self.iterations:3}: objective {value:.12g}, "
-                f"promised fall {step.gain / 2:.1e} ({step.method})",
+                f"promised fall {fall:.1e} ({step.method})",
                 flush=True,
             )
+
+
+def _best(objective: Objective, starts: list[Array], extra: Extra) -> Point:
+    points = [objective.at(theta, extra) for theta in starts]
+    points = [x for x in points if np.isfinite(x.value) and np.isfinite(x.gradient).all()]
+    if not points:
+        objective.check_features()
+        raise ValueError(f"the {objective.loss.name} loss is not finite where the fit starts")
+    return min(points, key=lambda point: point.value)
 
 
 def _search(objective: Objective, start: Point, step: Step, extra: Extra) -> tuple[Point, float]:

@@ -51,14 +51,17 @@ class Objective:
     @property
     def ignores_shifts(self) -> bool:
         """Whether adding one number to all of a row's scores leaves its loss as it is."""
-        options = self.loss.options
-        return self.loss.is_softmax and not options.get("z_loss") and not options.get("softcap")
+        return self.summary.ignores_shifts
 
     def movable(self, theta: Array) -> Array:
         """A mask of the parameters. Without an intercept, the bias is there but stays 0."""
         mask = np.ones(theta.shape, bool)
         mask[-1] = self.intercept
         return mask
+
+    def allowed(self, theta: Array) -> Array:
+        """The nearest parameters whose weights are not negative, if they must not be."""
+        return np.vstack([np.maximum(theta[:-1], 0), theta[-1]]) if self.positive else theta
 
     def restricted(self, columns: Array) -> Objective:
         """The same objective, with the other features' weights left out."""

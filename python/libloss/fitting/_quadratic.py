@@ -135,7 +135,8 @@ class Implicit:
 
         right = factor.whiten(gradient)
         operator = LinearOperator((right.size, right.size), apply, dtype=float)
-        white, short = cg(operator, right, rtol=self.tolerance, maxiter=self.limit)
+        most = max(self.limit - self.products, 2)
+        white, short = cg(operator, right, rtol=self.tolerance, maxiter=most)
         self.fell_short |= bool(short)
         return factor.color(white)
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FEW_PASSES = 8
 ROWS_PER_FEATURE = 100  # in a sample, whose steps then gain about a digit each
 SAMPLE_COST = 0.25  # of a pass: a smaller sample would save little
-MOST_PRODUCTS = 1000  # for one linear system
+MOST_PRODUCTS = 1000  # for one step
 PENALTY_EMPHASIS = 30
 
 
@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, objective: Objective, theta: Array) -> None:
+    def __init__(self, objective: Objective, theta: Array, products: int = 0) -> None:
         self.objective, self.free = objective, objective.movable(theta)
         data = objective.summary
         rows = max(ROWS_PER_FEATURE * len(theta) * min(data.outputs, 2), 5000)
@@ -53,7 +53,8 @@ class Stepper:
 
         self.hessian: Explicit | None = None
         self.hessians = self.pooled = 0  # how many were built; how many the last one is a mean of
-        self.products = 0  # since the last Hessian
+        self.products = products  # since the last Hessian
+        self.shortfalls = 0  # steps in a row that ran out of products
         self.diagonal: Array | None = None  # of a recent Hessian, while it preconditions well
         self.last_gain, self.gain_per_norm = data.unit, np.inf
 
@@ -143,7 +144,9 @@ class Stepper:
         # Once the steps are short, all the samples estimate the same Hessian.
         is_settled = self.stride > 1 and self.last_gain < 1e-3 * self.objective.summary.unit
         last = self.hessian.matrix if self.hessian and is_settled and self.pooled else None
-        self.hessian, self.hessians, self.products = None, self.hessians + 1, 0
+        self.hessian, self.hessians = None, self.hessians + 1
+        if not self.objective.has_corners:  # where it cannot precondition products, they stay dear
+            self.products = 0
         rows = slice(self.hessians % self.stride, None, self.stride)
         _, matrix = self.objective.hessian(theta, rows if self.stride > 1 else slice(None))
 
@@ -206,6 +209,7 @@ class Stepper:
         model = Implicit(product, diagonal, factor, tolerance, limit)
         step = self._solve(model, point, enough, "")
         self.products += model.products + 1
+        self.shortfalls = self.shortfalls + 1 if model.products >= MOST_PRODUCTS else 0
         if model.products > FEW_PASSES or not self.objective.is_penalised:
             self.diagonal = None
         return step._replace(

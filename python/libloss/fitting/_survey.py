@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Survey:
     sparse: bool
     width: tuple[int, ...]  # of a row of the target
     weight: float
-    center: Array | None
+    center: Array
     target_sums: Array  # for each output or class; this and the next two are weighted
     offset_sums: Array
     exposure_sums: Array  # of e^offset
@@ -80,24 +80,26 @@ def _class_sums(labels: Array, weight: Array | None) -> Array:
     return np.bincount(np.maximum(labels, 0).astype(np.intp), weight).astype(float)
 
 
-def _center(part: Partition, rows: Array) -> Array | None:
+def _center(part: Partition, rows: Array) -> Array:
     """Medians of these rows. A constant column then becomes exactly 0, and outliers move nothing.
 
-    Centring a sparse X takes a copy, and columns that every row stores. So it is done only for
-    those that lie far from 0."""
-    if not len(rows):
-        return None
-    sample = part.data.matrix[rows]
-    if not part.data.sparse:
-        return np.nan_to_num(_median(np.asarray(sample, float)), posinf=0, neginf=0)
-    occurring, counts = np.unique(sample.indices, return_counts=True)
+    Centring slows a pass, and takes a copy of a sparse X. So it is done only if some column lies
+    far from 0, which in a sparse X means that every row stores it."""
     center = np.zeros(part.data.shape[1])
-    if (columns := occurring[counts >= len(rows)]).size:
-        sample = np.asarray(sample[:, columns].toarray(), float)
-        middle = _median(sample)
-        is_far = abs(middle) > 30 * _median(abs(sample - middle))
-        center[columns[is_far]] = middle[is_far]
-    return part.data.centered(center).center if center.any() else center
+    sample, columns = part.data.matrix[rows], np.arange(len(center))
+    if part.data.sparse:
+        columns = np.flatnonzero(np.bincount(sample.indices) >= len(rows))
+        sample = sample[:, columns].toarray()
+    if not sample.size:
+        return center
+    sample = np.nan_to_num(np.asarray(sample, float), posinf=0, neginf=0)
+    middle = _median(sample)
+    distances = abs(sample - middle)
+    spread = np.where((usual := _median(distances)) > 0, usual, distances.max(axis=0))
+    if not (abs(middle) > (30 if part.data.sparse else 3) * spread).any():
+        return center
+    center[columns] = middle
+    return np.asarray(part.data.centered(center).center)
 
 
 def _median(values: Array) -> Array:
@@ -132,6 +134,7 @@ class Summary:
         means = np.zeros(self.outputs)
         for x in surveys:
             means[: len(x.target_sums)] += x.target_sums / self.weight
+        self.ignores_shifts = loss.is_softmax and _ignores_shifts(loss)
         self._describe(loss, means, surveys)
 
     def _describe(self, loss: Loss, means: Array, surveys: list[Survey]) -> None:
@@ -153,7 +156,7 @@ class Summary:
             self.curvature = self.unit = min(_term(loss, np.log(x), x).hess[0] for x in means)
         elif loss.is_softmax and not loss.has_teacher:
             self.bias = np.log(np.maximum(means, least)) * (loss.options.get("temperature") or 1)
-            self.bias = (self.bias - self.bias.mean()) * (not loss.options.get("softcap")) - offset
+            self.bias = (self.bias - self.bias.mean()) * self.ignores_shifts - offset
         elif loss.is_sigmoid:
             means = np.clip(means, least, 1 - least)
             self.bias = np.log(means / (1 - means)) - offset
@@ -174,7 +177,17 @@ class Summary:
         return summary
 
 
+def _ignores_shifts(loss: Loss) -> bool:
+    """Then a row's gradient sums to 0 over the classes."""
+    gradient = _evaluate(loss, [[1.0, 3.0]], [[0.75, 0.25]]).grad
+    return bool(abs(gradient.sum()) <= 1e-14 * abs(gradient).sum())
+
+
 def _term(loss: Loss, score: float, target: float) -> Result:
-    about_rows = "labels", "ignore_index", "class_weight"
+    return _evaluate(loss, [float(score)], [float(target)])
+
+
+def _evaluate(loss: Loss, scores: list[Any], target: list[Any]) -> Result:
+    about_rows = "labels", "ignore_index", "class_weight", "pos_weight"
     options = {name: x for name, x in loss.options.items() if name not in about_rows}
-    return evaluate(loss.name, [float(score)], [float(target)], options | {"hess": True})
+    return evaluate(loss.name, scores, target, options | {"hess": True})

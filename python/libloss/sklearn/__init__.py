@@ -1,11 +1,8 @@
 """scikit-learn's linear estimators on `libloss.fit`: change the import, and nothing else."""
 
-from importlib.util import find_spec
+from libloss._extras import require
 
-if not find_spec("sklearn"):
-    raise ModuleNotFoundError(
-        "libloss.sklearn needs scikit-learn: pip install 'libloss[sklearn]'", name="sklearn"
-    )
+require("sklearn")
 
 from libloss.sklearn._classifiers import LinearClassifier, LogisticRegression
 from libloss.sklearn._regressors import (

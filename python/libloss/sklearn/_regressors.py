@@ -98,7 +98,7 @@ class _Regressor(RegressorMixin, LinearModel):
 
 
 class LinearRegressor(_Regressor):
-    """A regressor by any smooth loss of libloss, such as "huber" or "log_cosh".
+    """A regressor by any smooth loss of libloss, such as "huber".
 
     It minimises the mean loss + alpha (l1_ratio |W|_1 + (1 - l1_ratio) |W|^2 / 2). `loss_options`
     is a dict of the loss's own.
