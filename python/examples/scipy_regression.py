@@ -1,60 +1,63 @@
-"""Logistic and softmax regression by scipy.optimize, checked against scikit-learn's optimum."""
+"""Logistic regression on raw measurements: by `fit`, and by SciPy for a penalty of one's own.
+
+SciPy's optimisers stop by the size of the gradient or the step. On raw features they may stop far
+from the optimum and still report success, so the second recipe centres and scales its variables.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
 import libloss
 
 Array = NDArray[Any]
-L2 = 1e-3
+LOSS = "binary_cross_entropy_with_logits"
 
 
-def objective(flat: Array, x: Array, y: Array, loss: str) -> tuple[float, Array]:
-    """The parameters have a row for each output: its weights, then its bias."""
-    model = flat.reshape(-1, x.shape[1] + 1)
-    result = libloss.linear(x, model[:, :-1], y, loss, bias=model[:, -1], l2=L2)
-    return result.value, np.column_stack([result.grad_weight, result.grad_bias]).ravel()
+def fit_with_prior(X: Array, y: Array, precision: Array) -> tuple[Array, float]:
+    """Minimises the mean loss + wᵀ precision w / 2, for any positive definite matrix."""
+    data = libloss.LinearData(X, dtype=np.float64)
+    mean, variance = data.moments()
+    data = data.centered(mean)
+    penalty = np.pad(precision, (0, 1))  # the bias comes last, and is spared
+    scale = np.append(variance + precision.diagonal(), 1) ** -0.5
 
+    def objective(scaled: Array) -> tuple[float, Array]:
+        theta = scale * scaled
+        r = libloss.linear(data, theta[:-1], y, LOSS, bias=theta[-1:])
+        gradient = np.append(r.grad_weight, r.grad_bias) + penalty @ theta
+        return r.value + theta @ penalty @ theta / 2, scale * gradient
 
-def hessian_times(flat: Array, direction: Array, x: Array, y: Array, loss: str) -> Array:
-    model, step = flat.reshape(-1, x.shape[1] + 1), direction.reshape(-1, x.shape[1] + 1)
-    result = libloss.linear(
-        x,
-        model[:, :-1],
-        y,
-        loss,
-        bias=model[:, -1],
-        l2=L2,
-        value=False,
-        grad=False,
-        weight_direction=step[:, :-1],
-        bias_direction=step[:, -1],
-    )
-    return np.column_stack([result.hvp_weight, result.hvp_bias]).ravel()
+    def hessian(scaled: Array) -> Array:
+        theta = scale * scaled
+        r = libloss.linear(data, theta[:-1], y, LOSS, bias=theta[-1:], hessian=True)
+        return np.outer(scale, scale) * np.asarray(r.hessian + penalty)
 
-
-def fit(x: Array, y: Array, loss: str) -> None:
-    peer = LogisticRegression(C=1 / (L2 * len(y)), solver="newton-cg", tol=1e-10).fit(x, y)
-    optimum = np.column_stack([peer.coef_, peer.intercept_])
-    best, _ = objective(optimum.ravel(), x, y, loss)
-
-    solvers: dict[str, dict[str, Any]] = {
-        "L-BFGS-B": {"options": {"ftol": 1e-14, "gtol": 1e-9}},
-        "Newton-CG": {"hessp": hessian_times, "options": {"xtol": 1e-9}},
-    }
-    for method, settings in solvers.items():
-        start = np.zeros(optimum.size)
-        found = minimize(objective, start, (x, y, loss), method, jac=True, **settings)
-        print(f"{loss}, {method}: {found.fun:.10f} in {found.nit} steps; scikit-learn {best:.10f}")
-        np.testing.assert_allclose(found.x.reshape(optimum.shape)[:, :-1], peer.coef_, atol=1e-3)
+    start = np.zeros(len(scale))
+    found = minimize(objective, start, method="trust-exact", jac=True, hess=hessian, tol=1e-9)
+    if np.linalg.norm(found.jac) > 1e-7:
+        raise RuntimeError(found.message)
+    theta = scale * found.x
+    return theta[:-1], theta[-1] - theta[:-1] @ data.center
 
 
 if __name__ == "__main__":
-    pixels, digits = load_digits(return_X_y=True)
-    fit(pixels / 16, digits % 2 == 1, "binary_cross_entropy_with_logits")
-    fit(pixels / 16, digits, "softmax_cross_entropy")
+    X, y = load_breast_cancer(return_X_y=True)  # its columns range from 0.001 to 4,000
+    l2 = 1 / len(y)  # scikit-learn's default
+
+    result = libloss.fit(X, y, LOSS, l2=l2)
+    print(f"fit: objective {result.value:.10f} after {result.iterations} steps")
+
+    weight, bias = fit_with_prior(X, y, l2 * np.eye(X.shape[1]))
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    for name, other in (
+        ("SciPy", [*weight, bias]),
+        ("scikit-learn", [*peer.coef_[0], *peer.intercept_]),
+    ):
+        difference = abs(np.append(result.weight, result.bias) - other).max()
+        print(f"{name}: the coefficients differ by up to {difference:.0e}")
+        assert difference < 1e-4
