@@ -33,7 +33,7 @@ enum {
     TEACHER_W,
     TEACHER_BIAS,
     LOG_SUM,
-    ENTROPIES,
+    HEAD_ENTROPY,
     ALL
 };
 
@@ -91,7 +91,7 @@ static void new_tables(const head *h, table t[ALL])
     t[TEACHER_W] = table_new(h->outputs, taught, h->weight_type, h->flipped & 1, 0x1p-4, &state);
     t[TEACHER_BIAS] = table_new(1, h->outputs, h->weight_type, false, 0.25, &state);
     t[LOG_SUM] = table_new(h->rows, 1, sums, false, 0, &state);
-    t[ENTROPIES] = table_new(h->rows, 1, sums, false, 0, &state);
+    t[HEAD_ENTROPY] = table_new(h->rows, 1, sums, false, 0, &state);
 }
 
 /* A row's softmax. Returns its log-sum-exp. */
@@ -139,7 +139,7 @@ static double expect(const head *h, table t[ALL], const int64_t *labels, int64_t
             softmax(&t[TEACHER_X], &t[TEACHER_W], &t[TEACHER_BIAS], i, p);
         double mean = 0;
         for (size_t k = 0; k < h->outputs; k++) {
-            add(&t[ENTROPIES], i, -q[k] * log(q[k]), q[k]);
+            add(&t[HEAD_ENTROPY], i, -q[k] * log(q[k]), q[k]);
             best[i] = q[k] > q[best[i]] ? (int64_t)k : best[i];
             slope[k] = labels[i] == (int64_t)k ? -1 / q[k] : 0;
             if (labels[i] != IGNORED)
@@ -232,7 +232,7 @@ static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *b
     }
     if (h->summarises) {
         job.log_sum_exp = t[LOG_SUM].view;
-        job.entropy = t[ENTROPIES].view;
+        job.entropy = t[HEAD_ENTROPY].view;
         job.arg_max.data = best;
     }
     loss_pool *pool;
@@ -274,7 +274,7 @@ static void verify_head(head h)
     judge(&t[BY_BIAS], "bias_gradient", rounded);
     if (h.summarises) {
         judge(&t[LOG_SUM], "log_sum_exp", 8 * sloppy);
-        judge(&t[ENTROPIES], "entropy", 8 * sloppy);
+        judge(&t[HEAD_ENTROPY], "entropy", 8 * sloppy);
         ck_assert_mem_eq(best, best + h.rows, h.rows * sizeof *best);
     }
     for (size_t i = 0; i < ALL; i++) {
