@@ -51,7 +51,8 @@ INLINE band fold_band(strip at, matrix m, size_t classes, fold f)
                                        : first_lanes(count * LANES - last);
     const real *x[GROUP];
     band b;
-    FOR_BAND (k) {
+    FOR_BAND(k)
+    {
         x[k] = start_in_band(at, m, k);
         b.first[k] = at.panel ? load(x[k] + (ptrdiff_t)count * step)
                               : choose(spare, splat(f.neutral),
@@ -59,7 +60,8 @@ INLINE band fold_band(strip at, matrix m, size_t classes, fold f)
         b.second[k] = f.second ? f.second(b.first[k]) : b.first[k];
     }
     for (ptrdiff_t j = 0; j != (ptrdiff_t)count * step; j += step)
-        FOR_BAND (k) {
+        FOR_BAND(k)
+        {
             const vec value = in_register(load(x[k] + j));
             b.first[k] = f.join(b.first[k], value);
             if (f.second)
@@ -97,7 +99,8 @@ INLINE void fold_rows(const sheet *s, int which, fold f, real *first, real *seco
     const size_t classes = s->part.classes;
     for (strip at = first_strip(s, true); at.row < at.rows; at.row += GROUP * LANES) {
         const band b = fold_band(at, m, classes, f);
-        FOR_BAND (k) {
+        FOR_BAND(k)
+        {
             put_column(first, row_in_band(at, k), b.first[k]);
             if (f.second)
                 put_column(second, row_in_band(at, k), b.second[k]);
@@ -137,16 +140,17 @@ INLINE void map_panel(strip at, matrix from, mapping f, matrix to)
     for (; at.row < at.rows; at.row += GROUP * LANES) {
         size_t row[GROUP];
         vec a[GROUP], b[GROUP], y[GROUP];
-        FOR_BAND (k) {
+        FOR_BAND(k)
+        {
             row[k] = row_in_band(at, k);
             a[k] = load(f.a + row[k]);
             b[k] = f.b ? load(f.b + row[k]) : f.constant;
         }
         for (ptrdiff_t j = 0; j < (ptrdiff_t)at.whole; j++) {
-            FOR_BAND (k)
-                y[k] = f.image(load(from.data + j * from.pitch + row[k]), a[k], b[k]);
-            FOR_BAND (k)
-                store(to.data + j * to.pitch + row[k], y[k]);
+            FOR_BAND(k)
+            y[k] = f.image(load(from.data + j * from.pitch + row[k]), a[k], b[k]);
+            FOR_BAND(k)
+            store(to.data + j * to.pitch + row[k], y[k]);
         }
     }
 }

@@ -22,7 +22,7 @@ static void count_unmasked(sheet *s, void *unmasked)
     }
 }
 
-static void write_targets_and_weights(sheet *s, const real *unmasked)
+static void write_targets_and_weights(const sheet *restrict s, const real *unmasked)
 {
     const plan *p = s->plan;
     const real *class_weights = s->class_weight;
@@ -62,7 +62,10 @@ INLINE real *run_of(const sheet *s, int which, size_t n, size_t first)
 
 void apply_formula(sheet *s, formula_kernel *apply, int z, const real *unmasked)
 {
-    write_targets_and_weights(s, unmasked);
+    const bool as_given =
+        plan_has(s->plan, TARGET) && !smooths_rows(s->plan) && !s->matrix[FORMULA_WEIGHT].data;
+    if (!as_given)
+        write_targets_and_weights(s, unmasked);
     formula_tile e;
     prepare_formula(s->plan, &e);
     e.odds_staged = s->matrix[ODDS].data;
@@ -71,7 +74,7 @@ void apply_formula(sheet *s, formula_kernel *apply, int z, const real *unmasked)
         for (size_t first = 0; first < r.length; first += TILE) {
             e.count = smaller(TILE, r.length - first);
             e.z = run_of(s, z, n, first);
-            e.t = run_of(s, FORMULA_TARGET, n, first);
+            e.t = run_of(s, as_given ? TARGET : FORMULA_TARGET, n, first);
             e.weight = run_of(s, FORMULA_WEIGHT, n, first);
             e.parameter = run_of(s, PARAMETER, n, first);
             e.direction = z == PREDICTION ? run_of(s, DIRECTION, n, first) : NULL;

@@ -7,6 +7,7 @@
 #include "kernels/io/check.h"
 #include "kernels/rows/programs.h"
 #include "kernels/rows/separable.h"
+#include "kernels/softmax/brier.h"
 #include "kernels/softmax/softmax.h"
 
 enum { SHARE = FORMULA_SPARE_MATRIX, ONE_VERSUS_REST };
@@ -29,7 +30,7 @@ typedef struct contest {
 
 static void find_leader(sheet *s, void *peak) { find_maxima(s, PREDICTION, peak); }
 
-static void find_runner_up(sheet *s, void *columns)
+static void find_runner_up(sheet *restrict s, void *restrict columns)
 {
     contest *c = columns;
     FOR_STRIPS (at, s) {
@@ -136,7 +137,7 @@ static void apply_sigmoid_form(sheet *s, void *columns)
     apply_formula(s, c->formula, ONE_VERSUS_REST, NULL);
 }
 
-static void scan_composed_direction(sheet *s, void *columns)
+static void scan_composed_direction(sheet *restrict s, void *restrict columns)
 {
     contest *c = columns;
     FOR_STRIPS (at, s) {
@@ -263,10 +264,13 @@ INLINE void emit(sheet *s, contest *c, bool curved)
     }
 }
 
-static void collect_slopes(sheet *s, void *columns) { collect(s, columns, false); }
-static void collect_curves(sheet *s, void *columns) { collect(s, columns, true); }
-static void emit_slopes(sheet *s, void *columns) { emit(s, columns, false); }
-static void emit_curves(sheet *s, void *columns) { emit(s, columns, true); }
+static void collect_slopes(sheet *restrict s, void *restrict columns)
+{
+    collect(s, columns, false);
+}
+static void collect_curves(sheet *restrict s, void *restrict columns) { collect(s, columns, true); }
+static void emit_slopes(sheet *restrict s, void *restrict columns) { emit(s, columns, false); }
+static void emit_curves(sheet *restrict s, void *restrict columns) { emit(s, columns, true); }
 
 static void composed(sheet *s)
 {
@@ -300,11 +304,16 @@ static outcome run_composed(const plan *p, const chunk *c)
                       formula_matrices(p) | own | (plan_has(p, HESSIAN) ? ROLE_BIT(GRADIENT) : 0));
 }
 
-outcome ROW_KERNEL(softmax_mse)(const plan *p, const chunk *c) { return run_composed(p, c); }
+outcome ROW_KERNEL(softmax_mse)(const plan *p, const chunk *c)
+{
+    return is_plain_brier(p) ? run_brier(p, c) : run_composed(p, c);
+}
+
 outcome ROW_KERNEL(softmax_half_squared_error)(const plan *p, const chunk *c)
 {
-    return run_composed(p, c);
+    return ROW_KERNEL(softmax_mse)(p, c);
 }
+
 outcome ROW_KERNEL(softmax_binary_cross_entropy)(const plan *p, const chunk *c)
 {
     return run_composed(p, c);
