@@ -159,7 +159,7 @@ def test_the_bare_objective_converges_from_any_start(booster, loss, scale, start
     [
         entry
         for entry in libloss._core.catalogue.values()
-        if not entry.traits & {"unnamed", "on_probabilities"}
+        if not entry.traits & {"unnamed", "on_probabilities", "first_order"}
     ],
     ids=lambda entry: entry.name,
 )

@@ -176,6 +176,8 @@ typedef struct scales {
 INLINE vec weighed(vec x, const vec *weight, scales s, trait traits)
 {
     const vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
+    if (weight && traits & SATURATES) /* where a weight that is flushed may meet an overflow */
+        return times(*weight * factor, x);
     return weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
 }
 
