@@ -26,7 +26,7 @@ def tensors(arrays: Sequence[Any]) -> list[Any]:
 def compiled(f: Function) -> Function:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
-    if not pick_vec_isa():  # as with conda-forge's PyTorch, whose probe cannot load SLEEF
+    if not pick_vec_isa():  # as in a conda environment whose PyTorch has a separate SLEEF
         raise RuntimeError("torch.compile would emit scalar code here, and be no fair peer")
     torch.compiler.reset()  # or a function that many cells share would hit the recompile limit
     return torch.compile(f, dynamic=False, fullgraph=True)
