@@ -143,7 +143,7 @@ class Problem:
     def cells(self) -> list[Cell]:
         cell = partial(Cell, self.name, "float64", self.shape, tolerance=SAME_OPTIMUM)
         is_first = self is UNSCALED[0]
-        return [cell(n, self.contenders, quick=is_first, avx2=is_first) for n in self.threads]
+        return [cell(n, self.contenders, quick=is_first) for n in self.threads]
 
 
 CHOLESKY, CG, BOTH = "newton-cholesky", "newton-cg", (1, 2)
