@@ -35,7 +35,7 @@ def fit_with_prior(X: Array, y: Array, precision: Array) -> tuple[Array, float]:
     def hessian(scaled: Array) -> Array:
         theta = scale * scaled
         r = libloss.linear(data, theta[:-1], y, LOSS, bias=theta[-1:], hessian=True)
-        return np.outer(scale, scale) * np.asarray(r.hessian + penalty)
+        return np.asarray(np.outer(scale, scale) * (r.hessian + penalty))
 
     start = np.zeros(len(scale))
     found = minimize(objective, start, method="trust-exact", jac=True, hess=hessian, tol=1e-9)

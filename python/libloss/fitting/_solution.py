@@ -52,7 +52,7 @@ class Spectrum:
         covariance: Array = root / values @ root.T
         if self.objective.intercept:
             covariance[-outputs:, -outputs:] += self.bias_inverse
-        return np.asarray(covariance + covariance.T) / (2 * self.total_weight)
+        return np.asarray((covariance + covariance.T) / (2 * self.total_weight))
 
 
 class _Inverse:
