@@ -51,8 +51,9 @@ def _formula(terms_of: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def formula(
         *tensors: Any, reduction: str, axis: int, temperature: Any, **options: Any
     ) -> Tensor:
-        *logits, weight = (t if t is None else t.to(tensors[0].dtype) for t in tensors)
+        logits, weight = [z.to(tensors[0].dtype) for z in tensors[:-1]], tensors[-1]
         if weight is not None:
+            weight = weight.to(tensors[0].dtype)
             logits = [without_idle_rows(z, weight == 0, axis) for z in logits]
         logs = [log_softmax(soften(z, None, temperature), axis)[0] for z in logits]
         terms = terms_of(*logs, **options).sum(axis)
