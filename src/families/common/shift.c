@@ -2,6 +2,7 @@
  * an absent class's may be anything. Speed is no concern. */
 #include "core/weights.h"
 #include "families/common/common.h"
+#include "families/common/numbers.h"
 
 static double size_at(const plan *p, role r, size_t row, size_t class_index)
 {
@@ -18,25 +19,38 @@ static int64_t label_of(const plan *p, size_t row)
     return ignored || (uint64_t)label >= p->batch.vocabulary ? -1 : label;
 }
 
+/* The largest class weight that a dense row has. A row whose target sums to 0 counts as 1. */
+static double largest_of_target(const plan *p, size_t row)
+{
+    double largest = 0;
+    double sum = 0;
+    for (size_t k = 0; k < p->batch.classes; k++) {
+        const double t = value_as_seen(p, TARGET, row, k);
+        sum += t;
+        largest = t == 0 ? largest : larger_finite(largest, size_at(p, CLASS_WEIGHT, 0, k));
+    }
+    return fabs(sum) < DBL_MIN ? 1 : largest;
+}
+
 static int find_shift(const plan *p, role r)
 {
     const batch *b = &p->batch;
     const bool labelled = plan_has(p, LABEL);
     if (r == SAMPLE_WEIGHT && !labelled)
         return loss_find_shift(p, &b->array[r], b->rows, plan_weighs_elements(p) ? b->classes : 1);
-    /* Every class counts, or a shard sees too little of the target to tell. */
-    if (r == CLASS_WEIGHT && (!has_row_terms(p) || smooths_rows(p) || (p->state && !labelled)))
-        return loss_find_shift(p, &b->array[r], 1, b->vocabulary);
-
+    /* Every class may count, or a shard see too little of the target to tell. */
+    const bool sees_rows = has_row_terms(p) && (labelled || !p->state);
     double largest = 0;
-    for (size_t row = 0; row < b->rows; row++) {
+    for (size_t k = 0; r == CLASS_WEIGHT && (!sees_rows || smooths_rows(p)) && k < b->vocabulary;
+         k++)
+        largest = larger_finite(largest, size_at(p, r, 0, k));
+    for (size_t row = 0; row < b->rows && (r == SAMPLE_WEIGHT || sees_rows); row++) {
         const int64_t label = labelled ? label_of(p, row) : -1;
         if (label >= 0)
             largest = larger_finite(largest, r == CLASS_WEIGHT ? size_at(p, r, 0, (size_t)label)
                                                                : size_at(p, r, row, 0));
-        for (size_t k = 0; !labelled && k < b->classes; k++)
-            if (size_at(p, TARGET, row, k) != 0)
-                largest = larger_finite(largest, size_at(p, r, 0, k));
+        if (!labelled)
+            largest = larger_finite(largest, largest_of_target(p, row));
     }
     return shift_for(p, largest);
 }

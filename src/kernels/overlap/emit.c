@@ -50,7 +50,7 @@ INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
         else if (f.entropy)
             add(&masses, t.t * splat(of[k].entropy), k);
     }
-    const vec rest = rest_if_defined(lane_totals(&sum.sum), load(s->peak + i));
+    const vec rest = rest_if_defined(load(s->peak + i), lane_totals(&sum.sum));
     const vec inverse_sum = 1 / (1 + rest);
     const vec origin = only(less(rest, splat(1)), top_slope);
     store(s->rest + i, rest);
@@ -65,17 +65,17 @@ INLINE vec by_softmax(form f, target t, probability x, slopes of, const row_slop
 {
     const vec u = (slope_at(f, t, &of) - load(rows->origin + i)) - load(rows->mean + i);
     if (!f.entropy)
-        return u * x.p;
+        return u * x.h;
     const vec mass = load(rows->mass + i);
     const vec q = f.labelled ? only(t.has_one, mass) : t.t * splat(of.entropy);
-    return mul_add(u + (mass - q), x.p, -q * x.complement);
+    return mul_add(u + (mass - q), x.h, -q * x.complement);
 }
 
 INLINE vec by_element(form f, target t, probability x, slopes of)
 {
     const vec u = slope_at(f, t, &of);
-    const vec g = f.activation == LOSS_SIGMOID ? u * (x.p * x.complement) : u;
-    const vec miss = times_zero(f, t, x.p) - times_one(f, t, x.complement);
+    const vec g = f.activation == LOSS_SIGMOID ? u * x.slope : u;
+    const vec miss = times_zero(f, t, x.h) - times_one(f, t, x.complement);
     return f.entropy ? mul_add(miss, splat(of.entropy), g) : g;
 }
 

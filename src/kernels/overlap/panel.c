@@ -147,7 +147,7 @@ INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, rea
     for (size_t i = 0; i < n; i += LANES) {
         prefetch_address(input + i * sizeof(real));
         prefetch_address(output + i * sizeof(real));
-        const vec x = peak ? vexp2(from_peak(load(z + i), load(peak + i)) * splat(LOG2_E))
+        const vec x = peak ? vexp2(below_peak(load(z + i), load(peak + i)) * splat(LOG2_E))
                            : vexp(-magnitude(load(z + i)));
         store(e + i, x);
         store(copy + i, x);

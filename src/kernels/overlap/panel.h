@@ -5,6 +5,7 @@
 #include "kernels/io/whole_rows.h"
 #include "kernels/overlap/table.h"
 #include "simd/math.h"
+#include "simd/probability.h"
 #include "simd/sum.h"
 
 /* So few vectors that a line's sum needs no compensation. */
@@ -127,11 +128,6 @@ INLINE vec times_zero(form f, target t, vec x)
     return only(t.has_zero, f.labelled ? x : (1 - t.t) * x);
 }
 
-/* Both to full relative accuracy. */
-typedef struct probability {
-    vec p, complement;
-} probability;
-
 INLINE probability softmax_of(vec e, vec rest, vec inverse_sum)
 {
     return (probability){e * inverse_sum, ((1 - e) + rest) * inverse_sum};
@@ -143,16 +139,8 @@ INLINE probability probability_at(form f, const panel *s, class_line line, size_
     if (f.activation == LOSS_SOFTMAX)
         return softmax_of(e, load(s->rest + i), load(s->inverse_sum + i));
     const vec z = load(line.z + i);
-    if (f.activation == LOSS_IDENTITY)
-        return (probability){z, 1 - z};
-    const vec likelier = 1 / (1 + e);
-    const mask positive = is_positive(z);
-    return (probability){choose(positive, likelier, e * likelier),
-                         choose(positive, e * likelier, likelier)};
+    return f.activation == LOSS_IDENTITY ? (probability){z, 1 - z} : sigmoid_of(z, e);
 }
-
-/* z - m, but 0 where both are the same infinity. */
-INLINE vec from_peak(vec z, vec m) { return only(not_equal(z, m), z - m); }
 
 /* A row's exponentials but for one that is 1, which would swallow the others. */
 typedef struct rest_sum {
@@ -167,14 +155,6 @@ INLINE mask add_to_rest(rest_sum *r, vec e, size_t k)
     add(&r->sum, choose(is_top, r->set_aside, e), k);
     r->set_aside = choose(is_top, e, r->set_aside);
     return is_top;
-}
-
-/* NaN where the softmax has no limit: all classes are masked, or several are +inf. */
-INLINE vec rest_if_defined(vec rest, vec peak)
-{
-    const mask undefined =
-        equal(peak, splat(-INFINITY)) | (equal(peak, splat(INFINITY)) & is_positive(rest));
-    return choose(undefined, splat(NAN), rest);
 }
 
 #endif

@@ -13,7 +13,7 @@ static void take_softmax(panel *s, bool entropy)
         rest_sum sum = {0};
         for (size_t k = 0; k < classes; k++)
             add_to_rest(&sum, load(row_of(e, k) + i), k);
-        const vec rest = rest_if_defined(lane_totals(&sum.sum), load(s->peak + i));
+        const vec rest = rest_if_defined(load(s->peak + i), lane_totals(&sum.sum));
         store(s->rest + i, rest);
         store(s->inverse_sum + i, 1 / (1 + rest));
         if (keeps && any(is_nan(rest))) /* the second pass will not see the peak */
@@ -35,7 +35,7 @@ INLINE vec entropy_at(form f, const panel *s, class_line line, target t, size_t 
     const vec z = load(line.z + i);
     const vec logarithm = load(s->logarithm + i);
     if (f.activation == LOSS_SOFTMAX)
-        return times_one(f, t, logarithm - from_peak(z, load(s->peak + i)));
+        return times_one(f, t, logarithm - below_peak(z, load(s->peak + i)));
     return only(t.counts, logarithm) +
            choose(is_positive(z), times_zero(f, t, z), times_one(f, t, -z));
 }
@@ -57,8 +57,8 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
     for (size_t i = 0; i < s->width; i += LANES) {
         const target t = target_at(f, s, line, i);
         const probability x = probability_at(f, s, line, i);
-        sum[INTERSECTION] += times_one(f, t, x.p);
-        sum[FALSE_POSITIVES] += times_zero(f, t, x.p);
+        sum[INTERSECTION] += times_one(f, t, x.h);
+        sum[FALSE_POSITIVES] += times_zero(f, t, x.h);
         sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
         if (f.entropy)
             sum[ENTROPY] += entropy_at(f, s, line, t, i);
@@ -69,7 +69,7 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
         if (!f.labelled)
             outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
         if (f.activation == LOSS_IDENTITY)
-            outside |= is_outside(x.p, RANGE_UNIT) & t.counts;
+            outside |= is_outside(x.h, RANGE_UNIT) & t.counts;
     }
     s->bad_data |= any(outside);
     const int count = f.entropy ? CLASS_SUMS : ENTROPY;

@@ -5,15 +5,13 @@
 #define LOSS_KERNELS_SOFTMAX_SOFTMAX_H
 
 #include "kernels/rows/sheet.h"
+#include "simd/probability.h"
 
 typedef struct softmax {
     int logits, exponentials; /* the matrices of z and of e */
     column peak, rest, inverse_sum;
     column sum; /* S, before its 1 is taken out */
 } softmax;
-
-/* z - m, but 0 where both are the same infinity. */
-INLINE vec below_peak(vec z, vec m) { return only(not_equal(z, m), z - m); }
 
 /* e is 2 to this power. */
 INLINE vec exponent_of(vec z, vec m, vec factor) { return below_peak(z, m) * factor; }
@@ -24,14 +22,6 @@ INLINE vec to_base_2(const plan *p) { return splat(LOG2_E * p->parameters.invers
 INLINE vec rest_of(vec sum, vec sum_without_ones)
 {
     return choose(less(sum, splat(2)), sum_without_ones, sum - 1);
-}
-
-/* The rest, or NaN where the softmax has no limit: all classes are masked, or several are +inf. */
-INLINE vec rest_if_defined(vec m, vec rest)
-{
-    const mask undefined =
-        equal(m, splat(-INFINITY)) | (equal(m, splat(INFINITY)) & is_positive(rest));
-    return choose(undefined, splat(NAN), rest);
 }
 
 #define SHORT_ROW (128 * LANES)
