@@ -104,6 +104,29 @@ DICE_CELLS = [
 ]
 
 
+def segmentation(cell: Cell) -> dict[str, Contender]:
+    torch.manual_seed(0)
+    samples, classes, *image = cell.shape
+    images, target = torch.randn(samples, 3, *image), torch.randint(classes, (samples, *image))
+    kernels = [
+        0.1 * torch.randn(size) for size in [(16, 3, 3, 3), (16, 16, 3, 3), (classes, 16, 1, 1)]
+    ]
+
+    def step(loss: Function) -> Contender:
+        def network(first: Tensor, second: Tensor, last: Tensor) -> Tensor:
+            hidden = F.conv2d(F.conv2d(images, first, padding=1).relu(), second, padding=1).relu()
+            return loss(F.conv2d(hidden, last), target)  # type: ignore[no-any-return]
+
+        return torch_backward(network, kernels, 3)
+
+    theirs = partial(dice_in_pytorch, ce_weight=1)
+    return {
+        "libloss": step(partial(lt.dice_loss, ce_weight=1)),
+        "PyTorch": step(theirs),
+        "torch.compile": step(compiled(theirs)),
+    }
+
+
 # ---- Several predictions -------------------------------------------------------------------------
 
 
@@ -149,6 +172,26 @@ def alone(least: float, of: str, *words: str, lacking: str = "?") -> Target:
 
 
 SECTIONS = [
+    Section(
+        "segmentation",
+        "A small segmentation network's training step",
+        "PyTorch, with its loss eager and compiled",
+        [
+            Cell(
+                "Dice with cross-entropy",
+                "float32",
+                (2, n, 128, 128),
+                1,
+                segmentation,
+                tolerance=1e-2,
+            )
+            for n in (21, 150)
+        ],
+        [],
+        "Forward and backward through two 3 × 3 convolutions of 16 channels, a 1 × 1 head and the "
+        "loss. The shape is that of the logits.",
+        order=11,
+    ),
     Section(
         "ctc",
         "PyTorch: CTC",

@@ -174,7 +174,7 @@ def test_shards_add_up_to_the_whole_vocabulary(rng, dense):
     assert_close(np.concatenate([r.grad for r in results], -1), reference.gradient(total, z))
 
     arrays, keywords = shards[0]
-    with pytest.raises(ValueError, match="statistics.*stack"):
+    with pytest.raises(ValueError, match=r"statistics.*stack"):
         libloss.shard_finish(*arrays, statistics[0], **keywords)
     statistics[1][-1] = statistics[0][-1]
     with pytest.raises(ValueError, match="once in row 5"):

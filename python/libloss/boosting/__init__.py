@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from libloss._convert import Array
+from libloss._named_loss import Loss
 from libloss.boosting import _start, _steps
 from libloss.boosting._caller import built_in_objective
-from libloss.boosting._loss import Loss
 
 __all__ = ["Adapter", "lightgbm", "xgboost"]
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from libloss._activations import softmax
 from libloss._convert import Array, to_values
 from libloss._core import evaluate
-from libloss.boosting._loss import Loss
+from libloss._named_loss import Loss
 
 Fit = Callable[[Array], tuple[float, Array]]  # from a score to the loss and its slopes
 

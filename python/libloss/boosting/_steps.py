@@ -9,7 +9,7 @@ loss's own, times one positive number, so the optimum stays in place.
 import numpy as np
 
 from libloss._convert import Array
-from libloss.boosting._loss import Loss
+from libloss._named_loss import Loss
 from libloss.boosting._start import initial_score
 
 # The least that a secant spans, in typical residuals. XGBoost's default rate is 3 times as high.

@@ -13,7 +13,7 @@ import numpy as np
 from libloss._convert import Array, to_values
 from libloss._core import catalogue
 from libloss._extras import require
-from libloss.boosting._loss import Loss, _entry
+from libloss._named_loss import Loss, _entry
 from libloss.fitting._objective import Objective, Run
 from libloss.fitting._partition import Partition, Setup
 from libloss.fitting._survey import Summary, survey

@@ -14,7 +14,7 @@ from libloss._convert import Array
 from libloss.fitting._partition import Extra, Partition, Setup
 
 if TYPE_CHECKING:
-    from libloss.boosting._loss import Loss
+    from libloss._named_loss import Loss
     from libloss.fitting._survey import Summary
 
 LARGEST_HESSIAN = 4096  # parameters: 128 MB

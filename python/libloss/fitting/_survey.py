@@ -13,7 +13,7 @@ from libloss._core import evaluate
 if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss._core import Result
-    from libloss.boosting._loss import Loss
+    from libloss._named_loss import Loss
     from libloss.fitting._partition import Partition
 
 SAMPLE = 127  # rows whose medians are near enough to the middle of the data

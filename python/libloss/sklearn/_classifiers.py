@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from libloss._activations import log_softmax, sigmoid, softmax
-from libloss.boosting._loss import Loss
+from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER, TOL
 from libloss.sklearn._base import LinearModel, checked, chosen, total_weight
 

@@ -10,7 +10,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
 from libloss._core import catalogue
-from libloss.boosting._loss import Loss
+from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER, TOL
 from libloss.sklearn._base import LinearModel, checked, chosen, total_weight
 

@@ -1,4 +1,4 @@
-"""A loss with its options, as a function of a booster's raw scores and labels."""
+"""A loss by name with its options, as a function of a model's raw scores and labels."""
 
 from difflib import get_close_matches
 from typing import Any
