@@ -23,7 +23,7 @@ def words(rows: int, features: int, entries: int) -> Any:
     from scipy.sparse import csr_array
 
     rng = np.random.default_rng(0)
-    starts = np.append(0, np.cumsum(rng.integers(0.7 * entries, 1.7 * entries, rows)))
+    starts = np.append(0, np.cumsum(rng.integers(int(0.7 * entries), int(1.7 * entries), rows)))
     ranks = (features ** rng.random(starts[-1])).astype(int)
     columns = rng.permutation(features)[ranks].astype(np.int32)
     x = csr_array((rng.random(len(columns)), columns, starts.astype(np.int32)), (rows, features))
