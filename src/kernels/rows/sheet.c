@@ -184,6 +184,8 @@ static void load_segment(sheet *s, size_t first_class)
         look_ahead(s);
 }
 
+void reload(sheet *s) { load_segment(s, 0); }
+
 void sweep(sheet *s, pass *run, void *columns, sweep_kind kind)
 {
     for (size_t first = 0; first < s->plan->batch.classes; first += s->segment) {
@@ -220,6 +222,7 @@ outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), uns
     const block b = c->part;
     sheet s;
     s.plan = p;
+    s.replaying = false;
     s.panel = takes_panels(p, matrices);
     s.segment = p->batch.classes;
     choose_matrices(&s, matrices);

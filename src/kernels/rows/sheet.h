@@ -93,6 +93,10 @@ typedef enum sweep_kind {
 #define sweep VARIANT(sweep)
 void sweep(sheet *s, pass *run, void *columns, sweep_kind kind);
 
+/* Loads the inputs of a sheet that is not segmented again, after a pass has written over them. */
+#define reload VARIANT(reload)
+void reload(sheet *s);
+
 /* Runs a pass for its matrices alone, when the next sweep comes. */
 INLINE void defer(sheet *s, pass *run, void *columns)
 {

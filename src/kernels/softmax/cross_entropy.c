@@ -4,7 +4,7 @@
 #include "kernels/rows/programs.h"
 #include "kernels/softmax/curvature.h"
 #include "kernels/softmax/entropy.h"
-#include "kernels/softmax/statistics.h"
+#include "kernels/softmax/unshifted.h"
 
 typedef struct cross_entropy {
     statistics statistics;
@@ -14,6 +14,8 @@ typedef struct cross_entropy {
     column log_sum_exp;
     column at_label;  /* the gradient there */
     column off_label; /* what multiplies e elsewhere */
+    bool is_unshifted;
+    column unit; /* of an unshifted scan */
 } cross_entropy;
 
 static void finish(sheet *restrict s, cross_entropy *restrict row)
@@ -107,17 +109,18 @@ static void find_gradient_at_labels(sheet *restrict s, cross_entropy *restrict r
     column logit;
     const bool smoothing = smooths_rows(s->plan);
     const vec kept = splat(1 - s->plan->parameters.label_smoothing);
-    pick_labelled(s, row->statistics.softmax.exponentials, row->at_label);
+    if (!row->is_unshifted)
+        pick_labelled(s, row->statistics.softmax.exponentials, row->at_label);
     if (smoothing)
         pick_labelled(s, PREDICTION, logit);
     FOR_ROWS (i, s) {
         const coefficients c = coefficients_of(row, (strip){.panel = true, .row = i});
         const vec q =
             smoothing ? kept + only(is_unmasked(get_column(s, logit, i)), c.spread) : kept;
-        put_column(
-            row->at_label, i,
-            gradient_at(&c, get_column(s, row->at_label, i), q * load(s->in.label_weight + i)));
-        put_column(row->off_label, i, factor_off_target(&c));
+        const vec e = row->is_unshifted ? splat(1) : get_column(s, row->at_label, i);
+        put_column(row->at_label, i, gradient_at(&c, e, q * load(s->in.label_weight + i)));
+        const vec factor = factor_off_target(&c);
+        put_column(row->off_label, i, row->is_unshifted ? factor * load(row->unit + i) : factor);
     }
 }
 
@@ -151,6 +154,11 @@ INLINE bool rereads_logits(const plan *p)
 {
     return smooths_rows(p) || p->parameters.z_loss != 0 || p->parameters.softcap != 0 ||
            wants_entropy(p);
+}
+
+INLINE bool needs_only_e(const plan *p)
+{
+    return plan_has(p, LABEL) && !plan_has(p, HESSIAN) && !rereads_logits(p);
 }
 
 static void emit_for_labels(sheet *s, cross_entropy *row)
@@ -204,11 +212,12 @@ static void evaluate_rows(sheet *s)
     start_softmax(s, &x->softmax);
     start_hessian(&x->softmax, &row.hessian);
     row.hessian.slope = p->parameters.softcap == 0 ? -1 : SLOPE;
+    row.is_unshifted = needs_only_e(p) && try_unshifted_scan(s, x, row.unit);
     if (shard_of(p)->gathered) {
         merge_statistics(s, x);
         cap_logits(s, &x->softmax);
         defer(s, exponentiate, &x->softmax);
-    } else {
+    } else if (!row.is_unshifted) {
         scan_statistics(s, x);
     }
     if (shard_of(p)->scanned) {
@@ -238,8 +247,7 @@ outcome ROW_KERNEL(softmax_cross_entropy)(const plan *p, const chunk *c)
     if (try_few_rows(p, &result))
         return result;
     const unsigned outlives_gradient = plan_has(p, ENTROPY_FACTOR) ? ROLE_BIT(EXPONENTIAL) : 0;
-    const bool needs_only_e = plan_has(p, LABEL) && !plan_has(p, HESSIAN) && !rereads_logits(p);
     return run_sheets(
         p, c, evaluate_rows,
-        softmax_matrices(p, needs_only_e ? ONE_ROOM : cap_matrices(p) | outlives_gradient));
+        softmax_matrices(p, needs_only_e(p) ? ONE_ROOM : cap_matrices(p) | outlives_gradient));
 }

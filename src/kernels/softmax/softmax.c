@@ -55,36 +55,49 @@ static void report_rest(sheet *restrict s, softmax *restrict x)
 }
 
 /* The one slow loop, so it also hides the wait for the first `count` of the upcoming arrays. */
-INLINE void exponentiate_runs(runs r, const upcoming *ahead, int count)
+INLINE void exponentiate_runs(vec (*f)(vec), runs from, runs to, const upcoming *ahead, int count)
 {
-    for (size_t n = 0; n < r.count; n++) {
+    for (size_t n = 0; n < from.count; n++) {
         uintptr_t address[UPCOMING];
         for (int k = 0; k < count; k++)
             address[k] = ahead[k].address + n * ahead[k].run;
-        real *x = r.data + (ptrdiff_t)n * r.pitch;
-        for (const real *end = x + r.length / LANES * LANES; x < end; x += LANES) {
+        const real *x = from.data + (ptrdiff_t)n * from.pitch;
+        real *y = to.data + (ptrdiff_t)n * to.pitch;
+        size_t i = 0;
+        for (; i + LANES <= from.length; i += LANES) {
             for (int k = 0; k < count; k++) {
                 prefetch_address(address[k]);
                 address[k] += ahead[k].step;
             }
-            store(x, exp2_nonpositive(load(x)));
+            store(y + i, f(load(x + i)));
         }
-        if (r.length % LANES)
-            store_partial(x, exp2_nonpositive(load_partial(x, r.length % LANES)), r.length % LANES);
+        if (i < from.length)
+            store_partial(y + i, f(load_partial(x + i, from.length - i)), from.length - i);
     }
+}
+
+INLINE void exponentiate_matrix(vec (*f)(vec), const sheet *s, int from, int to)
+{
+    runs x = runs_of(s, from);
+    const runs y = runs_of(s, to);
+    if (!s->panel && x.pitch == (ptrdiff_t)x.length && y.pitch == x.pitch)
+        x = (runs){x.data, 0, 1, x.count * x.length};
+    if (s->upcoming_count == UPCOMING)
+        exponentiate_runs(f, x, y, s->upcoming, UPCOMING);
+    else if (s->upcoming_count > 0)
+        exponentiate_runs(f, x, y, s->upcoming, UPCOMING - 1);
+    else
+        exponentiate_runs(f, x, y, s->upcoming, 0);
 }
 
 void raise_two_to(const sheet *s, int exponents)
 {
-    runs r = runs_of(s, exponents);
-    if (!s->panel && r.pitch == (ptrdiff_t)r.length)
-        r = (runs){r.data, 0, 1, r.count * r.length};
-    if (s->upcoming_count == UPCOMING)
-        exponentiate_runs(r, s->upcoming, UPCOMING);
-    else if (s->upcoming_count > 0)
-        exponentiate_runs(r, s->upcoming, UPCOMING - 1);
-    else
-        exponentiate_runs(r, s->upcoming, 0);
+    exponentiate_matrix(exp2_nonpositive, s, exponents, exponents);
+}
+
+void exponentiate_unshifted(const sheet *s, int logits, int to)
+{
+    exponentiate_matrix(vexp, s, logits, to);
 }
 
 void find_peak(sheet *s, void *columns)

@@ -44,6 +44,7 @@ INLINE unsigned softmax_matrices(const plan *p, unsigned own)
 }
 
 #define raise_two_to VARIANT(raise_two_to)
+#define exponentiate_unshifted VARIANT(exponentiate_unshifted)
 #define find_maxima VARIANT(find_maxima)
 #define scale_rows VARIANT(scale_rows)
 #define find_peak VARIANT(find_peak)
@@ -56,6 +57,7 @@ void find_maxima(sheet *s, int logits, real *maxima);
 void scale_rows(const sheet *s, int from, const real *factor, int to);
 /* In place, on exponents up to 0. */
 void raise_two_to(const sheet *s, int exponents);
+void exponentiate_unshifted(const sheet *s, int logits, int to);
 
 /* These take a softmax. The first reports its peak, and the second writes e and reports its rest.
  */
