@@ -68,6 +68,15 @@ def _sparse_features(x: Any, doubles: bool) -> Features:
     return Features(values, doubles, x.shape, column_start=starts, row=indices)
 
 
+def _to_csr(x: Any) -> Any:
+    """Repeated entries add up as numbers. In their own type, two bools would make 1."""
+    is_narrow = x.format == "coo" and x.dtype.itemsize <= 2 and not x.has_canonical_format
+    matrix = x.tocsr()
+    if is_narrow and matrix.nnz < x.nnz:
+        return type(x)((x.data.astype(float), (x.row, x.col)), x.shape).tocsr()
+    return matrix
+
+
 def _needs_doubles(x: np.dtype[Any], weight: Any) -> bool:
     """Where X has neither type, W decides, unless float32 cannot hold X's values."""
     if x.itemsize > 2:
@@ -84,10 +93,11 @@ def to_features(x: Any, weight: Any) -> Features:
         array = to_plain(x, "X")
         return Features(_values(array), _needs_doubles(array.dtype, weight), array.shape)
     _check_shape(x.shape)
+    doubles = _needs_doubles(x.dtype, weight)
     # A call on few entries is spared a pass over W only as CSR.
     if x.format not in ("csr", "csc") and not (x.format == "coo" and x.nnz > x.shape[1]):
-        x = x.tocsr()
-    return _sparse_features(x, _needs_doubles(x.dtype, weight))
+        x = _to_csr(x)
+    return _sparse_features(x, doubles)
 
 
 class LinearData:
@@ -118,7 +128,7 @@ class LinearData:
             raise refusal(TypeError, "dtype", f"must be float32 or float64, not {self.dtype}")
         if self.dtype == np.float32 and matrix.dtype.kind == "f" and matrix.dtype.itemsize > 4:
             matrix = matrix.astype(np.float32)
-        self.matrix = matrix.tocsr() if _is_sparse(matrix) else matrix
+        self.matrix = _to_csr(matrix) if _is_sparse(matrix) else matrix
         self._transposes = transpose
         self._bind(center)
 

@@ -310,3 +310,18 @@ def test_a_divergence_has_a_gradient_by_the_teacher(rng):
     by_teacher = jax.grad(getattr(J, name), 1)
     assert_close(by_teacher(z, t), expected, 1e-5)
     assert_close(jax.vmap(by_teacher)(z, t) / 4, expected, 1e-5)
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_terms_that_share_a_softmax_take_their_own_upstream(batch, labels, rng):
+    z, y = batch
+    upstream = rng.normal(size=z.shape).astype(np.float32)
+    t = np.eye(5, dtype=np.float32)[y] if labels else rng.random(z.shape, np.float32)
+
+    def ours(z):
+        return (
+            J.mse(z, y if labels else t, activation="softmax", reduction="none") * upstream
+        ).sum()
+
+    expected = jax.grad(lambda z: ((jax.nn.softmax(z) - t) ** 2 * upstream).sum())(z)
+    np.testing.assert_allclose(jax.jit(jax.grad(ours))(z), expected, atol=1e-6)

@@ -331,3 +331,10 @@ def test_a_corrupt_sparse_matrix_is_refused(model):
     matrix.indptr = matrix.indptr[:-1]
     with pytest.raises(ValueError, match="CSR"):
         libloss.linear(matrix, w, labels)
+
+
+@pytest.mark.parametrize(("dtype", "entry"), [(bool, 1), (np.uint8, 200)])
+def test_repeated_narrow_entries_add_up_as_numbers(dtype, entry):
+    X = scipy.sparse.coo_array((np.full(4, entry, dtype), ([0, 0, 1, 2], [0, 0, 1, 0])), (3, 2))
+    for given in X, libloss.LinearData(X):
+        assert libloss.linear_predict(given, np.ones(2)).tolist() == [2 * entry, entry, entry]

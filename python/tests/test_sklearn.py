@@ -274,3 +274,18 @@ def test_the_multinomial_logit_of_statsmodels():
     of_biases = mine.covariance[-7:, -7:]
     variances = of_biases.diagonal()[1:] + of_biases[0, 0] - 2 * of_biases[0, 1:]
     assert_allclose(np.sqrt(variances), peer.bse.iloc[-1], rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*never occurs")
+def test_a_last_class_without_weight_keeps_its_column():
+    X, y = datasets.load_wine(return_X_y=True)
+    p = ours.LogisticRegression().fit(X, y, sample_weight=y < 2).predict_proba(X)
+    assert p.shape == (len(y), 3)
+    assert p[:, 2].max() < 1e-3
+
+
+def test_the_score_of_a_tweedie_power_below_1():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    theirs = linear_model.TweedieRegressor(power=0.5, solver="newton-cholesky", tol=1e-10)
+    score = ours.TweedieRegressor(power=0.5).fit(X, y).score(X, y)
+    assert_allclose(score, theirs.fit(X, y).score(X, y), rtol=1e-6)

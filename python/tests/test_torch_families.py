@@ -17,6 +17,7 @@ from torch_support import (
     uniform,
 )
 
+import libloss
 import libloss.torch as lt
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -227,3 +228,48 @@ def test_data_that_the_library_refuses_is_treated_as_pytorch_does():
     compare(*functions, a, b, SIGNS.clamp(min=0), covered=False, error=1e-10)  # PyTorch's epsilon
     with pytest.raises(ValueError, match="var has negative entry/entries"):
         lt.gaussian_nll_loss(a, b, c)
+
+
+@pytest.mark.parametrize("ce_weight", [0, 1e-30])
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+@pytest.mark.parametrize(("logit", "term"), [(-20, 1), (-95, 1), (-800, 1), (-math.inf, 0)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_absent_class_keeps_its_term_when_its_probability_underflows(
+    dtype, logit, term, activation, ce_weight
+):
+    def loss(z):
+        return lt.dice_loss(z, torch.tensor([0, 0]), activation, alpha=1e-3, ce_weight=ce_weight)
+
+    z = torch.tensor([[50, logit], [50, logit]], dtype=dtype)
+    gradient, by_formula = torch.func.grad_and_value(loss)(z)
+    assert [loss(z).item(), by_formula.item()] == pytest.approx([term / 2] * 2, abs=1e-6)
+    assert gradient.abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.uint16, torch.uint32], ids=str)
+def test_a_mask_of_any_integer_type_is_widened_and_checked(dtype):
+    p, mask = torch.full((1, 1, 2**18), 0.5, dtype=torch.float16), torch.ones(1, 1, 2**18)
+    assert lt.dice_loss(p, mask.to(dtype), None).item() == pytest.approx(1 / 3, rel=1e-3)
+    with pytest.raises(ValueError, match="target"):
+        lt.dice_loss(p, (mask * 100).to(dtype), None)
+
+
+def test_dices_formula_refuses_what_the_library_does():
+    z, y = torch.zeros(2, 1, 3), torch.zeros(2, 1, 3)
+    with pytest.raises(ValueError, match="one class"):
+        torch.func.grad(lambda z: lt.dice_loss(z, y))(z)
+    with pytest.raises(ValueError, match="ce_weight"):
+        torch.func.grad(lambda z: lt.dice_loss(z, y, None, ce_weight=1))(z)
+
+
+def test_the_manuals_margin_losses_in_numpy():
+    a, b, y = normal(6, 5).double(), normal(6, 5).double(), normal(6, 5).sign().double()
+    A, B, Y = a.detach().numpy(), b.detach().numpy(), y.detach().numpy()
+    bce, quantile = libloss.binary_cross_entropy_with_logits, libloss.quantile
+    for theirs, ours in [
+        (F.soft_margin_loss(a, y), bce(A, Y > 0)),
+        (F.multilabel_soft_margin_loss(a, (y + 1) / 2), bce(A, Y > 0)),
+        (F.margin_ranking_loss(a, b, y, 0.5), quantile(Y * (B - A), -0.5, level=0)),
+        (F.hinge_embedding_loss(a.abs(), y, 0.5), quantile(Y * abs(A), -0.5 * (Y < 0), level=0)),
+    ]:
+        assert ours == pytest.approx(theirs.item(), rel=1e-14)

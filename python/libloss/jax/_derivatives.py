@@ -18,6 +18,7 @@ def differentiable(call: Call, arrays: Arrays) -> Array:
     axis = call.axis if call.is_unreduced and "per_row" in call.traits else None
     types = {name: array.dtype for name, array in arrays.items()}
     shapes = {name: array.shape for name, array in arrays.items()}
+    is_coupled = call.is_unreduced and axis is None and call.settings.get("activation") == "softmax"
 
     @jax.custom_vjp
     def value(arrays: Arrays) -> Array:
@@ -28,11 +29,15 @@ def differentiable(call: Call, arrays: Arrays) -> Array:
         varied = [
             n for n, p in primals.items() if p.perturbed and jnp.issubdtype(types[n], jnp.floating)
         ]
-        return _with_gradients(call, varied, arrays)
+        terms, gradients = _with_gradients(call, varied, arrays)
+        return terms, (arrays | {"terms": terms} if is_coupled and gradients else gradients)
 
     def backward(gradients: Arrays, upstream: Any) -> tuple[dict[str, Array | None]]:
         cotangents: dict[str, Array | None] = dict.fromkeys(types)
-        if isinstance(upstream, Array):  # and not a symbolic zero
+        if isinstance(upstream, Array) and "terms" in gradients:
+            gradient = _through_a_softmax(call, gradients, upstream)
+            cotangents["prediction"] = gradient.astype(types["prediction"])
+        elif isinstance(upstream, Array):  # and not a symbolic zero
             weight = upstream if axis is None else jnp.expand_dims(upstream, axis)
             for name, gradient in gradients.items():
                 # A term that the caller masks has no gradient, even if its data is NaN.
@@ -62,6 +67,33 @@ def _with_gradients(call: Call, varied: list[str], arrays: Arrays) -> tuple[Arra
         gradients["target"] = -gradients["target"]
     prediction = arrays["prediction"]
     return _like(value, prediction, ()), {n: _like(g, prediction) for n, g in gradients.items()}
+
+
+def _through_a_softmax(call: Call, kept: Arrays, upstream: Array) -> Array:
+    """Each term depends on its whole row, so the upstream gradient weighs a second pass."""
+    arrays, axis = dict(kept), call.axis
+    # Reading the terms also keeps XLA from dropping the first pass, which checks the labels.
+    upstream = jnp.where(jnp.isnan(arrays.pop("terms")) & (upstream != 0), jnp.nan, upstream)
+    prediction, target = arrays["prediction"], arrays["target"]
+    rows = call.row_shape(prediction.shape)
+    settings = call.settings | {"reduction": "sum"}
+    ignored = arrays.pop("ignore_index", settings.pop("ignore_index", None))
+
+    def by_row(array: Array) -> Array:
+        return jnp.expand_dims(array.reshape(rows), axis)
+
+    weight = arrays.get("sample_weight", jnp.ones(()))
+    weight = by_row(weight) if weight.shape == rows else weight
+    if settings.pop("labels", False) or target.size != prediction.size:
+        arrays["target"] = jax.nn.one_hot(
+            target.reshape(rows).astype(int), prediction.shape[axis], axis=axis
+        )
+        weight = weight if ignored is None else jnp.where(by_row(target) == ignored, 0, weight)
+    weight = jnp.where(weight == 0, 0, weight * upstream)
+    is_finite = jnp.isfinite(weight).all(axis, keepdims=True)
+    arrays["sample_weight"] = jnp.where(is_finite, weight, 0)
+    gradient = _once_differentiable(Call(call.loss, settings), ("gradient",), arrays)[1]
+    return _like(jnp.where(is_finite, gradient, jnp.nan), prediction)
 
 
 def _like(result: Array, argument: Array, shape: tuple[()] | None = None) -> Array:

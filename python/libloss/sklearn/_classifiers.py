@@ -80,6 +80,8 @@ class _Classifier(ClassifierMixin, LinearModel):
         """One fit of all the classes under a softmax; otherwise each against the rest."""
         classes = len(self.classes_)
         if Loss(loss, options).is_softmax:
+            if weight is not None and not weight[labels == classes - 1].any():
+                options.setdefault("class_weight", np.ones(classes))  # or the last has no output
             fits = [self._solve(X, labels, weight, loss, *penalty, start=start, **options)]
         else:
             fits = []

@@ -160,6 +160,15 @@ class _GeneralizedRegressor(_Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the deviance that the model explains."""
+        if 0 < self.power < 1:  # which scikit-learn's estimator takes, and its metric does not
+            p, y = self.power, np.asarray(y, float)
+
+            def deviance(mean: Array) -> Array:
+                terms = y * (y ** (1 - p) - mean ** (1 - p)) / (1 - p)
+                terms -= (y ** (2 - p) - mean ** (2 - p)) / (2 - p)
+                return np.asarray(np.average(terms, weights=sample_weight))
+
+            return float(1 - deviance(self.predict(X)) / deviance(np.average(y, 0, sample_weight)))
         options = {"sample_weight": sample_weight, "power": self.power}
         return float(d2_tweedie_score(y, self.predict(X), **options))
 

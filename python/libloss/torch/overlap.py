@@ -68,23 +68,36 @@ def _counted(input: Tensor, target: Tensor, options: Options) -> tuple[Tensor, T
 def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: Any) -> Tensor:
     for name in ("smooth", "alpha", "beta", "ce_weight"):
         check_nonnegative(name, options[name])
+    if options["activation"] == "softmax" and input.shape[1] == 1:
+        raise ValueError("the softmax over one class is always 1; use the sigmoid")
+    if options["activation"] is None and options["ce_weight"] != 0:
+        raise ValueError("ce_weight needs logits, with the softmax or the sigmoid")
+    if target.dim() == input.dim() and options["ignore_index"] in (0, 1):
+        raise ValueError("ignore_index is 0 or 1, which every mask holds")
     counts, t = _counted(input, target, options)
     z, not_t = torch.where(counts, input, 0), torch.where(counts, 1 - t, 0)
     if options["activation"] == "softmax":
         logs = log_softmax(z, 1)[0]
         p, not_p, entropy, mass = logs.exp(), -logs.expm1(), -times(t, logs), t
+        possible = logs > -torch.inf
     elif options["activation"] == "sigmoid":
         entropy = -times(t, F.logsigmoid(z)) - times(not_t, F.logsigmoid(-z))
         p, not_p, mass = z.sigmoid(), (-z).sigmoid(), t + not_t
+        possible = z > -torch.inf
     else:
         p, not_p, entropy, mass = z, 1 - z, torch.zeros_like(z), t
+        possible = z > 0
 
     def total(x: Tensor) -> Tensor:
         sums = x.unsqueeze(-1).flatten(2).sum(2)
         return sums if options["per_sample"] else sums.sum(0, keepdim=True)
 
     errors = options["alpha"] * total(p * not_t) + options["beta"] * total(not_p * t)
-    terms = _ratio(errors, total(p * t) + options["smooth"] / 2 + errors)
+    overlap = total(p * t) + options["smooth"] / 2
+    # Without overlap the term is 1, even where the false positives underflow, and has no slope.
+    is_lost = (overlap == 0) & (total(t) == 0) & (options["alpha"] * total(possible * not_t) > 0)
+    is_lost = is_lost & ~errors.isnan()
+    terms = _ratio(errors, torch.where(is_lost, 0, overlap + errors)) + is_lost
     w = torch.ones_like(terms) if weight is None else (weight / magnitude(weight)).expand_as(terms)
     kept = torch.where(total(t) != 0, w, 0) if options["skip_absent"] else w
     cross_entropy = _ratio(times(w, total(entropy)).sum(), (w * total(mass)).sum())
@@ -161,6 +174,7 @@ def dice_loss(
     }
     if group is None:
         return run(DICE, (input, target, weight), options, None, out_dtype)
+    target = target if target.is_floating_point() else target.long()
     statistics = input.new_empty(input.shape[1], DICE_STATISTICS, dtype=torch.float64)
     _job([None], None, options, input, target, weight, block=statistics)
     torch.distributed.all_reduce(statistics, group=group)

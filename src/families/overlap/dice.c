@@ -16,8 +16,8 @@ static overlap overlap_of(const loss_dice_job *job, const double *sums)
     const double e = job->alpha * sums[FALSE_POSITIVES] + job->beta * sums[FALSE_NEGATIVES];
     const double d = n + e;
     const bool counts = occurs || !job->skip_absent;
-    if (d == 0)
-        return (overlap){0, 0, 0, counts};
+    if (d == 0) /* a true 0/0, unless alpha FP underflowed */
+        return (overlap){job->alpha != 0 && sums[FALSE_POSITIVES] != 0, 0, 0, counts};
     return (overlap){e / d, job->alpha * (n / d) / d,
                      occurs ? (job->beta * (n / d) + e / d) / d : 0, counts};
 }

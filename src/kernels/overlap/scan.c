@@ -49,6 +49,18 @@ INLINE void add_compensated(double *sum, double *excess, double x)
     *sum = total;
 }
 
+/* Whether a false positive's probability is above 0, though it may have underflowed. */
+static bool has_false_positive(form f, const panel *s, class_line line)
+{
+    for (size_t i = 0; i < s->width; i += LANES) {
+        const vec z = load(line.z + i);
+        const vec x = f.activation == LOSS_SOFTMAX ? below_peak(z, load(s->peak + i)) : z;
+        if (any(target_at(f, s, line, i).has_zero & less(splat(-INFINITY), x)))
+            return true;
+    }
+    return false;
+}
+
 INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses)
 {
     const class_line line = line_at(s, k, (lane)(int)k);
@@ -72,6 +84,11 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
             outside |= is_outside(x.h, RANGE_UNIT) & t.counts;
     }
     s->bad_data |= any(outside);
+    /* An absent class's term is 1 for any FP above 0, and 0 only for a true 0/0. */
+    if (f.activation != LOSS_IDENTITY && sums[FALSE_POSITIVES] == 0 &&
+        !any(is_nonzero(sum[INTERSECTION] + sum[FALSE_POSITIVES] + sum[FALSE_NEGATIVES])) &&
+        has_false_positive(f, s, line))
+        sums[FALSE_POSITIVES] = REAL_MIN;
     const int count = f.entropy ? CLASS_SUMS : ENTROPY;
 #pragma GCC unroll 8
     for (int j = 0; j < count; j++)
@@ -98,7 +115,7 @@ outcome scan_overlap(const plan *p, const chunk *c)
     const int activation = state->job->activation;
     const size_t count = p->batch.classes * CLASS_SUMS;
     panel s;
-    start_panels(&s, p, c, state->job->ce_weight != 0);
+    start_panels(&s, p, c, true);
     for (const double *last = NULL; next_panel(&s);) {
         double *sums = state->group_sums ? state->group_sums + group_of(&s) * count : c->sums;
         if (sums != last)
