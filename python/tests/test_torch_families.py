@@ -263,13 +263,14 @@ def test_dices_formula_refuses_what_the_library_does():
 
 
 def test_the_manuals_margin_losses_in_numpy():
-    a, b, y = normal(6, 5).double(), normal(6, 5).double(), normal(6, 5).sign().double()
+    a, b, c = normal(3, 6, 5).double()
+    y = c.sign()
     A, B, Y = a.detach().numpy(), b.detach().numpy(), y.detach().numpy()
     bce, quantile = libloss.binary_cross_entropy_with_logits, libloss.quantile
     for theirs, ours in [
         (F.soft_margin_loss(a, y), bce(A, Y > 0)),
         (F.multilabel_soft_margin_loss(a, (y + 1) / 2), bce(A, Y > 0)),
-        (F.margin_ranking_loss(a, b, y, 0.5), quantile(Y * (B - A), -0.5, level=0)),
+        (F.margin_ranking_loss(a, b, y, 0.5), quantile(Y * B + 0.5, Y * A, level=0)),
         (F.hinge_embedding_loss(a.abs(), y, 0.5), quantile(Y * abs(A), -0.5 * (Y < 0), level=0)),
     ]:
-        assert ours == pytest.approx(theirs.item(), rel=1e-14)
+        assert ours.value == pytest.approx(theirs.item(), rel=1e-14)
