@@ -43,8 +43,7 @@ TEST_EACH(sums_over_rows_keep_their_bound, 2 * 3 * 4)
     REQUIRE_OK(loss_linear(&job, &options));
     for (size_t i = 0; i < 2 * k * (d + 1); i++) {
         const double lost = (double)(n - 1) - (load(type, out + i * size) - large);
-        REQUIRE(fabs(lost) / 2 <= (form == 2 && i < 2 * k * d ? 16 : 64),
-                "sum %zu is off by %g epsilons", i, lost / 2);
+        REQUIRE(fabs(lost) / 2 <= 64, "sum %zu is off by %g epsilons", i, lost / 2);
     }
     free(x), free(w), free(out), free(weight), free(column), free(start);
 }

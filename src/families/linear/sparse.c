@@ -4,8 +4,8 @@
 #include "families/linear/row_tile.h"
 
 #define MOST_RUNS ((size_t)64)
-#define RUN_WORK 8192         /* multiply-adds, at least */
-#define CHECKED_ENTRIES 16384 /* at a time, which then are in the cache */
+#define RUN_WORK 8192        /* multiply-adds, at least */
+#define CHECKED_ENTRIES 4096 /* at a time, which then are in the cache */
 
 typedef struct shared_product {
     const model *model;
@@ -154,6 +154,8 @@ void loss_linear_sparse_backward(const row_tile *t, int which)
     const derivative *d = &m->derivative[which];
     if (m->job->nonzeros == 0)
         return;
+    if (t->first_row == 0)
+        loss_linear_open_ledger(m, d);
     shared_product s = {m,
                         {lines_of(t, true), sum_by_feature(m, d), t->scores[which], m->outputs,
                          .squares = which == DIAGONALS, .accurate = true, .guards = !t->x_is_finite,
@@ -165,21 +167,6 @@ void loss_linear_sparse_backward(const row_tile *t, int which)
     } else {
         share(t, &s, m->sums_by_columns);
     }
-}
-
-void loss_linear_open_ledger(const model *m, const derivative *d)
-{
-    if (m->sums_by_columns || m->doubled_parts)
-        return;
-    ledger *l = ledger_of(m, d);
-    *l = (ledger){(uint8_t *)m->scratch + d->counts, (size_t *)(void *)(m->scratch + d->accounts),
-                  (size_t *)(void *)(m->scratch + d->holders), m->scratch + d->totals};
-    if (m->job->nonzeros >= m->features / 256) {
-        memset(l->counts, 0, m->features);
-        return;
-    }
-    for (size_t i = 0; i < m->job->nonzeros; i++) /* of which only those that occur are read */
-        l->counts[smaller(index_in(&m->column, i), m->features - 1)] = 0;
 }
 
 void loss_linear_close_ledger(const model *m, const derivative *d)

@@ -46,6 +46,25 @@ static void share_move(move job)
 
 static view constant(double *value) { return matrix_at(value, 0, 0, LOSS_FLOAT64); }
 
+/* This waits for the first scores, whose pass over X would push the sums out of the cache. */
+void loss_linear_open_ledger(const model *m, const derivative *d)
+{
+    const row_sum *s = &d->by[BY_WEIGHT];
+    if (s->home == IN_SCRATCH || !m->job->accumulate)
+        share_move((move){m, running_sum(m, s, NULL), .columns = m->features});
+    if (m->sums_by_columns || m->doubled_parts)
+        return;
+    ledger *l = (ledger *)(void *)(m->scratch + d->ledger);
+    *l = (ledger){(uint8_t *)m->scratch + d->counts, (size_t *)(void *)(m->scratch + d->accounts),
+                  (size_t *)(void *)(m->scratch + d->holders), m->scratch + d->totals};
+    if (m->job->nonzeros >= m->features / 256) {
+        memset(l->counts, 0, m->features);
+        return;
+    }
+    for (size_t i = 0; i < m->job->nonzeros; i++) /* of which only those that occur are read */
+        l->counts[smaller(index_in(&m->column, i), m->features - 1)] = 0;
+}
+
 static void prepare_derivative(const model *m, const derivative *d)
 {
     const row_sum *s = &d->by[BY_WEIGHT];
@@ -54,9 +73,9 @@ static void prepare_derivative(const model *m, const derivative *d)
         share_move((move){m, weights_of(m, d), d->weight, m->features, 1});
     if (!s->output.data || m->features == 0)
         return;
-    if (s->home == IN_SCRATCH || (is_sparse && !m->job->accumulate))
+    if (!is_sparse && s->home == IN_SCRATCH)
         share_move((move){m, running_sum(m, s, NULL), .columns = m->features});
-    if (is_sparse)
+    if (is_sparse && (m->rows == 0 || m->job->nonzeros == 0)) /* no tile will */
         loss_linear_open_ledger(m, d);
 }
 

@@ -29,6 +29,26 @@ void read_indices(const view *indices, size_t entry, size_t n, size_t *restrict 
             to[i] = index_at(from, entry + i, LOSS_INT64);
 }
 
+entry_run stage_segment(const sparse_product *p, size_t entry, size_t n, segment_copy *spare)
+{
+    const size_t size = loss_type_size(p->x.index.type);
+    const char *indices = p->x.index.data + entry * size;
+    const bool has_followers = entry + n + STEP <= start_of(&p->x, p->x.count);
+    if (has_followers && values_in_place(p))
+        return (entry_run){(const real *)p->x.values.data + entry, indices};
+    size_t rows[SEGMENT];
+    if (p->guards)
+        read_indices(&p->x.index, entry, n, rows);
+    stage_values(p, entry, n, p->guards ? rows : NULL, spare->values);
+    memset(spare->values + n, 0, STEP * sizeof(real));
+    if (has_followers)
+        return (entry_run){spare->values, indices};
+    memcpy(spare->indices, indices, n * size);
+    for (size_t i = n; i < n + STEP; i++)
+        memcpy(spare->indices + i * size, indices, size);
+    return (entry_run){spare->values, spare->indices};
+}
+
 bool all_below(view indices, size_t count, size_t limit)
 {
     if (indices.type == LOSS_INT64) {

@@ -6,58 +6,102 @@
 #define MOST_VECTORS ((size_t)4)
 #define ACCURATE_TERMS ((size_t)16) /* in one plain sum */
 
-static __attribute__((noinline)) const real *staged(const sparse_product *p, size_t entry, size_t n,
-                                                    real *spare)
+/* ---- One output ---- */
+
+INLINE step_terms terms_at(entry_run s, int type, const real *b, ptrdiff_t stride)
 {
-    size_t rows[SEGMENT];
-    if (p->guards)
-        read_indices(&p->x.index, entry, n, rows);
-    stage_values(p, entry, n, p->guards ? rows : NULL, spare);
-    return spare;
+    step_terms t;
+    UNROLL (h, 2) {
+        lane met[4];
+        UNROLL (j, 4)
+            met[j] = b[(ptrdiff_t)index_at(s.indices, 4 * h + j, type) * stride];
+        t.half[h] =
+            *(const stored_quartet *)(s.values + 4 * h) * (quartet){met[0], met[1], met[2], met[3]};
+    }
+    return t;
 }
 
-/* One output. B is volatile so that GCC does not build vectors from single loads, at a third of
- * the speed. */
-INLINE void gather_values(const sparse_product *p, int type, bool in_place, size_t output,
-                          ptrdiff_t step)
+INLINE lane sum_of_segment(entry_run s, size_t n, int type, const real *b, ptrdiff_t stride)
 {
-    ALIGNED real spare[SEGMENT];
-    const volatile real *b = (const real *)corner(p->b, 0, output).data;
-    const size_t segment = p->accurate ? 4 * ACCURATE_TERMS : SEGMENT;
-    size_t entry = start_of(&p->x, 0);
-    for (size_t line = 0; line < p->x.count; line++) {
-        real *c = (real *)corner(p->c, line, output).data;
-        real total = *c;
-        real excess = 0;
-        for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
-            n = smaller(segment, end - entry);
-            const real *x =
-                in_place ? (const real *)p->x.values.data + entry : staged(p, entry, n, spare);
-            const char *index = p->x.index.data + entry * loss_type_size(type);
-            lane sum[4] = {0};
-            size_t i = 0;
-            for (; i + 4 <= n; i += 4) {
-                fetch_entries(x, index, i, type);
-                UNROLL (j, 4)
-                    sum[j] += x[i + j] * b[(ptrdiff_t)index_at(index, i + j, type) * step];
-            }
-            for (; i < n; i++)
-                sum[0] += x[i] * b[(ptrdiff_t)index_at(index, i, type) * step];
-            add_compensated(&total, &excess, (sum[0] + sum[1]) + (sum[2] + sum[3]));
-        }
-        *c = total;
+    quartet sum = {0};
+    for (; n > STEP; n -= STEP, s = next_step(s, type)) {
+        const step_terms t = terms_at(s, type, b, stride);
+        sum += t.half[0] + t.half[1];
+    }
+    fetch_entries(s.values, s.indices, 0, type);
+    step_terms last = terms_at(s, type, b, stride);
+    keep_first(&last, n);
+    sum += last.half[0] + last.half[1];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE size_t longest_segment(const sparse_product *p)
+{
+    return p->accurate ? ACCURATE_TERMS * STEP : SEGMENT;
+}
+
+/* Returns the first line that it has left. */
+INLINE size_t gather_short_lines_by(const sparse_product *p, size_t line, int type)
+{
+    const real *b = (const real *)p->b.data;
+    const view c = p->c;
+    const size_t most = longest_segment(p);
+    walk w = walk_from(p, line);
+    entry_run s;
+    for (size_t n; take_line(&w, line, type, most, &s, &n); line++)
+        *(real *)corner(c, line, 0).data += sum_of_segment(s, n, type, b, 1);
+    return line;
+}
+
+static __attribute__((noinline)) size_t gather_short_lines(const sparse_product *p, size_t line)
+{
+    return p->x.index.type == LOSS_INT32 ? gather_short_lines_by(p, line, LOSS_INT32)
+                                         : gather_short_lines_by(p, line, LOSS_INT64);
+}
+
+/* Which lines are short depends on the threads, so this gives those the same bits. */
+static void gather_line(const sparse_product *p, size_t line, size_t output)
+{
+    segment_copy spare;
+    const real *b = (const real *)corner(p->b, 0, output).data;
+    const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
+    real *total = (real *)corner(p->c, line, output).data;
+    real excess = 0;
+    const size_t first = start_of(&p->x, line);
+    const size_t end = start_of(&p->x, line + 1);
+    if (first == end)
+        *total += 0;
+    for (size_t entry = first, n; entry < end; entry += n) {
+        n = smaller(longest_segment(p), end - entry);
+        const entry_run s = stage_segment(p, entry, n, &spare);
+        add_compensated(total, &excess,
+                        p->x.index.type == LOSS_INT32
+                            ? sum_of_segment(s, n, LOSS_INT32, b, stride)
+                            : sum_of_segment(s, n, LOSS_INT64, b, stride));
     }
 }
+
+static void gather_values(const sparse_product *p, size_t output)
+{
+    const bool walks = p->outputs == 1 && p->b.row_stride == sizeof(real) && values_in_place(p);
+    for (size_t line = 0; line < p->x.count; line++) {
+        line = walks ? gather_short_lines(p, line) : line;
+        if (line < p->x.count)
+            gather_line(p, line, output);
+    }
+}
+
+/* ---- Several outputs ---- */
 
 /* Some vectors of outputs, the last of which has `tail` of them. */
 INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, size_t output,
                            size_t vectors, size_t tail)
 {
-    ALIGNED real spare[SEGMENT];
+    segment_copy spare;
     const char *b = corner(p->b, 0, output).data;
     const char *index = p->x.index.data;
     const ptrdiff_t stride = p->b.row_stride;
-    const size_t segment = p->accurate ? ACCURATE_TERMS : SEGMENT;
+    const size_t most = p->accurate ? ACCURATE_TERMS : SEGMENT;
     const bool straddles = rows_straddle(&p->b);
     size_t entry = start_of(&p->x, 0);
     for (size_t line = 0; line < p->x.count; line++) {
@@ -67,12 +111,13 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
             total[j] =
                 (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail)};
         for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
-            n = smaller(segment, end - entry);
-            const real *x =
-                in_place ? (const real *)p->x.values.data + entry : staged(p, entry, n, spare);
+            n = smaller(most, end - entry);
+            const real *x = in_place ? (const real *)p->x.values.data + entry
+                                     : stage_segment(p, entry, n, &spare).values;
             const size_t ahead = smaller(entries_ahead(sizeof(vec)), p->x.nonzeros - entry - n);
             vec sum[MOST_VECTORS] = {0};
             for (size_t i = 0; i < n; i++) {
+                fetch_entries(p->x.values.data, index, entry + i, type);
                 fetch_row(b, index_at(index, entry + i + ahead, type), stride,
                           vectors * sizeof(vec), straddles);
                 const real *row =
@@ -92,10 +137,6 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
 
 INLINE void gather_by(const sparse_product *p, int type, bool in_place)
 {
-    if (p->outputs == 1) {
-        gather_values(p, type, in_place, 0, 1);
-        return;
-    }
     for (size_t k = 0; k < p->outputs; k += MOST_VECTORS * LANES) {
         const size_t count = smaller(p->outputs - k, MOST_VECTORS * LANES);
         UNROLL (j, MOST_VECTORS)
@@ -106,10 +147,9 @@ INLINE void gather_by(const sparse_product *p, int type, bool in_place)
 
 void gather(const sparse_product *p)
 {
-    if ((p->outputs == 1 ? p->b.row_stride : p->b.class_stride) != sizeof(real))
+    if (p->outputs == 1 || p->b.class_stride != sizeof(real))
         for (size_t k = 0; k < p->outputs; k++)
-            gather_values(p, p->x.index.type, values_in_place(p), k,
-                          p->b.row_stride / (ptrdiff_t)sizeof(real));
+            gather_values(p, k);
     else if (!values_in_place(p))
         gather_by(p, p->x.index.type, false);
     else if (p->x.index.type == LOSS_INT32)

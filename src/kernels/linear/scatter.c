@@ -5,6 +5,7 @@
 /* ---- In place, for any number of outputs ---- */
 
 #define HAS_ACCOUNT 128 /* in a ledger's count */
+_Static_assert(PLAIN_TERMS < HAS_ACCOUNT, "a count has 7 bits");
 #define MOST_VECTORS ((size_t)4)
 
 /* The forms of a row of C, besides so many vectors. */
@@ -140,6 +141,7 @@ INLINE void add_line(const sparse_product *p, deposits *d, size_t entry, size_t 
         const size_t index = index_at(indices, entry, type);
         const size_t later = index_at(indices, entry + ahead, type);
         fetch_row(c.data, later, c.row_stride, row_bytes, straddles);
+        fetch_entries(values, indices, entry, type);
         const lane x = values[entry];
         real *row = (real *)corner(c, index, 0).data;
         for (size_t j = 0; j < vectors; j++) {
@@ -255,6 +257,8 @@ INLINE void scatter_by_copies(const sparse_product *p, int type)
     for (size_t first = start_of(&x, 0), last = start_of(&x, x.count); first < last;
          first += SEGMENT) {
         const size_t end = smaller(first + SEGMENT, last);
+        for (size_t i = first; i < end; i += STEP)
+            fetch_entries(x.values.data, x.index.data, i, type);
         if (!in_place)
             stage_values(p, first, end - first, NULL, spare);
         const real *values = in_place ? (const real *)x.values.data + first : spare;
@@ -292,47 +296,69 @@ INLINE double value_of(doubled sum) { return sum[0]; }
 INLINE void add_doubly(doubled *sum, double x)
 {
     const doubled before = *sum;
-    *sum = before + (doubled){x, (before[0] - (before[0] + x)) + x};
+    const doubled after = before + x;
+    *sum = after + (doubled){0, (before - after)[0]};
 }
 INLINE double value_of(doubled sum) { return sum[0] + (isnan(sum[1] - sum[1]) ? 0 : sum[1]); }
 #endif
 
-INLINE void scatter_doubled_by(const sparse_product *p, int type, bool in_place)
+/* The last step's surplus adds zeros, which change nothing. */
+INLINE void add_step(doubled *sums, entry_run s, size_t n, int type, lane factor)
 {
-    ALIGNED real spare[SEGMENT];
-    const sparse_lines lines = p->x;
-    const real *factors = (const real *)p->b.data;
-    doubled *sums = (doubled *)(void *)p->c.data;
-    for (size_t line = 0, end = start_of(&lines, 0); line < lines.count; line++) {
-        const lane g = factors[line];
-        size_t entry = end;
-        end = start_of(&lines, line + 1);
-        for (; g != 0 && entry < end; entry += SEGMENT) {
-            const size_t n = smaller(SEGMENT, end - entry);
-            if (!in_place)
-                stage_values(p, entry, n, NULL, spare);
-            const real *x = in_place ? (const real *)lines.values.data + entry : spare;
-            const char *index = lines.index.data + entry * loss_type_size(type);
-            size_t i = 0;
-            for (; i + 4 <= n; i += 4) {
-                fetch_entries(x, index, i, type);
-                UNROLL (j, 4)
-                    add_doubly(sums + index_at(index, i + j, type), x[i + j] * g);
-            }
-            for (; i < n; i++)
-                add_doubly(sums + index_at(index, i, type), x[i] * g);
-        }
-    }
+    step_terms t;
+    UNROLL (h, 2)
+        t.half[h] = *(const stored_quartet *)(s.values + 4 * h) * factor;
+    if (n <= STEP)
+        keep_first(&t, n);
+    UNROLL (j, STEP)
+        add_doubly(sums + index_at(s.indices, j, type), t.half[j / 4][j % 4]);
 }
 
-void scatter_doubled(const sparse_product *p)
+INLINE void add_segment(doubled *sums, entry_run s, size_t n, int type, lane factor)
 {
-    if (!values_in_place(p))
-        scatter_doubled_by(p, p->x.index.type, false);
-    else if (p->x.index.type == LOSS_INT32)
-        scatter_doubled_by(p, LOSS_INT32, true);
-    else
-        scatter_doubled_by(p, LOSS_INT64, true);
+    for (; n > STEP; n -= STEP, s = next_step(s, type))
+        add_step(sums, s, n, type, factor);
+    fetch_entries(s.values, s.indices, 0, type);
+    add_step(sums, s, n, type, factor);
+}
+
+/* Returns the first line that it has left. */
+INLINE size_t add_short_lines_by(const sparse_product *p, size_t line, int type)
+{
+    const real *factors = (const real *)p->b.data;
+    doubled *sums = (doubled *)(void *)p->c.data;
+    walk w = walk_from(p, line);
+    entry_run s;
+    for (size_t n; take_line(&w, line, type, SIZE_MAX, &s, &n); line++)
+        if (factors[line] != 0)
+            add_segment(sums, s, n, type, factors[line]);
+    return line;
+}
+
+static __attribute__((noinline)) size_t add_short_lines(const sparse_product *p, size_t line)
+{
+    return p->x.index.type == LOSS_INT32 ? add_short_lines_by(p, line, LOSS_INT32)
+                                         : add_short_lines_by(p, line, LOSS_INT64);
+}
+
+void scatter_doubled(const sparse_product *given)
+{
+    segment_copy spare;
+    sparse_product p = *given;
+    p.guards = false; /* since lines whose factor is 0 are skipped */
+    doubled *sums = (doubled *)(void *)p.c.data;
+    for (size_t line = values_in_place(&p) ? add_short_lines(&p, 0) : 0; line < p.x.count; line++) {
+        const lane factor = ((const real *)p.b.data)[line];
+        const size_t end = start_of(&p.x, line + 1);
+        for (size_t entry = start_of(&p.x, line); factor != 0 && entry < end; entry += SEGMENT) {
+            const size_t n = smaller(SEGMENT, end - entry);
+            const entry_run s = stage_segment(&p, entry, n, &spare);
+            if (p.x.index.type == LOSS_INT32)
+                add_segment(sums, s, n, LOSS_INT32, factor);
+            else
+                add_segment(sums, s, n, LOSS_INT64, factor);
+        }
+    }
 }
 
 void add_doubled(view to, view sums, size_t rows, size_t columns)

@@ -75,8 +75,9 @@ static inline size_t start_of(const sparse_lines *x, size_t i)
 }
 
 /* Keeps a scatter's sums accurate. After PLAIN_TERMS terms, a row of C moves into a compensated
- * total. Most rows never get so many, and cost a byte. */
-#define PLAIN_TERMS 27
+ * total. Most rows never get so many, and cost a byte. A move costs two cache misses, so they are
+ * as rare as 64 eps allows: 128 roundings, 5 of them for a term, its total and their delivery. */
+#define PLAIN_TERMS 108
 #define ACCOUNT_BATCH 32
 #define MOST_PORTIONS ((size_t)16) /* of a scatter, each of which reads all the entries */
 typedef struct ledger {
