@@ -84,3 +84,9 @@ def test_a_float_gradient_keeps_five_digits_over_2000_frames():
 def test_errors_name_the_sequence(arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         libloss.ctc(LOGITS, *arguments)
+
+
+def test_ctc_takes_ragged_targets_beside_their_lengths():
+    uniform = np.log(np.full((2, 2, 3), 1 / 3))
+    terms = libloss.ctc(uniform, [[1], [1, 2]], [2, 2], [1, 2], reduction="none").value
+    np.testing.assert_allclose(terms, np.log([9 / 3, 9 / 1]))
