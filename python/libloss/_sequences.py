@@ -38,9 +38,10 @@ def ctc(
     and threads.
     """
     is_nested = isinstance(targets, list | tuple) and targets and np.ndim(targets[0]) == 1
-    if is_nested and target_lengths is None and np.ndim(prediction) == 3:
-        target_lengths = [len(labels) for labels in targets]
-        targets = list(chain.from_iterable(targets))
+    if is_nested and np.ndim(prediction) == 3:
+        lengths = [len(labels) for labels in targets]
+        if target_lengths is None or np.array_equal(target_lengths, lengths):
+            targets, target_lengths = list(chain.from_iterable(targets)), lengths
     return _core.ctc(
         prediction,
         targets,
