@@ -264,5 +264,5 @@ class LinearData:
             bad = np.flatnonzero(~np.isfinite(values))
             i, j = (part.row[bad], part.col[bad]) if self.sparse else np.divmod(bad, features)
             for at in np.flatnonzero(counts[first + i])[:1]:
-                cell = first + int(i[at]), int(j[at])
+                cell = first + int(np.take(i, at)), int(np.take(j, at))
                 raise refusal(ValueError, "X", f"is {values[bad[at]]}, but must be finite", cell)

@@ -57,7 +57,8 @@ def initial_score(
             limit = np.log(2 * rows + 1)
             score = np.where(fit(4 * score)[1] == 0, np.clip(score, -limit, limit), score)
         score -= level
-    return score if shape[1] > 1 else score.reshape(())[()]
+    start: Any = score if shape[1] > 1 else score.reshape(())[()]
+    return start
 
 
 def by_row(offset: ArrayLike, rows: int) -> Array:
