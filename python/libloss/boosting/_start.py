@@ -1,7 +1,7 @@
 """The constant score that fits best."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,8 +57,7 @@ def initial_score(
             limit = np.log(2 * rows + 1)
             score = np.where(fit(4 * score)[1] == 0, np.clip(score, -limit, limit), score)
         score -= level
-    start: Any = score if shape[1] > 1 else score.reshape(())[()]
-    return start
+    return cast("Array", score if shape[1] > 1 else score.reshape(())[()])
 
 
 def by_row(offset: ArrayLike, rows: int) -> Array:
