@@ -37,7 +37,7 @@ INLINE vec vlog(vec x) { return SLEEF(log, u35)(x); }
  * product, which flush-to-zero would turn into 0. */
 INLINE vec vlog_of_input(vec x)
 {
-    const mask subnormal = is_positive(x) & less(x, splat(REAL_MIN));
+    const mask subnormal = is_positive(x) & less(x, splat(REAL_MIN)); /* NOLINT(*DeadStores) */
     if (sizeof(vec) < 64 || __builtin_expect(!any(subnormal), 1))
         return vlog(x);
     return vlog(choose(subnormal, x * splat(0x1p64), x)) - only(subnormal, splat(64 * LN_2));

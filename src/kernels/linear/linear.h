@@ -23,7 +23,7 @@ void multiply_outer(const product *p);
 void gather(const sparse_product *p);
 void scatter(const sparse_product *p);
 void settle(const sparse_product *p);
-void scatter_doubled(const sparse_product *p);
+void scatter_doubled(const sparse_product *given);
 void add_doubled(view to, view sums, size_t rows, size_t columns);
 bool all_below(view indices, size_t count, size_t limit);
 bool ascend(view indices, size_t count);
