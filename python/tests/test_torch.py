@@ -400,7 +400,8 @@ def test_modules_are_subclasses_of_pytorchs(name):
 def test_everything_takes_divisor_and_out_dtype(name):
     found = getattr(lt, name)
     taken = inspect.signature(getattr(found, "forward", found)).parameters
-    assert {"divisor", "out_dtype"} <= {*taken}
+    assert "out_dtype" in taken
+    assert ("divisor" in taken) == ("dice" not in name.lower())  # a ratio is no sum over the batch
 
 
 @pytest.mark.parametrize(
