@@ -10,6 +10,7 @@ typedef struct table {
     loss_output view;
     double *values; /* row-major; for an output, the expected ones */
     double *sizes;  /* the sums of their terms' magnitudes */
+    double *excess; /* Kahan's, or each small term would round at the size of an earlier value */
 } table;
 
 typedef struct head {
@@ -55,6 +56,7 @@ static table table_new(size_t rows, size_t columns, loss_type type, bool flipped
     t.view.data = guarded_new(bytes_of(&t));
     t.values = allocate(rows * columns, sizeof(double));
     t.sizes = allocate(rows * columns, sizeof(double));
+    t.excess = allocate(rows * columns, sizeof(double));
     for (size_t i = 0; i < rows * columns; i++) {
         t.values[i] = unit * ((double)random_below(state, 15) - 7);
         store(type, place(&t, i / columns, i % columns), t.values[i]);
@@ -67,6 +69,7 @@ static void table_free(table *t)
     guarded_free(t->view.data, bytes_of(t));
     free(t->values);
     free(t->sizes);
+    free(t->excess);
 }
 
 static loss_input input(const table *t)
@@ -123,7 +126,9 @@ static double divergence(loss_function function, double p, double q, double *slo
 
 static void add(table *t, size_t index, double term, double size)
 {
-    t->values[index] += term;
+    const double corrected = term - t->excess[index], sum = t->values[index] + corrected;
+    t->excess[index] = (sum - t->values[index]) - corrected;
+    t->values[index] = sum;
     t->sizes[index] += size;
 }
 
@@ -300,8 +305,8 @@ TEST_EACH(random_shapes_and_layouts, TYPES)
 {
     uint64_t state = (uint64_t)_i;
     for (unsigned i = 0; i < (quick() ? 1 : 16); i++) {
-        head h = head_of(1 + random_below(&state, 50), 1 + random_below(&state, 70),
-                         1025 + random_below(&state, 70), (size_t)_i);
+        const size_t rows = 1 + random_below(&state, 50), features = 1 + random_below(&state, 70);
+        head h = head_of(rows, features, 1025 + random_below(&state, 70), (size_t)_i);
         h.flipped = i;
         h.accumulates = random_below(&state, 2);
         h.ignores = random_below(&state, 2);
