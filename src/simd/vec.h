@@ -48,14 +48,22 @@ typedef lane real __attribute__((aligned(1)));
 
 INLINE size_t whole_vectors(size_t n) { return (n + LANES - 1) / LANES * LANES; }
 
-INLINE vec splat(double x) { return (lane)x - (vec){0}; }
-
 INLINE vec load(const real *from)
 {
     vec x;
     memcpy(&x, (const char *)from, sizeof x);
     return x;
 }
+
+#ifdef __OPTIMIZE__
+INLINE vec splat(double x) { return (lane)x - (vec){0}; }
+#else /* where that conversion and subtraction would really run, and flush a subnormal */
+#define splat(x) copies_of((lane)(x))
+INLINE vec copies_of(lane x)
+{
+    return load((const real[]){x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x});
+}
+#endif
 
 INLINE void store(real *to, vec x) { memcpy((char *)to, &x, sizeof x); }
 
