@@ -90,3 +90,14 @@ def test_ctc_takes_ragged_targets_beside_their_lengths():
     uniform = np.log(np.full((2, 2, 3), 1 / 3))
     terms = libloss.ctc(uniform, [[1], [1, 2]], [2, 2], [1, 2], reduction="none").value
     np.testing.assert_allclose(terms, np.log([9 / 3, 9 / 1]))
+
+
+@pytest.mark.parametrize("frames", [1, 9, 200])
+def test_a_slightly_negative_loss_stays_within_the_bound(frames):
+    """With only the blank possible, the loss is minus the sum of its log-probabilities."""
+    epsilon = np.finfo(np.float32).eps
+    z = np.full((frames, 1, 2), -np.inf, np.float32)
+    for excess in np.linspace(0, 5 * epsilon, 201, dtype=np.float32):
+        z[..., 0] = excess
+        loss = libloss.ctc(z, [[]], reduction="sum").value
+        assert abs(loss + frames * float(excess)) <= 4 * epsilon * frames

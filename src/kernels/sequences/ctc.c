@@ -248,8 +248,9 @@ static double go_forward(sequence *s)
     const wide z = all_paths(&s->lattice, s->frames);
     const double loss =
         s->logarithm + log(s->product / reduce_max(z.m)) - LN_2 * (double)reduce_max(z.e);
-    /* Rounding alone must not make it negative. Log-probabilities that sum to more than 1 can. */
-    const double rounding = 4 * BY_TYPE(FLT_EPSILON, DBL_EPSILON) * (double)s->frames;
+    /* Rounding alone must not make it negative. Log-probabilities that sum to more than 1 can.
+     * This takes half of the error bound, and leaves the other half to the rounding itself. */
+    const double rounding = 2 * BY_TYPE(FLT_EPSILON, DBL_EPSILON) * (double)s->frames;
     return loss <= 0 && (takes_logits(s) || loss >= -rounding) ? 0 : loss;
 }
 
