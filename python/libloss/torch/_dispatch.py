@@ -29,7 +29,7 @@ _CLASSES = (Tensor, torch.nn.Parameter)
 _HALVES = {torch.bfloat16, torch.float16}
 _FLOATS = {float32, float64, *_HALVES}
 _INTEGERS = {torch.int64, torch.int32, torch.uint8, torch.bool}
-_OTHER_INTEGERS = {torch.int8, torch.int16, torch.uint16, torch.uint32}
+WIDENED_INTEGERS = {torch.int8, torch.int16, torch.uint16, torch.uint32}
 
 
 def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype: OutType) -> Tensor:
@@ -62,7 +62,7 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
                 if i < loss.promoted:
                     special = special or dtype is not None
                     dtype = own if dtype is None else torch.promote_types(dtype, own)
-            elif i >= loss.variables and own in _OTHER_INTEGERS:
+            elif i >= loss.variables and own in WIDENED_INTEGERS:
                 widened = [*tensors[:i], tensor.long(), *tensors[i + 1 :]]
                 return run(loss, widened, options, divisor, out_dtype)
             elif i < loss.variables or own not in _INTEGERS:

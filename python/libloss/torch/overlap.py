@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss._core import DICE_STATISTICS, tensor_dice
-from libloss.torch._dispatch import run
+from libloss.torch._dispatch import WIDENED_INTEGERS, run
 from libloss.torch._formulas import check_nonnegative, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._refusals import final
@@ -174,7 +174,7 @@ def dice_loss(
     }
     if group is None:
         return run(DICE, (input, target, weight), options, None, out_dtype)
-    target = target if target.is_floating_point() else target.long()
+    target = target.long() if target.dtype in WIDENED_INTEGERS else target
     statistics = input.new_empty(input.shape[1], DICE_STATISTICS, dtype=torch.float64)
     _job([None], None, options, input, target, weight, block=statistics)
     torch.distributed.all_reduce(statistics, group=group)
