@@ -1,8 +1,9 @@
 """A patched model against an unpatched copy of it."""
 
 import copy
+import functools
 import inspect
-import io
+from types import MethodType
 
 import pytest
 
@@ -67,6 +68,13 @@ def assert_same_step(plain, patched, *, skips=True, tolerance=2e-5, autocast=Fal
 
 def pair(family="llama", **more):
     return new_model(family, **more), patch(new_model(family, **more))
+
+
+def adapted(model, target="q_proj"):
+    peft = pytest.importorskip("peft")
+    torch.manual_seed(0)
+    options = {"target_modules": [target], "init_lora_weights": False}
+    return peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **options))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -139,6 +147,27 @@ def test_a_hook_on_the_head_sees_logits():
     assert_same_step(*models, skips=False)
 
 
+def test_a_hook_before_the_head_sees_its_input():
+    models = pair()
+    for model in models:
+        model.lm_head.register_forward_pre_hook(lambda _, inputs: inputs[0].clamp(max=0.5))
+    assert_same_step(*models, skips=False)
+
+
+def test_a_forward_on_the_object_keeps_its_logits():
+    models = new_model(), new_model()
+    for model in models:
+
+        @functools.wraps(type(model).forward)
+        def forward(self, **arguments):
+            output = type(self).forward(self, **arguments)
+            output.loss += output.logits.square().mean()
+            return output
+
+        model.forward = MethodType(forward, model)
+    assert_same_step(models[0], patch(models[1]), skips=False)
+
+
 class Penalised(transformers.LlamaForCausalLM):
     def forward(self, **arguments):
         output = super().forward(**arguments)
@@ -183,63 +212,84 @@ def test_checkpointing_and_resizing():
 @pytest.mark.parametrize("patches_first", [False, True])
 @pytest.mark.parametrize("target", ["q_proj", "lm_head"])
 def test_peft(patches_first, target):
-    peft = pytest.importorskip("peft")
+    model = new_model()
+    patched = adapted(patch(model), target) if patches_first else patch(adapted(model, target))
+    assert_same_step(adapted(new_model(), target), patched, skips=target != "lm_head")
 
-    def adapted(model):
-        torch.manual_seed(0)
-        options = {"target_modules": [target], "init_lora_weights": False}
-        return peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **options))
 
-    patched = adapted(patch(new_model())) if patches_first else patch(adapted(new_model()))
-    assert_same_step(adapted(new_model()), patched, skips=target != "lm_head")
+def train(model, folder, bf16, between=lambda trainer: None):
+    """30 steps of two batches each. Returns the Trainer, and whether each call had logits."""
+    pytest.importorskip("accelerate")
+    batch = new_batch(10)
+    rows = [{"text": "unused"} | {k: v[i] for k, v in batch.items()} for i in range(10)]
+    arguments = transformers.TrainingArguments(
+        folder,
+        max_steps=30,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=2,
+        optim="sgd",  # Adam would turn the rounding of a gradient near 0 into a whole step
+        learning_rate=0.2,
+        use_cpu=True,
+        bf16=bf16,
+        logging_steps=1,
+        eval_strategy="steps",
+        eval_steps=10,
+        save_steps=15,
+        disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows[:8], eval_dataset=rows[6:])
+    between(trainer)
+    calls = []
+    model.register_forward_hook(lambda m, _, out: calls.append((m.training, "logits" in out)))
+    with strict():
+        trainer.train()
+    return trainer, calls
+
+
+def assert_same_training(plain, patched, folder, bf16, between=lambda trainer: None):
+    def weights(model):
+        return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+
+    def logged(trainer, key):
+        return torch.tensor([row[key] for row in trainer.state.log_history if key in row])
+
+    start = weights(plain)
+    expected, _ = train(plain, folder / "plain", bf16)
+    found, calls = train(patched, folder / "patched", bf16, between)
+    assert calls.count((True, False)) == 60  # only the fused head leaves the logits out
+    assert calls.count((False, True)) == len(calls) - 60 > 0
+
+    tolerance = 2**-8 if bf16 else 1e-5
+    for key, count in ("loss", 30), ("eval_loss", 3):
+        assert len(logged(found, key)) == count
+        torch.testing.assert_close(
+            logged(found, key), logged(expected, key), rtol=tolerance, atol=0
+        )
+    assert (weights(patched) - weights(plain)).norm() < 8 * tolerance * (
+        weights(plain) - start
+    ).norm()
+    ours, theirs = (torch.tensor(t.predict(t.eval_dataset).predictions) for t in (found, expected))
+    assert (ours - theirs).norm() < 8 * tolerance * theirs.norm()
 
 
 @pytest.mark.parametrize("bf16", [False, True])
-def test_trainer_with_gradient_accumulation(bf16, tmp_path):
-    pytest.importorskip("accelerate")
-    batch = new_batch(8)
-    rows = [{"text": "unused"} | {k: v[i] for k, v in batch.items()} for i in range(8)]
-    arguments = transformers.TrainingArguments(
-        tmp_path,
-        per_device_train_batch_size=2,
-        gradient_accumulation_steps=2,
-        num_train_epochs=1,
-        optim="sgd",
-        learning_rate=0.1,
-        use_cpu=True,
-        bf16=bf16,
-        save_strategy="no",
-        disable_tqdm=True,
-    )
-    results = []
-    for model in pair():
-        trainer = transformers.Trainer(model, arguments, train_dataset=rows)
-        loss = trainer.train().training_loss
-        results.append((loss, model.state_dict(), trainer.predict(rows).predictions))
-    tolerance = 0.1 if bf16 else 1e-5
-    torch.testing.assert_close(results[1][:2], results[0][:2], rtol=0, atol=tolerance / 100 + 1e-5)
-    torch.testing.assert_close(results[1][2], results[0][2], rtol=0, atol=tolerance)
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
+def test_thirty_steps_of_the_trainer(family, bf16, tmp_path):
+    assert_same_training(*pair(family, use_cache=False), tmp_path, bf16)
 
 
-def test_copies_are_patched_and_independent():
-    plain, patched = pair()
-    assert_same_step(plain, patched)
-    file = io.BytesIO()
-    torch.save(patched, file)
-    file.seek(0)
-    copies = copy.deepcopy(patched), torch.load(file, weights_only=False)
-    with torch.no_grad():
-        patched.lm_head.weight.zero_()
-    for twin in copies:
-        assert_same_step(plain, twin)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_thirty_steps_with_peft(bf16, tmp_path):
+    assert_same_training(*map(adapted, pair(use_cache=False)), tmp_path, bf16)
 
 
-def test_a_saved_model_is_plain(tmp_path):
-    plain, patched = pair("gpt2")
-    patched(**new_batch())
-    patched.save_pretrained(tmp_path)
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    assert_same_step(plain, loaded.train(), skips=False)
+def test_thirty_steps_patched_after_an_evaluation_in_bfloat16(tmp_path):
+    def between(trainer):
+        trainer.evaluate()
+        patch(trainer.model)
+
+    plain, later = new_model(use_cache=False), new_model(use_cache=False)
+    assert_same_training(plain, later, tmp_path, True, between)
 
 
 def test_patching_twice_and_unpatching():
@@ -247,3 +297,36 @@ def test_patching_twice_and_unpatching():
     assert inspect.signature(patched.forward) == inspect.signature(plain.forward)
     assert_same_step(plain, patch(patched))
     assert_same_step(plain, unpatch(patched), skips=False, tolerance=0)
+    assert type(patched) is type(plain)
+    for ours, theirs in zip(patched.modules(), plain.modules(), strict=True):
+        assert vars(ours).keys() == vars(theirs).keys()
+    assert not patched.lm_head._forward_pre_hooks
+
+
+def test_a_wrapper_of_forward_has_the_plain_signature():
+    expected, found = (functools.wraps(m.forward)(lambda **_: None) for m in pair())
+    assert inspect.signature(found) == inspect.signature(expected)
+
+
+def test_what_transformers_derives_from_the_class():
+    plain, patched = pair()
+    assert isinstance(patched, type(plain))
+    assert (str(type(patched)), repr(patched)) == (str(type(plain)), repr(plain))
+    expected, found = (m(**new_batch(), output_hidden_states=True) for m in (plain, patched))
+    assert found.logits is None
+    torch.testing.assert_close(found.hidden_states, expected.hidden_states, rtol=0, atol=0)
+    patched.set_attn_implementation("eager")
+    assert patched.config._attn_implementation == "eager"
+
+    fresh = type(patched)(plain.config)
+    fresh.load_state_dict(plain.state_dict())
+    assert_same_step(plain, fresh, skips=False, tolerance=0)
+
+
+def test_a_subclass_made_after_the_patch():
+    plain, patched = pair()
+    patched.__class__ = kind = type("Sharded", (type(patched),), {})  # as fully_shard does
+    assert type(copy.deepcopy(patched)) is kind
+    assert_same_step(plain, unpatch(patched), skips=False, tolerance=0)
+    assert_same_step(plain, patch(patched))
+    assert type(patched) is kind

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from transformers.loss.loss_utils import ForCausalLMLoss
 
 from libloss.torch import cross_entropy
-from libloss.transformers._forward import Forward, restore
+from libloss.transformers._deferring import defer, restore
 from libloss.transformers._logits import DeferredLogits
 
 __all__ = ["patch", "unpatch"]
@@ -38,10 +38,8 @@ def patch(model: Model, *, keep_logits: bool = False) -> Model:
         own = getattr(base.loss_function, "__name__", type(base.loss_function).__name__)
         raise TypeError(f"cannot patch {name}: its loss is {own}, not ForCausalLMLoss")
     base.loss_function = _causal_loss
-    # Other code might need real logits for what no stand-in notices, such as an autograd function.
-    is_known = type(base).forward.__module__.startswith("transformers.models.")
-    if is_known and "forward" not in vars(base) and not keep_logits:
-        base.forward = Forward(base)
+    if not keep_logits:
+        defer(base)
     return model
 
 

@@ -5,7 +5,6 @@ Those steps are noted, and become options of the fused loss. Any other use compu
 as the model would have, so the result is right without a list of what each family does.
 """
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,20 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from libloss.torch import linear_cross_entropy
+
+
+class HeadInput:
+    """Given to a linear layer in place of its input, it makes that return `DeferredLogits`."""
+
+    def __init__(self, input: Tensor) -> None:
+        self.input = input
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.linear and not kwargs:
+            return DeferredLogits(args[0].input, *args[1:])
+        args, kwargs = tree_map_only(HeadInput, lambda given: given.input, (args, kwargs or {}))
+        return function(*args, **kwargs)
 
 
 class DeferredLogits:
@@ -31,6 +44,8 @@ class DeferredLogits:
         self._is_fused = False
         self.shape = torch.Size((*input.shape[:-1], len(weight)))
         self.device = input.device
+        is_cast = self._autocast[1] and input.dtype != torch.float64
+        self.dtype = self._autocast[0] if is_cast else input.dtype  # Accelerate asks every output
 
     def tensor(self) -> Tensor:
         if self._tensor is None:
@@ -70,12 +85,13 @@ class DeferredLogits:
     def _then(self, step: Callable[[Tensor], Tensor], factor: Any = 1) -> Any:
         if not (self._is_unseen() and type(factor) in (int, float) and 0 < factor < math.inf):
             return step(self.tensor())
-        after = copy.copy(self)
+        after = DeferredLogits(*self._head)  # PyTorch 2.10 cannot compile copy.copy
+        after._autocast, after.dtype, after._is_fused = self._autocast, self.dtype, self._is_fused
         after._step = self, step
         if self._outer is None:
-            after._inner *= factor
+            after._inner = self._inner * factor
         else:
-            after._outer = self._outer * factor
+            after._inner, after._outer = self._inner, self._outer * factor
         return after
 
     def __mul__(self, factor: Any) -> Any:
@@ -97,7 +113,10 @@ class DeferredLogits:
         return self._then(Tensor.contiguous)
 
     def float(self) -> Any:
-        return self._then(Tensor.float)
+        after = self._then(Tensor.float)
+        if isinstance(after, DeferredLogits):
+            after.dtype = torch.float32
+        return after
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
