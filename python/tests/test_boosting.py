@@ -11,8 +11,6 @@ import libloss
 from libloss import boosting
 from libloss._core import catalogue
 
-ROBUST = [name for name, loss in catalogue.items() if "robust" in loss.traits]
-
 # The loss, LightGBM's objective and metric, and XGBoost's.
 BUILT_IN = {
     "half_squared_error": (("l2", "l2"), ("reg:squarederror", "rmse")),
@@ -218,7 +216,7 @@ def test_initial_scores_with_offsets_and_at_any_scale(rng):
     assert_close(reference.softmax(score + offset).mean(0), np.bincount(labels) / 51, 1e-6)
 
 
-@pytest.mark.parametrize("loss", [*ROBUST, "poisson", "gamma"])
+@pytest.mark.parametrize("loss", ["huber", "log_cosh", "poisson", "gamma"])
 def test_near_the_optimum_the_gradient_is_a_multiple_of_the_loss_s(rng, loss):
     y, weight = rng.gamma(2, 1e-3, 100), rng.uniform(size=100)
     adapter = boosting.xgboost(loss)
@@ -230,7 +228,7 @@ def test_near_the_optimum_the_gradient_is_a_multiple_of_the_loss_s(rng, loss):
 
 def test_a_large_batch_far_from_its_targets_steps_to_their_median(rng):
     y = 1e6 + np.tile([-100, 0, 100], 9000) + rng.normal(size=27000)
-    grad, hess = boosting.xgboost("l1").sklearn_objective(y, np.zeros(27000))
+    grad, hess = boosting.xgboost("huber").sklearn_objective(y, np.zeros(27000))
     assert abs(-grad.sum(dtype=float) / hess.sum(dtype=float) - 1e6) < 2
 
 
@@ -242,10 +240,10 @@ def test_a_concave_stretch_takes_a_bounded_step():
 def test_hessians_are_floored_in_proportion_to_the_weights():
     data = SimpleNamespace(get_label=lambda: np.ones(3), get_weight=lambda: np.array([2.0, 0, 3]))
     scores = np.full(3, -5.0)
-    grad, hess = boosting.lightgbm("l1").objective(scores, data)
+    grad, hess = boosting.lightgbm("huber").objective(scores, data)
     assert_close(grad, [-12, 0, -18], 1e-6)
     assert_close(hess, [2, 0, 3], 1e-6)
-    grad, hess = boosting.lightgbm("l1", min_hessian=0.5).objective(scores, data)
+    grad, hess = boosting.lightgbm("huber", min_hessian=0.5).objective(scores, data)
     assert (grad.tolist(), hess.tolist()) == ([-2, 0, -3], [1, 0, 1.5])
     _, hess = boosting.lightgbm("sigmoid_focal", min_hessian=0.25).objective(scores, data)
     assert hess.tolist() == [0.5, 0, 0.75]

@@ -13,7 +13,7 @@ from libloss import boosting
 STORED = Path(__file__).with_name("stored") / "1.0"
 
 # Their steps in 1.0 depended on the targets' scale. The gradient keeps its direction.
-RESCALED = {"l1", "huber", "quantile", "poisson", "gamma", "tweedie"}
+RESCALED = {"huber", "poisson", "gamma", "tweedie"}
 
 
 def unpickle(name):
@@ -65,6 +65,10 @@ def test_adapters(case):
     assert (name, *rest) == (case["metric"][0], *case["metric"][2:])
     assert_close(value, case["metric"][1])
 
+    if loss in ("l1", "quantile"):
+        with pytest.raises(ValueError, match="train or fit"):
+            objective(scores, data)
+        return
     for grad, hess in objective(scores, data), sklearn_objective(label, scores, weight):
         if loss in RESCALED:
             assert (grad.sum(axis=0) * np.sum(case["grad"], axis=0) > 0).all()
@@ -73,3 +77,28 @@ def test_adapters(case):
             assert_close(grad, case["grad"], 1e-6)
             convex = np.array(case["hess"]) > 1e-15
             assert_close(hess[convex], np.array(case["hess"])[convex], 1e-6)
+
+
+BOOSTERS = pickle.loads((Path(__file__).with_name("stored") / "1.1/boosters.pickle").read_bytes())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of pickles from their own older versions
+@pytest.mark.parametrize("case", BOOSTERS["cases"], ids=lambda case: "-".join(case["made_by"]))
+def test_trained_models(case):
+    booster, loss, route = case["made_by"]
+    package, _ = pytest.importorskip(booster), pytest.importorskip("sklearn")
+    adapter, model, x = case["adapter"], pickle.loads(case["model"]), np.array(BOOSTERS["x"])
+    assert adapter == getattr(boosting, booster)(loss, **adapter.options)
+    assert_close(adapter.predict(model, x), case["predictions"], 1e-6)
+    if loss == "quantile":  # no built-in objective continues from its two descending levels
+        return
+
+    # A round with no step shows that training resumes from the same scores.
+    label = np.array(case["label"])
+    earlier = {"init_model" if booster == "lightgbm" else "xgb_model": model}
+    if route == "fit":
+        resumed = adapter.fit(model.set_params(learning_rate=1e-9), x, label, **earlier)
+    else:
+        data = (package.Dataset if booster == "lightgbm" else package.DMatrix)(x, label)
+        resumed = adapter.train({"learning_rate": 1e-9, "n_jobs": 1}, data, 1, **earlier)
+    assert_close(adapter.predict(resumed, x), case["predictions"], 1e-6)

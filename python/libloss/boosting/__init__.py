@@ -1,4 +1,4 @@
-"""Any loss as the objective, the metric and the initial score of LightGBM or XGBoost.
+"""Trains LightGBM and XGBoost on losses that they lack.
 
     focal = libloss.boosting.lightgbm("sigmoid_focal", gamma=2.0)
     model = focal.train({}, lightgbm.Dataset(X, y))
@@ -7,6 +7,7 @@
 Only `train`, `fit` and `predict` import a booster.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal, TypeVar
@@ -16,13 +17,19 @@ from numpy.typing import ArrayLike
 
 from libloss._convert import Array
 from libloss._named_loss import Loss
-from libloss.boosting import _start, _steps
+from libloss.boosting import _settings, _start, _steps
 from libloss.boosting._caller import built_in_objective
 
 __all__ = ["Adapter", "lightgbm", "xgboost"]
 
 _Estimator = TypeVar("_Estimator")
 _TINY = 1e-16
+_BUILT_IN_NAMES = {
+    ("lightgbm", "l1"): "objective='l1'",
+    ("lightgbm", "quantile"): "objective='quantile' with alpha",
+    ("xgboost", "l1"): "objective='reg:absoluteerror'",
+    ("xgboost", "quantile"): "objective='reg:quantileerror' with quantile_alpha",
+}
 
 
 # Pickles hold this class's place and its fields.
@@ -36,11 +43,16 @@ class Adapter:
     options: dict[str, Any]
 
     def train(
-        self, params: dict[str, Any], data: Any, num_boost_round: int = 100, **arguments: Any
+        self,
+        params: Mapping[str, Any] | Iterable[tuple[str, Any]],
+        data: Any,
+        num_boost_round: int = 100,
+        **arguments: Any,
     ) -> Any:
         """The booster's own `train`, with this loss as objective, metric and initial score.
 
         The model keeps the initial score. A data set's `init_score` or `base_margin` is an offset.
+        `l1` and `quantile` train on the booster's own objective.
         """
         return self._interface.train(self, params, data, num_boost_round, arguments)
 
@@ -53,7 +65,7 @@ class Adapter:
         self, model: Any, X: Any, *, offset: ArrayLike | None = None, **arguments: Any
     ) -> Array:
         """Means, quantiles or probabilities from a model that `train` or `fit` made."""
-        scores = np.asarray(self._interface.raw_scores(model, X, arguments), float)
+        scores = np.asarray(self._interface.raw_scores(self, model, X, offset, arguments), float)
         if offset is not None:
             columns = scores.reshape(len(scores), -1) + _start.by_row(offset, len(scores))
             scores = columns.reshape(scores.shape)
@@ -74,6 +86,11 @@ class Adapter:
         self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """The `objective` of either booster's scikit-learn estimators."""
+        if self.loss in _settings.BUILT_IN:
+            raise ValueError(
+                f"as a custom objective, {self.loss} ends far worse than the booster's own: use "
+                f"the adapter's train or fit, or {_BUILT_IN_NAMES[self.booster, self.loss]}"
+            )
         loss, scores = self._loss, np.asarray(y_pred)
         label = loss.target(y_true, scores.shape)
         is_dense = label.shape == scores.shape
@@ -139,7 +156,9 @@ class Adapter:
 def _label_and_weight(data: Any, method: str) -> tuple[Array, Array | None]:
     if not hasattr(data, "get_label"):
         raise TypeError(f"a scikit-learn estimator takes the adapter's sklearn_{method}")
-    weight = data.get_weight()  # no weights are None to LightGBM, and an empty array to XGBoost
+    if hasattr(data, "get_field"):  # LightGBM's get_label and get_weight can miss a set_field
+        return data.get_field("label"), data.get_field("weight")
+    weight = data.get_weight()  # no weights are an empty array to XGBoost
     return data.get_label(), weight if weight is not None and len(weight) else None
 
 

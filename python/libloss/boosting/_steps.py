@@ -2,8 +2,8 @@
 
 Where the loss's own curvature would make the step far too long or too short, the Hessian is the
 secant: a row's gradient over the distance to that row's optimum. A leaf then steps by a weighted
-mean of those distances, at any scale and from any start. Near the optimum the gradient is the
-loss's own, times one positive number, so the optimum stays in place.
+mean of those distances, at any scale and from any start. Rows with the same score have the
+loss's own gradient, times one positive number, so their optimum stays in place.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ from libloss.boosting._start import initial_score
 # The least that a secant spans, in typical residuals. XGBoost's default rate is 3 times as high.
 _NEAREST = {"lightgbm": 1 / 2, "xgboost": 1 / 6}
 _SAMPLED_ROWS = 10_000
+_LEAST_BAND = 20  # fewer rows with a score of their own may all be outliers
 
 
 def for_robust_loss(
@@ -27,30 +28,33 @@ def for_robust_loss(
         return loss(residual, zero, weight, reduction="sum", value=False).grad
 
     residual = np.subtract(scores, target, dtype=float)
-    grad, shift = slope(residual), None
-    rows = np.arange(len(scores)) if weight is None else np.flatnonzero(weight)
+    weights = np.ones(len(scores)) if weight is None else weight
+    rows = np.flatnonzero(weights)
     if len(rows) > _SAMPLED_ROWS:
         rows = np.random.default_rng(0).choice(rows, _SAMPLED_ROWS)
 
-    # From a poor start nearly all rows pull one way, and trees would fit whichever arrive first.
-    # They learn from the residuals of the best constant instead, and each leaf adds that constant.
+    # From a poor start nearly all rows pull one way, and long steps would fit the outliers. So the
+    # trees learn what remains after the best constant, and every leaf steps by that constant too.
+    grad, shift = slope(residual), None
     off_centre = abs(grad.sum(axis=0)) > 0.5 * abs(grad).sum(axis=0)
     if off_centre.any():
-        sampled_weight = None if weight is None else weight[rows]
         shift = off_centre * initial_score(
-            loss, -residual[rows], sampled_weight, scores[0].size, None
+            loss, -residual[rows], weights[rows], scores[0].size, None
         )
         residual += shift
         grad = slope(residual)
 
-    # A quantile's steeper side sets the secant on both, since long steps up the other overfit.
     typical = _typical_size(residual[rows], target[rows])
     distance = np.maximum(abs(residual), _NEAREST[booster] * typical)
-    hess = np.maximum(abs(slope(distance)), abs(slope(-distance)))
-    np.divide(hess, distance, out=hess, where=hess != 0)
-    if booster == "lightgbm":  # it counts a leaf's rows by their Hessians, far rows included
-        least = _mean_per_weight(hess, weight) / np.clip(len(scores) / 100, 1, 8)
-        np.maximum(hess, least if weight is None else np.multiply.outer(weight, least), out=hess)
+    hess = slope(distance) / distance
+
+    for output in np.ndindex(typical.shape if len(rows) else 0):
+        g, h, score = grad.T[output], hess.T[output], scores.T[output]
+        factor = _balance(h, weights, (score - np.median(score[rows])) / typical[output])
+        g *= factor
+        h *= factor
+        # Boosters tell a leaf's size by its Hessians, so distant rows must count for something.
+        np.maximum(h, weights * _mean_per_weight(h, weight) / np.clip(len(h) / 100, 1, 8), out=h)
     if shift is not None:
         grad -= shift * hess
 
@@ -59,6 +63,23 @@ def for_robust_loss(
     mean = _mean_per_weight(hess, weight)
     factor = wanted / np.where(mean > 0, mean, wanted)
     return grad * factor, hess * factor
+
+
+def _balance(hess: Array, weight: Array, score: Array) -> Array:
+    """Factors that raise the mean Hessian of rows with similar scores to half that of all.
+
+    On a skewed target, the rows that score highest also have the largest residuals. Their secants
+    would all lie under the floor, which would cut their steps short. A factor depends on a row's
+    score and not on its target, so an outlier gains nothing from it.
+    """
+    band = np.rint(np.arcsinh(np.nan_to_num(score))).astype(np.intp)  # wider away from 0
+    band -= band.min()
+    rows, weights, sums = (np.bincount(band, each) for each in (weight != 0, weight, hess))
+    factor = np.ones(len(rows))
+    wanted = weights * _mean_per_weight(hess, weight) / 2
+    np.divide(wanted, sums, out=factor, where=(rows >= _LEAST_BAND) & (sums > 0))
+    by_row: Array = np.maximum(factor, 1)[band]
+    return by_row
 
 
 def for_log_link(
