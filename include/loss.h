@@ -226,8 +226,9 @@ typedef enum loss_flag {
     LOSS_HAS_GRADIENT_SCALE = 64,
     LOSS_LOG_TARGET = 128, /* LOSS_KL_DIVERGENCE on log-probabilities: the target holds log t */
     LOSS_DOUBLE_ARITHMETIC = 256, /* whatever the prediction's type */
-    /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, and a
-     * hinge's target other than -1, 0 and 1. */
+    /* Refuses what has a meaning, but hardly the one intended: a softmax over one class, a hinge's
+     * target other than -1, 0 and 1, and in Dice a class weight of 0 beside a softmax's ce_weight.
+     */
     LOSS_REFUSE_MISTAKES = 512,
     LOSS_HAS_DISPERSION = 1024,
     LOSS_HAS_MARGIN = 2048
@@ -570,6 +571,9 @@ LOSS_API loss_status loss_ctc(const loss_ctc_job *job, const loss_options *optio
  *     I = sum p t,   FP = sum p (1 - t),   FN = sum (1 - p) t,   E = alpha FP + beta FN,
  *     term = E / (I + E + smooth / 2), or 0 if that is 0 / 0.
  *
+ * With `squared`, E is alpha sum (p - t)^2, so that Dice's term is
+ * 1 - (2 I + smooth) / (sum p^2 + sum t^2 + smooth). It is 0 at p = t, for a soft target too.
+ *
  * The value is the mean of the terms, plus ce_weight times the mean cross-entropy.
  *
  * Of the options, the threads and gradient_scale apply, class_weight, which weighs both means, and
@@ -594,6 +598,11 @@ typedef struct loss_dice_job {
     double *value;
     double *terms;        /* unweighted: one per class, or with per_sample outer x classes */
     loss_output gradient; /* of `value` by z, per element */
+
+    /* Nonzero: the mean of the terms leaves out class 0, which stays in the softmax and the
+     * cross-entropy. In Python this is include_background=False. */
+    int32_t exclude_background;
+    int32_t squared; /* nonzero: see above; alpha and beta must be equal */
 } loss_dice_job;
 
 LOSS_API loss_status loss_dice(const loss_dice_job *job, const loss_options *options);

@@ -24,6 +24,9 @@ def dice(
     alpha, beta       1/2 each by default, which is Dice; other values are Tversky's loss
     per_sample=True   sums over each index of the first axis by itself
     skip_absent=True  leaves out the classes that the target lacks
+    include_background=False
+                      leaves class 0 out of that mean; it stays in the softmax and the cross-entropy
+    squared=True      the term is 1 - (2 I + s) / (sum p^2 + sum t^2 + s), and 0 at p = t
     ce_weight         adds that multiple of the mean cross-entropy
     class_terms=True  also gives each class's term
     statistics        the sum of dice_scan over a batch's parts: the result is then the whole

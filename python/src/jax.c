@@ -93,6 +93,7 @@ typedef struct request {
 
 typedef struct example {
     binding binding;
+    bool divides_by_zero;
     int block_count;
     void *blocks[MOST_SLOTS];
 } example;
@@ -156,6 +157,8 @@ static bool take_attribute(binding *b, const request *r, const attribute *given,
         a.data = (char *)given->scalar->value;
         a.type = type_from(given->scalar->type);
     }
+    if (place_of(b, f) == &b->options.divisor && loss_read_value(a.data, a.type) == 0)
+        return ((example *)b)->divides_by_zero = set_number(b, f, 1);
     return f->kind <= FIELD_NEGATIVE ? set_number(b, f, loss_read_value(a.data, a.type))
                                      : set_integer(b, f, loss_read_integer(a.data, a.type));
 }
@@ -171,12 +174,20 @@ static bool run_example(binding *b, const request *r, size_t number)
     for (const attribute *given = r->attributes; given < end; given++)
         if (!take_attribute(b, r, given, number))
             return false;
+    /* A count of no tokens is 0. The loss and its gradient are then 0, if the sum is. */
+    const bool divides_by_zero = ((example *)b)->divides_by_zero;
+    if (divides_by_zero) {
+        b->options.gradient_scale = 0;
+        b->options.flags |= LOSS_HAS_GRADIENT_SCALE;
+    }
     if (!bind_job(b) || !run_job(b))
         return false;
 
     for (const attribute *given = r->attributes; given < end; given++) {
         if (given->field->kind != FIELD_TOTAL)
             continue;
+        if (divides_by_zero && *total_of(b, given->field) != 0)
+            return refuse(b, "divisor", "is 0, but the sum is %g", *total_of(b, given->field));
         array a;
         view_example(r, given->buffer, number, &a);
         if (a.type == LOSS_FLOAT64)
@@ -212,6 +223,7 @@ static void run_examples(void *context, size_t begin, size_t end)
     example e;
     for (size_t number = begin; number < end && !r->error; number++) {
         e.block_count = 0;
+        e.divides_by_zero = false;
         if (!run_example(&e.binding, r, number))
             report(r, &e.binding.failure, number);
         while (e.block_count > 0)

@@ -16,9 +16,12 @@ static PyObject *bind_torch(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *type = NULL;
     PyObject *capsule = NULL;
-    const char *parallel_for = NULL;
+    PyObject *address = NULL;
+    char *parallel_for = NULL;
     Py_ssize_t size = 0;
-    if (!PyArg_ParseTuple(arguments, "O!Oy#", &PyType_Type, &type, &capsule, &parallel_for, &size))
+    /* No format may have a #, which Python 3.10 to 3.12 refuse in a module built on 3.13. */
+    if (!PyArg_ParseTuple(arguments, "O!OS", &PyType_Type, &type, &capsule, &address) ||
+        PyBytes_AsStringAndSize(address, &parallel_for, &size) != 0)
         return NULL;
     const dlpack_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
     if (!exchange)

@@ -48,9 +48,29 @@ def test_the_cross_entropy_is_the_librarys():
     assert_allclose(both.grad, alone.grad + 0.3 * entropy.grad)
 
 
+def test_the_background_is_left_out_of_the_terms_alone():
+    terms = terms_of(libloss.softmax(LOGITS), MASKS, (0, 1, 2))
+    entropy = libloss.softmax_cross_entropy(LOGITS, LABELS)
+    alone = libloss.dice(LOGITS, LABELS, class_weight=[0, 1, 1])
+    value, grad = libloss.dice(LOGITS, LABELS, include_background=False, ce_weight=1)
+    assert_allclose(value, terms[1:].mean() + entropy.value)
+    assert_allclose(grad, alone.grad + entropy.grad)
+
+
+def test_a_soft_target_is_the_optimum_of_the_squared_form():
+    p, t = RNG.random((2, 50, 3))
+    expected = 1 - (2 * (p * t).sum(0) + 1) / ((p**2 + t**2).sum(0) + 1)
+    assert_allclose(libloss.dice(p, t, None, squared=True, smooth=1).value, expected.mean())
+    value, grad = libloss.dice(t, t, None, squared=True)
+    assert value == 0
+    assert not grad.any()
+
+
+@pytest.mark.parametrize("squared", [False, True])
 @pytest.mark.parametrize("per_sample", [False, True])
-def test_parts_merge(per_sample):
+def test_parts_merge(per_sample, squared):
     options = {"per_sample": per_sample, "ce_weight": 1, "smooth": 1}
+    options |= {"squared": squared, "include_background": not squared}
     whole = libloss.dice(LOGITS, LABELS, **options)
     parts = [slice(0, 1), slice(1, 1), slice(1, 4)]
     statistics = sum(libloss.dice_scan(LOGITS[i], LABELS[i], **options) for i in parts)
@@ -68,6 +88,8 @@ def test_parts_merge(per_sample):
         (MASKS, {"activation": None}, "a probability must be in"),
         (LABELS[0], {}, "target has shape"),
         (LABELS, {"alpha": 0, "beta": 0}, "both 0"),
+        (LABELS, {"class_weight": [0, 1, 1], "ce_weight": 1}, "include_background.*ignore_index"),
+        (LABELS, {"squared": True, "beta": 0.7}, "must be equal"),
         (LABELS, {"reduction": "sum"}, "reduction does not apply"),
         (MASKS, {"per_sample": True, "axis": 2}, "per_sample needs"),
     ],

@@ -111,6 +111,8 @@ def test_pytorch(case):
 def test_scikit_learn(case, weight):
     metrics = pytest.importorskip("sklearn.metrics")
     theirs, their_prediction, their_options, ours, prediction, options, target, ratio = case
+    if theirs == "brier_score_loss" and their_prediction.ndim == 2:
+        pytest.importorskip("sklearn", "1.7")
     expected = getattr(metrics, theirs)(
         target, their_prediction, sample_weight=weight, **their_options
     )

@@ -389,5 +389,5 @@ def test_calls_leak_nothing():
         sys._clear_type_cache()  # it keeps the names of methods that were looked up from C
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (Z, LABELS, Z.dtype))])
 
-    before = usage(200)
+    before = usage(1100)  # Python 3.10 gives a function a cache at its 1,024th call
     assert (abs(usage(500) - before) < 100).all()

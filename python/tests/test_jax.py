@@ -154,6 +154,54 @@ def test_scan_checkpoint_and_empty_batches(batch):
     assert jax.value_and_grad(CE)(z[:0], labels[:0])[0] == 0
 
 
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+def test_strict_promotion_changes_nothing(batch, dtype):
+    z, labels = jnp.asarray(batch[0], dtype), jnp.asarray(batch[1], np.uint8)
+    mask = batch[1] > 0
+    losses = [
+        lambda z: CE(z, labels),
+        lambda z: CE(z, labels, sample_weight=mask, divisor=mask.sum(), temperature=jnp.ones(())),
+        lambda z: CE(z, labels, reduction="none", class_weight=np.arange(5)),
+        lambda z: jax.vmap(CE)(z, labels),
+        lambda z: J.huber(z, z[::-1]),
+        lambda z: J.js_divergence_with_logits(z, z[::-1], reduction="none"),
+        lambda z: J.mse(z, labels, activation="softmax", reduction="none", sample_weight=mask),
+        lambda z: J.mse(
+            z, labels, activation="softmax", reduction="none", ignore_index=jnp.array(1)
+        ),
+    ]
+    for loss in losses:
+        both = jax.value_and_grad(lambda z, loss=loss: loss(z).sum())
+        expected = both(z)
+        with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+            value, gradient = both(z)
+        assert value == expected[0]
+        assert (gradient == expected[1]).all()
+
+
+def test_a_divisor_may_be_0_where_all_is_padding(batch):
+    z, labels = batch
+
+    def loss(z, labels):
+        return CE(z, labels, ignore_index=-1, divisor=(labels >= 0).sum())
+
+    padding = np.full_like(labels, -1)
+    for function in loss, partial(CE, ignore_index=-1, divisor=0):
+        value, gradient = jax.jit(jax.value_and_grad(function))(z, padding)
+        assert value == 0
+        assert (gradient == 0).all()
+    labels[0] = -1
+    each = [libloss.softmax_cross_entropy(z[i], labels[i]).value for i in range(1, 6)]
+    assert_close(jax.vmap(loss)(z, labels), [0, *each], 1e-6)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="divisor is 0, but the sum"):
+        CE(z[1], labels[1], divisor=0).block_until_ready()
+
+
+def test_a_gradient_by_each_argument_in_turn():
+    z, t = jnp.array([1.0, 2.0]), jnp.zeros(2)
+    assert [jax.grad(J.mse, i)(z, t).tolist() for i in (0, 1)] == [[1, 2], [-1, -2]]
+
+
 def test_bad_data_raises_when_the_program_runs(batch):
     z, labels = batch
     labels[3, 2] = 9
@@ -223,17 +271,22 @@ def test_the_manuals_line_for_keras_trains_as_keras_does(backend, tmp_path):
     program = f"""
 import keras, numpy as np, libloss.{backend}
 rng = np.random.default_rng(0)
-x, y, w = rng.normal(size=(64, 4)), rng.integers(3, size=64), rng.random(64)
-def train(ours):
+def train(ours, x, y, w):
     keras.utils.set_random_seed(0)
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    layers = [keras.Input(x.shape[1:]), keras.layers.Masking(), keras.layers.Dense(3)]
+    model = keras.Sequential(layers)
     if ours:
         {line}
     else:
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     losses = model.fit(x, y, sample_weight=w, epochs=3, shuffle=False, verbose=0).history["loss"]
     return [*losses, *model.get_weights()[0].flat]
-np.testing.assert_allclose(train(True), train(False), rtol=1e-5)
+# Rows, sequences as long as there are classes, others, and images. A last batch has one sample.
+for rows, column in [((), ()), ((), (1,)), ((3,), ()), ((5,), (1,)), ((2, 3), ())]:
+    x, y = rng.normal(size=(65, *rows, 4)), rng.integers(3, size=(65, *rows, *column))
+    x[rng.random((65, *rows)) < 0.2] = 0
+    data = x, y, rng.random((65, *rows))
+    np.testing.assert_allclose(train(True, *data), train(False, *data), rtol=1e-5, err_msg=rows)
 """
     environment = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=300)

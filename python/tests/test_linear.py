@@ -147,7 +147,7 @@ def test_narrow_features_are_read_in_place(rng, dtype, model_type):
 
 @pytest.mark.parametrize("order", "CF")
 def test_few_rows_against_many_features(rng, order):
-    x = scipy.sparse.random_array((40, 5000), density=0.002, format="lil", rng=rng)
+    x = scipy.sparse.random_array((40, 5000), density=0.002, format="lil", random_state=rng)
     x[:, 7] = 1
     x, w, y = x.tocsr(), np.asarray(rng.normal(size=(3, 5000)), order=order), np.ones((40, 3))
     expected = (x.T @ (x @ w.T - y)).T

@@ -52,7 +52,10 @@ def test_scikit_learns_checks(name):
 @pytest.mark.parametrize("name", [x for x in ours.__all__ if hasattr(linear_model, x)])
 def test_every_parameter_of_scikit_learn_is_taken(name):
     mine = inspect.signature(getattr(ours, name)).parameters
-    for key, theirs in inspect.signature(getattr(linear_model, name)).parameters.items():
+    parameters = inspect.signature(getattr(linear_model, name)).parameters
+    assert mine.keys() >= parameters.keys()
+    pytest.importorskip("sklearn", "1.10", "the defaults are those of the newest")
+    for key, theirs in parameters.items():
         assert mine[key].default == theirs.default or theirs.default == "deprecated"
 
 
@@ -60,6 +63,8 @@ def test_every_parameter_of_scikit_learn_is_taken(name):
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3, 1: 0.5}])
 @pytest.mark.parametrize("name", ["breast_cancer", "wine", "iris"])
 def test_logistic_regression(name, class_weight, rng):
+    if class_weight == "balanced":
+        pytest.importorskip("sklearn", "1.7", "earlier versions balance without the sample weights")
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     data = X, y, rng.integers(1, 4, len(y))
     mine = ours.LogisticRegression(C=0.5, class_weight=class_weight).fit(*data)
@@ -77,6 +82,7 @@ def test_digits():
 
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
 def test_l1_logistic_regression(l1_ratio):
+    pytest.importorskip("sklearn", "1.10", "the peer's solver is new")
     data = CANCER[0][:, [0, 1, 2, 4, 5, 8, 9]], CANCER[1]
     settings = TIGHT | {"solver": "newton-cd-gram", "l1_ratio": l1_ratio, "alpha": 5.0}
     mine = ours.LogisticRegression(alpha=5.0, l1_ratio=l1_ratio).fit(*data)
@@ -130,7 +136,12 @@ def test_multi_class():
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"alpha": [0, 10, 10]}, {"fit_intercept": False}, {"positive": True, "tol": 1e-14}],
+    [
+        {},
+        {"alpha": np.array([0, 10, 10])},
+        {"fit_intercept": False},
+        {"positive": True, "tol": 1e-14},
+    ],
 )
 def test_ridge_of_several_targets(settings):
     X, y = datasets.load_linnerud(return_X_y=True)
@@ -144,7 +155,8 @@ def test_ridge(shape, rng):
     data = X, y.reshape(shape), rng.random(len(y))
     mine, peer = ours.Ridge(30).fit(*data), linear_model.Ridge(30).fit(*data)
     assert_same_model(mine, peer, 1e-10)
-    assert_allclose(mine.predict(X), peer.predict(X), strict=True)
+    assert mine.predict(X).shape == peer.predict(X).shape
+    assert_allclose(mine.predict(X), peer.predict(X))
 
 
 @pytest.mark.parametrize(

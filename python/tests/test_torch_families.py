@@ -88,6 +88,32 @@ def test_ctc_routes_agree(reduction, from_logits, monkeypatch):
     assert not gradient[:, 2].any()
 
 
+@pytest.mark.parametrize("from_logits", [False, True])
+@pytest.mark.parametrize("low", [-3.0, -2e4, -1e9])
+def test_ctcs_fallback_tells_a_masked_class_from_an_unlikely_one(low, from_logits):
+    z = torch.zeros(6, 1, 3, dtype=torch.float64)
+    z[:3, :, 1], z[3:, :, 1] = -math.inf, low
+
+    def loss(z):
+        return lt.ctc_loss(z, torch.tensor([[1]]), [6], [1], from_logits=from_logits)
+
+    gradient, value = torch.func.grad_and_value(loss)(z)
+    assert_near(value, loss(z), 1e-12)
+    assert_near(gradient, torch.autograd.grad(loss(z.requires_grad_()), z)[0], 1e-6)
+    assert value > -low - 2
+
+
+@pytest.mark.parametrize("zero_infinity", [False, True])
+def test_a_frame_whose_classes_are_all_masked_has_no_path(zero_infinity, monkeypatch):
+    monkeypatch.delitem(ROUTES, "fallback")
+    z = normal(6, 4, 5)
+    z[2, 0] = z[5, 1] = -math.inf  # the second is padding
+    criterion = lt.CTCLoss(reduction="none", zero_infinity=zero_infinity)
+    terms, gradient = assert_routes_agree(lambda x: criterion(x, TARGETS, *LENGTHS), z)
+    assert terms[0] == (0 if zero_infinity else math.inf)
+    assert not gradient[:, 0].any()
+
+
 def test_ctc_has_the_true_gradient_by_log_probabilities():
     loss = functools.partial(lt.ctc_loss, zero_infinity=True)
     assert torch.autograd.gradcheck(loss, (normal(6, 4, 5).requires_grad_(), TARGETS, *LENGTHS))
@@ -135,10 +161,11 @@ def test_dice_in_every_type_and_layout(dtype):
     compare(lambda z, t: criterion(z, t[:, None].float()), dice_by_definition, z, target)
 
 
+@pytest.mark.parametrize("squared", [False, True])
 @pytest.mark.parametrize("per_sample", [False, True])
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid", None])
-def test_dice_routes_agree(activation, dense, per_sample):
+def test_dice_routes_agree(activation, dense, per_sample, squared):
     z, target = uniform(3, 4, 9), labels(3, 3, 9)  # the last class is absent
     z.movedim(1, -1)[target < 0] = math.nan
     if dense:
@@ -149,11 +176,13 @@ def test_dice_routes_agree(activation, dense, per_sample):
         activation,
         0.5 * dense,
         0.3,
-        0.7,
+        0.3 if squared else 0.7,
         per_sample,
         not dense,
         uniform(4),
         ce_weight=activation is not None,
+        include_background=squared == dense,
+        squared=squared,
     )
     compiles = activation == "softmax" and not dense and not per_sample
     assert_routes_agree(lambda x: criterion(x, target), z, compiles=compiles)
@@ -260,6 +289,43 @@ def test_dices_formula_refuses_what_the_library_does():
         torch.func.grad(lambda z: lt.dice_loss(z, y))(z)
     with pytest.raises(ValueError, match="ce_weight"):
         torch.func.grad(lambda z: lt.dice_loss(z, y, None, ce_weight=1))(z)
+    z, y = normal(2, 3, 4), labels(3, 2, 4)
+    for words, options in {
+        "include_background=False.*ignore_index": {
+            "weight": torch.tensor([0.0, 1, 1]),
+            "ce_weight": 1,
+        },
+        "must be equal": {"squared": True, "alpha": 0.3},
+        r"has shape \(2,\)": {"weight": torch.ones(2), "include_background": False},
+    }.items():
+        loss = functools.partial(lt.dice_loss, target=y, **options)
+        for route in loss, torch.func.grad(loss):
+            with pytest.raises(ValueError, match=words):
+                route(z)
+
+
+def test_weights_may_be_lists_or_arrays():
+    z, y = normal(3, 3), torch.tensor([0, 2, 1])
+    weight = torch.tensor([0.5, 0, 2], dtype=torch.float64)
+    losses = [
+        lambda w: lt.dice_loss(z, y, weight=w),
+        lambda w: lt.DiceLoss(weight=w)(z, y),
+        lambda w: lt.softmax_focal_loss(z, y, weight=w),
+        lambda w: lt.SoftmaxFocalLoss(weight=w)(z, y),
+        lambda w: lt.cross_entropy(z, y, w),
+        lambda w: lt.linear_cross_entropy(z, z, y, weight=w),
+        lambda w: lt.binary_cross_entropy_with_logits(z, z.sigmoid(), w, pos_weight=w),
+        lambda w: lt.entropy(z, weight=w),
+        lambda w: lt.distillation_js_div(z, -z, weight=w),
+        lambda w: lt.linear_distillation(z, z, -z, z, weight=w),
+    ]
+    for loss in losses:
+        for plain in [0.5, 0, 2], (0.5, 0, 2), weight.flip(0).numpy()[::-1]:
+            with lt.strict():
+                assert loss(plain) == loss(weight)
+    for loss in lt.dice_loss, lt.softmax_focal_loss, lt.distillation_kl_div:
+        with pytest.raises(TypeError, match="target must be a tensor, not ndarray"):
+            loss(z, y.numpy())
 
 
 def test_the_manuals_margin_losses_in_numpy():

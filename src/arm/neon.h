@@ -11,6 +11,7 @@ typedef BY_TYPE(uint32x4_t, uint64x2_t) mask;
 #define SLEEF_INLINE_HEADER "sleefinline_advsimd.h"
 #define OP(name) BY_TYPE(v##name##q_f32, v##name##q_f64)
 
+INLINE vec broadcast(lane x) { return BY_TYPE(vdupq_n_f32, vdupq_n_f64)(x); }
 INLINE vec in_register(vec x) { return x; }
 INLINE vec mul_add(vec a, vec b, vec c) { return OP(fma)(c, a, b); }
 

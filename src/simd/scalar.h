@@ -7,6 +7,9 @@
 typedef lane vec;
 typedef int mask;
 
+/* x in every lane, by no arithmetic. */
+INLINE vec broadcast(lane x) { return x; }
+
 /* x, which GCC may then not load again for each of its uses. */
 INLINE vec in_register(vec x) { return x; }
 

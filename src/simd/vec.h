@@ -55,15 +55,8 @@ INLINE vec load(const real *from)
     return x;
 }
 
-#ifdef __OPTIMIZE__
-INLINE vec splat(double x) { return (lane)x - (vec){0}; }
-#else /* where that conversion and subtraction would really run, and flush a subnormal */
-#define splat(x) copies_of((lane)(x))
-INLINE vec copies_of(lane x)
-{
-    return load((const real[]){x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x});
-}
-#endif
+/* A lane keeps its bits, which may be a subnormal number or a pair of bfloat16. */
+#define splat(x) broadcast((lane)(x))
 
 INLINE void store(real *to, vec x) { memcpy((char *)to, &x, sizeof x); }
 

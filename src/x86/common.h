@@ -3,6 +3,8 @@
 #ifndef LOSS_X86_COMMON_H
 #define LOSS_X86_COMMON_H
 
+INLINE vec broadcast(lane x) { return OP(set1)(x); }
+
 INLINE vec in_register(vec x)
 {
     __asm__("" : "+v"(x));

@@ -29,6 +29,22 @@ static inline void run_trials(trial_body *body, const size_t n[3], size_t count)
         printf("%zu x %zu x %zu: %.2f, %.2f\n", n[0], n[1], n[2], t.worst[0], t.worst[1]);
 }
 
+/* Takes a trial's exponent in small steps through the underflow and the overflow of its
+ * exponential, and of that one's square and square root. */
+static inline void sweep_trials(trial_body *body, size_t a, size_t b, size_t c, loss_type type)
+{
+    const type_traits *limits = traits(type);
+    const double ends[] = {log(limits->smallest * limits->epsilon), log(limits->smallest),
+                           log(limits->largest)};
+    trial t = {type, {a, b, c}};
+    for (size_t i = 0; i < 3 * COUNT(ends); i++)
+        for (int step = -128; step < 128; step += quick() ? 16 : 1, t.seed++) {
+            t.exponent = ldexp(ends[i / 3], (int)(i % 3) - 1) + step / 32.0;
+            run_trial(body, &t);
+            REQUIRE(!t.fault[0], "at the exponent %g, %s", t.exponent, t.fault);
+        }
+}
+
 /* Each result is within `units` of float's epsilon, relative to the right one. */
 static inline void require_near(const float *results, const double *right, size_t count,
                                 double units)

@@ -18,6 +18,8 @@ static const struct {
     {ID_js_divergence_with_logits, 4, {0, 0, -INFINITY, -INFINITY}, {-INFINITY, 0, 0, -INFINITY},
      LN2 / 2, {LN2 / 8, -LN2 / 8, 0, 0}},
     {ID_js_divergence_with_logits, 2, {0x1p-12, 1}, {0, 1}, 1.4649556854654535e-9, {NAN}},
+    {ID_js_divergence_with_logits, 3, {0, 0, -87}, {0, 1, -87}, 0.028535256200396764,
+     {0.05882686496676014, -0.05882686496676014, 0}},
     {ID_entropy, 3, {0, 1, -INFINITY}, {0}, 0.58220310888821795,
      {0.19661193324148185, -0.19661193324148185, 0}},
     {ID_entropy, 2, {1000, 1020}, {0}, 4.3284225984118452e-8,

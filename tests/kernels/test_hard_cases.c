@@ -59,6 +59,10 @@ static const struct hard_case {
     {"options that break only together", CE, LOSS_SOFTMAX, F64, 2, 2, {0, 0, 0, 1}, {-100, 1},
      0.32882321355837093, {0, 0, 0.20486296958916219, -0.20486296958916219}, true,
      .class_weight = {1, 3}, .options = {.ignore_label = -100, .label_smoothing = 0.25}},
+    {"a target brings overflow back", LOSS_GAMMA, 0, F32, 1, 1, {-90}, {0x1p-100},
+     962728357.4902768, {-962728446.4902768}},
+    {"a target brings underflow back", LOSS_GAMMA, 0, F32, 1, 1, {88}, {0x1p125},
+     88.25753428296639, {0.7424657170336105}},
     {"rows pair up", LOSS_SQUARED_ERROR, 0, F32, 2, 1, {1, 3}, {1, 3}, 0, {0, 0}},
 };
 /* clang-format on */

@@ -378,6 +378,30 @@ TEST(a_gradient_of_16_bits_is_summed_in_float)
         REQUIRE(load(LOSS_BFLOAT16, &gradient[k]) == 1 + 0x1p-7, "output %zu", k);
 }
 
+/* Read as a float, the pair of bfloat16 (1, 0) is subnormal, and any arithmetic would flush it. */
+TEST(pairs_of_16_bits_keep_their_bits)
+{
+    enum { ROWS = 64, OUTPUTS = 2048 };
+    static uint16_t x[ROWS][3], w[OUTPUTS][3];
+    static float scores[ROWS * OUTPUTS];
+    for (size_t j = 0; j < 3; j++) {
+        for (size_t i = 0; i < ROWS; i++)
+            store(LOSS_BFLOAT16, &x[i][j], (const double[]){1, 0, 2}[j]);
+        for (size_t k = 0; k < OUTPUTS; k++)
+            store(LOSS_BFLOAT16, &w[k][j], 1);
+    }
+    const loss_linear_job job = {sizeof job,
+                                 .rows = ROWS,
+                                 .features = 3,
+                                 .outputs = OUTPUTS,
+                                 .x = {x, LOSS_BFLOAT16},
+                                 .weight = {w},
+                                 .prediction = {scores, LOSS_FLOAT32}};
+    REQUIRE_OK(loss_linear(&job, NULL));
+    for (size_t i = 0; i < COUNT(scores); i++)
+        REQUIRE(scores[i] == 3, "score %zu is %g", i, scores[i]);
+}
+
 TEST_EACH(a_teacher_that_makes_no_sense_is_refused, 6)
 {
     static const float numbers[4];

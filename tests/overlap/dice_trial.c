@@ -14,8 +14,9 @@ typedef struct element {
 } element;
 
 typedef struct class_term {
-    real intersection, false_positives, false_negatives, term;
+    real intersection, false_positives, false_negatives, squares, term;
     real absent, present; /* the value's gradient by p where t is 0, and where it is 1 */
+    real by_miss;         /* and what each unit of p - t adds to it */
     bool occurs;
 } class_term;
 
@@ -55,6 +56,7 @@ static void fill(trial *t, const dice_case *c, bool ignores)
     const double lead = one_in(t, 2) ? uniform(t, 0, 18) : 0;
     const size_t present = one_in(t, 2) ? classes : classes / 2 + 1;
     const bool masks = softmax && one_in(t, 5);
+    const size_t swept = t->exponent != 0 ? random_below(&t->random, classes) : classes;
     for (size_t row = 0; row < c->rows; row++) {
         const size_t label = random_below(&t->random, present);
         const size_t likely = one_in(t, 200) ? 0 : label;
@@ -63,7 +65,9 @@ static void fill(trial *t, const dice_case *c, bool ignores)
             grid_set(c->label, row, ignored_row ? IGNORED : (double)label);
         for (size_t k = 0; k < classes; k++) {
             const bool ignored = c->label || softmax ? ignored_row : ignores && one_in(t, 5);
-            const double z = uniform(t, -spread, spread) + (k == likely ? lead : -lead) / 2;
+            const double z = k == swept
+                                 ? t->exponent
+                                 : uniform(t, -spread, spread) + (k == likely ? lead : -lead) / 2;
             grid_set(c->prediction, item_at(c, row, k),
                      ignored                               ? NAN
                      : masks && k != label && one_in(t, 4) ? -INFINITY
@@ -100,13 +104,20 @@ static void read_row(dice_case *c, size_t row)
     }
     for (size_t k = 0; k < classes; k++) {
         x[k].counts &= row_counts;
-        if (c->job.activation != LOSS_IDENTITY)
-            x[k].p = exact(
-                quotient(x[k].p, c->job.activation == LOSS_SOFTMAX ? sum : add(number(1), x[k].p)));
-        x[k].complement = exact(sub(number(1), x[k].p));
+        const real whole = c->job.activation == LOSS_SOFTMAX   ? sum
+                           : c->job.activation == LOSS_SIGMOID ? add(number(1), x[k].p)
+                                                               : number(1);
+        x[k].complement = exact(quotient(sub(whole, x[k].p), whole));
+        x[k].p = exact(quotient(x[k].p, whole));
     }
     if (c->job.activation == LOSS_SOFTMAX && row_counts)
         c->exponent = fmax(c->exponent, high - low);
+}
+
+/* p - t, as a difference that has only one part if t is 0 or 1. */
+static real miss(element x)
+{
+    return sub(mul(x.p, exact(sub(number(1), x.t))), mul(x.complement, x.t));
 }
 
 /* Sums the classes, and returns the mean cross-entropy. */
@@ -114,7 +125,7 @@ static real scan(dice_case *c)
 {
     const size_t classes = c->job.classes;
     for (class_term *o = c->terms; o < c->terms + c->groups * classes; o++)
-        o->intersection = o->false_positives = o->false_negatives = number(0);
+        o->intersection = o->false_positives = o->false_negatives = o->squares = number(0);
     real entropy = number(0);
     real weight = number(0);
     for (size_t row = 0; row < c->rows; row++) {
@@ -128,6 +139,7 @@ static real scan(dice_case *c)
             o->intersection = add(o->intersection, mul(x.p, x.t));
             o->false_positives = add(o->false_positives, mul(x.p, not_t));
             o->false_negatives = add(o->false_negatives, mul(x.complement, x.t));
+            o->squares = add(o->squares, mul(miss(x), miss(x)));
             o->occurs |= !is_zero(x.t);
             if (c->job.ce_weight == 0)
                 continue;
@@ -142,6 +154,13 @@ static real scan(dice_case *c)
     return mul(entropy, c->entropy_scale);
 }
 
+static real term_weight(const dice_case *c, size_t cell)
+{
+    const size_t k = cell % c->job.classes;
+    const bool skipped = c->job.skip_absent && !c->terms[cell].occurs;
+    return skipped || (k == 0 && c->job.exclude_background) ? number(0) : class_weight(c, k);
+}
+
 /* Returns the mean of the terms. */
 static real finish(const dice_case *c)
 {
@@ -152,20 +171,24 @@ static real finish(const dice_case *c)
     const size_t cells = c->groups * job->classes;
     real weight = number(0);
     for (size_t i = 0; i < cells; i++)
-        if (c->terms[i].occurs || !job->skip_absent)
-            weight = add(weight, class_weight(c, i % job->classes));
+        weight = add(weight, term_weight(c, i));
     real mean = number(0);
     for (size_t i = 0; i < cells; i++) {
         class_term *o = &c->terms[i];
         const real n = add(o->intersection, number(job->smooth / 2));
-        const real d = add(n, add(mul(alpha, o->false_positives), mul(beta, o->false_negatives)));
-        const bool counts = (o->occurs || !job->skip_absent) && !is_zero(weight);
-        const real share = counts ? quotient(class_weight(c, i % job->classes), weight) : number(0);
+        const real e = job->squared
+                           ? mul(alpha, o->squares)
+                           : add(mul(alpha, o->false_positives), mul(beta, o->false_negatives));
+        const real d = exact(add(n, e));
+        const real share = is_zero(weight) ? weight : quotient(term_weight(c, i), weight);
         const real factor = is_zero(d) ? d : quotient(share, mul(d, d));
-        o->term = is_zero(d) ? d : quotient(sub(d, n), d);
+        o->term = is_zero(d) ? d : quotient(e, d);
         /* The quotient rule on 1 - n / d. */
-        o->absent = exact(mul(mul(n, alpha), factor));
-        o->present = exact(mul(sub(mul(n, sub(number(1), beta)), d), factor));
+        const real by_false_positive = exact(mul(mul(n, alpha), factor));
+        o->absent = job->squared ? number(0) : by_false_positive;
+        o->by_miss = mul(number(job->squared ? 2 : 0), by_false_positive);
+        o->present = job->squared ? neg(mul(e, factor))
+                                  : exact(mul(sub(mul(n, sub(number(1), beta)), d), factor));
         mean = add(mean, mul(share, o->term));
     }
     return mean;
@@ -182,6 +205,7 @@ static void judge_row(trial *t, const dice_case *c, size_t row, double units)
     real mass = number(0);
     for (size_t k = 0; k < classes; k++) {
         u[k] = add(mul(exact(sub(number(1), x[k].t)), o[k].absent), mul(x[k].t, o[k].present));
+        u[k] = add(u[k], mul(miss(x[k]), o[k].by_miss));
         q[k] = mul(class_weight(c, k), c->entropy_scale);
         mean = add(mean, mul(x[k].p, u[k]));
         mass = add(mass, mul(q[k], x[k].t));
@@ -258,6 +282,9 @@ static void choose_job(trial *t, loss_dice_job *job)
     job->alpha = one_in(t, 2) ? uniform(t, 0, 1) : 0;
     job->beta = job->alpha != 0 && !one_in(t, 8) ? uniform(t, 0, 1) : 0;
     job->ce_weight = job->activation != LOSS_IDENTITY && one_in(t, 2) ? uniform(t, 0, 2) : 0;
+    job->exclude_background = job->classes > 1 && one_in(t, 3);
+    job->squared = one_in(t, 3);
+    job->beta = job->squared ? job->alpha : job->beta;
     job->value = &t->totals[0];
     t->options.gradient_scale = one_in(t, 4) ? uniform(t, -9, 9) : 0;
 }
@@ -295,12 +322,12 @@ void dice_trial(trial *t)
         c.elements = allocate(c.rows * job->classes + 1, sizeof(element));
         c.terms = allocate(c.groups * job->classes + 1, sizeof(class_term));
         const real entropy = scan(&c);
-        const real value = add(entropy, finish(&c));
+        const real mean = finish(&c);
+        const real value = add(entropy, mean);
         const double units = 16 + 4 * c.exponent;
-        judge_total(t, "the value", t->totals[0], value, units * magnitude(value));
+        judge_total(t, "the value", t->totals[0], value, units * (magnitude(entropy) + mean.size));
         for (size_t i = 0; i < c.groups * job->classes; i++)
-            judge_total(t, "a term", job->terms[i], c.terms[i].term,
-                        units * magnitude(c.terms[i].term));
+            judge_total(t, "a term", job->terms[i], c.terms[i].term, units * c.terms[i].term.size);
         for (size_t row = 0; c.gradient && row < c.rows; row++)
             judge_row(t, &c, row, units);
         free(c.elements);

@@ -9,6 +9,8 @@ static const size_t shapes[][4] = {{0, 3, 2, 12},   {1, 2, 1, 40},   {3, 1, 7, 4
 
 TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(dice_trial, shapes[_i], shapes[_i][3]); }
 
+TEST_EACH(stays_finite_through_underflow, 2) { sweep_trials(dice_trial, 2, 3, 2, real_type(_i)); }
+
 static double value;
 static float gradient[6];
 
@@ -49,6 +51,38 @@ TEST(ignored_pixels_do_not_count)
     job.beta = 0.7;
     REQUIRE_OK(loss_dice(&job, &options));
     REQUIRE_VALUE(value, 8, 0.19581260798519282);
+}
+
+TEST(the_background_stays_in_the_softmax_and_the_cross_entropy)
+{
+    const float z[] = {1, 0, 0, 2};
+    loss_dice_job job = job_of(2, 2, z, labels);
+    job.exclude_background = 1;
+    job.ce_weight = 1;
+    REQUIRE_OK(loss_dice(&job, NULL));
+    const double miss[] = {1 / (1 + exp(1)), 1 / (1 + exp(2))};
+    const double term = 1 - 2 * (1 - miss[1]) / (miss[0] + (1 - miss[1]) + 1);
+    REQUIRE_VALUE(value, 8, term - (log1p(-miss[0]) + log1p(-miss[1])) / 2);
+
+    loss_options options = {sizeof options, .class_weight = {(const float[]){0, 1}}};
+    job.exclude_background = 0;
+    REQUIRE_OK(loss_dice(&job, &options));
+    options.flags = LOSS_REFUSE_MISTAKES;
+    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_DATA, "exclude_background");
+    job.ce_weight = 0;
+    REQUIRE_OK(loss_dice(&job, &options));
+    REQUIRE_VALUE(value, 8, term);
+}
+
+TEST(a_soft_target_is_the_optimum_of_squared_errors)
+{
+    const float half = 0.5F;
+    loss_dice_job job = job_of(1, 1, &half, NULL);
+    job.activation = LOSS_IDENTITY;
+    job.target.data = &half;
+    job.squared = 1;
+    REQUIRE_OK(loss_dice(&job, NULL));
+    ck_assert(value == 0 && gradient[0] == 0);
 }
 
 /* Every element is the same, so that roundings would add up. */
@@ -109,7 +143,7 @@ TEST(bad_jobs_are_refused)
 {
     const float z[4] = {0};
     const loss_dice_job good = job_of(2, 2, z, labels);
-    loss_dice_job job[] = {good, good, good, good, good, good, good, good};
+    loss_dice_job job[] = {good, good, good, good, good, good, good, good, good, good};
     job[0].smooth = -1;
     job[1].activation = LOSS_LOG_SOFTMAX;
     job[2].classes = 1;
@@ -119,9 +153,15 @@ TEST(bad_jobs_are_refused)
     job[5].ce_weight = 1;
     job[6].prediction.data = NULL;
     job[7].classes = (1 << 24) + 1;
-    const char *const words[] = {"smooth is -1",       "activation is 3", "over one class",
-                                 "both NULL",          "both given",      "needs logits",
-                                 "prediction is NULL", "at most 16777216"};
+    job[8].squared = 1;
+    job[8].alpha = 1;
+    job[9].activation = LOSS_SIGMOID;
+    job[9].classes = 1;
+    job[9].exclude_background = 1;
+    const char *const words[] = {"smooth is -1",       "activation is 3",  "over one class",
+                                 "both NULL",          "both given",       "needs logits",
+                                 "prediction is NULL", "at most 16777216", "must be equal",
+                                 "leaves no term"};
     for (size_t i = 0; i < COUNT(job); i++)
         REQUIRE_ERROR(loss_dice(&job[i], NULL), LOSS_INVALID_ARGUMENT, words[i]);
     REQUIRE_ERROR(loss_dice_scan(&good, NULL, NULL), LOSS_INVALID_ARGUMENT, "statistics is NULL");

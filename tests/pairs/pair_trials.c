@@ -53,6 +53,13 @@ static void judge_slope(trial *t, const arrays *a, int which, size_t term, size_
                is_zero(scale) ? 0 : allowance * magnitude(scale));
 }
 
+/* The exponential of the trial's exponent, with room in the type for a few such numbers. */
+static double swept_size(const trial *t)
+{
+    const type_traits *limits = traits(t->type);
+    return fmin(fmax(exp(t->exponent), limits->smallest * 8), limits->largest / 32);
+}
+
 /* ---- Gaussian NLL ---- */
 
 static loss_status call_gaussian(const void *job, const loss_options *options)
@@ -66,16 +73,19 @@ void gaussian_trial(trial *t)
     loss_gaussian_job job = JOB_OF(loss_gaussian_job, t, a);
     job.full = one_in(t, 2);
     job.variance_floor = one_in(t, 2) ? 0x1p-4 : 0;
-    const double orders = t->type != LOSS_FLOAT16 && one_in(t, 3) ? 20 : 2;
+    const double orders = t->type != LOSS_FLOAT16 && t->exponent == 0 && one_in(t, 3) ? 20 : 2;
     for (size_t i = 0; i < a.x[0]->count; i++) {
         const bool idle = is_zero(weight_of(&a.reducer, i));
-        grid_set(a.x[0], i, idle ? NAN : uniform(t, -3, 3));
+        const double sizes[] = {one_in(t, 2) ? swept_size(t) : 1, one_in(t, 2) ? swept_size(t) : 1};
+        grid_set(a.x[0], i, idle ? NAN : uniform(t, -3, 3) * sizes[0]);
         grid_set(a.x[1], i,
-                 grid_get(a.x[0], i) + uniform(t, -1, 1) * exp(uniform(t, -orders, orders) / 2));
+                 grid_get(a.x[0], i) +
+                     uniform(t, -1, 1) * exp(uniform(t, -orders, orders) / 2) * sizes[0]);
         grid_set(a.x[2], i,
-                 idle                                      ? -1
-                 : job.variance_floor != 0 && one_in(t, 9) ? 0
-                                                           : exp(uniform(t, -orders, orders)));
+                 idle ? -1
+                 : job.variance_floor != 0 && one_in(t, 9)
+                     ? 0
+                     : exp(uniform(t, -orders, orders)) * sizes[1]);
     }
     job.mean = input_of(a.x[0]);
     job.target = input_of(a.x[1]);
@@ -108,6 +118,8 @@ void gaussian_trial(trial *t)
 /* At times so large or small that the squares leave the type. */
 static double choose_size(trial *t)
 {
+    if (t->exponent != 0)
+        return one_in(t, 4) ? 1 : swept_size(t);
     const double most = t->type == LOSS_FLOAT64 ? 700 : t->type == LOSS_FLOAT16 ? 4 : 80;
     return exp2(one_in(t, 4) ? uniform(t, -most, most) : 0);
 }

@@ -21,6 +21,12 @@ TEST_EACH(triplet_agrees_with_mpfr, COUNT(shapes))
     run_trials(triplet_trial, shapes[_i], shapes[_i][3]);
 }
 
+TEST_EACH(stays_finite_through_underflow, 6)
+{
+    trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
+    sweep_trials(bodies[_i / 2], 1, 3, 1, real_type(_i));
+}
+
 static double value;
 static float gradient[3][2];
 

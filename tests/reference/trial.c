@@ -148,7 +148,11 @@ static void judge(trial *t, bool is_gradient, const char *name, size_t item, dou
     const double flushed = 0x1p16 * (t->epsilon == FLT_EPSILON ? FLT_MIN : DBL_MIN);
     const expected e = {value, isfinite(value) ? to_double(sub(exact, number(value))) : 0,
                         (double)(allowance * t->epsilon) + (allowance > 0 ? flushed : 0)};
-    const double share = error_share(result, e, type);
+    const double most = fmin(traits(type)->largest, t->epsilon == FLT_EPSILON ? FLT_MAX : DBL_MAX);
+    const bool fits = fabs(value) < most / 2;
+    const double share = t->exponent == 0            ? error_share(result, e, type)
+                         : isfinite(result) || !fits ? 0
+                                                     : INFINITY;
     if (share > 1)
         (void)REPORT(t, "%s %zu is %.17g, but should be %.17g within %.3g", name, item, result,
                      value, e.tolerance);
@@ -181,11 +185,12 @@ reducer add_reduction(trial *t, size_t outer, size_t classes, size_t inner)
 {
     loss_options *o = &t->options;
     reducer r = {NULL, classes, inner, number(0), .sum = number(0)};
-    o->reduction = (int32_t)random_below(&t->random, LOSS_NO_REDUCTION + 1);
+    const bool scales = t->exponent == 0; /* no factor brings back a term that has overflowed */
+    o->reduction = scales ? (int32_t)random_below(&t->random, LOSS_NO_REDUCTION + 1) : LOSS_SUM;
     const bool mean = o->reduction <= LOSS_BATCH_MEAN;
     o->divisor = mean && one_in(t, 4) ? uniform(t, 1, 9) : 0;
-    o->gradient_scale = one_in(t, 4) ? uniform(t, -9, 9) : 0;
-    if (one_in(t, 2)) {
+    o->gradient_scale = scales && one_in(t, 4) ? uniform(t, -9, 9) : 0;
+    if (scales && one_in(t, 2)) {
         const bool finds_divisor = mean && o->divisor == 0;
         grid *w = add_input(t, LOSS_FLOAT32, outer, one_in(t, 2) ? classes : 1, inner);
         for (size_t i = 0; i < w->count; i++)

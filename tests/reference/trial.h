@@ -34,6 +34,9 @@ struct trial {
     void *parallel_context;
     void (*spoil)(trial *t); /* may change the inputs; the results are then not judged */
     void *spoil_context;
+    /* If not 0, some logits have this value, or some numbers its exponential as their size. The
+     * bounds end there, so a result only has to be finite if the reference is. */
+    double exponent;
 
     loss_status status;
     double worst[2]; /* of terms and totals, and of gradients, as a share of the error allowed */

@@ -71,6 +71,8 @@ static void fill_frames(trial *t, const ctc_case *c, size_t sequence)
     const double lead = one_in(t, 3) ? uniform(t, 0, 25) : 0;
     const bool masks = one_in(t, 5);
     const size_t frames = c->frames[sequence];
+    const size_t swept = t->exponent != 0 ? random_below(&t->random, job->classes) : job->classes;
+    const double far = job->activation == LOSS_SOFTMAX ? t->exponent : -fabs(t->exponent);
     for (size_t f = 0; f < job->frames; f++) {
         const size_t state = f < frames ? f * (2 * c->counts[sequence] + 1) / frames : 0;
         const size_t likely =
@@ -78,6 +80,7 @@ static void fill_frames(trial *t, const ctc_case *c, size_t sequence)
         for (size_t k = 0; k < job->classes; k++)
             grid_set(c->prediction, item_at(c, f, sequence, k),
                      f >= frames               ? NAN
+                     : k == swept              ? offset + far
                      : k == likely && lead > 0 ? offset
                      : k != likely && masks && one_in(t, 8)
                          ? -INFINITY

@@ -9,6 +9,8 @@ static const size_t shapes[][4] = {{0, 2, 3, 12},   {3, 0, 2, 4},    {1, 3, 1, 8
 
 TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(ctc_trial, shapes[_i], shapes[_i][3]); }
 
+TEST_EACH(stays_finite_through_underflow, 2) { sweep_trials(ctc_trial, 5, 1, 3, real_type(_i)); }
+
 static const loss_options summed = {sizeof summed, .reduction = LOSS_SUM};
 static double value;
 static float gradient[9];

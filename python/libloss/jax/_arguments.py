@@ -70,6 +70,8 @@ def _rehearse(loss: str, settings: dict[str, Any], arrays: Arrays) -> None:
             if name == "ignore_index" and arrays[name].dtype.kind != "i":
                 raise refusal(TypeError, name, f"must be an integer, not {arrays[name].dtype}")
             del stand_ins[name]
+    if settings.get("divisor") == 0:  # which is valid if the sum turns out to be 0
+        settings = settings | {"divisor": 1}
     try:
         first = [stand_ins.pop(name) for name in ("prediction", "target") if name in stand_ins]
         _core.evaluate(loss, *first, settings | stand_ins, value=False, grad=False, threads=1)

@@ -13,8 +13,9 @@ from libloss.jax._ffi import Arrays, Call
 def differentiable(call: Call, arrays: Arrays) -> Array:
     # Under shard_map a result varies between devices as any argument does. JAX cannot know that of
     # a foreign call, so it is told by adding zeros, which XLA removes again.
-    zero = sum(jnp.zeros_like(array, bool, shape=()) for array in arrays.values()) != 0
-    arrays = {name: array + zero for name, array in arrays.items()}
+    zeros = (jnp.zeros_like(array, bool, shape=()) for array in arrays.values())
+    zero = functools.reduce(jnp.logical_or, zeros)
+    arrays = {name: array + zero.astype(array.dtype) for name, array in arrays.items()}
     axis = call.axis if call.is_unreduced and "per_row" in call.traits else None
     types = {name: array.dtype for name, array in arrays.items()}
     shapes = {name: array.shape for name, array in arrays.items()}
@@ -41,7 +42,7 @@ def differentiable(call: Call, arrays: Arrays) -> Array:
             weight = upstream if axis is None else jnp.expand_dims(upstream, axis)
             for name, gradient in gradients.items():
                 # A term that the caller masks has no gradient, even if its data is NaN.
-                product = jnp.where(weight == 0, 0, weight * gradient)
+                product = jnp.where(weight == 0, 0, weight * gradient.astype(weight.dtype))
                 cotangents[name] = product.astype(types[name]).reshape(shapes[name])
         return (cotangents,)
 
@@ -82,13 +83,13 @@ def _through_a_softmax(call: Call, kept: Arrays, upstream: Array) -> Array:
     def by_row(array: Array) -> Array:
         return jnp.expand_dims(array.reshape(rows), axis)
 
-    weight = arrays.get("sample_weight", jnp.ones(()))
-    weight = by_row(weight) if weight.shape == rows else weight
+    weight = arrays.get("sample_weight", jnp.ones(())).astype(upstream.dtype)
+    weight = jnp.broadcast_to(by_row(weight) if weight.shape == rows else weight, upstream.shape)
     if settings.pop("labels", False) or target.size != prediction.size:
-        arrays["target"] = jax.nn.one_hot(
-            target.reshape(rows).astype(int), prediction.shape[axis], axis=axis
-        )
-        weight = weight if ignored is None else jnp.where(by_row(target) == ignored, 0, weight)
+        labels = target.reshape(rows).astype(int)
+        arrays["target"] = jax.nn.one_hot(labels, prediction.shape[axis], axis=axis)
+        if ignored is not None:
+            weight = jnp.where(by_row(labels) == jnp.asarray(ignored, int), 0, weight)
     weight = jnp.where(weight == 0, 0, weight * upstream)
     is_finite = jnp.isfinite(weight).all(axis, keepdims=True)
     arrays["sample_weight"] = jnp.where(is_finite, weight, 0)

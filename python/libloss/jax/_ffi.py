@@ -68,7 +68,7 @@ class Call:
 
     def _on_the_cpu(self, arrays: Arrays, gradients: tuple[str, ...]) -> list[Array]:
         prediction = arrays["prediction"]
-        wide = jnp.promote_types(prediction.dtype, np.float32)
+        wide = np.float64 if prediction.dtype == np.float64 else np.float32
         # A float16 gradient would underflow before a loss scale could lift it.
         stored = wide if prediction.dtype == np.float16 else prediction.dtype
         shape = self.term_shape(prediction.shape) if self.is_unreduced else ()

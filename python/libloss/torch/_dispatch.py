@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from libloss.torch import _compiled, _divisor, _eager, _learned
+from libloss.torch._arguments import as_weights, require_tensors
 from libloss.torch._by_libloss import by_libloss, refused_data
 from libloss.torch._by_pytorch import by_formula, by_original
 from libloss.torch._loss import Call, Divisor, Loss, Options, OutType, Tensors
@@ -47,6 +48,11 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
             and tensor.layout is strided
             and not tensor.is_nested
         ):
+            if not isinstance(tensor, Tensor) and loss.tensors[i] in ("weight", "pos_weight"):
+                given = [*tensors[:i], as_weights(tensor, tensors[0]), *tensors[i + 1 :]]
+                return run(loss, given, options, divisor, out_dtype)
+            if loss.original is None:
+                require_tensors(**{loss.tensors[i]: tensor})
             if _is_foreign(tensor):
                 why = f"{loss.tensors[i]} is not an ordinary dense tensor"
                 return _as_they_are(loss, tensors, why, options, divisor, out_dtype)

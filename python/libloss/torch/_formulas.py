@@ -6,7 +6,7 @@ selecting *before* the arithmetic, since autograd would multiply a NaN derivativ
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -15,9 +15,16 @@ from torch.compiler import is_compiling
 from libloss.torch._private import is_transformed
 
 
+def is_readable(tensor: Tensor | None) -> TypeGuard[Tensor]:
+    """Whether its values can be looked at, which they cannot in a graph or if vmap maps it."""
+    if tensor is None or is_compiling() or tensor.is_meta:
+        return False
+    return not is_transformed() or torch.func.debug_unwrap(tensor).dim() == tensor.dim()
+
+
 def check(name: str, value: Any, holds: Callable[[Any], Any], expected: str) -> None:
     """For an option that may be None, or a tensor whose value cannot be read."""
-    if isinstance(value, Tensor) and (is_compiling() or is_transformed() or value.is_meta):
+    if isinstance(value, Tensor) and not is_readable(value):
         return
     if value is not None and not holds(value):
         raise ValueError(f"{name} must be {expected}, not {value}")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from libloss._core import tensor_loss
 from libloss.torch import _learned
+from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import (
@@ -103,6 +104,8 @@ def _run_on_rows(
     loss: Loss, tensors: Any, dim: int, options: Options, divisor: Divisor, out_dtype: OutType
 ) -> Tensor:
     input, *teacher, weight = tensors
+    require_tensors(**dict(zip(loss.tensors, (input, *teacher), strict=False)))
+    weight = as_weights(weight, input)
     if teacher and teacher[0].shape != input.shape:
         raise ValueError(f"the target's shape {teacher[0].shape} is not the input's, {input.shape}")
     if not -input.dim() <= dim < input.dim():
@@ -110,13 +113,15 @@ def _run_on_rows(
     options["axis"] = dim = dim % input.dim()
     if weight is not None and weight.shape != (rows := input.shape[:dim] + input.shape[dim + 1 :]):
         raise ValueError(f"the weight's shape {weight.shape} is not that of the rows, {rows}")
-    return run(loss, tensors, options, batch_mean(input, options, divisor), out_dtype)
+    return run(
+        loss, (input, *teacher, weight), options, batch_mean(input, options, divisor), out_dtype
+    )
 
 
 def entropy(
     input: Tensor,
     *,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     temperature: float | Tensor = 1.0,
     dim: int = -1,
     reduction: str = "mean",
@@ -132,7 +137,7 @@ def distillation_kl_div(
     input: Tensor,
     target: Tensor,
     *,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     temperature: float | Tensor = 1.0,
     dim: int = -1,
     reduction: str = "mean",
@@ -154,7 +159,7 @@ def distillation_js_div(
     target: Tensor,
     beta: float = 0.5,
     *,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     temperature: float | Tensor = 1.0,
     dim: int = -1,
     reduction: str = "mean",
@@ -189,7 +194,7 @@ class EntropyLoss(_RowLoss):
         self,
         input: Tensor,
         *,
-        weight: Tensor | None = None,
+        weight: Weights = None,
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
@@ -204,7 +209,7 @@ class DistillationKLDivLoss(_RowLoss):
         input: Tensor,
         target: Tensor,
         *,
-        weight: Tensor | None = None,
+        weight: Weights = None,
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
@@ -223,7 +228,7 @@ class DistillationJSDivLoss(_RowLoss):
         input: Tensor,
         target: Tensor,
         *,
-        weight: Tensor | None = None,
+        weight: Weights = None,
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from libloss.torch import _linear
+from libloss.torch._arguments import Weights, as_weights
 from libloss.torch._dispatch import run
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch.divergences import distillation_js_div, distillation_kl_div
@@ -80,7 +81,7 @@ def linear_distillation(
     *,
     linear_bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     temperature: float | Tensor = 1.0,
     reduction: str = "mean",
     divisor: Divisor = None,
@@ -101,7 +102,7 @@ def linear_distillation(
             f"the teacher's input and weight, {teacher_input.shape} and {teacher_weight.shape}, "
             f"may differ only in their last dimension from {input.shape} and {linear_weight.shape}"
         )
-    if weight is not None:
+    if (weight := as_weights(weight, input)) is not None:
         weight = weight.expand(rows).reshape(-1)
     student = _linear.as_rows(input), linear_weight, linear_bias
     teacher = _linear.as_rows(teacher_input), teacher_weight, teacher_bias

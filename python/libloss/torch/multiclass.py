@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss.torch import _jobs, categorical
+from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import (
     check_nonnegative,
@@ -58,7 +59,7 @@ def softmax_focal_loss(
     input: Tensor,
     target: Tensor,
     gamma: float = 2.0,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
@@ -69,6 +70,8 @@ def softmax_focal_loss(
 
     Shapes, weights and the mean are those of `cross_entropy`, which it is at gamma=0.
     """
+    require_tensors(input=input, target=target)
+    weight = as_weights(weight, input)
     options = {"reduction": reduction, "ignore_index": ignore_index, "gamma": gamma}
     if isinstance(fault := categorical.covers(options, input, target, weight), str):
         raise ValueError(f"{fault}: the input is {input.shape}, and the target {target.shape}")
@@ -83,13 +86,13 @@ class SoftmaxFocalLoss(nn.Module):
     def __init__(
         self,
         gamma: float = 2.0,
-        weight: Tensor | None = None,
+        weight: Weights = None,
         *,
         ignore_index: int = -100,
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        self.register_buffer("weight", weight)
+        self.register_buffer("weight", as_weights(weight))
         self.gamma, self.ignore_index, self.reduction = gamma, ignore_index, reduction
 
     def forward(

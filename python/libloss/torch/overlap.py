@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss._core import DICE_STATISTICS, tensor_dice
+from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._dispatch import WIDENED_INTEGERS, run
-from libloss.torch._formulas import check_nonnegative, log_softmax, magnitude, times
+from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._refusals import final
 
@@ -65,15 +66,34 @@ def _counted(input: Tensor, target: Tensor, options: Options) -> tuple[Tensor, T
     return counts, torch.where(counts, target.to(input.dtype), 0)
 
 
-def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: Any) -> Tensor:
+def _check(input: Tensor, target: Tensor, weight: Tensor | None, options: Options) -> None:
+    """What the library refuses."""
     for name in ("smooth", "alpha", "beta", "ce_weight"):
         check_nonnegative(name, options[name])
-    if options["activation"] == "softmax" and input.shape[1] == 1:
+    is_softmax = options["activation"] == "softmax"
+    if is_softmax and input.shape[1] == 1:
         raise ValueError("the softmax over one class is always 1; use the sigmoid")
+    if not options["include_background"] and input.shape[1] == 1:
+        raise ValueError("with one class, leaving out the background leaves no term")
+    if options["squared"] and options["alpha"] != options["beta"]:
+        raise ValueError("with squared, alpha and beta must be equal")
     if options["activation"] is None and options["ce_weight"] != 0:
         raise ValueError("ce_weight needs logits, with the softmax or the sigmoid")
     if target.dim() == input.dim() and options["ignore_index"] in (0, 1):
         raise ValueError("ignore_index is 0 or 1, which every mask holds")
+    if weight is not None and weight.shape != input.shape[1:2]:
+        raise ValueError(
+            f"weight has shape {tuple(weight.shape)}, but there are {input.shape[1]} classes"
+        )
+    if is_softmax and is_readable(weight) and options["ce_weight"] != 0 and not weight.all():
+        raise ValueError(
+            "a weight of 0 hides its class from the cross-entropy. To leave the background out of "
+            "Dice's terms, pass include_background=False; to leave out pixels, ignore_index"
+        )
+
+
+def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: Any) -> Tensor:
+    _check(input, target, weight, options)
     counts, t = _counted(input, target, options)
     z, not_t = torch.where(counts, input, 0), torch.where(counts, 1 - t, 0)
     if options["activation"] == "softmax":
@@ -92,7 +112,10 @@ def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: An
         sums = x.unsqueeze(-1).flatten(2).sum(2)
         return sums if options["per_sample"] else sums.sum(0, keepdim=True)
 
-    errors = options["alpha"] * total(p * not_t) + options["beta"] * total(not_p * t)
+    if options["squared"]:
+        errors = options["alpha"] * total((p * not_t - not_p * t).square())
+    else:
+        errors = options["alpha"] * total(p * not_t) + options["beta"] * total(not_p * t)
     overlap = total(p * t) + options["smooth"] / 2
     # Without overlap the term is 1, even where the false positives underflow, and has no slope.
     is_lost = (overlap == 0) & (total(t) == 0) & (options["alpha"] * total(possible * not_t) > 0)
@@ -100,6 +123,8 @@ def _formula(input: Tensor, target: Tensor, weight: Tensor | None, **options: An
     terms = _ratio(errors, torch.where(is_lost, 0, overlap + errors)) + is_lost
     w = torch.ones_like(terms) if weight is None else (weight / magnitude(weight)).expand_as(terms)
     kept = torch.where(total(t) != 0, w, 0) if options["skip_absent"] else w
+    if not options["include_background"]:
+        kept = F.pad(kept[:, 1:], (1, 0))
     cross_entropy = _ratio(times(w, total(entropy)).sum(), (w * total(mass)).sum())
     ce_weight = torch.ones_like(cross_entropy) * options["ce_weight"]
     return _ratio(times(kept, terms).sum(), kept.sum()) + times(ce_weight, cross_entropy)
@@ -139,10 +164,12 @@ def dice_loss(
     beta: float = 0.5,
     per_sample: bool = False,
     skip_absent: bool = False,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     ignore_index: int | None = -100,
     ce_weight: float = 0.0,
     *,
+    include_background: bool = True,
+    squared: bool = False,
     group: Any = None,
     out_dtype: OutType = None,
 ) -> Tensor:
@@ -155,12 +182,18 @@ def dice_loss(
     `smooth`. `skip_absent` leaves out the classes that the target lacks, and `weight` weighs the
     classes in both means.
 
+    Without `include_background`, the mean of the terms leaves out class 0, which stays in the
+    softmax and the cross-entropy. With `squared`, a term is 0 at p = t for a soft target too:
+    1 - (2 I + s) / (sum p^2 + sum t^2 + s).
+
     Given a process `group`, the batch is all of its processes' together. Each gets that loss and
     the gradient by its own input, for one all-reduce of 64 bytes a class.
     """
     if activation not in ("softmax", "sigmoid", None):
         raise ValueError(f"activation must be 'softmax', 'sigmoid' or None, not {activation!r}")
+    require_tensors(input=input, target=target)
     input, target = _with_class_axis(input, target)
+    weight = as_weights(weight, input)
     options = {
         "reduction": "mean",
         "activation": activation,
@@ -171,6 +204,8 @@ def dice_loss(
         "skip_absent": skip_absent,
         "ignore_index": ignore_index,
         "ce_weight": ce_weight,
+        "include_background": include_background,
+        "squared": squared,
     }
     if group is None:
         return run(DICE, (input, target, weight), options, None, out_dtype)
@@ -185,6 +220,7 @@ class DiceLoss(nn.Module):
     """`dice_loss` as a module."""
 
     weight: Tensor | None
+    include_background, squared = True, False  # for modules that were pickled without them
 
     def __init__(
         self,
@@ -194,15 +230,19 @@ class DiceLoss(nn.Module):
         beta: float = 0.5,
         per_sample: bool = False,
         skip_absent: bool = False,
-        weight: Tensor | None = None,
+        weight: Weights = None,
         ignore_index: int | None = -100,
         ce_weight: float = 0.0,
+        *,
+        include_background: bool = True,
+        squared: bool = False,
     ) -> None:
         super().__init__()
         self.activation, self.smooth, self.alpha, self.beta = activation, smooth, alpha, beta
         self.per_sample, self.skip_absent = per_sample, skip_absent
-        self.register_buffer("weight", weight)
+        self.register_buffer("weight", as_weights(weight))
         self.ignore_index, self.ce_weight = ignore_index, ce_weight
+        self.include_background, self.squared = include_background, squared
 
     def forward(
         self, input: Tensor, target: Tensor, *, group: Any = None, out_dtype: OutType = None
@@ -219,6 +259,8 @@ class DiceLoss(nn.Module):
             self.weight,
             self.ignore_index,
             self.ce_weight,
+            include_background=self.include_background,
+            squared=self.squared,
             group=group,
             out_dtype=out_dtype,
         )

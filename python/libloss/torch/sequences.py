@@ -18,7 +18,6 @@ from libloss.torch._refusals import final
 Lengths = Tensor | Sequence[int] | int
 
 _pytorchs = F.ctc_loss
-_MASKED = -1e4  # a log-probability that adds nothing, where PyTorch's gradient at -inf is NaN
 
 
 def _covers(options: Options, log_probs: Tensor, targets: Tensor, *lengths: Tensor) -> Dims | str:
@@ -63,11 +62,16 @@ def _formula(
     frames' sums, which the loss of log-probabilities then takes out again."""
     frame = torch.arange(len(input), device=input.device).view(-1, *[1] * (input.dim() - 1))
     counts = frame < input_lengths.to(input.device).unsqueeze(-1)
-    input = torch.where(counts, input, 0)
+    is_masked = counts & (input == -math.inf)
+    # A frame whose classes are all masked has no softmax, and lies on no path.
+    is_closed = is_masked.all(-1, keepdim=True) & (activation is None)
+    input = torch.where(counts & ~is_closed, input, 0)
+    # PyTorch's gradient is NaN at -inf, so it is not let through there.
     logs = input.log_softmax(-1)
+    logs = torch.where(is_masked & ~logs.isnan(), -math.inf, logs)
     rest = targets, input_lengths, target_lengths, blank, "none"
     impossible = _pytorchs(logs.detach(), *rest).isinf()
-    terms = _pytorchs(torch.where(logs == -math.inf, _MASKED, logs), *rest, True)
+    terms = _pytorchs(logs, *rest, True)
     if activation is None:
         terms = terms - torch.where(counts, input.logsumexp(-1, keepdim=True), 0).sum((0, -1))
     terms = torch.where(impossible, 0 if zero_infinity else math.inf, terms)

@@ -7,6 +7,7 @@ import torch.distributed
 from torch import Tensor
 
 from libloss import _core
+from libloss.torch._arguments import Weights, as_weights
 from libloss.torch._dispatch import run
 from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
 from libloss.torch.categorical import CROSS_ENTROPY, EXTRAS, covers
@@ -33,7 +34,7 @@ SHARDED = Loss(
 def sharded_cross_entropy(
     input: Tensor,
     target: Tensor,
-    weight: Tensor | None = None,
+    weight: Weights = None,
     *,
     first_class: int,
     vocabulary: int,
@@ -53,6 +54,7 @@ def sharded_cross_entropy(
     """
     if unknown := [name for name in extras if name not in EXTRAS]:
         raise TypeError(f"sharded_cross_entropy got an unexpected keyword argument {unknown[0]!r}")
+    weight = as_weights(weight, input)
     options = {
         "reduction": reduction,
         "ignore_index": ignore_index,

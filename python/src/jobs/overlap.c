@@ -3,6 +3,7 @@
 
 typedef struct dice_call {
     loss_dice_job job;
+    int32_t include_background;
     double *class_terms;
     double *block;            /* what a part scans into, */
     const double *statistics; /* and the sum of blocks that it finishes from */
@@ -26,6 +27,8 @@ static const field fields[] = {
     ARGUMENT(NUMBER, job.ce_weight),
     ARGUMENT(BOOL, job.per_sample),
     ARGUMENT(BOOL, job.skip_absent),
+    ARGUMENT(BOOL, include_background),
+    ARGUMENT(BOOL, job.squared),
     ACTIVATION,
     AXIS,
     DTYPE,
@@ -59,6 +62,8 @@ static bool prepare(binding *b)
     if (job->alpha == 0 && job->beta == 0)
         return refuse(b, "alpha", "and beta are both 0, so that no mistake would count");
     job->activation = b->activation;
+    job->exclude_background = !((dice_call *)job)->include_background;
+    b->options.flags |= LOSS_REFUSE_MISTAKES; /* in PyTorch too, which has no Dice to follow */
     if (!set_batch(b, prediction->ndim, prediction->shape,
                    job->activation == LOSS_SOFTMAX ? BY_ROWS : BY_SAMPLES))
         return false;
@@ -98,9 +103,9 @@ static loss_status run(binding *b)
                            : loss_dice(job, &b->options);
 }
 
-#define START                                                       \
-    {                                                               \
-        .job = { sizeof(loss_dice_job), .alpha = 0.5, .beta = 0.5 } \
+#define START                                                                                 \
+    {                                                                                         \
+        .job = {sizeof(loss_dice_job), .alpha = 0.5, .beta = 0.5}, .include_background = true \
     }
 
 SIGNATURE(dice, START, .numpy = "dice", .torch = "tensor_dice", .result = "libloss.DiceResult",

@@ -1,5 +1,6 @@
 /* loss_dice and its two halves. With N = I + smooth / 2, E = alpha FP + beta FN and D = N + E, a
- * term is E / D, and its gradient by p is ((1 - t) alpha N - t (beta N + E)) / D^2. */
+ * term is E / D, and its gradient by p is ((1 - t) alpha N - t (beta N + E)) / D^2. If the errors
+ * are squared, it is (2 alpha N (p - t) - t E) / D^2. */
 #include <stdlib.h>
 
 #include "families/overlap/overlap.h"
@@ -18,6 +19,8 @@ static overlap overlap_of(const loss_dice_job *job, const double *sums)
     const bool counts = occurs || !job->skip_absent;
     if (d == 0) /* a true 0/0, unless alpha FP underflowed */
         return (overlap){job->alpha != 0 && sums[FALSE_POSITIVES] != 0, 0, 0, counts};
+    if (job->squared)
+        return (overlap){e / d, 2 * job->alpha * (n / d) / d, occurs ? e / d / d : 0, counts};
     return (overlap){e / d, job->alpha * (n / d) / d,
                      occurs ? (job->beta * (n / d) + e / d) / d : 0, counts};
 }
@@ -92,11 +95,18 @@ static double over_weight(double x, const mean *m)
     return m->weight == 0 ? 0 : x / (double)m->weight;
 }
 
-/* The slopes of a class that is hardly predicted may be larger than the kernels can add. */
-static double saturated(const plan *p, double slope)
+/* slope share. The slope of a class that is hardly predicted may be larger than the kernels can
+ * add, so it saturates, and leaves room for a share as large as a loss scaler's. */
+static double saturated(const plan *p, double slope, double share)
 {
-    const double most = (p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX) / 4;
-    return slope > most ? most : slope;
+    const double largest = p->kernels->type == LOSS_FLOAT32 ? FLT_MAX : DBL_MAX;
+    const double most = largest / 8 / fmin(fmax(fabs(share), 1), 0x1p32);
+    return (slope > most ? most : slope) * share;
+}
+
+static double term_weight(const loss_dice_job *job, const tables *t, size_t k)
+{
+    return k == 0 && job->exclude_background ? 0 : t->weights[k];
 }
 
 /* From the whole batch's statistics. With per_sample, the tables have this part's sums. */
@@ -111,7 +121,7 @@ static loss_status finish(dice *d, const tables *t, const double *statistics)
     for (size_t k = 0; k < classes; k++) {
         const double *of = statistics + k * LOSS_DICE_STATISTICS;
         const overlap o = overlap_of(job, of);
-        add_to_mean(&terms, t->weights[k], job->per_sample ? of[SAMPLE_TERMS] : o.term,
+        add_to_mean(&terms, term_weight(job, t, k), job->per_sample ? of[SAMPLE_TERMS] : o.term,
                     job->per_sample ? of[SAMPLE_COUNT] : o.counts);
         add_to_mean(&entropy, t->weights[k], of[ENTROPY], of[ENTROPY_WEIGHT]);
     }
@@ -126,12 +136,13 @@ static loss_status finish(dice *d, const tables *t, const double *statistics)
                                             : statistics + cell * LOSS_DICE_STATISTICS);
         if (job->terms)
             job->terms[cell] = o.term;
-        const double weight = t->weights[cell % classes];
+        const size_t k = cell % classes;
+        const double weight = term_weight(job, t, k);
         const double share = over_weight(weight, &terms) * scale;
         if (o.counts && weight != 0)
             t->slopes[cell] =
-                (class_slopes){saturated(p, o.absent) * share, saturated(p, o.present) * share};
-        t->slopes[cell].entropy = job->ce_weight * over_weight(weight, &entropy) * scale;
+                (class_slopes){saturated(p, o.absent, share), saturated(p, o.present, share)};
+        t->slopes[cell].entropy = job->ce_weight * over_weight(t->weights[k], &entropy) * scale;
     }
     return plan_has(p, GRADIENT) ? loss_emit_groups(d, t->slopes) : LOSS_OK;
 }

@@ -10,6 +10,8 @@
 #define SUMMING_CHUNKS 64              /* at most, since each has sums for every class */
 #define LEAST_ROWS 512                 /* in a chunk, which then has far more values than sums */
 
+#define LEAVE_OUT_BACKGROUND "pass include_background=False (in C, exclude_background)"
+
 static const operand operands[ROLES] = {
     [PREDICTION] = {"prediction", FLOATS, PER_ELEMENT},
     [TARGET] = {"target", NUMBERS, PER_ELEMENT},
@@ -75,6 +77,11 @@ static loss_status check_numbers(const loss_dice_job *job)
     if (job->ce_weight != 0 && job->activation == LOSS_IDENTITY)
         return REFUSE("ce_weight", "is %g, but needs logits, with the softmax or the sigmoid",
                       job->ce_weight);
+    if (job->squared && job->alpha != job->beta)
+        return REFUSE("alpha", "is %g and beta %g, but with squared they must be equal", job->alpha,
+                      job->beta);
+    if (job->classes == 1 && job->exclude_background)
+        return REFUSE(NULL, "with one class, leaving out the background leaves no term");
     if (job->classes > MOST_CLASSES)
         return REFUSE("classes", "is %zu, but must be at most %zu", job->classes, MOST_CLASSES);
     if (job->classes == 1 && job->activation == LOSS_SOFTMAX)
@@ -83,7 +90,7 @@ static loss_status check_numbers(const loss_dice_job *job)
     return LOSS_OK;
 }
 
-static loss_status check_arrays(const plan *p)
+static loss_status check_arrays(const plan *p, bool refuses_zeros)
 {
     if (plan_has(p, LABEL) && plan_has(p, TARGET))
         return REFUSE("target", "and label are both given");
@@ -93,7 +100,7 @@ static loss_status check_arrays(const plan *p)
         return REFUSE("target", "and label are both NULL");
     if (plan_has(p, TARGET) && p->reduction.ignores && (uint64_t)p->reduction.ignore_label <= 1)
         return REFUSE("ignore_label",
-                      "is %d, which every mask holds; to leave out a class, give it a weight of 0",
+                      "is %d, which every mask holds; to leave out class 0, " LEAVE_OUT_BACKGROUND,
                       (int)p->reduction.ignore_label);
     const view *weights = &p->batch.array[CLASS_WEIGHT];
     for (size_t k = 0; plan_has(p, CLASS_WEIGHT) && k < p->batch.classes; k++) {
@@ -101,6 +108,11 @@ static loss_status check_arrays(const plan *p)
         if (!(w >= 0 && w <= DBL_MAX))
             return REJECT("class_weight", ((location){-1, (int64_t)k, 0}),
                           "is %g, but must be finite and not negative", w);
+        if (w == 0 && refuses_zeros)
+            return REJECT("class_weight", ((location){-1, (int64_t)k, 0}),
+                          "is 0, which hides that class from the cross-entropy. To leave the "
+                          "background out of Dice's terms, " LEAVE_OUT_BACKGROUND
+                          "; to leave out pixels, ignore_index (ignore_label)");
     }
     return LOSS_OK;
 }
@@ -129,7 +141,8 @@ loss_status loss_plan_dice(const loss_dice_job *job, const loss_options *options
     d->groups = job->per_sample ? job->outer : 1;
     d->state = (overlap_state){&d->job, job->per_sample ? p->batch.inner : p->batch.rows};
     p->state = &d->state;
-    return check_arrays(p);
+    return check_arrays(p, options->flags & LOSS_REFUSE_MISTAKES && job->ce_weight != 0 &&
+                               job->activation == LOSS_SOFTMAX);
 }
 
 /* A pass over the rows of `part`, which is the plan or a shorter copy of it. */

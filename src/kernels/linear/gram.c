@@ -22,7 +22,7 @@ INLINE void gram_block(const operands *o, size_t rows, size_t vectors)
         UNROLL (j, vectors)
             line[j] = load_for(rows, (const real *)b + j * LANES);
         UNROLL (i, rows) {
-            const vec x = a[i] - splat(0);
+            const vec x = splat(a[i]);
             UNROLL (j, vectors)
                 sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }

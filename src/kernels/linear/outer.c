@@ -26,7 +26,7 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
         UNROLL (j, vectors)
             line[j] = load_for(rows, (const real *)b + at[j]);
         UNROLL (i, rows) {
-            const vec x = *(const real *)(a + (ptrdiff_t)i * o->a_row) - splat(0);
+            const vec x = splat(*(const real *)(a + (ptrdiff_t)i * o->a_row));
             UNROLL (j, vectors)
                 sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }

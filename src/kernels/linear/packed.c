@@ -64,7 +64,7 @@ INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, size_
         UNROLL (j, vectors)
             line[j] = load_for(rows, b + j * LANES);
         UNROLL (i, rows) {
-            const vec x = *(const real *)(a + (ptrdiff_t)i * o->a_row) - splat(0);
+            const vec x = splat(*(const real *)(a + (ptrdiff_t)i * o->a_row));
             UNROLL (j, vectors) /* NOLINTNEXTLINE(bugprone-branch-clone) */
                 sum[i][j] = in_pairs ? mul_add_pairs(x, line[j], sum[i][j])
                                      : mul_add(x, line[j], sum[i][j]);

@@ -15,8 +15,10 @@ typedef struct slopes {
 
 _Static_assert(sizeof(slopes) <= CLASS_SUMS * sizeof(double), "they lie in a panel's spare room");
 
-INLINE vec slope_at(form f, target t, const slopes *of)
+INLINE vec slope_at(form f, target t, probability x, const slopes *of)
 {
+    if (f.squared)
+        return mul_add(miss_of(f, t, x), splat(of->absent), times_one(f, t, splat(of->present)));
     return f.labelled ? choose(t.has_one, splat(of->present), splat(of->absent))
                       : mul_add(t.t, splat(of->present), (1 - t.t) * splat(of->absent));
 }
@@ -38,10 +40,13 @@ INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
     accumulator pull = {0}; /* sum e u, over the same classes */
     accumulator masses = {0};
     vec top_slope = splat(0);
+    /* Squared errors have slopes that depend on p, so they need the row's sum first. */
+    const vec known_rest = f.squared ? rest_at(s, i) : splat(0);
+    const vec known_inverse = f.squared ? 1 / (1 + known_rest) : splat(1);
     for (size_t k = 0; k < classes; k++) {
         const target t = target_at(f, s, line_at(s, k, of[k].number), i);
         const vec x = in_register(load(row_of(e, k) + i));
-        const vec u = slope_at(f, t, of + k);
+        const vec u = slope_at(f, t, softmax_of(x, known_rest, known_inverse), of + k);
         const mask is_top = add_to_rest(&sum, x, k);
         add(&pull, choose(is_top, top_slope, x * u), k);
         top_slope = choose(is_top, u, top_slope);
@@ -63,7 +68,7 @@ INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
 
 INLINE vec by_softmax(form f, target t, probability x, slopes of, const row_slopes *rows, size_t i)
 {
-    const vec u = (slope_at(f, t, &of) - load(rows->origin + i)) - load(rows->mean + i);
+    const vec u = (slope_at(f, t, x, &of) - load(rows->origin + i)) - load(rows->mean + i);
     if (!f.entropy)
         return u * x.h;
     const vec mass = load(rows->mass + i);
@@ -73,10 +78,9 @@ INLINE vec by_softmax(form f, target t, probability x, slopes of, const row_slop
 
 INLINE vec by_element(form f, target t, probability x, slopes of)
 {
-    const vec u = slope_at(f, t, &of);
+    const vec u = slope_at(f, t, x, &of);
     const vec g = f.activation == LOSS_SIGMOID ? u * x.slope : u;
-    const vec miss = times_zero(f, t, x.h) - times_one(f, t, x.complement);
-    return f.entropy ? mul_add(miss, splat(of.entropy), g) : g;
+    return f.entropy ? mul_add(miss_of(f, t, x), splat(of.entropy), g) : g;
 }
 
 INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)

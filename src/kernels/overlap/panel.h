@@ -75,6 +75,7 @@ INLINE size_t group_of(const panel *s) { return s->part.first_row / state_of(s->
 typedef struct form {
     loss_activation activation;
     bool labelled, entropy;
+    bool squared; /* this one is no constant */
 } form;
 
 /* Runs its body once, with the plan's form as constants. */
@@ -82,7 +83,7 @@ typedef struct form {
 #define WITH_FORM(f, activation, p, body)                                                          \
     _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                                   \
     {                                                                                              \
-        const form f = {activation, bits & 1, bits & 2};                                           \
+        const form f = {activation, bits & 1, bits & 2, state_of(p)->job->squared};                \
         if (f.labelled == plan_has(p, LABEL) && f.entropy == (state_of(p)->job->ce_weight != 0) && \
             !(f.entropy && (activation) == LOSS_IDENTITY))                                         \
             body;                                                                                  \
@@ -128,6 +129,12 @@ INLINE vec times_zero(form f, target t, vec x)
     return only(t.has_zero, f.labelled ? x : (1 - t.t) * x);
 }
 
+/* p - t, which for a target of 0 or 1 does not cancel. */
+INLINE vec miss_of(form f, target t, probability x)
+{
+    return times_zero(f, t, x.h) - times_one(f, t, x.complement);
+}
+
 INLINE probability softmax_of(vec e, vec rest, vec inverse_sum)
 {
     return (probability){e * inverse_sum, ((1 - e) + rest) * inverse_sum};
@@ -155,6 +162,15 @@ INLINE mask add_to_rest(rest_sum *r, vec e, size_t k)
     add(&r->sum, choose(is_top, r->set_aside, e), k);
     r->set_aside = choose(is_top, e, r->set_aside);
     return is_top;
+}
+
+/* Of LANES rows from the i-th. */
+INLINE vec rest_at(const panel *s, size_t i)
+{
+    rest_sum sum = {0};
+    for (size_t k = 0; k < s->part.classes; k++)
+        add_to_rest(&sum, load(row_of(s->e, k) + i), k);
+    return rest_if_defined(load(s->peak + i), lane_totals(&sum.sum));
 }
 
 #endif

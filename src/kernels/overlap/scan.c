@@ -10,10 +10,7 @@ static void take_softmax(panel *s, bool entropy)
     for (size_t k = 0; k < classes; k++)
         exponentiate_line(s, k, keeps);
     for (size_t i = 0; i < s->width; i += LANES) {
-        rest_sum sum = {0};
-        for (size_t k = 0; k < classes; k++)
-            add_to_rest(&sum, load(row_of(e, k) + i), k);
-        const vec rest = rest_if_defined(load(s->peak + i), lane_totals(&sum.sum));
+        const vec rest = rest_at(s, i);
         store(s->rest + i, rest);
         store(s->inverse_sum + i, 1 / (1 + rest));
         if (keeps && any(is_nan(rest))) /* the second pass will not see the peak */
@@ -70,8 +67,14 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
         const target t = target_at(f, s, line, i);
         const probability x = probability_at(f, s, line, i);
         sum[INTERSECTION] += times_one(f, t, x.h);
-        sum[FALSE_POSITIVES] += times_zero(f, t, x.h);
-        sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
+        if (f.squared) {
+            const vec miss = miss_of(f, t, x);
+            sum[FALSE_POSITIVES] += times_zero(f, t, miss * miss);
+            sum[FALSE_NEGATIVES] += times_one(f, t, miss * miss);
+        } else {
+            sum[FALSE_POSITIVES] += times_zero(f, t, x.h);
+            sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
+        }
         if (f.entropy)
             sum[ENTROPY] += entropy_at(f, s, line, t, i);
         if (f.entropy && f.activation == LOSS_SIGMOID)

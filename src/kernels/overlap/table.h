@@ -5,7 +5,8 @@
 #include "core/kernels.h"
 #include "core/roles.h"
 
-/* What the scan sums for each class. */
+/* What the scan sums for each class. If the errors are squared, the false positives are
+ * sum (1 - t) (p - t)^2, and the false negatives sum t (p - t)^2. */
 enum {
     INTERSECTION,
     FALSE_POSITIVES,
@@ -15,8 +16,8 @@ enum {
     CLASS_SUMS
 };
 
-/* The gradient by a class's p is (1 - t) absent - t present. Its cross-entropy counts `entropy`
- * times. */
+/* The gradient by a class's p is (1 - t) absent - t present or, if the errors are squared,
+ * (p - t) absent - t present. Its cross-entropy counts `entropy` times. */
 typedef struct class_slopes {
     double absent, present, entropy;
 } class_slopes;

@@ -25,7 +25,7 @@ INLINE void stage_mixture(const pairing *x, strip at, shares w, staged *to)
         const vec p = p_at(x, at, j);
         const vec q = q_at(x, at, j);
         const vec a = -magnitude(r);
-        const vec ratio = min(p, q) / max(p, q);
+        const vec ratio = min(p, q) / max(max(p, q), splat(REAL_MIN)); /* both may underflow */
         const vec smaller_share = choose(is_positive(r), w.p, w.q);
         const vec larger_share = choose(is_positive(r), w.q, w.p);
         const vec excess = smaller_share * choose(is_close(r), a + beyond_tangent(a), ratio - 1);

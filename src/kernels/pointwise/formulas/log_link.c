@@ -20,55 +20,58 @@ void KERNEL(poisson)(formula_tile *e)
     evaluate(e, poisson, ARITHMETIC);
 }
 
-INLINE vec inverse_mean(element x, const parameters *p UNUSED) { return vexp(-x.z); }
+/* A target or a constant may bring an exponential back into range. So the formulas below stage its
+ * square root, and multiply by that twice. */
+INLINE vec root_of_inverse_mean(element x, const parameters *p UNUSED)
+{
+    return vexp(x.z * splat(-0.5));
+}
 
 INLINE term gamma_deviance(element x, const parameters *p UNUSED)
 {
-    const vec ratio = x.t * x.staged[0];
+    const vec ratio = x.t * x.staged[0] * x.staged[0];
     return (term){
         .loss = max(x.z, splat(-PAST_OVERFLOW)) + ratio, .gradient = 1 - ratio, .hessian = ratio};
 }
 
 void KERNEL(gamma)(formula_tile *e)
 {
-    stage(e, 0, inverse_mean);
+    stage(e, 0, root_of_inverse_mean);
     evaluate(e, gamma_deviance, ARITHMETIC);
 }
 
-INLINE vec upper_power(element x, const parameters *p)
+INLINE vec upper_root(element x, const parameters *p)
 {
-    return vexp2(x.z * splat((2 - p->power) * LOG2_E));
+    return vexp2(x.z * splat((2 - p->power) * (LOG2_E / 2)));
 }
-INLINE vec lower_power(element x, const parameters *p)
+INLINE vec lower_root(element x, const parameters *p)
 {
-    return vexp2(x.z * splat((1 - p->power) * LOG2_E));
+    return vexp2(x.z * splat((1 - p->power) * (LOG2_E / 2)));
 }
 
-/* a / (2 - p) - b / (1 - p), with a = exp((2 - p) z) and b = t exp((1 - p) z). */
+/* a - b. Where both overflow, the limit is that of the faster one: a if z is positive. */
+INLINE vec difference_or_limit(vec a, vec b, vec z)
+{
+    return choose(is_nan(a - b) & equal(a, b), a * z, a - b);
+}
+
+/* a / (2 - p) - b / (1 - p), with a = u^2 = exp((2 - p) z) and b = t v^2 = t exp((1 - p) z). */
 INLINE term tweedie(element x, const parameters *p)
 {
-    vec a = x.staged[0];
-    vec b = times(x.t, x.staged[1]);
-    /* Where both overflow, the limit is that of the faster one. */
-    const mask both = equal(min(a, magnitude(b)), splat(INFINITY));
-    a = choose(both & less(x.z, splat(0)), splat(0), a);
-    b = choose(both & is_positive(x.z), splat(0), b);
-    return (term){.loss = a * splat(1 / (2 - p->power)) - b * splat(1 / (1 - p->power)),
-                  .gradient = a - b,
-                  .hessian = a * splat(2 - p->power) - b * splat(1 - p->power)};
+    const vec u = x.staged[0];
+    const vec v = only(is_nonzero(x.t), x.staged[1]);
+    const vec tv = x.t * v;
+    const double i = 2 - p->power;
+    const double j = 1 - p->power;
+    return (term){.loss = difference_or_limit(u * splat(1 / i) * u, v * splat(1 / j) * tv, x.z),
+                  .gradient = difference_or_limit(u * u, v * tv, x.z),
+                  .hessian = difference_or_limit(u * splat(i) * u, v * splat(j) * tv, x.z)};
 }
 
-/* At the usual p = 3/2, the two exponentials are each other's inverse. */
-INLINE vec larger_power(element x, const parameters *p UNUSED)
-{
-    return vexp2(magnitude(x.z) * splat(LOG2_E / 2));
-}
-
+/* At the usual p = 3/2, the two roots are each other's inverse. */
 INLINE term usual_tweedie(element x, const parameters *p)
 {
-    const vec large = x.staged[0];
-    x.staged[0] = choose(is_positive(x.z), large, 1 / large);
-    x.staged[1] = choose(is_positive(x.z), 1 / large, large);
+    x.staged[1] = 1 / x.staged[0];
     return tweedie(x, p);
 }
 
@@ -79,11 +82,11 @@ void KERNEL(tweedie)(formula_tile *e)
     } else if (e->parameters->power == 2) {
         KERNEL(gamma)(e);
     } else if (e->parameters->power == 1.5) {
-        stage(e, 0, larger_power);
+        stage(e, 0, upper_root);
         evaluate(e, usual_tweedie, ARITHMETIC);
     } else {
-        stage(e, 0, upper_power);
-        stage(e, 1, lower_power);
+        stage(e, 0, upper_root);
+        stage(e, 1, lower_root);
         evaluate(e, tweedie, ARITHMETIC);
     }
 }

@@ -36,8 +36,8 @@ INLINE term negative_binomial(element x, const parameters *p)
     const vec inverse = 1 / m.sum;
     return (term){.loss = times(x.t, choose(m.huge, x.staged[1], log - x.z)) + log_over_a,
                   .gradient = (m.n - x.t * m.d) * inverse,
-                  .hessian = m.d * inverse *
-                             (m.n * inverse * mul_add(splat(p->dispersion), x.t, splat(1)))};
+                  .hessian = m.d * mul_add(splat(p->dispersion), x.t, splat(1)) * inverse *
+                             (m.n * inverse)};
 }
 
 void KERNEL(negative_binomial)(formula_tile *e)
