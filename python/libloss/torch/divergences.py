@@ -182,7 +182,7 @@ class _RowLoss(nn.Module):
         super().__init__()
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
-    def _options(self, weight: Tensor | None, divisor: Divisor, out_dtype: OutType) -> Options:
+    def _options(self, weight: Weights, divisor: Divisor, out_dtype: OutType) -> Options:
         held = {"temperature": self.temperature, "dim": self.dim, "reduction": self.reduction}
         return {**held, "weight": weight, "divisor": divisor, "out_dtype": out_dtype}
 

@@ -48,8 +48,10 @@ INLINE void evaluate(const plan *p, runs r, bool weighted, real *terms)
         const vec by_mean = weighted ? times(factor, q) : factor * q;
         put(&r, PAIR_GRADIENT + MEAN, i, n, by_mean);
         put(&r, PAIR_GRADIENT + OBSERVED, i, n, -by_mean);
-        const vec by_variance =
-            choose(equal(half_square, splat(INFINITY)), q / -2 * q, (splat(0.5) - half_square) / v);
+        vec by_variance = (splat(0.5) - half_square) / v;
+        const mask overflows = equal(half_square, splat(INFINITY));
+        if (__builtin_expect(any(overflows), 0))
+            by_variance = choose(overflows, q / -2 * q, by_variance);
         put(&r, PAIR_GRADIENT + VARIANCE, i, n,
             weighted ? times(factor, by_variance) : factor * by_variance);
         if (terms) {
