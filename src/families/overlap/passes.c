@@ -112,7 +112,7 @@ static loss_status check_arrays(const plan *p, bool refuses_zeros)
             return REJECT("class_weight", ((location){-1, (int64_t)k, 0}),
                           "is 0, which hides that class from the cross-entropy. To leave the "
                           "background out of Dice's terms, " LEAVE_OUT_BACKGROUND
-                          "; to leave out pixels, ignore_index (ignore_label)");
+                          "; to leave out pixels, ignore_index (ignore_label). Neither takes a 0");
     }
     return LOSS_OK;
 }
