@@ -515,6 +515,9 @@ typedef struct loss_linear_job {
     /* For many passes, X may be CSR and CSC at once, with the latter's values here. Derivatives by
      * W are then faster, and the scratch grows with the rows. */
     loss_input column_x;
+
+    /* Rows x outputs: z itself, before any activation, cap or temperature. Ignored rows too. */
+    loss_output scores;
 } loss_linear_job;
 
 LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options *options);

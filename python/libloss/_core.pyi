@@ -26,6 +26,7 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     hvp_weight: Final[NDArray[Any]]
     hvp_bias: Final[NDArray[Any]]
     prediction: Final[NDArray[Any]]
+    scores: Final[NDArray[Any]]
     hessian: Final[NDArray[Any]]
     diagonal_weight: Final[NDArray[Any]]
     diagonal_bias: Final[NDArray[Any]]

@@ -37,6 +37,7 @@ def linear(
     input_grad=True    also computes grad_input, the gradient by X
     weight_grad=False  skips grad_weight; grad=False skips grad_bias too
     predict=True       also computes prediction, the activation of the scores
+    scores=True        also returns the scores, before any activation, cap or temperature
     weight_direction, bias_direction
                        also computes hvp_weight and hvp_bias, the Hessian times this direction
     hessian=True       also computes the Hessian by W.ravel() and then the bias

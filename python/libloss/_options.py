@@ -62,6 +62,7 @@ class LinearOptions(_Common, total=False):
     weight_grad: bool
     input_grad: bool
     predict: bool
+    scores: bool
     weight_direction: ArrayLike | None
     bias_direction: ArrayLike | None
     hessian: bool

@@ -184,6 +184,20 @@ def test_linear_data_names_its_mistakes():
         libloss.LinearData([[1.0]]).centered([1, 2])
 
 
+@pytest.mark.parametrize("form", [np.asarray, with_repeats, shuffled_coo])
+@pytest.mark.parametrize("classes", [3, 1100])
+def test_scores_are_raw_in_every_row(rng, form, classes):
+    x, w, b = rng.normal(size=(9, 4)), rng.normal(size=(classes, 4)), rng.normal(size=classes)
+    labels, offset = np.arange(9) % 3, rng.normal(size=(9, classes))
+    options = {"bias": b, "offset": offset, "temperature": 5, "softcap": 0.5, "ignore_index": 1}
+    r = libloss.linear(form(x), w, labels, scores=True, **options)
+    without = libloss.linear(form(x), w, labels, **options)
+    assert without.scores is None
+    assert_close(r.scores, x @ w.T + b + offset)
+    assert_close(r.value, without.value)
+    assert_close(r.grad_weight, without.grad_weight)
+
+
 def test_predictions_are_the_probabilities_of_the_loss(model):
     x, w, b, labels = model
     options = {"temperature": 5, "softcap": 0.5, "predict": True, "arg_max": True}

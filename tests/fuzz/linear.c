@@ -31,6 +31,7 @@ static recipe choose_recipe(choices *c, size_t most)
     r.second_order =
         (r.rows + 1) * r.outputs * (r.features + 1) * r.outputs * (r.features + 1) < 8 * most;
     r.reuses_curvature = choose(c, 2);
+    r.keeps_scores = rarely(c, 3);
     return r;
 }
 

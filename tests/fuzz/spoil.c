@@ -103,6 +103,7 @@ void spoil_linear_job(choices *c, loss_linear_job *j)
                             &j->label,
                             &j->terms,
                             &j->prediction,
+                            &j->scores,
                             &j->weight_gradient,
                             &j->bias_gradient,
                             &j->x_gradient,

@@ -207,6 +207,11 @@ linear_model *model_new(const recipe *given)
     for (part p = 0; p < PARTS; p++)
         if (!(r->absent & BIT(p)))
             place(&m->part[p], p == X ? r->x_type : r->type, r->arrangement[p]);
+    if (r->keeps_scores) {
+        m->scores = (matrix){r->rows, r->outputs,
+                             .values = allocate(r->rows * r->outputs + 1, sizeof(double))};
+        place(&m->scores, r->type, r->arrangement[X_GRADIENT]);
+    }
     if (r->centers && !r->indices && r->x_type != LOSS_BOOL)
         add_center(m);
     for (size_t i = 0; r->spoils_idle_rows && !is_integer(r->x_type) && i < r->rows; i++)
@@ -248,7 +253,8 @@ linear_model *model_new(const recipe *given)
                                .center = {m->center, LOSS_FLOAT64},
                                .hessian = output(&m->part[FULL_HESSIAN]),
                                .weight_diagonal = output(&m->part[WEIGHT_DIAGONAL]),
-                               .bias_diagonal = output(&m->part[BIAS_DIAGONAL])};
+                               .bias_diagonal = output(&m->part[BIAS_DIAGONAL]),
+                               .scores = output(&m->scores)};
     if (r->x_type != r->type && !is_integer(r->x_type))
         spell_out_types(m);
     if (r->indices && r->format == CSR_AND_CSC)
@@ -258,13 +264,18 @@ linear_model *model_new(const recipe *given)
     return m;
 }
 
+static void matrix_free(matrix *a)
+{
+    if (a->memory)
+        guarded_free(a->memory, a->bytes);
+    free(a->values);
+}
+
 void model_free(linear_model *m)
 {
-    for (matrix *a = m->part; a < m->part + PARTS; a++) {
-        if (a->memory)
-            guarded_free(a->memory, a->bytes);
-        free(a->values);
-    }
+    for (matrix *a = m->part; a < m->part + PARTS; a++)
+        matrix_free(a);
+    matrix_free(&m->scores);
     for (size_t i = 0; i < COUNT(m->sparse); i++)
         free(m->sparse[i]);
     free(m->center);
@@ -285,8 +296,9 @@ loss_status model_run(linear_model *m)
     first.curvature = (loss_output){curvature, m->recipe.type};
     second.known_curvature = (loss_input){curvature, m->recipe.type};
     second.value = second.sum = second.total_weight = NULL;
-    second.terms = second.weight_gradient = second.bias_gradient = second.x_gradient =
-        second.hessian = second.weight_diagonal = second.bias_diagonal = (loss_output){0};
+    second.terms = second.scores = second.weight_gradient = second.bias_gradient =
+        second.x_gradient = second.hessian = second.weight_diagonal = second.bias_diagonal =
+            (loss_output){0};
     loss_status status = loss_linear(&first, &m->call->options);
     if (status == LOSS_OK)
         status = loss_linear(&second, &m->call->options);
@@ -420,6 +432,19 @@ static void judge_hessian(const linear_model *m)
     }
 }
 
+/* They are exact, but in a row whose features were spoilt. */
+static void judge_scores(const linear_model *m)
+{
+    const recipe *r = &m->recipe;
+    for (size_t i = 0; i < r->rows; i++)
+        for (size_t k = 0; k < r->outputs; k++) {
+            const double z = load(r->type, address(&m->scores, i, k));
+            const double exact = m->problem.input[PREDICTION].data[i * r->outputs + k];
+            REQUIRE(z == exact || (!isfinite(z) && r->spoils_idle_rows && is_idle(&m->problem, i)),
+                    "%s: scores[%zu, %zu] is %.17g, not %.17g", r->loss->name, i, k, z, exact);
+        }
+}
+
 void model_judge(linear_model *m)
 {
     const recipe *r = &m->recipe;
@@ -442,6 +467,8 @@ void model_judge(linear_model *m)
         judge_diagonal(m);
     if (m->part[FULL_HESSIAN].memory)
         judge_hessian(m);
+    if (r->keeps_scores)
+        judge_scores(m);
 }
 
 void verify_model(recipe r)

@@ -47,6 +47,7 @@ typedef struct recipe {
     bool centers;          /* a dense X is stored with an offset for each feature */
     bool second_order;     /* otherwise, the parts of SECOND_ORDER are absent */
     bool reuses_curvature; /* products come from a second call */
+    bool keeps_scores;
 } recipe;
 
 typedef struct matrix {
@@ -60,7 +61,7 @@ typedef struct linear_model {
     recipe recipe;
     problem problem;
     call *call; /* the loss's own arrays, and the options */
-    matrix part[PARTS];
+    matrix part[PARTS], scores;
     void *sparse[8];
     double *center;
     loss_linear_job job;

@@ -30,6 +30,7 @@ static recipe random_recipe(const objective *l, size_t rows, size_t features, si
     r.x_type = r.x_type == LOSS_FLOAT64 ? 0 : r.x_type;
     r.centers = !random_below(&state, 3);
     r.reuses_curvature = random_below(&state, 2);
+    r.keeps_scores = !random_below(&state, 4);
     return r;
 }
 
@@ -131,6 +132,48 @@ TEST_EACH(each_kind_of_model, 7)
     model_judge(m);
     ck_assert_int_eq(m->gemm_calls > 0, r.uses_gemm);
     model_free(m);
+}
+
+/* Narrow, wide, on a GEMM, and in each sparse form. The second and third would skip rows. */
+TEST_EACH(scores_beside_a_softmax_loss, 7)
+{
+    const size_t outputs = _i == 1 ? 1025 : _i == 2 ? 256 : 5;
+    const recipe r = {SOFTMAX,
+                      real_type((size_t)_i),
+                      _i || quick() ? 12 : 1500,
+                      3,
+                      outputs,
+                      IGNORED_ROWS | ROW_WEIGHTS,
+                      NO_PRODUCTS,
+                      .indices = _i > 2 ? LOSS_INT32 : 0,
+                      .uses_gemm = _i == 2,
+                      .seed = 1,
+                      .format = _i > 2 ? (sparse_format)(_i - 3) : CSR,
+                      .keeps_scores = true};
+    linear_model *m = model_new(&r);
+    m->problem.options.temperature = m->call->options.temperature = 2;
+    m->problem.options.softcap = m->call->options.softcap = 0.5;
+    REQUIRE_OK(model_run(m));
+    model_judge(m);
+    ck_assert_int_eq(m->gemm_calls > 0, r.uses_gemm);
+    model_free(m);
+}
+
+TEST(scores_need_no_loss)
+{
+    const double x[] = {1, 2}, w[] = {3, 5};
+    double z[4];
+    const loss_linear_job job = {sizeof job,
+                                 0,
+                                 LOSS_SOFTMAX,
+                                 .rows = 2,
+                                 .features = 1,
+                                 .outputs = 2,
+                                 .x = {x, LOSS_FLOAT64},
+                                 .weight = {w},
+                                 .scores = {z}};
+    REQUIRE_OK(loss_linear(&job, NULL));
+    ck_assert(z[0] == 3 && z[1] == 5 && z[2] == 6 && z[3] == 10);
 }
 
 /* Sparse sums are compensated term by term, where infinity minus itself must not spread. */

@@ -49,6 +49,7 @@ TEST(bad_linear_jobs)
     REFUSED(r, job->weight_direction.data = job->bias_direction.data = NULL, "directions");
     REFUSED(r, job->weight_product.data = job->bias_product.data = NULL, "products");
     REFUSED(r, job->weight_gradient.data = m->part[WEIGHT].view.data, "overlaps weight");
+    REFUSED(r, job->scores.data = m->part[OFFSET].view.data, "overlaps offset");
     REFUSED(r, job->target.data = job->x_gradient.data, "overlaps x_gradient");
     REFUSED(r, (job->scratch = scratch, job->scratch_size = 8), "scratch_size is 8");
     REFUSED(r, job->known_curvature = job->offset, "nothing else");

@@ -53,6 +53,7 @@ static const field fields[] = {
            "The bias's part of the Hessian times the direction.", .not_in_numpy = true),
     OUTPUT(job.prediction, PER_ELEMENT, .keyword = "predict", .attribute = "prediction",
            "The activation of the scores."),
+    OUTPUT(job.scores, PER_ELEMENT, .doc = "X @ W.T + bias + offset, before any activation."),
     OUTPUT(job.hessian, OWN_AXES, MODEL, "pp",
            .doc = "The Hessian by W.ravel() and then the bias."),
     OUTPUT(job.weight_diagonal, OWN_AXES, MODEL, "Cf", "diagonal", .attribute = "diagonal_weight",

@@ -93,6 +93,7 @@ static loss_status read_fields(model *m, arrays *known)
     READ(teacher_x, m->teacher.x, n, job->teacher_features, FLOATING);
     READ(teacher_weight, m->teacher.weight, k, job->teacher_features, FLOATING);
     READ(teacher_bias, m->teacher.bias, 1, k, NUMBER);
+    READ(scores, m->scores, n, k, RESULT);
     READ(prediction, m->prediction, n, k, RESULT);
     READ(weight_gradient, g->by[BY_WEIGHT].output, k, d, RESULT);
     READ(bias_gradient, g->by[BY_BIAS].output, 1, k, RESULT);
@@ -178,7 +179,8 @@ static loss_status check_presence(const model *m)
                               m->derivative[GRADIENTS].wanted || m->derivative[DIAGONALS].wanted ||
                               job->hessian.data || job->curvature.data || job->log_sum_exp.data ||
                               job->arg_max.data || job->entropy.data;
-    if (!finds_scores(m) && (needs_scores || job->prediction.data || !p->wanted))
+    const bool predicts = job->prediction.data || job->scores.data;
+    if (!finds_scores(m) && (needs_scores || predicts || !p->wanted))
         return REFUSE("known_curvature", "gives products with a direction, and nothing else");
     if (job->function)
         return LOSS_OK;
@@ -186,8 +188,7 @@ static loss_status check_presence(const model *m)
         return REFUSE("function",
                       "is 0, which gives predictions alone: a target, a penalty, a value "
                       "or a derivative needs a loss_function");
-    return m->rows > 0 && !m->prediction.data ? REFUSE("function", "is 0 and prediction is NULL")
-                                              : LOSS_OK;
+    return m->rows > 0 && !predicts ? REFUSE("function", "is 0 and prediction is NULL") : LOSS_OK;
 }
 
 static loss_status plan_loss(model *m, const loss_options *options)

@@ -114,8 +114,8 @@ static void choose_dense_tiles(model *m)
     m->uses_gemm = m->job->gemm && m->outputs >= (m->wide ? MANY_OUTPUTS : GEMM_OUTPUTS);
     m->wide |= m->uses_gemm;
     m->skips_rows = (m->wide || (m->outputs >= MANY_OUTPUTS && m->outputs * x_bytes >= 128 * KB)) &&
-                    !m->prediction.data && !summarises(&m->loss) && !m->curvature.data &&
-                    finds_scores(m) &&
+                    !m->scores.data && !m->prediction.data && !summarises(&m->loss) &&
+                    !m->curvature.data && finds_scores(m) &&
                     (m->loss.reduction.ignores || plan_has(&m->loss, SAMPLE_WEIGHT));
 
     const bool by_row = m->x.class_stride == (ptrdiff_t)m->size;

@@ -81,7 +81,7 @@ typedef struct model {
     view x, row_start, column, column_start, row, center;
     view column_x;        /* the values of X as CSC */
     bool sums_by_columns; /* derivatives by W are gathered from those, and not scattered */
-    view offset, prediction, x_gradient, curvature, known_curvature;
+    view offset, scores, prediction, x_gradient, curvature, known_curvature;
     derivative derivative[DERIVATIVES];
     hessian hessian;
     teacher teacher;

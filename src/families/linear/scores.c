@@ -19,12 +19,18 @@ static void plan_run(const row_tile *t, const plan *whole, size_t i, size_t rows
     plan_set(part, PREDICTION, corner(t->scores[GRADIENTS], i, 0));
 }
 
+static void copy_scores(const row_tile *t, size_t i, size_t rows, view to)
+{
+    const model *m = t->model;
+    m->kernels->transfer(corner(to, row_number(t, i), 0), corner(t->scores[GRADIENTS], i, 0), rows,
+                         m->outputs, 1, false);
+}
+
 static void predict(const row_tile *t, size_t i, size_t rows)
 {
     const model *m = t->model;
     if (m->job->activation == LOSS_IDENTITY) {
-        m->kernels->transfer(corner(m->prediction, row_number(t, i), 0),
-                             corner(t->scores[GRADIENTS], i, 0), rows, m->outputs, 1, false);
+        copy_scores(t, i, rows, m->prediction);
         return;
     }
     plan part;
@@ -117,6 +123,8 @@ static outcome evaluate_run(const row_tile *t, size_t i, size_t rows)
         m->kernels->scale_by(corner(t->scores[PRODUCTS], i, 0), kept, rows, m->outputs);
         return (outcome){0};
     }
+    if (m->scores.data && !m->checks_only)
+        copy_scores(t, i, rows, m->scores);
     if (m->prediction.data && !m->checks_only)
         predict(t, i, rows);
     if (keeps && m->couples)
