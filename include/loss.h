@@ -527,6 +527,16 @@ LOSS_API loss_status loss_linear(const loss_linear_job *job, const loss_options 
 LOSS_API loss_status loss_linear_scratch_size(const loss_linear_job *job,
                                               const loss_options *options, size_t *bytes);
 
+/* Each feature's weighted mean and variance (which divides by the total weight), in double and
+ * accurate whatever its offset. A constant feature's variance is 0. NaN or infinity in a row that
+ * has weight is LOSS_INVALID_DATA. Either output may be NULL, and is written only on success.
+ *
+ * Of the job, only X is read: rows, features, nonzeros, x, its indices, and center. Types default
+ * as in loss_linear, and W's to LOSS_FLOAT64. Of the options, the threads and sample_weight apply.
+ * With a total weight of 0, all results are 0. */
+LOSS_API loss_status loss_linear_moments(const loss_linear_job *job, double *mean, double *variance,
+                                         const loss_options *options);
+
 /* ---- Connectionist temporal classification --------------------------------------------------- */
 
 /* A sequence whose frames times (labels + 32) is larger is refused. For a gradient, each thread

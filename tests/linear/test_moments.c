@@ -1,0 +1,268 @@
+/* The features' means and variances, in every form of X, against their definitions in MPFR. */
+#include "harness/suite.h"
+
+#include <float.h>
+#include <mpfr.h>
+
+typedef enum form { BY_ROWS, BY_COLUMNS, AS_CSR, AS_CSC, AS_COO, FORMS } form;
+
+/* The features of a table, which repeat if it is wider. */
+enum { NOISE, TIMESTAMP, CONSTANT, ZERO, RARE, LAST_BIT, TINY, ALMOST_FULL, HUGE_CONSTANT, KINDS };
+
+typedef struct table {
+    size_t rows, features;
+    double *cells, *weights; /* the latter may be NULL */
+    void *arrays[4];
+    loss_linear_job job;
+    loss_options options;
+} table;
+
+static double draw_cell(size_t kind, size_t row, uint64_t *state)
+{
+    const double u = (double)random_below(state, 1 << 30) / (1 << 29) - 1;
+    return (const double[KINDS]){[NOISE] = u,
+                                 [TIMESTAMP] = 1.7e9 + u,
+                                 [CONSTANT] = 0.1,
+                                 [RARE] = u > 0.8 ? 5 * u : 0,
+                                 [LAST_BIT] = 0x1p52 + (row == 1),
+                                 [TINY] = 0x1p-100 * (u + 3),
+                                 [ALMOST_FULL] = row == 2 ? 0 : 1.7e9 + u,
+                                 [HUGE_CONSTANT] = -1e300}[kind];
+}
+
+/* Every seventh weight is 0, and the row that lacks a cell of ALMOST_FULL has a small one. */
+static table table_new(size_t rows, size_t features, bool weighted)
+{
+    uint64_t state = rows;
+    table t = {rows, features, allocate(rows * features + 1, sizeof(double)),
+               weighted ? allocate(rows + 1, sizeof(double)) : NULL};
+    for (size_t i = 0; i < rows * features; i++)
+        t.cells[i] = draw_cell(i % features % KINDS, i / features, &state);
+    for (size_t i = 0; weighted && i < rows; i++)
+        t.weights[i] = i % 7 == 3 ? 0
+                       : i == 2   ? 1e-12
+                                  : 0.1 * (double)(1 + random_below(&state, 50));
+    t.options = (loss_options){sizeof t.options, .sample_weight = {t.weights, LOSS_FLOAT64}};
+    return t;
+}
+
+static void table_free(table *t)
+{
+    for (size_t i = 0; i < COUNT(t->arrays); i++)
+        free(t->arrays[i]);
+    free(t->cells);
+    free(t->weights);
+}
+
+/* Indices descend within a line, and the doubles of odd rows are given as two halves. Sparse bools
+ * have no values. */
+static void store_table(table *t, form how, loss_type type)
+{
+    const bool by_column = how == BY_COLUMNS || how == AS_CSC || how == AS_COO;
+    const bool sparse = how >= AS_CSR;
+    const size_t lines = by_column ? t->features : t->rows;
+    const size_t length = by_column ? t->rows : t->features;
+    char *value = t->arrays[0] = allocate(2 * lines * length + 1, traits(type)->bytes);
+    int32_t *row = t->arrays[1] = allocate(2 * lines * length + 1, sizeof *row);
+    int64_t *column = t->arrays[2] = allocate(2 * lines * length + 1, sizeof *column);
+    int64_t *start = t->arrays[3] = allocate(lines + 1, sizeof *start);
+    size_t count = 0;
+    for (size_t line = 0; line < lines; start[++line] = (int64_t)count)
+        for (size_t k = 0; k < length; k++) {
+            const size_t at = sparse ? length - 1 - k : k;
+            const size_t i = by_column ? at : line, j = by_column ? line : at;
+            const double cell = t->cells[i * t->features + j];
+            const size_t copies = !sparse ? 1 : cell == 0 ? 0 : 1 + (type == LOSS_FLOAT64 && i % 2);
+            for (size_t copy = 0; copy < copies; copy++, count++) {
+                store(type, value + count * traits(type)->bytes, cell / (double)copies);
+                row[count] = (int32_t)i;
+                column[count] = (int64_t)j;
+            }
+        }
+    t->job = (loss_linear_job){sizeof t->job,
+                               .rows = t->rows,
+                               .features = t->features,
+                               .nonzeros = sparse ? count : 0,
+                               .x = {sparse && type == LOSS_BOOL ? NULL : value, type},
+                               .row_start = {how == AS_CSR ? start : NULL},
+                               .column_start = {how == AS_CSC ? start : NULL},
+                               .row = {how > AS_CSR ? row : NULL, LOSS_INT32},
+                               .column = {how == AS_CSR || how == AS_COO ? column : NULL}};
+    if (how == BY_COLUMNS)
+        t->job.x = (loss_input){value, type, 1, {1, (ptrdiff_t)t->rows}};
+}
+
+/* The sums are exact, so the variance may be (W sum w x^2 - (sum w x)^2) / W^2. */
+static void define_moments(const table *t, size_t j, double center, double *mean, double *variance)
+{
+    mpfr_t term, sum[3];
+    mpfr_inits2(1024, term, sum[0], sum[1], sum[2], (mpfr_ptr)NULL);
+    for (size_t power = 0; power < 3; power++)
+        mpfr_set_zero(sum[power], 1);
+    for (size_t i = 0; i < t->rows; i++) {
+        mpfr_set_d(term, t->weights ? t->weights[i] : 1, MPFR_RNDN);
+        for (size_t power = 0; power < 3 && !mpfr_zero_p(term); power++) {
+            mpfr_add(sum[power], sum[power], term, MPFR_RNDN);
+            mpfr_mul_d(term, term, t->cells[i * t->features + j], MPFR_RNDN);
+        }
+    }
+    mpfr_div(term, sum[1], sum[0], MPFR_RNDN);
+    mpfr_sub_d(term, term, center, MPFR_RNDN);
+    *mean = mpfr_get_d(term, MPFR_RNDN);
+    mpfr_fmms(term, sum[0], sum[2], sum[1], sum[1], MPFR_RNDN);
+    mpfr_div(term, term, sum[0], MPFR_RNDN);
+    mpfr_div(term, term, sum[0], MPFR_RNDN);
+    *variance = mpfr_get_d(term, MPFR_RNDN);
+    mpfr_clears(term, sum[0], sum[1], sum[2], (mpfr_ptr)NULL);
+}
+
+/* The means and then the variances. */
+static double *moments_of(const table *t)
+{
+    double *found = allocate(2 * t->features, sizeof *found);
+    REQUIRE_OK(loss_linear_moments(&t->job, found, found + t->features, &t->options));
+    return found;
+}
+
+static void verify_table(table *t)
+{
+    const double *center = t->job.center.data;
+    double *found = moments_of(t);
+    for (size_t j = 0; j < t->features; j++) {
+        double mean, variance;
+        define_moments(t, j, center ? center[j] : 0, &mean, &variance);
+        REQUIRE(fabs(found[j] - mean) <= DBL_EPSILON * (fabs(mean) + 16 * sqrt(variance)),
+                "mean[%zu] is %.17g, not %.17g", j, found[j], mean);
+        REQUIRE(fabs(found[t->features + j] - variance) <= 64 * DBL_EPSILON * variance,
+                "variance[%zu] is %.17g, not %.17g", j, found[t->features + j], variance);
+    }
+    free(found);
+    table_free(t);
+}
+
+/* One row, few, many, and a wide model's features. Rows without weight hold NaN. */
+TEST_EACH(moments_whatever_the_offsets, 4 * 2 * FORMS)
+{
+    const size_t *shape =
+        (const size_t[][2]){{1, KINDS}, {11, 40}, {20000, KINDS}, {5, 9000}}[_i / (2 * FORMS)];
+    if (quick() && shape[0] * shape[1] > 1000)
+        return;
+    table t = table_new(shape[0], shape[1], _i % 2);
+    for (size_t i = 3; t.weights && i < t.rows; i += 14)
+        t.cells[i * t.features + i % t.features] = NAN;
+    store_table(&t, (form)(_i / 2 % FORMS), LOSS_FLOAT64);
+    verify_table(&t);
+}
+
+TEST_EACH(moments_of_every_type, LOSS_BOOL *FORMS)
+{
+    const loss_type type = (loss_type)(1 + _i / FORMS);
+    table t = table_new(70, 5, true);
+    uint64_t state = 1;
+    for (size_t i = 0; i < t.rows * t.features; i++)
+        t.cells[i] = i % 5 ? (double)random_below(&state, type == LOSS_BOOL ? 2 : 200) : 1;
+    store_table(&t, (form)(_i % FORMS), type);
+    verify_table(&t);
+}
+
+TEST(the_mean_is_that_of_the_centered_features)
+{
+    const double center[KINDS] = {[NOISE] = 1e9, [TIMESTAMP] = 1.7e9, [CONSTANT] = 0.1};
+    table t = table_new(50, KINDS, true);
+    store_table(&t, BY_ROWS, LOSS_FLOAT64);
+    t.job.center.data = center;
+    verify_table(&t);
+}
+
+TEST_EACH(weights_have_any_scale, 2 * FORMS)
+{
+    table t = table_new(30, KINDS, true);
+    for (size_t i = 0; i < t.rows; i++)
+        t.weights[i] *= _i % 2 ? 1e307 : 1e-290;
+    store_table(&t, (form)(_i / 2), LOSS_FLOAT64);
+    verify_table(&t);
+}
+
+static void backwards(void *calls, size_t count, loss_task task, void *context)
+{
+    ++*(size_t *)calls;
+    while (count--)
+        task(context, count, count + 1);
+}
+
+TEST_EACH(threads_change_no_bit_of_the_moments, FORMS)
+{
+    table t = table_new(1000, 45, true);
+    store_table(&t, (form)_i, LOSS_FLOAT64);
+    double *serial = moments_of(&t);
+    size_t calls = 0;
+    loss_pool *pool;
+    REQUIRE_OK(loss_pool_create(3, &pool));
+    for (int pooled = 0; pooled < 2; pooled++) {
+        t.options.parallel_for = pooled ? loss_pool_parallel_for : backwards;
+        t.options.parallel_context = pooled ? (void *)pool : &calls;
+        double *shared = moments_of(&t);
+        ck_assert_mem_eq(serial, shared, 2 * t.features * sizeof *shared);
+        free(shared);
+    }
+    ck_assert_uint_gt(calls, 0);
+    loss_pool_destroy(pool);
+    free(serial);
+    table_free(&t);
+}
+
+/* No rows, and no weight. Each output is asked for alone. */
+TEST_EACH(moments_of_nothing_are_zero, 2 * FORMS)
+{
+    table t = table_new(_i % 2 ? 0 : 4, 2, true);
+    memset(t.weights, 0, t.rows * sizeof *t.weights);
+    store_table(&t, (form)(_i / 2), LOSS_FLOAT64);
+    double found[] = {1, 1, 1, 1};
+    REQUIRE_OK(loss_linear_moments(&t.job, found, NULL, &t.options));
+    REQUIRE_OK(loss_linear_moments(&t.job, NULL, found + 2, &t.options));
+    ck_assert(found[0] == 0 && found[1] == 0 && found[2] == 0 && found[3] == 0);
+    table_free(&t);
+}
+
+static void require_failure(const table *t, loss_status wanted, const char *words)
+{
+    double mean[KINDS] = {-1};
+    ck_assert_int_eq(loss_linear_moments(&t->job, mean, NULL, &t->options), wanted);
+    REQUIRE(strstr(loss_last_error(), words), "\"%s\" is not in: %s", words, loss_last_error());
+    ck_assert(mean[0] == -1);
+}
+
+TEST_EACH(a_cell_that_is_not_finite_is_named, 3 * FORMS)
+{
+    const size_t which = (size_t)_i / FORMS;
+    table t = table_new(20, KINDS, true);
+    for (size_t i = 0; i < t.rows; i++)
+        t.cells[i * KINDS + RARE] = i == 3 ? NAN : -1.5e308; /* row 3 has no weight */
+    t.cells[9 * KINDS + RARE] = (const double[]){NAN, -INFINITY, 1.5e308}[which];
+    store_table(&t, (form)(_i % FORMS), LOSS_FLOAT64);
+    require_failure(&t, LOSS_INVALID_DATA,
+                    (const char *[]){"x[9, 4] is nan, but must be finite", "x[9, 4] is -inf",
+                                     "x[9, 4] is 1.5e+308, but its distance"}[which]);
+    ck_assert(loss_last_error_parts()->row == 9 && loss_last_error_parts()->class_index == RARE);
+    table_free(&t);
+}
+
+TEST_EACH(bad_jobs_have_no_moments, FORMS)
+{
+    table t = table_new(5, 2, true);
+    store_table(&t, (form)_i, LOSS_FLOAT64);
+    ck_assert_int_eq(loss_linear_moments(NULL, NULL, NULL, NULL), LOSS_INVALID_ARGUMENT);
+    t.options.divisor = 2;
+    require_failure(&t, LOSS_INVALID_ARGUMENT, "divisor does not apply");
+    t.options.divisor = 0;
+    t.weights[1] = -1;
+    require_failure(&t, LOSS_INVALID_DATA, "sample_weight[1] is -1");
+    t.weights[1] = INFINITY;
+    require_failure(&t, LOSS_INVALID_DATA, "sample_weight[1] is inf");
+    t.weights[1] = 1;
+    ((int32_t *)t.arrays[1])[0] = 7;
+    ((int64_t *)t.arrays[2])[0] = 7;
+    if (_i >= AS_CSR)
+        require_failure(&t, LOSS_INVALID_DATA, "[0] is 7");
+    table_free(&t);
+}
