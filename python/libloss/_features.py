@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from libloss._options import Array
 
-_BLOCK = 1 << 20  # values that a search looks at together
-
 
 class Features(NamedTuple):
     """The arrays of loss_linear_job, in the order in which the extension unpacks them."""
@@ -173,24 +171,11 @@ class LinearData:
 
         A constant feature's variance is 0. NaN or infinity in a row that has weight is an error.
         """
-        rows, features = self.shape
-        options = {"sample_weight": sample_weight, "threads": threads, "value": False}
-
-        def averages(data: LinearData, **more: bool) -> _core.LinearResult:
-            """With these residuals of 1, the gradient is the mean and the diagonal the square's."""
-            target = np.broadcast_to(-1.0, rows)
-            return data._call("half_squared_error", np.zeros(features), target, options | more)
-
-        data = self if self.dtype == np.float64 else LinearData(self, np.float64)
-        rough = averages(data).grad_weight
-        if not np.isfinite(rough).all():
-            self._refuse_cell(sample_weight)
-        before = data._offsets
-        data = data.centered(before + rough)
-        rest = averages(data, diagonal=True)
-        variance = rest.diagonal_weight - rest.grad_weight**2
-        variance[variance < 256 * np.finfo(float).eps * rest.diagonal_weight] = 0
-        return (data._offsets - before) + rest.grad_weight, variance
+        # A sparse matrix of float32 has been centered in that type.
+        data = LinearData(self, np.float64) if self.dtype != np.float64 else self
+        options = {"sample_weight": sample_weight, "threads": threads}
+        mean, variance = _core.moments(data._features, options)
+        return mean, variance
 
     @property
     def _offsets(self) -> Array | float:
@@ -250,19 +235,3 @@ class LinearData:
         self.matrix = self._without_repeats()
         self._bind(self.center)
         return _core.linear(loss, self._features, W, target, options)
-
-    def _refuse_cell(self, sample_weight: ArrayLike | None) -> None:
-        """Raises for the first value that is not finite, in a row that has weight."""
-        rows, features = self.shape
-        weights = np.ravel(1 if sample_weight is None else sample_weight)
-        counts = np.broadcast_to(weights != 0, rows)
-        step = _BLOCK * rows // max(self.nonzeros, 1) + 1
-        for first in range(0, rows, step):
-            part = self.matrix[first : first + step]
-            part = part.tocoo() if self.sparse else part
-            values = part.data if self.sparse else part.ravel()
-            bad = np.flatnonzero(~np.isfinite(values))
-            i, j = (part.row[bad], part.col[bad]) if self.sparse else np.divmod(bad, features)
-            for at in np.flatnonzero(counts[first + i])[:1]:
-                cell = first + int(np.take(i, at)), int(np.take(j, at))
-                raise refusal(ValueError, "X", f"is {values[bad[at]]}, but must be finite", cell)

@@ -175,6 +175,17 @@ def test_moments_whatever_the_offsets(rng, form):
         libloss.LinearData(form(x)).moments(weight)
 
 
+@pytest.mark.parametrize("form", [np.asarray, with_repeats])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_moments_of_centered_data(rng, form, dtype):
+    x = rng.normal(1000, size=(50, 3)).astype(dtype)
+    data = libloss.LinearData(form(x), transpose=True).centered([1000, 0.1, 0])
+    mean, variance = data.moments()
+    assert mean.dtype == variance.dtype == np.float64
+    np.testing.assert_allclose(mean, (x.astype(float) - data.center).mean(0), 1e-13)
+    np.testing.assert_allclose(variance, x.astype(float).var(0), 1e-13)
+
+
 def test_linear_data_names_its_mistakes():
     with pytest.raises(TypeError, match="float32 or float64"):
         libloss.LinearData([[1.0]], int)

@@ -59,6 +59,14 @@ static double locate(binding *b, const slot *s, const loss_error *error)
 {
     const ptrdiff_t row = error->row < 0 ? 0 : error->row;
     const ptrdiff_t class_index = error->class_index < 0 ? 0 : error->class_index;
+    const bool is_list = s->field->shapes == OWN_AXES && strlen(s->field->axes) == 1;
+    failure *f = &b->failure;
+    if (is_list && error->row >= 0 && error->class_index >= 0) { /* a cell of a sparse matrix */
+        f->index[f->ndim++] = row;
+        f->index[f->ndim++] = class_index;
+        return NAN;
+    }
+
     ptrdiff_t index[MAX_DIMENSIONS] = {0};
     if (s->field->shapes != OWN_AXES) {
         unfold_index(&b->plan, (size_t)row, (size_t)class_index, index);
@@ -70,7 +78,6 @@ static double locate(binding *b, const slot *s, const loss_error *error)
         index[2] = row % s->extent[2];
     }
 
-    failure *f = &b->failure;
     ptrdiff_t offset = 0;
     for (int d = 0; f->ndim < s->array.ndim; d++) {
         if (s->has >> d & 1) {

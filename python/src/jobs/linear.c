@@ -12,9 +12,19 @@ typedef struct linear_call {
     loss_linear_job job;
     int32_t grad, blas; /* blas: -1 by default */
     PyObject *gemm;
+    double *moments; /* the means, and then the variances */
 } linear_call;
 
 #define JOB linear_call
+
+/* What unpack_features finds beside X's values. */
+#define PARTS_OF_X                                                              \
+    INPUT(job.row_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),        \
+        INPUT(job.column, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),       \
+        INPUT(job.column_x, OWN_AXES, NUMBERS, "n", .not_in_numpy = true),      \
+        INPUT(job.column_start, OWN_AXES, INTEGERS, "z", .not_in_numpy = true), \
+        INPUT(job.row, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),          \
+        INPUT(job.center, OWN_AXES, NUMBERS, ".f", .not_in_numpy = true)
 
 /* r: rows, f: features, c: outputs, n: nonzeros, s and z: starts of rows and of columns, p:
  * parameters, t: a teacher's features. */
@@ -25,12 +35,7 @@ static const field fields[] = {
           .doc = "; W is (outputs, features) or (features,)"),
     INPUT(job.target, PER_ELEMENT | OR_LABELS),
     INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
-    INPUT(job.row_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),
-    INPUT(job.column, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
-    INPUT(job.column_x, OWN_AXES, NUMBERS, "n", .not_in_numpy = true),
-    INPUT(job.column_start, OWN_AXES, INTEGERS, "z", .not_in_numpy = true),
-    INPUT(job.row, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),
-    INPUT(job.center, OWN_AXES, NUMBERS, ".f", .not_in_numpy = true),
+    PARTS_OF_X,
     INPUT(job.bias, OWN_AXES, MODEL, ".C", .doc = "; expected one value per output"),
     INPUT(job.offset, PER_ROW | BROADCAST),
     INPUT(job.weight_direction, OWN_AXES, MODEL, "Cf"),
@@ -94,7 +99,7 @@ static bool unpack_features(binding *b)
     loss_linear_job *job = job_of(b);
     slot *x = slot_of(b, &job->x);
     slot *weight = slot_of(b, &job->weight);
-    if (!x || !weight || !PyTuple_Check(x->object))
+    if (!x || !PyTuple_Check(x->object))
         return true;
     PyObject *features = x->object;
     if (PyTuple_Size(features) != FIRST_NAMED + NAMED)
@@ -110,8 +115,9 @@ static bool unpack_features(binding *b)
             return false;
     }
     if (!slot_of(b, &job->column) && !slot_of(b, &job->row)) {
-        const loss_type type = type_of(weight->object);
-        if (type == type_of(x->object) && (type == LOSS_BFLOAT16 || type == LOSS_FLOAT16))
+        const loss_type type = type_of(x->object);
+        if (weight && type == type_of(weight->object) &&
+            (type == LOSS_BFLOAT16 || type == LOSS_FLOAT16))
             weight->field = &weight_as_it_lies;
         return true;
     }
@@ -215,3 +221,31 @@ static loss_status run(binding *b) { return loss_linear(job_of(b), &b->options);
 SIGNATURE(linear, START, .numpy = "linear", .torch = "tensor_linear",
           .result = "libloss.LinearResult", .fields = {fields}, .convert = unpack_features,
           .prepare = prepare, .run = run)
+
+/* ---- The features' moments ---- */
+
+static const field moment_fields[] = {
+    INPUT(job.x, OWN_AXES, NUMBERS, "rf", .keyword = "X"),
+    PARTS_OF_X,
+    OUTPUT(moments, OWN_AXES, DOUBLES, "mf", .by_default = true, .not_in_numpy = true),
+    LENGTH(job.rows, "r"),
+    LENGTH(job.features, "f"),
+    LENGTH(job.nonzeros, "n"),
+    {0},
+};
+
+static bool prepare_moments(binding *b)
+{
+    set_length(b, 'm', 2);
+    return match_shape(b, first_input(b)) &&
+           set_batch(b, 1, &(ptrdiff_t){(ptrdiff_t)b->length['r' - 'a']}, BY_SAMPLES);
+}
+
+static loss_status run_moments(binding *b)
+{
+    const linear_call *c = job_of(b);
+    return loss_linear_moments(&c->job, c->moments, c->moments + c->job.features, &b->options);
+}
+
+SIGNATURE(moments, START, .numpy = "moments", .fields = {moment_fields}, .convert = unpack_features,
+          .prepare = prepare_moments, .run = run_moments)
