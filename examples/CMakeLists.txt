@@ -8,6 +8,13 @@ add_example(digits)
 add_test(NAME digits COMMAND example-digits ${CMAKE_CURRENT_SOURCE_DIR}/data/digits.csv)
 set_tests_properties(digits PROPERTIES PASS_REGULAR_EXPRESSION "of softmax: 9(5\\.[1-9]|[6-9])")
 
+add_example(fit)
+add_test(NAME fit COMMAND example-fit)
+add_test(NAME fit-table COMMAND example-fit poisson ${CMAKE_CURRENT_SOURCE_DIR}/data/digits.csv 1e-4)
+add_test(NAME fit-failure COMMAND example-fit logistic ${CMAKE_CURRENT_BINARY_DIR}/separable.csv)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/separable.csv "1,0\n2,0\n3,1\n4,1\n")
+set_tests_properties(fit-failure PROPERTIES PASS_REGULAR_EXPRESSION "fit: no optimum")
+
 add_example(team Threads::Threads)
 add_test(NAME team COMMAND example-team)
 
