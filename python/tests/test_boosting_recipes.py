@@ -15,6 +15,10 @@ from libloss._core import catalogue
 lightgbm, xgboost = pytest.importorskip("lightgbm"), pytest.importorskip("xgboost")
 datasets, metrics = pytest.importorskip("sklearn.datasets"), pytest.importorskip("sklearn.metrics")
 
+from sklearn.base import clone  # noqa: E402
+from sklearn.model_selection import GridSearchCV  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+
 PATIENTS, PROGRESSION = datasets.load_diabetes(return_X_y=True)
 QUIET = {"lightgbm": {"verbosity": -1, "n_jobs": 1}, "xgboost": {"n_jobs": 1}}
 ESTIMATORS = {
@@ -88,8 +92,8 @@ def test_robust_losses_learn_at_any_scale(booster, route, loss, level, scale):
     adapter = getattr(boosting, booster)(loss, **{"level": level} if level else {})
     ours = adapter.predict(learn(adapter, route, x, y), new_x)
 
-    # On small targets XGBoost's own objectives stop splitting, so they get ordinary ones.
-    unit = min(scale, 1)
+    # On small targets XGBoost's own objectives stop splitting. Only l1 and quantile share that.
+    unit = 1 if booster == "xgboost" and loss in BUILT_IN else min(scale, 1)
     theirs = built_in(booster, "quantile" if level else "l1", level).fit(x, y / unit)
     errors = [
         metrics.mean_pinball_loss(new_y, prediction, alpha=level or 0.5)
@@ -265,10 +269,13 @@ def test_training_leaves_the_data_set_as_it_was(booster, offset):
 
 
 @pytest.mark.filterwarnings("ignore:.*eval_set")
-@pytest.mark.parametrize(("loss", "scale"), [("poisson", 100), ("l1", 1e-10)])
-def test_early_stopping_follows_the_loss(booster, route, loss, scale):
+@pytest.mark.parametrize(
+    ("loss", "options", "scale"),
+    [("poisson", {}, 100), ("l1", {}, 1), ("huber", {"delta": 1e-10}, 1e-10)],
+)
+def test_early_stopping_follows_the_loss(booster, route, loss, options, scale):
     x, y, new_x, new_y = split(PATIENTS, PROGRESSION * scale)
-    adapter = getattr(boosting, booster)(loss)
+    adapter = getattr(boosting, booster)(loss, **options)
     train, valid = data_set(booster, x, y), data_set(booster, new_x, new_y)
     if route == "fit":
         model = estimator(booster, early_stopping_rounds=5)
@@ -285,7 +292,8 @@ def test_early_stopping_follows_the_loss(booster, route, loss, scale):
         assert list(model.best_score["valid_0"]) == [loss]
     best = model.best_score["valid_0"][loss] if booster == "lightgbm" else model.best_score
     means = adapter.predict(model, new_x)
-    value = getattr(libloss, loss)(np.log(means) if loss == "poisson" else means, new_y).value
+    scores = np.log(means) if loss == "poisson" else means
+    value = getattr(libloss, loss)(scores, new_y, **options).value
     assert_close(best / value, 1, 1e-5)
     assert 3 < model.best_iteration < 90
 
@@ -325,6 +333,9 @@ def test_what_would_lose_the_initial_score_is_refused():
         boosting.lightgbm("huber").train(
             {"linear_tree": True}, lightgbm.Dataset(PATIENTS, PROGRESSION)
         )
+    linear = lightgbm.Dataset(PATIENTS, PROGRESSION, params={"linear_tree": True})
+    with pytest.raises(ValueError, match="linear_tree"):
+        boosting.lightgbm("huber").train({}, linear)
     adapter, margins = boosting.xgboost("l1"), np.zeros(442)
     model = learn(adapter, "train", PATIENTS, PROGRESSION, rounds=1)
     with pytest.raises(ValueError, match="offset"):
@@ -387,12 +398,13 @@ def test_losses_that_amount_to_l1_keep_up_on_skewed_targets(booster, name, loss,
     assert abs(ours - new_y).mean() < 1.1 * abs(theirs - new_y).mean()
 
 
-def test_small_targets_give_xgboost_s_model_of_ordinary_ones(route):
-    x, y, new_x, new_y = table("diamonds")
-    adapter, params = boosting.xgboost("l1"), {"reg_lambda": 30, "min_child_weight": 50}
-    ours = adapter.predict(run(adapter, route, params, x, y / 2**30, 30), new_x) * 2**30
-    theirs = built_in("xgboost", "l1").set_params(n_estimators=30, **params).fit(x, y)
-    assert_close(abs(ours - new_y).mean(), abs(theirs.predict(new_x) - new_y).mean(), 0.03)
+def test_small_targets_give_xgboost_s_own_model_also_when_resumed(route):
+    y, params = PROGRESSION * 1e-4, {"reg_lambda": 30, "min_child_weight": 50}
+    adapter = boosting.xgboost("l1")
+    half = run(adapter, "train", params, PATIENTS, y, 3)
+    ours = run(adapter, route, {}, PATIENTS, y, 3, xgb_model=half)
+    theirs = built_in("xgboost", "l1").set_params(n_estimators=6, **params).fit(PATIENTS, y)
+    assert_close(1e4 * adapter.predict(ours, PATIENTS), 1e4 * theirs.predict(PATIENTS), 1e-5)
 
 
 @pytest.mark.parametrize("loss", ["l1", "quantile"])
@@ -441,8 +453,15 @@ def test_monotone_constraints_hold_or_are_refused(booster, route):
     if booster == "xgboost" and not XGBOOST_REFITS_LEAVES:
         assert np.diff(adapter.predict(run(adapter, route, params, x, y), np.sort(x, 0))).min() >= 0
     else:
-        with pytest.raises((ValueError, lightgbm.basic.LightGBMError), match="monotone_constr"):
+        with pytest.raises(ValueError, match=r"monotone_constraints.*use huber"):
             run(adapter, route, params, x, y)
+
+
+@pytest.mark.parametrize("params", [{"linear_tree": True}, {"mc": "1"}])
+@pytest.mark.parametrize("loss", ["l1", "quantile"])
+def test_what_rules_out_refitting_leaves_is_refused(route, loss, params):
+    with pytest.raises(ValueError, match="linear_tree and monotone_constraints: use huber"):
+        run(boosting.lightgbm(loss), route, params, PATIENTS[:, 2:3], PROGRESSION)
 
 
 # Resuming and checkpoints
@@ -547,6 +566,45 @@ def test_a_dataset_serves_again_after_resuming(loss, resumed_by):
     again = train(data, valid)
     assert_close(again.predict(new_x), first.predict(new_x), 1e-6)
     assert_close(again.best_score["valid_0"][loss], first.best_score["valid_0"][loss], 1e-6)
+
+
+@pytest.mark.parametrize("second", ["adapter", "built-in", "built-in subset"])
+@pytest.mark.parametrize(
+    ("loss", "params"),
+    [
+        ("softmax_cross_entropy", {"metric": "multi_error"}),
+        ("mse", {"boost_from_average": False}),
+        ("l1", {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.5}),
+    ],
+)
+def test_a_dataset_passes_nothing_on_to_the_next_run(loss, params, second):
+    def train(data):
+        if second == "adapter":
+            return boosting.lightgbm("poisson").train(QUIET["lightgbm"], data, 3)
+        data = data.subset(list(range(300))) if "subset" in second else data
+        return lightgbm.train(QUIET["lightgbm"] | {"objective": "poisson"}, data, 3)
+
+    used, new = (lightgbm.Dataset(PATIENTS, GRADES) for _ in range(2))
+    boosting.lightgbm(loss).train(QUIET["lightgbm"] | params, used, 1)
+    assert train(used).predict(PATIENTS).tolist() == train(new).predict(PATIENTS).tolist()
+
+
+@pytest.mark.parametrize("source", ["array", "subset", "failed before"])
+@pytest.mark.parametrize("bad", [{"max_depth": 3.5}, {"learning_rate": 0}, {"num_leaves": 1}])
+def test_a_dataset_serves_again_after_a_bad_parameter(bad, source):
+    adapter, params = boosting.lightgbm("poisson"), QUIET["lightgbm"]
+    data, valid = (lightgbm.Dataset(PATIENTS, PROGRESSION) for _ in range(2))
+    if source == "subset":
+        data = data.subset(list(range(442)))
+    if source == "failed before":
+        with pytest.raises(lightgbm.basic.LightGBMError, match=next(iter(bad))):
+            lightgbm.train(params | bad, data)
+        params = params | {"max_depth": -1, "learning_rate": 0.1, "num_leaves": 31}
+    with pytest.raises(lightgbm.basic.LightGBMError, match=next(iter(bad))):
+        adapter.train(params | bad, data, valid_sets=[valid])
+    again = adapter.train(params, data, 5, valid_sets=[valid])
+    expected = run(adapter, "train", {}, PATIENTS, PROGRESSION)
+    assert_close(again.predict(PATIENTS), expected.predict(PATIENTS))
 
 
 def test_a_kept_training_booster_goes_on():
@@ -749,14 +807,13 @@ def test_flat_offsets_of_several_classes(booster, route, rng):
     assert_close(adapter.predict(ours, PATIENTS), adapter.predict(expected, PATIENTS))
 
 
-@pytest.mark.parametrize("scale", [1, 1e-10])
-def test_an_error_leaves_the_parameters_and_the_data_set(booster, scale):
+def test_an_error_leaves_the_parameters_and_the_data_set(booster):
     def fail(*_):
         raise ZeroDivisionError
 
-    offset = np.float32(scale * PATIENTS[:, 0])
+    offset = np.float32(PATIENTS[:, 0])
     params = QUIET[booster] | {"num_class": 1}
-    data, before = data_set(booster, PATIENTS, scale * PROGRESSION, None, offset), dict(params)
+    data, before = data_set(booster, PATIENTS, PROGRESSION, None, offset), dict(params)
     watch = {"valid_sets": [data], "feval": fail}
     watch = watch if booster == "lightgbm" else {"evals": [(data, "v")], "custom_metric": fail}
     with pytest.raises(ZeroDivisionError):
@@ -798,3 +855,97 @@ def test_fit_changes_no_parameter_but_the_objective(booster):
     adapter = make("poisson")
     adapter.fit(model, PATIENTS, PROGRESSION)
     assert repr(model.get_params()) == repr(before | {"objective": adapter.sklearn_objective})
+
+
+def test_an_estimator_with_a_constructor_of_its_own(booster):
+    class Shallow(ESTIMATORS[booster][0]):
+        def __init__(self, max_depth=2, random_state=0):
+            super().__init__(max_depth=max_depth, random_state=random_state, n_jobs=1)
+
+    adapter = getattr(boosting, booster)("poisson")
+    ours = adapter.fit(Shallow(), PATIENTS, PROGRESSION)
+    expected = adapter.fit(estimator(booster, max_depth=2), PATIENTS, PROGRESSION)
+    assert ours.predict(PATIENTS).tolist() == expected.predict(PATIENTS).tolist()
+
+
+@pytest.mark.parametrize("loss", ["quantile", "poisson"])
+def test_a_clone_takes_another_adapter(booster, loss):
+    make = getattr(boosting, booster)
+    first = run(make("quantile", level=0.1), "fit", {}, PATIENTS, PROGRESSION)
+    before = first.predict(PATIENTS).tolist()
+    assert clone(first).fit(PATIENTS, PROGRESSION).predict(PATIENTS).tolist() == before
+
+    adapter = make(loss, **{"level": 0.8} if loss == "quantile" else {})
+    expected = run(adapter, "fit", {}, PATIENTS, PROGRESSION)
+    for model in clone(first), copy.copy(first), pickle.loads(pickle.dumps(first)):
+        adapter.fit(model, PATIENTS, PROGRESSION)
+        assert model.predict(PATIENTS).tolist() == expected.predict(PATIENTS).tolist()
+        assert model.get_params().keys() == expected.get_params().keys()
+    assert first.predict(PATIENTS).tolist() == before
+
+
+@pytest.mark.parametrize("fitted_by", ["the adapter", "itself"])
+def test_a_fitted_estimator_s_own_parameters_are_not_dropped(booster, fitted_by):
+    adapter = getattr(boosting, booster)("quantile", level=0.1)
+    for name in ["alpha"] if booster == "lightgbm" else ["quantile_alpha", "base_score"]:
+        model = estimator(booster, n_estimators=2)
+        if fitted_by == "itself":
+            model.set_params(**{name: 0.3}).fit(PATIENTS, PROGRESSION)
+        else:
+            adapter.fit(model, PATIENTS, PROGRESSION).set_params(**{name: 0.3})
+        with pytest.raises(ValueError, match=f"^{name}=0.3"):
+            adapter.fit(model, PATIENTS, PROGRESSION)
+
+
+@pytest.mark.parametrize("loss", LABELS)
+def test_an_estimator_that_xgboost_loaded_resumes(loss, tmp_path):
+    adapter, y = boosting.xgboost(loss), LABELS[loss]
+    run(adapter, "fit", {}, PATIENTS, y, 3).save_model(path := tmp_path / "model.json")
+    model = estimator("xgboost", y.dtype.kind == "i", n_estimators=3)
+    model.load_model(path)
+    adapter.fit(model, PATIENTS, y, xgb_model=model)
+    whole = run(adapter, "fit", {}, PATIENTS, y, 6)
+    assert_close(adapter.predict(model, PATIENTS), adapter.predict(whole, PATIENTS), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*eval_set")
+@pytest.mark.parametrize("loss", ["huber", "l1"])
+def test_a_parameter_that_a_metric_reads_is_accepted(booster, route, loss):
+    adapter, log = getattr(boosting, booster)(loss), {}
+    data = data_set(booster, PATIENTS, PROGRESSION)
+    if booster == "lightgbm":
+        params = {"metric": "quantile", "alpha": 0.2}
+        watch = {"valid_sets": [data], "callbacks": [lightgbm.record_evaluation(log)]}
+    else:
+        params = {"eval_metric": "quantile", "quantile_alpha": 0.2}
+        watch = {"evals": [(data, "train")], "evals_result": log}
+    watch = watch if route == "train" else {"eval_set": [(PATIENTS, PROGRESSION)]}
+    model = run(adapter, route, params, PATIENTS, PROGRESSION, **watch)
+    (values,) = (log or model.evals_result_).values()
+    expected = metrics.mean_pinball_loss(PROGRESSION, adapter.predict(model, PATIENTS), alpha=0.2)
+    assert_close(values["quantile"][-1], expected, 1e-5)
+    with pytest.raises(ValueError, match=r"alpha=0\.2"):  # where the objective reads it too
+        run(getattr(boosting, booster)("quantile"), route, params, PATIENTS, PROGRESSION)
+
+
+def test_predict_refuses_what_is_no_score(booster, route):
+    adapter = getattr(boosting, booster)("poisson")
+    model = run(adapter, route, {}, PATIENTS, PROGRESSION)
+    own = ["pred_contrib"] if booster == "lightgbm" else ["pred_contribs", "pred_interactions"]
+    for name in "pred_leaf", *own:
+        with pytest.raises(ValueError, match=f"{name} .* the model's own predict"):
+            adapter.predict(model, PATIENTS, **{name: True})
+
+
+def test_pipelines_and_searches(booster):
+    adapter = getattr(boosting, booster)("poisson")
+    model = estimator(booster, objective=adapter.sklearn_objective, n_estimators=5)
+    pipeline, search = make_pipeline(model), GridSearchCV(model, {"n_estimators": [5]}, cv=2)
+    for wrapper in pipeline, search:
+        with pytest.raises(TypeError, match=f"not {type(wrapper).__name__}.*sklearn_objective"):
+            adapter.fit(wrapper, PATIENTS, PROGRESSION)
+        wrapper.fit(PATIENTS, PROGRESSION)
+    with pytest.raises(TypeError, match=r"not GridSearchCV.*best_estimator_"):
+        adapter.predict(search, PATIENTS)
+    for fitted in pipeline, search.best_estimator_:
+        assert_close(adapter.predict(fitted, PATIENTS), np.exp(model.predict(PATIENTS)), 1e-6)

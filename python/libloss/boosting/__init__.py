@@ -7,6 +7,7 @@
 Only `train`, `fit` and `predict` import a booster.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,6 +25,7 @@ __all__ = ["Adapter", "lightgbm", "xgboost"]
 
 _Estimator = TypeVar("_Estimator")
 _TINY = 1e-16
+_NO_SCORES = re.compile("pred_leaf|leaf_index|contrib|interactions")  # keywords of `predict`
 _BUILT_IN_NAMES = {
     ("lightgbm", "l1"): "objective='l1'",
     ("lightgbm", "quantile"): "objective='quantile' with alpha",
@@ -58,6 +60,11 @@ class Adapter:
 
     def fit(self, estimator: _Estimator, X: Any, y: Any, **arguments: Any) -> _Estimator:
         """As `train`, for the `fit` of one of the booster's scikit-learn estimators."""
+        if not isinstance(estimator, self._interface.ESTIMATOR):
+            raise TypeError(
+                f"fit takes an estimator of {self.booster}, not {type(estimator).__name__}: inside "
+                "a pipeline or a search, give the estimator the adapter's sklearn_objective"
+            )
         self._interface.fit(self, estimator, X, y, arguments)
         return estimator
 
@@ -65,6 +72,17 @@ class Adapter:
         self, model: Any, X: Any, *, offset: ArrayLike | None = None, **arguments: Any
     ) -> Array:
         """Means, quantiles or probabilities from a model that `train` or `fit` made."""
+        last = model
+        while isinstance(getattr(last, "steps", None), list):  # a Pipeline hands keywords on
+            last = last.steps[-1][1]
+        if not isinstance(last, self._interface.MODELS):
+            raise TypeError(
+                f"predict takes a model of {self.booster}, not {type(last).__name__}: for a "
+                "search, pass its best_estimator_"
+            )
+        for name, value in arguments.items():
+            if _NO_SCORES.search(name) and value:
+                raise ValueError(f"{name} gives no scores: call the model's own predict")
         scores = np.asarray(self._interface.raw_scores(self, model, X, offset, arguments), float)
         if offset is not None:
             columns = scores.reshape(len(scores), -1) + _start.by_row(offset, len(scores))

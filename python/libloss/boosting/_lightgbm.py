@@ -22,10 +22,21 @@ if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss.boosting import Adapter
 
+ESTIMATOR = lightgbm.LGBMModel
+MODELS = ESTIMATOR, lightgbm.Booster, lightgbm.CVBooster
+
 _OBJECTIVE = ["objective", "objective_type", "app", "application", "loss"]
 _METRIC = ["metric", "metrics", "metric_types"]
+_NUM_CLASS = ["num_class", "num_classes"]
+_MONOTONE = ["monotone_constraints", "monotone_constraint", "monotonic_cst", "mc"]
 _NONE = ["none", "null", "custom", "na"]
 _BY_ORDER = {"auc", "auc_mu", "average_precision", "map", "multi_error", "ndcg", *_NONE}
+_READ_BY_METRIC = {
+    "quantile": "alpha",
+    "huber": "alpha",
+    "fair": "fair_c",
+    "tweedie": "tweedie_variance_power",
+}
 _SQUARED = ["regression", "regression_l2", "l2", "mse", "mean_squared_error", "rmse"]
 _SAME_LOSS = {
     "mse": _SQUARED,
@@ -37,8 +48,8 @@ _SAME_LOSS = {
 
 
 def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict[str, Any]) -> Any:
-    params, objective = _split_params(adapter, dict(params), adapter.objective)
-    params = _without_default_metric(params) | objective
+    params, objective = _split_params(adapter, dict(params), adapter.objective, [])
+    params |= _metric(params) | objective
     arguments["feval"] = [adapter.metric, *_listed(arguments.get("feval"))]
     valid_sets = _listed(arguments.get("valid_sets"))
     arguments["valid_sets"] = valid_sets or None
@@ -49,8 +60,10 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
     earlier, sets = _earlier_model(arguments), list(dict.fromkeys([data, *valid_sets]))
 
     with ExitStack() as undo:
-        if earlier is not None:  # forgetting that model afterwards takes the raw data
-            for each in set().union(*(each.get_ref_chain() for each in sets)):
+        for each in set().union(*(each.get_ref_chain() for each in sets)):
+            _clear_null_handle(each)
+            undo.callback(_restore_params, each, dict(each.params or {}))
+            if earlier is not None:  # forgetting that model afterwards takes the raw data
                 undo.callback(setattr, each, "free_raw_data", each.free_raw_data)
                 each.free_raw_data = False
         for each in sets:
@@ -58,8 +71,9 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
         fields = [_fields(each, data, params) for each in sets]
         label, weight, _ = fields[0]
         offsets = [offset for _, _, offset in fields]
+        # Of a Dataset's parameters, training reads only those of its bins, such as linear_tree.
         start, params["num_class"] = _start(
-            adapter, (data.params or {}) | params, earlier, label, weight, offsets
+            adapter, data.get_params() | params, earlier, label, weight, offsets
         )
         params.pop("num_classes", None)
         for each, (label, _, offset) in zip(sets, fields, strict=True):
@@ -71,15 +85,14 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
 
 
 def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any]) -> None:
-    params = _settings.estimator_params(adapter, model, ["objective", "alpha"])
-    params, objective = _split_params(adapter, params, adapter.sklearn_objective)
     metrics = _listed(arguments.get("eval_metric"))
-    _settings.refuse_metrics(adapter, [m for m in metrics if isinstance(m, str)], _BY_ORDER)
+    params = _settings.estimator_params(adapter, model)
+    params, objective = _split_params(adapter, params, adapter.sklearn_objective, metrics)
     arguments["eval_metric"] = [adapter.sklearn_metric, *metrics]
     held_out = _held_out(arguments)
     _check_dart(adapter, params, any(pair[0] is x and pair[1] is y for pair in held_out))
 
-    label, weight, temporary = y, arguments.get("sample_weight"), _without_default_metric(params)
+    label, weight, temporary = y, arguments.get("sample_weight"), _metric(params)
     if isinstance(model, lightgbm.LGBMClassifier):
         classes, label = np.unique(np.ravel(y), return_inverse=True)
         temporary |= {"num_class": len(classes)} if len(classes) > 2 else {}
@@ -93,14 +106,14 @@ def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any])
     given = given if isinstance(given, dict) else dict(enumerate(given))
     offsets = [arguments.get("init_score"), *map(given.get, range(len(held_out)))]
     start, temporary["num_class"] = _start(
-        adapter, temporary, _earlier_model(arguments), label, weight, offsets
+        adapter, params | temporary, _earlier_model(arguments), label, weight, offsets
     )
     if start is not None:
         labels = [y, *(pair[1] for pair in held_out)]
         scores = [_scores(start, o, len(each)) for o, each in zip(offsets, labels, strict=True)]
         arguments |= {"init_score": scores[0], "eval_init_score": scores[1:]}
     arguments["callbacks"] = _callbacks(adapter, params, start, arguments)
-    _settings.fit_estimator(model, params | objective, temporary, x, y, arguments)
+    _settings.fit_estimator(model, params, objective, temporary, x, y, arguments)
 
 
 def raw_scores(adapter: Adapter, model: Any, x: Any, offset: Any, arguments: dict[str, Any]) -> Any:
@@ -109,7 +122,7 @@ def raw_scores(adapter: Adapter, model: Any, x: Any, offset: Any, arguments: dic
 
 
 def _split_params(
-    adapter: Adapter, params: dict[str, Any], custom: Any
+    adapter: Adapter, params: dict[str, Any], custom: Any, more_metrics: list[Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The user's parameters, checked and without an objective, and the adapter's objective."""
     loss, objective = adapter.loss, {"objective": custom}
@@ -139,18 +152,20 @@ def _split_params(
         "lambdarank_truncation_level": (30, OTHER_LOSS),
         "lambdarank_position_bias_regularization": (0, OTHER_LOSS),
     }
-    _settings.refuse_unread(adapter, params, unread)
+    given = [*_listed(_first(params, _METRIC)), *more_metrics]
+    metrics = ",".join(each for each in given if isinstance(each, str)).replace(",", " ").split()
+    _settings.refuse_metrics(adapter, metrics, _BY_ORDER)
+    read = {_READ_BY_METRIC.get(each.lower()) for each in metrics}
+    _settings.refuse_unread(adapter, params, unread, read - objective.keys())
     for name in _OBJECTIVE:
         same_loss = [loss, *_SAME_LOSS.get(loss, []), *_NONE]
         _settings.refuse_other_objective(adapter, name, params.get(name), same_loss)
-    metrics = ",".join(_listed(_first(params, _METRIC))).split(",")
-    _settings.refuse_metrics(adapter, list(filter(None, metrics)), _BY_ORDER)
     return {name: value for name, value in params.items() if name not in _OBJECTIVE}, objective
 
 
-def _without_default_metric(params: dict[str, Any]) -> dict[str, Any]:
-    """It would take part in early stopping."""
-    return params | {"metric": _first(params, _METRIC) or "None"}
+def _metric(params: dict[str, Any]) -> dict[str, Any]:
+    """The user's or none, since the default one would take part in early stopping."""
+    return {"metric": _first(params, _METRIC) or "None"}
 
 
 def _check_dart(adapter: Adapter, params: dict[str, Any], evaluates_training_set: bool) -> None:
@@ -179,10 +194,16 @@ def _start(
     offsets: list[Any],
 ) -> tuple[Array | None, int]:
     """The initial score that the adapter must add, if any, and the number of outputs."""
-    offset, outputs = offsets[0], int(_first(params, ["num_class", "num_classes"]) or 0)
+    offset, outputs = offsets[0], int(_first(params, _NUM_CLASS) or 0)
     is_built_in = adapter.loss in BUILT_IN
     if is_built_in and outputs > 1:
         raise ValueError(f"num_class is {outputs}, but LightGBM's {adapter.loss} has one output")
+    is_linear = _is_true(_first(params, ["linear_tree", "linear_trees"]))
+    if is_built_in and (is_linear or _listed(_first(params, _MONOTONE))):
+        raise ValueError(
+            f"LightGBM's {adapter.loss} refits each leaf, which rules out linear_tree and "
+            "monotone_constraints: use huber with a small delta"
+        )
     is_plain = is_built_in and offset is None and earlier is None
     if _boosting(params) in ("rf", "random_forest") and not is_plain:
         raise ValueError(
@@ -205,7 +226,7 @@ def _start(
         raise ValueError(f"LightGBM's {adapter.loss} has one output: train a model for each")
     if not _is_true(params.get("boost_from_average", True)):
         start = np.zeros_like(start)
-    if start.any() and _is_true(_first(params, ["linear_tree", "linear_trees"])):
+    if start.any() and is_linear:
         raise ValueError(
             "a linear_tree cannot keep an initial score: set boost_from_average to False"
         )
@@ -272,22 +293,19 @@ class _RequireFeatures:
             )
 
 
-def _is_constructed(data: Any) -> bool:
-    try:
-        data.num_data()
-    except lightgbm.basic.LightGBMError:
-        return False
-    return True
+def _clear_null_handle(data: Any) -> None:
+    """A failed construction leaves one, and LightGBM crashes at the Dataset's next use."""
+    data._handle = data._handle or None
 
 
 def _fields(data: Any, train_set: Any, params: dict[str, Any]) -> tuple[Any, Any, Any]:
     """Labels, weights and offsets. Only a file or a subset is constructed to get them."""
-    if not _is_constructed(data):
+    if not data._handle:
         if data.label is not None and not isinstance(data.data, str | PathLike):
             return data.label, data.weight, data.init_score
         binning = {name: value for name, value in params.items() if name != "objective"}
         for each in data, train_set:  # as lightgbm.train would have binned them
-            if not _is_constructed(each):
+            if not each._handle:
                 each.params = (each.params or {}) | binning
         data.set_reference(train_set).construct()
     return data.get_field("label"), data.get_field("weight"), data.get_field("init_score")
@@ -303,11 +321,20 @@ def _forget_earlier_model(data: Any) -> None:
     )
 
 
+def _restore_params(data: Any, before: dict[str, Any]) -> None:
+    """LightGBM writes a run's parameters into a Dataset, and checks them again in later runs."""
+    _clear_null_handle(data)
+    of_loss = *_OBJECTIVE, *_METRIC, *_NUM_CLASS
+    kept = {name: value for name, value in (data.params or {}).items() if name not in of_loss}
+    data.params = kept if data._handle else before
+
+
 def _restore(data: Any, offset: Any) -> None:
+    _clear_null_handle(data)
     data.set_init_score(None)
     _forget_earlier_model(data)
     data.init_score = offset
-    if _is_constructed(data):  # set_init_score cannot clear the field
+    if data._handle:  # set_init_score cannot clear the field
         data.set_field("init_score", offset)
 
 

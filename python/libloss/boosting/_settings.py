@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,16 @@ BUILT_IN = "l1", "quantile"
 Unread = dict[str, tuple[Any, str]]
 CLASS_WEIGHTS = "give the rows weights, or give the adapter pos_weight (sigmoid_focal: alpha)"
 OTHER_LOSS = "it belongs to another loss, so leave it out"
+
+
+# Pickled estimators name this class.
+class ChosenObjective(str):
+    """A built-in objective that `fit` set, with the `params` that it set for it.
+
+    Unlike an attribute of the estimator, this record survives scikit-learn's `clone`.
+    """
+
+    params: dict[str, Any]
 
 
 def levels(adapter: Adapter) -> list[float]:
@@ -42,8 +54,12 @@ def option(adapter: Adapter, name: str, default: float) -> Any:
     return default if value is None else value
 
 
-def refuse_unread(adapter: Adapter, params: dict[str, Any], unread: Unread) -> None:
+def refuse_unread(
+    adapter: Adapter, params: dict[str, Any], unread: Unread, read_by_metrics: set[str | None]
+) -> None:
     for name, (harmless, advice) in unread.items():
+        if name in read_by_metrics:
+            continue
         if params.get(name) is not None and not _equal(params[name], harmless):
             raise ValueError(
                 f"{name}={params[name]!r} does not apply to the {adapter.loss} adapter: {advice}"
@@ -68,35 +84,56 @@ def refuse_metrics(adapter: Adapter, metrics: list[str], by_order: set[str]) -> 
             )
 
 
-def estimator_params(adapter: Adapter, model: Any, of_objective: list[str]) -> dict[str, Any]:
-    """Without the objective of an earlier fit, and its parameters, which this fit replaces."""
+def estimator_params(adapter: Adapter, model: Any, stale: Iterable[str] = ()) -> dict[str, Any]:
+    """The user's parameters: neither the `stale` ones, nor those that an adapter set."""
     from sklearn.base import is_classifier
 
     if adapter.loss in BUILT_IN and is_classifier(model):
         raise ValueError(f"{adapter.loss} needs a regressor, not {type(model).__name__}")
-    stale = of_objective if model.__sklearn_is_fitted__() else []
-    params = model.get_params(deep=False) | {"random_state": model.random_state}
+    params = model.get_params(deep=False)
+    if isinstance(objective := params.get("objective"), ChosenObjective):
+        own = [name for name, value in objective.params.items() if _equal(params.get(name), value)]
+        stale = [*stale, "objective", *own]
     return {name: value for name, value in params.items() if name not in stale}
 
 
 def fit_estimator(
     model: Any,
-    kept: dict[str, Any],
+    params: dict[str, Any],
+    objective: dict[str, Any],
     temporary: dict[str, Any],
     x: Any,
     y: Any,
     arguments: dict[str, Any],
 ) -> None:
     """Fits a copy, so that `model` keeps no temporary parameter, and an error changes nothing."""
-    working, final = type(model)(**kept | temporary), vars(type(model)(**kept))
+    stale = model.get_params(deep=False).keys() - params.keys()
+    final, working = _copy(model, stale, objective), _copy(model, stale, objective | temporary)
+    if isinstance(objective["objective"], str):
+        chosen = ChosenObjective(objective["objective"])
+        chosen.params = {
+            name: value for name, value in objective.items() if params.get(name) is None
+        }
+        final.set_params(objective=chosen)
     before = dict(vars(working))
     working.fit(x, y, **arguments)
-    vars(model).update(vars(working))
-    for name, value in before.items():
-        if name not in final:
-            delattr(model, name)
-        elif getattr(model, name) is value:  # and so no result of the fit
-            setattr(model, name, final[name])
+    vars(model).clear()
+    for name, value in vars(working).items():
+        if name not in before or value is not before[name]:  # a result of the fit
+            vars(model)[name] = value
+        elif name in vars(final):
+            vars(model)[name] = vars(final)[name]
+
+
+def _copy(model: Any, removed: set[str], changed: dict[str, Any]) -> Any:
+    """A copy with other parameters. What `set_params` changes in place is not shared."""
+    other = copy.copy(model)
+    state = vars(other)
+    state.pop("_Booster", None)
+    for name in state.keys() & {"_other_params", "kwargs"}:  # LightGBM's keywords, and XGBoost's
+        state[name] = {key: value for key, value in state[name].items() if key not in removed}
+    state.update(dict.fromkeys(state.keys() & removed))
+    return other.set_params(**changed)
 
 
 def _equal(given: Any, expected: Any) -> bool:

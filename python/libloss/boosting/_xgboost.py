@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss.boosting import Adapter
 
+ESTIMATOR = xgboost.XGBModel
+MODELS = ESTIMATOR, xgboost.Booster
+
 # Before 3.4, l1 and quantile set each leaf to a quantile of its residuals. 3.4 smooths them.
 _REFITS_LEAVES = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4)
 _BY_ORDER = {"auc", "aucpr", "map", "merror", "ndcg", "pre"}
@@ -37,12 +40,10 @@ _SAME_LOSS = {
     "binary_cross_entropy_with_logits": ["binary:logistic", "binary:logitraw", "reg:logistic"],
     "softmax_cross_entropy": ["multi:softprob", "multi:softmax"],
 }
-# The parameters that are in units of weight, by their names, with their defaults.
-_BY_WEIGHT = {
-    ("min_child_weight",): 1,
-    ("reg_lambda", "lambda"): 1,
-    ("reg_alpha", "alpha"): 0,
-    ("gamma", "min_split_loss"): 0,
+_READ_BY_METRIC = {
+    "quantile": "quantile_alpha",
+    "expectile": "expectile_alpha",
+    "mphe": "huber_slope",
 }
 
 
@@ -84,8 +85,8 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
             raise TypeError(f"XGBoost takes a DMatrix, not {type(each).__name__}")
     offsets = {each: _by_row(each, each.get_base_margin()) for each in sets}
     offsets = {each: offset for each, offset in offsets.items() if offset.size}
-    label, own_weight = _by_row(data, data.get_label()), data.get_weight().copy()
-    weight = own_weight if own_weight.size else None
+    label = _by_row(data, data.get_label())
+    weight = data.get_weight() if data.get_weight().size else None
     start = _start(adapter, params, arguments, label, weight, offsets.get(data), bool(offsets))
     params.pop("num_class", None)
 
@@ -95,25 +96,21 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
             for each, offset in offsets.items():  # a base_margin takes the base_score's place
                 undo.callback(each.set_base_margin, offset)
                 each.set_base_margin(offset + start)
-        if scaled := _for_small_targets(adapter, params, label, weight):
-            undo.callback(data.set_weight, own_weight)
-            params |= scaled[0]
-            data.set_weight(scaled[1])
         return xgboost.train(params, data, rounds, **arguments)
 
 
 def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any]) -> None:
-    of_objective = ["objective", "quantile_alpha", "base_score", "num_target"]
-    params = _settings.estimator_params(adapter, model, of_objective)
+    params = _settings.estimator_params(adapter, model, _copied_from_booster(model))
     is_classifier = isinstance(model, xgboost.XGBClassifier)
-    if params.get("objective") == ("binary:logistic" if is_classifier else "reg:squarederror"):
-        del params["objective"]  # the estimator's default
+    defaults = ["binary:logistic", "multi:softprob"] if is_classifier else ["reg:squarederror"]
+    if params.get("objective") in defaults:
+        del params["objective"]
     if not is_classifier:  # whose built-in metrics get probabilities
         metrics = [each for each in _listed(model.eval_metric) if isinstance(each, str)]
         _settings.refuse_metrics(adapter, metrics, _BY_ORDER)
-    params |= _objective(adapter, params, adapter.sklearn_objective)
+    objective = _objective(adapter, params, adapter.sklearn_objective)
 
-    temporary: dict[str, Any] = {"disable_default_eval_metric": True} | params
+    temporary = {"disable_default_eval_metric": params.get("disable_default_eval_metric", True)}
     if model.eval_metric is None:
         temporary["eval_metric"] = metric = _ExactMetric(adapter.sklearn_metric, adapter.loss)
         if model.get_num_boosting_rounds() > 1:  # a forest has one round, and takes no callbacks
@@ -124,7 +121,7 @@ def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any])
     weight, offset = arguments.get("sample_weight"), _columns(arguments.get("base_margin"), y)
     held_out = arguments.get("base_margin_eval_set") or []
     has_offsets = offset is not None or len(held_out) > 0
-    start = _start(adapter, temporary, arguments, y, weight, offset, has_offsets)
+    start = _start(adapter, params | temporary, arguments, y, weight, offset, has_offsets)
     if start is not None:
         temporary |= {"base_score": start.tolist(), "num_class": 0, "num_target": start.size}
         if classes > 2:
@@ -140,10 +137,7 @@ def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any])
             None if each is None else _columns(each, pair[1]) + start
             for each, pair in zip(held_out, arguments.get("eval_set") or [], strict=False)
         ] or None
-    if scaled := _for_small_targets(adapter, params, y, weight):
-        temporary |= scaled[0]
-        arguments["sample_weight"] = scaled[1]
-    _settings.fit_estimator(model, params, temporary, x, y, arguments)
+    _settings.fit_estimator(model, params, objective, temporary, x, y, arguments)
 
 
 def raw_scores(adapter: Adapter, model: Any, x: Any, offset: Any, arguments: dict[str, Any]) -> Any:
@@ -186,7 +180,8 @@ def _objective(adapter: Adapter, params: dict[str, Any], custom: Any) -> dict[st
         "tweedie_variance_power": (option(adapter, "power", 1.5), "give the adapter power"),
         **dict.fromkeys(others, (None, OTHER_LOSS)),
     }
-    _settings.refuse_unread(adapter, params, unread)
+    read = {_READ_BY_METRIC.get(str(each)) for each in _listed(params.get("eval_metric"))}
+    _settings.refuse_unread(adapter, params, unread, read - objective.keys())
     same_loss = _SAME_LOSS.get(loss, [])
     _settings.refuse_other_objective(adapter, "objective", params.get("objective"), same_loss)
     return objective
@@ -228,25 +223,14 @@ def _resumable(model: Any) -> Any:
     return copy
 
 
-def _for_small_targets(
-    adapter: Adapter, params: dict[str, Any], label: Any, weight: Any
-) -> tuple[dict[str, Any], Array] | None:
-    """Larger weights, and parameters to match, which change nothing but the size of the gains.
-
-    The smoothed objectives' gains shrink with the squared targets, and none below 1e-6 splits.
-    """
-    if adapter.loss not in BUILT_IN or _REFITS_LEAVES or params.get("booster") == "gblinear":
-        return None
-    spread = np.abs(np.asarray(label, float) - np.median(label, axis=0)).mean()
-    if not 0 < spread < 1e-2:
-        return None
-    factor = max(spread, 1e-14) ** -2
-    scaled: dict[str, float] = {}
-    for names, default in _BY_WEIGHT.items():
-        given = [name for name in names if params.get(name) is not None]
-        scaled |= {name: factor * float(params[name]) for name in given}
-        scaled |= {} if given else {names[0]: factor * default}
-    return scaled, factor * (np.ones(len(label)) if weight is None else np.asarray(weight, float))
+def _copied_from_booster(model: Any) -> list[str]:
+    """The parameters that XGBoost's `load_model`, or `fit` in release 1.1, took from the model."""
+    if not model.__sklearn_is_fitted__():
+        return []
+    if isinstance(model.base_score, list) and model.booster is not None:
+        return ["objective", "base_score"]
+    is_from_1_1 = callable(model.objective) and "disable_default_eval_metric" in model.get_params()
+    return ["base_score", "num_target"] if is_from_1_1 else []
 
 
 def _config(model: Any) -> Any:
