@@ -265,6 +265,30 @@ def test_compiling_in_one_graph():
     assert_same_step(plain, unpatch(compiled), skips=False)
 
 
+@pytest.mark.parametrize("change", ["resized", "assigned", "resized in a submodule"])
+def test_a_new_head_is_traced_before_any_call(change):
+    family = {"family": "bert", "is_decoder": True} if "submodule" in change else {}
+    plain, patched = pair(use_cache=False, **family)
+    for model in plain, patched:
+        torch.manual_seed(0)
+        if change == "assigned":
+            model.lm_head = torch.nn.Linear(16, VOCABULARY)
+        else:
+            model.resize_token_embeddings(VOCABULARY + 8, mean_resizing=False)
+        model.eval().training = True  # without dropout
+    torch.compiler.reset()
+    exported = torch.export.export(patched, (), new_batch(), strict=True).module()
+    for traced in exported, torch.compile(patched, fullgraph=True, backend="eager"):
+        output = traced(**new_batch())
+        assert output.logits is None
+        torch.testing.assert_close(output.loss, plain(**new_batch()).loss)
+
+
+def test_the_class_can_be_pickled():
+    kind = type(patch(new_model()))
+    assert pickle.loads(pickle.dumps(kind)) is kind
+
+
 @pytest.mark.parametrize("case", STORED["CASES"])
 def test_a_model_that_release_1_1_saved(case):
     plain, donor = (adapted(new_model()) if case == "peft" else new_model() for _ in range(2))

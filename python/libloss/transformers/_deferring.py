@@ -4,9 +4,10 @@ Nothing here keeps a reference to a model or its head, since a copy would inheri
 original. The model gets a subclass, whose `forward` is an ordinary method. A hook would not do, as
 PEFT calls `forward` past it. The head gets a hook, because quantisers look layers up by class.
 
-Saved models name `_blank` and `_defer_input`, so those must stay importable from here.
+Saved models name `_blank`, `_subclass` and `_defer_input`, so those must stay in this module.
 """
 
+import copyreg
 import functools
 import inspect
 import threading
@@ -15,6 +16,7 @@ from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from transformers.utils import ModelOutput
 
 from libloss.transformers._logits import DeferredLogits, HeadInput
@@ -46,7 +48,7 @@ def defer(model: Any) -> None:
         # Accelerate came first, and its wrapper calls the plain class's method.
         model.forward = MethodType(_deferring(own.__func__), model)
     model._libloss_defers = True
-    _hook(model.get_output_embeddings())
+    _hook_head(model)
 
 
 def restore(model: Any) -> None:
@@ -75,6 +77,18 @@ def _is_known(forward: Any, model: Any) -> bool:
     )
 
 
+class _Patched(type):
+    """The type of `_subclass`'s classes, by which pickle tells them from the plain ones."""
+
+
+def _reduce_class(kind: type) -> Any:
+    plain = vars(kind).get("_libloss_plain_class")
+    return kind.__qualname__ if plain is None else (_subclass, (plain,))
+
+
+copyreg.pickle(_Patched, _reduce_class)
+
+
 @functools.cache
 def _subclass(plain: Any) -> Any:
     """It has the plain class's names, which transformers saves and uses as keys."""
@@ -88,20 +102,27 @@ def _subclass(plain: Any) -> Any:
         if name == "forward" and value == MethodType(inspect.unwrap(forward), self):
             value = MethodType(_deferring(value.__func__), self)
         plain.__setattr__(self, name, value)
+        if isinstance(value, nn.Module):
+            _hook_head(self)
+
+    def set_head(self: Any, *args: Any, **kwargs: Any) -> None:  # which may lie in a submodule
+        plain.set_output_embeddings(self, *args, **kwargs)
+        _hook_head(self)
 
     def reduce(self: Any, protocol: int) -> Any:
         reduced = plain.__reduce_ex__(self, protocol)
-        # Pickle would look the class up by name, and find the plain one.
+        # By name a pickler would find the plain class, and cloudpickle would store ours by value.
         return (_blank, (plain,), *reduced[2:]) if type(self) is subclass else reduced
 
     members = {name: getattr(plain, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {
         "forward": _deferring(forward),
         "__setattr__": set_attribute,
+        "set_output_embeddings": set_head,
         "__reduce_ex__": reduce,
         "_libloss_plain_class": plain,
     }
-    subclass = type(plain.__name__, (plain,), members)
+    subclass = (_Patched if type(plain) is type else type)(plain.__name__, (plain,), members)
     return subclass
 
 
@@ -128,8 +149,8 @@ def _deferring(inner: Callable[..., Any]) -> Callable[..., Any]:
 
 def _run_deferring(forward: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
     # The head is found anew, since resizing the vocabulary or adding an adapter replaces it.
+    _hook_head(model)
     head = model.get_output_embeddings()
-    _hook(head)
     if not _is_plain(head):
         return forward(model, *args, **kwargs)
     outer, _call.head = _call.head, head
@@ -139,7 +160,11 @@ def _run_deferring(forward: Callable[..., Any], model: Any, args: Any, kwargs: A
         _call.head = outer
 
 
-def _hook(head: Any) -> None:
+def _hook_head(model: Any) -> None:
+    """A compiler cannot trace this, so it is also done whenever a head is set."""
+    if is_compiling() or not getattr(model, "_libloss_defers", False):
+        return
+    head = model.get_output_embeddings()
     if type(head) is nn.Linear and _defer_input not in head._forward_pre_hooks.values():
         vars(head)["_libloss_hook"] = head.register_forward_pre_hook(_defer_input)
 
