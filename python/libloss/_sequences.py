@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,11 +36,14 @@ def ctc(
     and "batchmean" does not. Also takes divisor, sample_weight, gradient_scale, grad, out, dtype
     and threads.
     """
+    if getattr(getattr(targets, "dtype", None), "kind", None) == "O" and np.ndim(targets) == 1:
+        targets = list(targets)  # a column of sequences
     is_nested = isinstance(targets, list | tuple) and targets and np.ndim(targets[0]) == 1
     if is_nested and np.ndim(prediction) == 3:
         lengths = [len(labels) for labels in targets]
         if target_lengths is None or np.array_equal(target_lengths, lengths):
-            targets, target_lengths = list(chain.from_iterable(targets)), lengths
+            width, target_lengths = max(lengths), lengths
+            targets = [[*labels, *[0] * (width - len(labels))] for labels in targets]
     return _core.ctc(
         prediction,
         targets,

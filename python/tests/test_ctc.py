@@ -73,7 +73,8 @@ def test_a_float_gradient_keeps_five_digits_over_2000_frames():
     ("arguments", "words"),
     [
         ((PADDED, FRAMES), r"targets\[0, 2\] is -1, but the 3 labels of sequence 0"),
-        (([[1], [2, 0], [3]],), r"targets\[2\] is the blank, 0, .* sequence 1"),
+        (([[1], [2, 0], [3]],), r"targets\[1, 1\] is the blank, 0, .* sequence 1"),
+        (([[1], [2, 1], [3, None]],), r"targets\[2, 1\] must be a real number"),
         ((TARGETS, [5, 6, 5]), r"input_lengths\[1\] is 6, but sequence 1"),
         ((PADDED, FRAMES, [2, 0, 4]), r"target_lengths\[2\] is 4"),
         ((PADDED[:2], FRAMES, LENGTHS), r"targets has shape \(2, 3\)"),
@@ -84,6 +85,12 @@ def test_a_float_gradient_keeps_five_digits_over_2000_frames():
 def test_errors_name_the_sequence(arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         libloss.ctc(LOGITS, *arguments)
+
+
+def test_targets_in_a_column_of_a_table():
+    column = pytest.importorskip("pandas").Series(TARGETS, index=[7, 5, 3])
+    for targets in column, column.to_numpy():
+        assert libloss.ctc(LOGITS, targets).value == libloss.ctc(LOGITS, TARGETS).value
 
 
 def test_ctc_takes_ragged_targets_beside_their_lengths():

@@ -195,6 +195,9 @@ def test_a_divisor_may_be_0_where_all_is_padding(batch):
     assert_close(jax.vmap(loss)(z, labels), [0, *each], 1e-6)
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="divisor is 0, but the sum"):
         CE(z[1], labels[1], divisor=0).block_until_ready()
+    for reduction in "none", "sum":
+        with pytest.raises(ValueError, match="divisor is 0, but only a mean has one"):
+            CE(z, labels, divisor=0, reduction=reduction)
 
 
 def test_a_gradient_by_each_argument_in_turn():
@@ -290,6 +293,22 @@ for rows, column in [((), ()), ((), (1,)), ((3,), ()), ((5,), (1,)), ((2, 3), ()
 """
     environment = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=300)
+
+
+def test_a_keras_model_with_the_manuals_named_loss_loads(tmp_path):
+    if not find_spec("keras"):
+        pytest.skip("needs keras")
+    (block,) = re.findall(
+        r"(?s)```python\n([^`]*load_model.*?)```", (ROOT / "docs/jax.md").read_text()
+    )
+    check = """
+assert loaded.loss is model.loss
+x, y = keras.random.normal((8, 4), seed=0), keras.ops.arange(8) % 3
+assert loaded.train_on_batch(x, y) == model.train_on_batch(x, y)
+"""
+    environment = os.environ | {"KERAS_HOME": str(tmp_path)}
+    command = [sys.executable, "-c", block + check]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
 
 
 # For each struct of xla.h: XLA's, and its names for the members that differ.

@@ -328,6 +328,16 @@ def test_weights_may_be_lists_or_arrays():
             loss(z, y.numpy())
 
 
+@pytest.mark.parametrize("name", ["dice_loss", "cross_entropy", "softmax_focal_loss"])
+def test_an_array_of_weights_compiles_in_one_graph(name):
+    z, y, weight = normal(3, 3), torch.tensor([0, 2, 1]), torch.tensor([0.5, 1, 2]).double()
+    loss, array = getattr(lt, name), weight.numpy()
+    compiled = torch.compile(
+        lambda z: loss(z, y, weight=array), fullgraph=True, backend="aot_eager"
+    )
+    torch.testing.assert_close(compiled(z), loss(z, y, weight=weight))
+
+
 def test_the_manuals_margin_losses_in_numpy():
     a, b, c = normal(3, 6, 5).double()
     y = c.sign()

@@ -177,3 +177,28 @@ def test_distillation_of_bad_input():
         distilled(*head(), *head(), beta=1.5)
     with pytest.raises(ValueError, match="may differ only"):
         distilled(*head(), *head(classes=7))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", ["cross_entropy", "log_probs", "distillation"])
+def test_the_formulas_do_not_round_logits_to_16_bits(name, dtype, autocast):
+    x, w, b = head(dtype=dtype)
+    b, target = b + 100, labels(CLASSES, 3, 11)  # as large as GPT-2's logits
+
+    def by_temperature(x, w, b):
+        temperature = torch.tensor(0.9, dtype=torch.float64, requires_grad=True)
+        options = {"linear_bias": b, "temperature": temperature}
+        if name == "log_probs":
+            loss = lt.linear_log_probs(x, w, target, **options)[0].mean()
+        elif name == "distillation":
+            loss = lt.linear_distillation(x, w, x, -w, out_dtype=torch.float32, **options)
+        else:
+            loss = lt.linear_cross_entropy(x, w, target, out_dtype=torch.float32, **options)
+        return torch.stack([loss, *torch.autograd.grad(loss, temperature)])
+
+    with lt.strict(False):  # a learned temperature takes the formulas
+        expected = by_temperature(x.double(), w.double(), b.double())
+        with torch.autocast("cpu", dtype, enabled=autocast):
+            found = by_temperature(*(t.float() if autocast else t for t in (x, w, b)))
+    assert_near(found, expected, 2e-5)

@@ -71,6 +71,8 @@ def _rehearse(loss: str, settings: dict[str, Any], arrays: Arrays) -> None:
                 raise refusal(TypeError, name, f"must be an integer, not {arrays[name].dtype}")
             del stand_ins[name]
     if settings.get("divisor") == 0:  # which is valid if the sum turns out to be 0
+        if settings.get("reduction") in ("sum", "none"):
+            raise refusal(ValueError, "divisor", "is 0, but only a mean has one")
         settings = settings | {"divisor": 1}
     try:
         first = [stand_ins.pop(name) for name in ("prediction", "target") if name in stand_ins]

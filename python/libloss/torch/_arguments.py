@@ -13,11 +13,12 @@ def as_weights(weights: Any, input: Tensor | None = None) -> Tensor | None:
     """A list or an array goes to the input's device, in float32 unless the input is float64."""
     if weights is None or isinstance(weights, Tensor):
         return weights
-    values = weights.tolist() if hasattr(weights, "tolist") else weights  # of any strides
+    if hasattr(weights, "tolist") and not torch.compiler.is_dynamo_compiling():
+        weights = weights.tolist()  # of any strides. To the compiler, an array is a tensor already
     if input is None:
-        return torch.tensor(values, dtype=torch.get_default_dtype())
+        return torch.as_tensor(weights, dtype=torch.get_default_dtype())
     dtype = torch.promote_types(input.dtype, torch.float32)
-    return torch.tensor(values, dtype=dtype, device=input.device)
+    return torch.as_tensor(weights, dtype=dtype, device=input.device)
 
 
 def require_tensors(**arguments: Any) -> None:

@@ -65,7 +65,15 @@ def uncovered(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
 
 
 def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A row that is not finite spoils its logits, and through them the head only if it counts."""
+    """On the CPU they are in float32 or wider, as the library's are, even under autocast.
+
+    A row that is not finite spoils its logits, and through them the head only if it counts.
+    """
+    if input.is_cpu and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return logits(input, weight, bias)
+    if input.is_cpu:
+        input = input.to(torch.promote_types(input.dtype, torch.float32))
     is_finite = input.isfinite()
     bias = None if bias is None else bias.flatten().to(input.dtype)
     flat = F.linear(torch.where(is_finite, input, 0), weight.flatten(0, -2).to(input.dtype), bias)

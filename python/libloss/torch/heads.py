@@ -81,7 +81,7 @@ def _original(input: Tensor, linear_weight: Tensor, target: Tensor, **options: A
         return _pytorchs_function(input, linear_weight, target, **options)
     if input.dim() > 2:
         raise RuntimeError(f"expected input with dimensionality 1 or 2, got {input.dim()}")
-    logits = _linear.logits(input, linear_weight, options.pop("linear_bias"))
+    logits = _linear.logits(input, linear_weight, options.pop("linear_bias")).to(input.dtype)
     options.pop("options", None)
     if options["ignore_index"] is None:
         del options["ignore_index"]
