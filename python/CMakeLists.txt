@@ -1,9 +1,27 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 
 file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER extension_sources EXCLUDE REGEX /kernels/)
 Python_add_library(_core MODULE WITH_SOABI ${extension_sources})
 target_include_directories(_core PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE loss Python::NumPy ${CMAKE_DL_LIBS})
+
+# The solvers' loops are compiled as the library's kernels in double are.
+file(GLOB solver_kernels CONFIGURE_DEPENDS src/solvers/kernels/*.c)
+foreach(isa IN LISTS loss_isas)
+  add_library(solvers_${isa} OBJECT ${solver_kernels})
+  foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
+    set_property(TARGET solvers_${isa} PROPERTY ${property}
+                 $<TARGET_PROPERTY:loss_${isa}_f64,${property}>)
+  endforeach()
+  set_target_properties(solvers_${isa} PROPERTIES C_VISIBILITY_PRESET hidden)
+  target_include_directories(solvers_${isa} PRIVATE src)
+  target_link_libraries(solvers_${isa} PRIVATE ${sleef_target})
+  target_sources(_core PRIVATE $<TARGET_OBJECTS:solvers_${isa}>)
+  string(APPEND solver_isas "SOLVERS(${isa})")
+endforeach()
+set_property(SOURCE src/solvers/front.c PROPERTY COMPILE_DEFINITIONS "LOSS_SOLVER_ISAS=${solver_isas}")
+target_link_libraries(_core PRIVATE ${sleef_library} m)
 
 # One wheel serves every Python but a free-threaded one, which has no stable ABI.
 if(SKBUILD_SABI_COMPONENT)
@@ -17,6 +35,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/libloss)
 set_target_properties(_core PROPERTIES
   C_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH_USE_LINK_PATH ON
   INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
 
 # With these links, PYTHONPATH=<build>/python imports the package without installing it.

@@ -81,7 +81,15 @@ from libloss._losses import (
 from libloss._overlap import dice, dice_scan
 from libloss._pairs import cosine_embedding, gaussian_nll, triplet_margin
 from libloss._sequences import ctc
-from libloss.fitting import ConvergenceWarning, FitResult, Partition, fit, fit_partitions
+from libloss.fitting import (
+    ConvergenceWarning,
+    FitResult,
+    Partition,
+    PathResult,
+    fit,
+    fit_partitions,
+    fit_path,
+)
 
 __all__ = [
     "CTCResult",
@@ -93,6 +101,7 @@ __all__ = [
     "LinearData",
     "LinearResult",
     "Partition",
+    "PathResult",
     "Result",
     "TripletResult",
     "binary_cross_entropy",
@@ -106,6 +115,7 @@ __all__ = [
     "entropy",
     "fit",
     "fit_partitions",
+    "fit_path",
     "gamma",
     "gaussian_nll",
     "get_include",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,32 @@ class Features(NamedTuple):
 def _values(x: Any) -> Array:
     is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and x.dtype.isnative
     return x if is_plain and x.flags.forc else to_values(x, "X")
+
+
+def from_frame(x: Any) -> Any:
+    """A data frame with sparse columns as a sparse matrix. Anything else is returned as it is."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(x, pandas.DataFrame):
+        return x
+    dtypes = list(x.dtypes)
+    if not any(isinstance(d, pandas.CategoricalDtype | pandas.SparseDtype) for d in set(dtypes)):
+        return x
+    for name, dtype in zip(x.columns, dtypes, strict=True):
+        if isinstance(dtype, pandas.CategoricalDtype):
+            reason = (
+                f"has the categorical column {name!r}: encode it, as by pandas.get_dummies(X), or "
+                "convert it with astype(float) if its levels are amounts"
+            )
+            raise refusal(ValueError, "X", reason)
+    import scipy.sparse
+
+    is_sparse = np.array([isinstance(d, pandas.SparseDtype) and d.fill_value == 0 for d in dtypes])
+    if not is_sparse.any():
+        return x
+    others = to_values(x.loc[:, ~is_sparse], "X").astype(float, copy=False)
+    parts = x.loc[:, is_sparse].sparse.to_coo().astype(float), scipy.sparse.coo_matrix(others)
+    places = np.argsort(np.argsort(~is_sparse, kind="stable"))
+    return scipy.sparse.hstack(parts, "csc")[:, places]
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -87,6 +114,7 @@ def to_features(x: Any, weight: Any) -> Features:
     """X for one call. CSR, CSC and COO are read where they lie."""
     if isinstance(x, LinearData):
         return x._features
+    x = from_frame(x)
     if not _is_sparse(x):
         array = to_plain(x, "X")
         return Features(_values(array), _needs_doubles(array.dtype, weight), array.shape)
@@ -117,6 +145,7 @@ class LinearData:
         center = None
         if isinstance(X, LinearData):
             X, center, dtype = X.matrix, X.center, X.dtype if dtype is None else dtype
+        X = from_frame(X)
         matrix: Any = X if _is_sparse(X) else _values(X)
         _check_shape(matrix.shape)
         if dtype is None:

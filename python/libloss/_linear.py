@@ -8,7 +8,7 @@ import numpy as np
 
 from libloss import _core
 from libloss._convert import _is_sparse
-from libloss._features import LinearData, to_features
+from libloss._features import LinearData, from_frame, to_features
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -55,6 +55,7 @@ def linear(
     given = ... if target is None else target
     if type(X) is np.ndarray and X.dtype.char in "fd":
         return _core.linear(loss, X, W, given, options)
+    X = from_frame(X)
     if _is_sparse(X) and (options.get("hessian") or options.get("diagonal")):
         X = LinearData(X, np.float64 if to_features(X, W).doubles else np.float32)
     if isinstance(X, LinearData):

@@ -1,6 +1,7 @@
 """A loss by name with its options, as a function of a model's raw scores and labels."""
 
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,10 @@ class Loss:
         self.has_teacher = "between_logits" in traits
         self.has_hessian = "first_order" not in traits
         self.has_levels = "level" in entry.options
-        self.lacks_curvature = self.is_robust or "kinked" in traits
+        self.is_kinked, self.is_margin = "kinked" in traits, "margin" in traits
+        self.lacks_curvature = self.is_robust or self.is_kinked
+        self.is_quadratic = self.is_residual and not self.is_robust
+        self.entry = entry
 
     def check_options(self) -> None:
         """Evaluates one row, so that the library refuses what it would refuse in training."""
@@ -75,6 +79,7 @@ class Loss:
         return np.exp(scores) if self.has_log_link else scores
 
 
+@cache
 def _entry(name: str, activation: str | None) -> "_core.Loss":
     """The library itself refuses an activation that it lacks, when the loss is evaluated."""
     names = [entry.name for entry in catalogue.values() if "unnamed" not in entry.traits]

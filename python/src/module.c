@@ -21,7 +21,8 @@ static bool populate(PyObject *module)
            PyModule_AddObject(module, "MOST_ELEMENTS", PyLong_FromLongLong(LOSS_MOST_ELEMENTS)) ==
                0 &&
            PyModule_AddFunctions(module, thread_methods) == 0 && add_catalogue(module) &&
-           add_numpy_front(module) && add_torch_front(module) && add_jax_front(module);
+           add_numpy_front(module) && add_torch_front(module) && add_jax_front(module) &&
+           add_solvers(module);
 }
 
 PyMODINIT_FUNC PyInit__core(void);

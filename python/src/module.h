@@ -7,6 +7,7 @@
 bool add_catalogue(PyObject *module);
 bool add_jax_front(PyObject *module);
 bool add_numpy_front(PyObject *module);
+bool add_solvers(PyObject *module);
 bool add_torch_front(PyObject *module);
 
 #endif

@@ -242,7 +242,6 @@ def test_the_warning_is_scikit_learns():
         (ours.LogisticRegression(penalty="l3"), "penalty must be"),
         (ours.Ridge([1, 2]), "alpha has 2 values"),
         (ours.TweedieRegressor(link="logit"), "link must be"),
-        (ours.LinearClassifier("hinge"), "kink"),
         (ours.LinearClassifier("poisson"), "LinearRegressor takes it"),
         (ours.LinearRegressor(SOFTMAX), "LinearClassifier takes it"),
     ],

@@ -1,29 +1,40 @@
-"""Linear models fitted in one line. The passes over X are C; the steps between them use SciPy."""
+"""Linear models fitted in one line. The loops over X are C; the steps between them use SciPy."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from libloss._convert import Array, to_values
-from libloss._core import catalogue
-from libloss._extras import require
-from libloss._named_loss import Loss, _entry
-from libloss.fitting._objective import Objective, Run
-from libloss.fitting._partition import Partition, Setup
-from libloss.fitting._survey import Summary, survey
+from libloss.fitting._optimality import TOL, Progress
+from libloss.fitting._partition import Partition
+from libloss.fitting._problem import (
+    coefficients,
+    new_objective,
+    new_progress,
+    nonnegative,
+    parameters,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["ConvergenceWarning", "FitResult", "Partition", "fit", "fit_partitions"]
+    from libloss._convert import Array
+    from libloss.fitting._objective import Run
 
-TOL, MAX_ITER = 1e-6, 1000
+__all__ = [
+    "ConvergenceWarning",
+    "FitResult",
+    "Partition",
+    "PathResult",
+    "fit",
+    "fit_partitions",
+    "fit_path",
+]
+
+MAX_ITER = 1000
 LARGEST_COVARIANCE = 10_000  # parameters: 800 MB
 
 
@@ -42,6 +53,23 @@ class FitResult:
     iterations: int
     covariance: Array | None  # by weight.ravel(), and then the bias if there is an intercept
     message: str
+    rank: int | None = None  # of the Hessian, if there is a covariance
+
+
+@dataclass(frozen=True, eq=False)
+class PathResult:
+    """Fitted models, with the penalties along the first axis of each array."""
+
+    penalties: Array
+    weight: Array  # (penalties, features), or (penalties, outputs, features)
+    bias: Array
+    value: Array
+    converged: Array
+    iterations: Array
+    message: str
+
+
+_Result = TypeVar("_Result", FitResult, PathResult)
 
 
 def fit(
@@ -53,7 +81,7 @@ def fit(
     intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-    covariance: bool = False,
+    covariance: bool | Literal["robust"] = False,
     **options: Any,
 ) -> FitResult:
     """Minimises `linear`'s mean loss + l2 |W|^2 / 2 + l1 |W|_1, whatever the features' scales.
@@ -64,7 +92,8 @@ def fit(
     intercept      whether there is a bias, which no penalty touches
     sample_weight  per row
     offset         added to the scores, such as a log exposure
-    covariance     also computes the inverse Hessian of the summed objective
+    covariance     also computes the inverse Hessian of the summed objective; or with "robust",
+                   the sandwich estimate (HC0)
     positive       keeps the weights from being negative
     start          an earlier result, or (weight, bias), to start from
     tol, max_iter  stops when a step would gain under tol^2 of the loss's scale; the most steps
@@ -75,7 +104,7 @@ def fit(
     """
     part = Partition(X, y, sample_weight=sample_weight, offset=offset)
     options |= {"l2": l2, "l1": l1, "intercept": intercept, "covariance": covariance}
-    return warned(solve(lambda task: [task(part)], loss, **options))
+    return warned(solve(part, loss, **options))
 
 
 def fit_partitions(run: Run, loss: str, **options: Any) -> FitResult:
@@ -87,121 +116,118 @@ def fit_partitions(run: Run, loss: str, **options: Any) -> FitResult:
     return warned(solve(run, loss, **options))
 
 
+def fit_path(
+    X: Any,
+    y: ArrayLike,
+    loss: str,
+    penalties: int | ArrayLike = 100,
+    l1_ratio: float = 1.0,
+    *,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    **options: Any,
+) -> PathResult:
+    """`fit` at l1 = l1_ratio p and l2 = (1 - l1_ratio) p, for each of the penalties p.
+
+    `penalties` is an array of them, or their number. They then fall in equal ratios, from the least
+    that makes every weight 0 to a thousandth of it. The options are those of `fit`, but for l1, l2,
+    start and covariance. `verbose` prints a line for each penalty.
+    """
+    part = Partition(X, y, sample_weight=sample_weight, offset=offset)
+    return warned(solve_path(part, loss, penalties, l1_ratio, **options))
+
+
 def solve(
-    run: Run,
+    data: Partition | Run,
     name: str,
     /,
     *,
     l2: float = 0.0,
     l1: float = 0.0,
-    intercept: bool = True,
-    covariance: bool = False,
-    positive: bool = False,
+    covariance: bool | Literal["robust"] = False,
     start: FitResult | tuple[ArrayLike, ArrayLike] | None = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     verbose: bool = False,
-    **loss_options: Any,
+    **options: Any,
 ) -> FitResult:
-    """`fit_partitions` without the warning, for callers that have their own."""
-    require("scipy")
-    from libloss.fitting._newton import Newton
-    from libloss.fitting._solution import Spectrum
+    """A fit without the warning, for callers that have their own."""
+    progress = new_progress(tol, max_iter, verbose)
+    from libloss.fitting._methods import choose
+    from libloss.fitting._spectrum import Spectrum, shortest
 
-    loss = _checked_loss(name, loss_options)
-    for what, number in ("l2", l2), ("l1", l1), ("tol", tol):
-        if not isinstance(number, Real) or not 0 <= number < np.inf:
-            raise ValueError(f"{what} must be a finite number from 0 up, not {number!r}")
-    if not isinstance(max_iter, Integral) or max_iter < 0:
-        raise ValueError(f"max_iter must be a whole number from 0 up, not {max_iter!r}")
-
-    surveys = list(run(partial(survey, loss=loss)))
-    summary = Summary(surveys, loss, np.size(loss_options.get("class_weight", ())))
-    if covariance and (size := summary.features * summary.outputs) > LARGEST_COVARIANCE:
+    l1, l2 = nonnegative("l1", l1), nonnegative("l2", l2)
+    objective = new_objective(data, name, l1, l2, **options)
+    if covariance not in (False, None, True, "robust"):
+        raise ValueError(f"covariance must be True, False or 'robust', not {covariance!r}")
+    size = objective.summary.features * objective.summary.outputs
+    if covariance and size > LARGEST_COVARIANCE:
         raise ValueError(f"a covariance takes up to {LARGEST_COVARIANCE} weights, not {size}")
-    setup = Setup(name, loss_options, float(l2), summary.center if intercept else None)
-    objective = Objective(run, setup, loss, summary, bool(intercept), float(l1), bool(positive))
+    if covariance and objective.loss.is_kinked:
+        raise ValueError(f"a covariance needs curvature, which {name} lacks; use the bootstrap")
 
-    newton = Newton(max(tol, 1e-12), int(max_iter), bool(verbose))
+    starts = [objective.constant()]
+    if start is not None:
+        weight, bias = (start.weight, start.bias) if isinstance(start, FitResult) else start
+        starts.append(parameters(objective, weight, bias))
     with np.errstate(all="ignore"):  # a trial step may overflow
-        theta, value, failure, may_be_collinear = newton.minimize(
-            objective, *_starts(objective, start)
-        )
+        method = choose(objective, progress)
+        theta, value, failure, may_be_collinear = method.minimize(objective, starts)
     if may_be_collinear and not failure:
-        theta = Spectrum(objective, theta).shortest(objective.resolution(value, TOL))
-    theta = _unshifted(objective, theta)
+        theta = shortest(objective, theta)
+    spectrum = Spectrum(objective, theta) if covariance else None
 
-    weight = np.ascontiguousarray(theta[:-1].T)
-    bias = theta[-1] - (0 if setup.center is None else weight @ setup.center)
+    weight, bias = coefficients(objective, theta)
     return FitResult(
-        weight=weight if len(weight) > 1 else weight[0],
-        bias=bias if len(bias) > 1 else float(bias[0]),
+        weight=weight,
+        bias=bias if bias.ndim else float(bias),
         value=float(value),
         converged=not failure,
-        iterations=newton.iterations,
-        covariance=Spectrum(objective, theta).covariance() if covariance else None,
+        iterations=progress.steps,
+        covariance=spectrum and spectrum.covariance(robust=covariance == "robust"),
         message=f"the fit has not converged: {failure}" if failure else "the fit has converged",
+        rank=spectrum and spectrum.rank,
     )
 
 
-def warned(result: FitResult, category: type[Warning] = ConvergenceWarning) -> FitResult:
-    if not result.converged:
+def solve_path(
+    part: Partition,
+    name: str,
+    penalties: int | ArrayLike,
+    l1_ratio: float,
+    /,
+    *,
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    verbose: bool = False,
+    **options: Any,
+) -> PathResult:
+    """A path without the warning."""
+    progress: Progress = new_progress(tol, max_iter, verbose=False)
+    from libloss.fitting._path import follow, penalties_of
+
+    if taken := sorted(options.keys() & {"l1", "l2", "start", "covariance"}):
+        raise TypeError(f"a path has no option {taken[0]!r}")
+    if nonnegative("l1_ratio", l1_ratio) > 1:
+        raise ValueError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}")
+    objective = new_objective(part, name, l1_ratio, 1 - l1_ratio, **options)
+    with np.errstate(all="ignore"):
+        given = penalties_of(objective, penalties, progress)
+        theta, values, failures, steps = follow(objective, given, progress, verbose)
+
+    weight, bias = coefficients(objective, theta)
+    failed = [i for i, failure in enumerate(failures) if failure]
+    message = "every fit has converged"
+    if failed:
+        message = (
+            f"{len(failed)} of the fits have not converged, such as that at the penalty "
+            f"{given[failed[0]]:g}: {failures[failed[0]]}"
+        )
+    converged = np.array([not failure for failure in failures], bool)
+    return PathResult(given, weight, bias, values, converged, steps, message)
+
+
+def warned(result: _Result, category: type[Warning] = ConvergenceWarning) -> _Result:
+    if not (result.converged if isinstance(result, FitResult) else result.converged.all()):
         warnings.warn(result.message, category, stacklevel=3)
     return result
-
-
-def _checked_loss(name: str, options: dict[str, Any]) -> Loss:
-    if not isinstance(name, str):
-        raise TypeError(f"loss must be the name of a loss, not {name!r}")
-    loss, entry = Loss(name, options), _entry(name, options.get("activation"))
-    if "kinked" in entry.traits:
-        kind = entry.traits & {"robust", "margin"}
-        smooth = [
-            x.name for x in catalogue.values() if x.traits & kind and "kinked" not in x.traits
-        ]
-        raise ValueError(f"fit needs a smooth loss, and {name} has a kink; see {', '.join(smooth)}")
-    if not loss.has_hessian:
-        raise ValueError(f"fit needs a Hessian, which the library does not give for {name}")
-    if not loss.takes_scores:
-        raise ValueError(
-            f"fit needs a loss of scores, and {name} takes probabilities or their logs"
-        )
-    allowed = entry.options | {"activation", "labels", "threads"}
-    allowed -= {"reduction", "divisor", "gradient_scale", "sample_weight"}
-    if unknown := sorted(options.keys() - allowed):
-        raise TypeError(f"a fit with the {name} loss has no option {unknown[0]!r}")
-    return loss
-
-
-def _starts(objective: Objective, start: Any) -> tuple[Array, Array | None]:
-    """The best constant model, and the caller's start if there is one."""
-    summary, center = objective.summary, objective.setup.center
-    constant = np.zeros((summary.features + 1, summary.outputs))
-    constant[-1] = summary.bias * objective.intercept
-    if start is None:
-        return constant, None
-
-    weight, bias = (start.weight, start.bias) if isinstance(start, FitResult) else start
-    weight, bias = np.atleast_2d(to_values(weight, "start")), to_values(bias, "start")
-    if weight.T.shape != constant[:-1].shape or bias.size not in (1, summary.outputs):
-        raise ValueError(
-            f"start has a weight of shape {weight.shape} and {bias.size} biases, "
-            f"but the model's weight has shape {constant[:-1].T.shape}"
-        )
-    theta = np.zeros(constant.shape)
-    theta[:-1] = weight.T
-    if objective.intercept:
-        theta[-1] = bias.ravel() + (0 if center is None else center @ theta[:-1])
-    if not np.isfinite(theta).all():
-        raise ValueError("start must be finite")
-    return constant, _unshifted(objective, objective.allowed(theta))
-
-
-def _unshifted(objective: Objective, theta: Array) -> Array:
-    """Of the models that differ by a shift of all the classes, the one whose sums are 0."""
-    if objective.ignores_shifts:
-        center = objective.setup.center
-        if not objective.has_corners:
-            theta[:-1] -= theta[:-1].mean(axis=1, keepdims=True)
-        theta[-1] -= theta[-1].mean() - (0 if center is None else (center @ theta[:-1]).mean())
-    return theta

@@ -1,47 +1,55 @@
-"""The mean loss over all partitions with its penalties, and what its derivatives cost."""
+"""The mean loss over all partitions with its penalties."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import dataclass, replace
-from operator import methodcaller
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from libloss._convert import Array
-from libloss.fitting._partition import Extra, Partition, Setup
+from libloss.fitting._partition import Extra, Partition, Setup, new_key
 
 if TYPE_CHECKING:
     from libloss._named_loss import Loss
     from libloss.fitting._survey import Summary
 
-LARGEST_HESSIAN = 4096  # parameters: 128 MB
-
 Run = Callable[[Callable[[Partition], Any]], Iterable[Any]]
+
+# A loss that tends to 0 is resolved relative to its value, down to this share of its usual size.
+FINEST = 1e-3
 
 
 class Point(NamedTuple):
     theta: Array
     value: float  # with both penalties
     gradient: Array  # without the L1 penalty's
-    diagonal: Array | None = None  # of the Hessian
+    hessian: Array | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Objective:
-    run: Run
+    data: Partition | Run  # all the rows, or a way to reach them
     setup: Setup
     loss: Loss
     summary: Summary
     intercept: bool
-    l1: float
     positive: bool
+    l1: float = 0.0
+    l2: float = 0.0
+    _grams: dict[bool, Array] = field(default_factory=dict)
+
+    @property
+    def local(self) -> Partition | None:
+        """The rows, if they all lie here."""
+        return self.data if isinstance(self.data, Partition) else None
 
     @property
     def is_penalised(self) -> bool:
-        return bool(self.l1 or self.setup.l2)
+        return bool(self.l1 or self.l2)
 
     @property
     def has_corners(self) -> bool:
@@ -53,55 +61,118 @@ class Objective:
         """Whether adding one number to all of a row's scores leaves its loss as it is."""
         return self.summary.ignores_shifts
 
-    def movable(self, theta: Array) -> Array:
-        """A mask of the parameters. Without an intercept, the bias is there but stays 0."""
-        mask = np.ones(theta.shape, bool)
-        mask[-1] = self.intercept
-        return mask
+    def constant(self) -> Array:
+        """The parameters of a good constant model."""
+        theta = np.zeros((self.summary.features + 1, self.summary.outputs))
+        theta[-1] = self.summary.bias * self.intercept
+        return theta
 
     def allowed(self, theta: Array) -> Array:
         """The nearest parameters whose weights are not negative, if they must not be."""
         return np.vstack([np.maximum(theta[:-1], 0), theta[-1]]) if self.positive else theta
 
+    # ---- Related objectives ----
+
+    def changed(self, **fields: Any) -> Objective:
+        other = object.__new__(Objective)
+        vars(other).update(vars(self), **fields)
+        return other
+
     def restricted(self, columns: Array) -> Objective:
         """The same objective, with the other features' weights left out."""
-        center = None if self.setup.center is None else self.setup.center[columns]
-        setup, summary = replace(self.setup, center=center, columns=columns), copy(self.summary)
-        summary.features = len(columns)
-        summary.entries = sum(self.run(methodcaller("entries", setup)))
-        return replace(self, setup=setup, summary=summary)
+        setup = self.setup._replace(columns=columns, columns_key=new_key())
+        summary = copy(self.summary)
+        summary.features, summary.entries = len(columns), sum(self.each(Partition.entries, setup))
+        return self.changed(setup=setup, summary=summary, _grams={})
+
+    def on(self, matrix: Any, center: Array | None = None) -> Objective:
+        """The same loss and penalties of other features, for rows that all lie here."""
+        assert self.local is not None
+        summary = copy(self.summary)
+        summary.features, summary.entries = matrix.shape[1], matrix.size
+        summary.sparse = not isinstance(matrix, np.ndarray)
+        setup = self.setup._replace(center=center, key=new_key())
+        data = self.local.with_features(matrix)
+        return self.changed(data=data, setup=setup, summary=summary, _grams={})
 
     def shrunk(self, shrink: float) -> Objective:
         """The objective by θ / shrink, if a robust loss's knee were that many times wider."""
-        setup = replace(self.setup, shrink=shrink, l2=self.setup.l2 * shrink)
-        return replace(self, setup=setup, summary=self.summary.shrunk(self.loss, shrink))
+        setup, summary = self.setup._replace(shrink=shrink), self.summary.shrunk(self.loss, shrink)
+        return self.changed(setup=setup, summary=summary, l2=self.l2 * shrink)
+
+    # ---- Passes ----
 
     def at(self, theta: Array, extra: Extra = None) -> Point:
-        _, value, *derivatives = self._mean("gradient", theta, extra)
-        penalty = self.l1 and self.l1 * float(abs(theta[:-1]).sum())
-        return Point(theta, value + penalty, *derivatives)
+        value, *derivatives = self.mean(Partition.gradient, theta, self.l2, extra)
+        if self.l1:
+            value += self.l1 * float(abs(theta[:-1]).sum())
+        return Point(theta, value, *derivatives)
 
-    def product(self, theta: Array, direction: Array) -> Array:
-        product: Array = self._mean("product", theta, direction)[1]
+    def best(self, starts: list[Array], extra: Extra = None) -> Point:
+        points = [self.at(theta, extra if len(starts) == 1 else None) for theta in starts]
+        points = [x for x in points if np.isfinite(x.value + x.gradient.sum())]
+        if not points:
+            self.each(Partition.check_features)
+            raise ValueError(f"the {self.loss.name} loss is not finite where the fit starts")
+        return min(points, key=lambda point: point.value)
+
+    def product(self, theta: Array, step: Array) -> Array:
+        product: Array = self.mean(Partition.product, theta, self.l2, step)
         return product
 
-    def hessian(self, theta: Array, rows: slice = slice(None)) -> tuple[float, Array]:
-        """The total weight of these rows of each partition, and their Hessian."""
-        weight, matrix = self._mean("hessian", theta, rows)
-        return weight, matrix
+    def hessian(self, theta: Array, rows: slice = slice(None)) -> Array:
+        """Of these rows of each partition."""
+        matrix: Array = self.mean(Partition.hessian, theta, self.l2, rows)
+        return matrix
+
+    def diagonal(self, theta: Array) -> Array:
+        """The Hessian's."""
+        diagonal: Array = self.mean(Partition.diagonal, theta)
+        diagonal[:-1] += self.l2
+        return diagonal
+
+    def usual_diagonal(self) -> Array:
+        """The same as a column, if every score had the loss's usual curvature."""
+        diagonal = self.usual_curvature * self.gram(diagonal=True)
+        diagonal[:-1] += self.l2
+        return diagonal
+
+    @property
+    def usual_curvature(self) -> float:
+        """Of the mean, by one output's score in every row."""
+        return self.summary.curvature / (1 if self.loss.is_softmax else self.summary.outputs)
 
     def gram(self, diagonal: bool = False) -> Array:
-        gram: Array = self._mean("gram", diagonal)[1]
-        return gram
+        if diagonal not in self._grams:
+            self._grams[diagonal] = self.mean(Partition.gram, diagonal)
+        return self._grams[diagonal]
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes a logit or a log mean. Other scores have no unit: 0."""
         if self.loss.is_residual:
             return 0.0
-        return float(max(self.run(methodcaller("largest_score", self.setup, step))))
+        return float(max(self.each(Partition.largest_score, self.setup, step)))
 
-    def check_features(self) -> None:
-        list(self.run(methodcaller("check_features")))
+    def total_weight(self, theta: Array) -> float:
+        """What the mean divides by."""
+        return float(sum(x[0] for x in self.each(Partition.gradient, self.setup, theta, 0, None)))
+
+    def each(self, task: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """The results of task(partition, *arguments)."""
+        if isinstance(self.data, Partition):
+            return [task(self.data, *arguments)]
+        return list(self.data(partial(_apply, task, arguments)))
+
+    def mean(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs a pass on each partition, and averages the results by the partitions' weights."""
+        results = self.each(task, self.setup, *arguments)
+        weighted = [result for result in results if result[0]] or results[:1]
+        means = weighted[0][1:]
+        if len(weighted) > 1:
+            total = sum(result[0] for result in weighted)
+            shares = [[result[0] / total * x for x in result[1:]] for result in weighted]
+            means = tuple(map(sum, zip(*shares, strict=True)))
+        return means if len(means) > 1 else means[0]
 
     def resolution(self, value: float, tol: float) -> float:
         """The fall in the objective that is not worth another step.
@@ -112,36 +183,9 @@ class Objective:
         if self.loss.is_residual:
             unit = min(unit, value)
         elif not self.loss.has_log_link:
-            unit = min(unit, abs(value) + 1e-3)
+            unit = min(unit, abs(value) + FINEST)
         return tol**2 * unit + self.summary.noise
 
-    def hessian_cost(self, stride: int) -> float:
-        """Of the Hessian of every stride-th row and its factors, as a number of gradient passes."""
-        outputs = self.summary.outputs
-        blocks = outputs * (outputs + 1) / 2 if self.loss.is_softmax else outputs
-        return self._cost(stride, blocks, (self.summary.features + 1) * outputs)
 
-    def gram_cost(self) -> float:
-        return self._cost(1, 1, self.summary.features + 1)
-
-    def _cost(self, stride: int, blocks: float, size: int) -> float:
-        """The figures are rough nanoseconds. They choose the method, and not the result."""
-        if size > LARGEST_HESSIAN:
-            return np.inf
-        data = self.summary
-        width = data.entries / data.rows + 1
-        per_entry, per_product = (0.7 + 0.3 * data.outputs, 1.0) if data.sparse else (0.3, 0.025)
-        per_row = 3 * data.outputs + width * max(per_entry, 0.05 * data.outputs)
-        gradient = 60e3 + data.rows * per_row + 8 * data.features * data.outputs
-        matrix = data.rows / stride * (per_row + blocks * width**2 / 2 * per_product)
-        return float((matrix + size**3 / 150 + 8 * size**2) / gradient)
-
-    def _mean(self, name: str, *arguments: Any) -> Any:
-        """Runs a pass on each partition, and averages the results by the partitions' weights."""
-        results = list(self.run(methodcaller(name, self.setup, *arguments)))
-        weighted = [result for result in results if result[0]]
-        if len(weighted) < 2:
-            return (weighted or results)[0]
-        total = sum(result[0] for result in weighted)
-        shares = [[result[0] / total * x for x in result[1:]] for result in weighted]
-        return total, *map(sum, zip(*shares, strict=True))
+def _apply(task: Callable[..., Any], arguments: tuple[Any, ...], part: Partition) -> Any:
+    return task(part, *arguments)

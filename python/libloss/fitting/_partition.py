@@ -7,33 +7,37 @@ weight first.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
-from uuid import UUID, uuid4
+import os
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from libloss import _core
 from libloss._convert import Array, to_values
-from libloss._linear import LinearData, linear, linear_predict
+from libloss._features import LinearData
+from libloss.fitting._design import Design
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-# Besides a gradient: the rows' curvature, kept for products; or that and the Hessian's diagonal.
-Extra = Literal["curvature", "diagonal"] | None
+# Besides a gradient: the rows' curvature, which is kept for products; or the Hessian.
+Extra = Literal["curvature", "hessian"] | None
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What is the same in every pass of a fit."""
+class Setup(NamedTuple):
+    """What is the same in every pass. A partition keeps what it makes of this, under the key."""
 
     loss: str
     options: dict[str, Any]
-    l2: float
     center: Array | None  # is subtracted from X, so that nothing cancels under a large offset
+    key: bytes
     columns: Array | None = None  # the features that take part, if not all do
+    columns_key: bytes = b""
     shrink: float = 1.0  # divides the target and the offset
-    key: UUID = field(init=False, default_factory=uuid4)
+
+
+def new_key() -> bytes:
+    return os.urandom(16)
 
 
 class Partition:
@@ -47,8 +51,9 @@ class Partition:
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> None:
-        self.data = LinearData(X, dtype=np.float64)
-        rows = self.data.shape[0]
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == float and X.flags.forc
+        self.matrix = X if is_plain else LinearData(X, dtype=np.float64).matrix
+        rows = self.matrix.shape[0]
         self.target = _by_row(y, "y", rows)
         self.weight = self.offset = None
         if sample_weight is not None:
@@ -58,9 +63,36 @@ class Partition:
         if offset is not None:
             self.offset = _by_row(offset, "offset", rows)
             self._require_where_weighted(self.offset < np.inf, self.offset, "offset")
-        self._require_where_weighted(np.isfinite(self.target), self.target, "y")
-        self._views: dict[bool, tuple[UUID, LinearData]] = {}
-        self._kept: tuple[UUID, Array, Any] | None = None  # a point, and the pass there
+        if self.target.dtype.kind not in "biu":
+            self._require_where_weighted(np.isfinite(self.target), self.target, "y")
+        self._designs: dict[bool, tuple[bytes, Design]] = {}
+        self._kept: tuple[Any, Array, Any] | None = None  # a point, and the pass there
+
+    def with_features(self, matrix: Any) -> Partition:
+        part = object.__new__(Partition)
+        vars(part).update(vars(self), matrix=matrix, _designs={}, _kept=None)
+        return part
+
+    def with_outputs(self, count: int) -> Partition:
+        """A target of one column serves each of the outputs."""
+        part = self.with_features(self.matrix)
+        if self.target.ndim == 1:
+            part.target = np.broadcast_to(self.target[:, None], (len(self.target), count))
+        return part
+
+    def without_stray_values(self) -> Partition:
+        """A row of weight 0 may hold NaN, which only the library's own passes would leave out."""
+        if self.weight is None or self.weight.all():
+            return self
+        self.check_features()
+        matrix = self.matrix
+        if np.isfinite(
+            (matrix if isinstance(matrix, np.ndarray) else matrix.data).sum(dtype=float)
+        ):
+            return self
+        matrix = matrix.copy()
+        np.nan_to_num(matrix if isinstance(matrix, np.ndarray) else matrix.data, False, 0, 0, 0)
+        return self.with_features(matrix)
 
     def row_weights(self) -> Array | None:
         """The mean weight of each row's elements."""
@@ -70,96 +102,154 @@ class Partition:
     def check_features(self) -> None:
         """Names the first cell of X that is not finite, if there is one."""
         try:
-            self.data.moments(sample_weight=self.row_weights())
+            LinearData(self.matrix, np.float64).moments(sample_weight=self.row_weights())
         except ValueError as error:
             raise ValueError(f"{error}; a fit takes no NaN or infinity") from None
 
+    def design(self, setup: Setup) -> Design:
+        """X as the fit sees it. The last design of all the columns is kept, and that of some."""
+        is_whole, key = setup.columns is None, setup.key + setup.columns_key
+        if self._designs.get(is_whole, (None,))[0] != key:
+            self._designs.pop(is_whole, None)
+            if setup.columns is None:
+                design = Design(self.matrix, setup.center)
+            else:
+                whole = self.design(setup._replace(columns=None, columns_key=b""))
+                design = whole.columns(setup.columns)
+            self._designs[is_whole] = key, design
+        return self._designs[is_whole][1]
+
     def entries(self, setup: Setup) -> int:
-        return int(self._view(setup).nonzeros)
+        return int(self.design(setup).matrix.size)
 
-    def gradient(self, setup: Setup, theta: Array, extra: Extra) -> tuple[Any, ...]:
-        """The value and the gradient, and perhaps the Hessian's diagonal."""
+    # ---- Passes of the loss ----
+
+    def gradient(self, setup: Setup, theta: Array, l2: float, extra: Extra) -> tuple[Any, ...]:
+        """The value and the gradient, and perhaps the Hessian."""
         self._kept = None
-        r = self._pass(setup, theta, curvature=bool(extra), diagonal=extra == "diagonal")
+        gradient = np.empty(theta.shape)
+        wanted = {"l2": l2, "out": gradient[:-1].T, "bias_out": gradient[-1]}
+        design = self.design(setup)
         if extra:
-            self._kept = setup.key, theta, r
-        sums = r.total_weight, r.value, _joined(r.grad_weight, r.grad_bias)
-        return (*sums, _joined(r.diagonal_weight, r.diagonal_bias)) if extra == "diagonal" else sums
+            wanted[extra] = True
+        r = self._pass(setup, design.by_rows if extra == "hessian" else design, theta, wanted)
+        if extra == "hessian":
+            return r.total_weight, r.value, gradient, _in_order(r.hessian, theta)
+        if extra:
+            self._kept = (setup.key, setup.columns_key, setup.shrink), theta, r
+        return r.total_weight, r.value, gradient
 
-    def product(self, setup: Setup, theta: Array, direction: Array) -> tuple[float, Array]:
-        """The Hessian times a direction."""
+    def product(self, setup: Setup, theta: Array, l2: float, step: Array) -> tuple[float, Array]:
+        """The Hessian times a step."""
         key, at, there = self._kept or (None, theta, None)
-        if there is None or key != setup.key or not (at is theta or np.array_equal(at, theta)):
-            there = self._pass(setup, theta, value=False, grad=False, curvature=True)
-            self._kept = setup.key, theta, there
-        along = {"weight_direction": direction[:-1].T, "bias_direction": direction[-1]}
-        r = self._pass(setup, theta, known_curvature=there.curvature, **along)
+        design, here = self.design(setup), (setup.key, setup.columns_key, setup.shrink)
+        if there is None or key != here or not (at is theta or np.array_equal(at, theta)):
+            wanted = {"value": False, "grad": False, "curvature": True}
+            there = self._pass(setup, design, theta, wanted)
+            self._kept = here, theta, there
+        along = {"weight_direction": step[:-1].T, "bias_direction": step[-1], "l2": l2}
+        r = self._pass(setup, design, theta, along | {"known_curvature": there.curvature})
         return there.total_weight, _joined(r.hvp_weight, r.hvp_bias)
 
-    def hessian(self, setup: Setup, theta: Array, rows: slice) -> tuple[float, Array]:
+    def hessian(self, setup: Setup, theta: Array, l2: float, rows: slice) -> tuple[float, Array]:
         """The Hessian of the mean loss of these rows."""
-        r = self._pass(setup, theta, rows, value=False, grad=False, hessian=True)
-        if theta.shape[1] == 1:
-            return r.total_weight, r.hessian
-        weights = np.arange(theta[:-1].size).reshape(theta.shape[1], -1)
-        order = _joined(weights, np.arange(weights.size, theta.size)).ravel()
-        return r.total_weight, r.hessian.take(order, axis=0).take(order, axis=1)
+        design = self.design(setup).by_rows
+        design = design if rows == slice(None) else design.rows(rows)
+        wanted = {"value": False, "grad": False, "hessian": True, "l2": l2}
+        r = self._pass(setup, design, theta, wanted, rows)
+        return r.total_weight, _in_order(r.hessian, theta)
 
-    def gram(self, setup: Setup, diagonal: bool) -> tuple[float, Array]:
-        """The mean of xxᵀ over the rows, each with a 1 appended; or its diagonal, as a column."""
-        data = self._view(setup)
-        r = linear(
-            data,
-            np.zeros((1, data.shape[1])),
-            np.zeros(data.shape[0]),
-            "half_squared_error",
-            bias=np.zeros(1),
-            sample_weight=self.row_weights(),
-            threads=setup.options.get("threads"),
-            hessian=not diagonal,
-            diagonal=diagonal,
-        )
-        gram = _joined(r.diagonal_weight, r.diagonal_bias) if diagonal else r.hessian
-        return r.total_weight, gram
+    def diagonal(self, setup: Setup, theta: Array) -> tuple[float, Array]:
+        """The Hessian's diagonal, without the penalty's."""
+        design = self.design(setup)
+        if design.is_sparse:
+            rows = self.by_row(setup, self.scores(setup, theta))
+            sums = _joined(design.squared_sums(rows.hess).T, rows.hess.sum(axis=0))
+            return rows.total_weight, sums
+        r = self._pass(setup, design, theta, {"value": False, "grad": False, "diagonal": True})
+        return r.total_weight, _joined(r.diagonal_weight, r.diagonal_bias)
+
+    def by_row(self, setup: Setup, scores: Array, **wanted: Any) -> _core.Result:
+        """The mean loss of these scores, which include the offset, with its derivatives by them."""
+        target, options = self._arguments(setup)
+        options.pop("offset", None)
+        return _core.evaluate(setup.loss, scores, target, options | {"hess": True} | wanted)
+
+    # ---- Products with X alone ----
+
+    def scores(self, setup: Setup, theta: Array, *, offset: bool = True) -> Array:
+        options = {"bias": theta[-1], "predict": True, "threads": setup.options.get("threads")}
+        if offset and self.offset is not None:
+            options["offset"] = self._arguments(setup)[1]["offset"]
+        return _core.linear(..., self.design(setup).features, theta[:-1].T, options).prediction
 
     def largest_score(self, setup: Setup, theta: Array) -> float:
         """The largest |score| in a row that has weight, without the offset."""
-        threads, weight = setup.options.get("threads"), self.row_weights()
-        scores = linear_predict(self._view(setup), theta[:-1].T, bias=theta[-1], threads=threads)
+        scores, weight = self.scores(setup, theta, offset=False), self.row_weights()
         counted = True if weight is None else weight[:, None] > 0
         return float(np.fmax.reduce(np.abs(scores, out=scores), None, where=counted, initial=0))
 
-    def _pass(self, setup: Setup, theta: Array, rows: slice = slice(None), **wanted: Any) -> Any:
-        per_row = {"sample_weight": self.weight, "offset": self.offset}
-        options = dict(setup.options)
-        options |= {name: x[rows] for name, x in per_row.items() if x is not None}
-        for name, value in setup.options.items():
-            if np.ndim(value) == 2 and len(value) == len(self.target):
-                options[name] = np.asarray(value)[rows]
-        options |= wanted | {"bias": theta[-1], "l2": setup.l2}
-        target = self.target[rows]
+    def sums(self, setup: Setup, by_row: Array, weight: Array | None = None, **wanted: bool) -> Any:
+        """With a 1 appended to each row x, `linear`'s gradient is Σ weight by_row x, and its
+        Hessian Σ weight xxᵀ."""
+        design = self.design(setup)
+        design = design.by_rows if wanted else design
+        outputs = by_row.size // max(len(by_row), 1) or 1
+        zeros = np.zeros((outputs, design.shape[1]))
+        options = {"bias": np.zeros(outputs), "sample_weight": weight, "reduction": "sum"}
+        options |= {"threads": setup.options.get("threads"), **wanted}
+        return _core.linear("half_squared_error", design.features, zeros, -by_row, options)
+
+    def transposed(self, setup: Setup, by_row: Array, weight: Array | None = None) -> Array:
+        """Σ weight by_row x, shaped like θ."""
+        r = self.sums(setup, by_row, weight)
+        return _joined(r.grad_weight, r.grad_bias)
+
+    def gram(self, setup: Setup, diagonal: bool) -> tuple[float, Array]:
+        """The mean of xxᵀ over the rows, each with a 1 appended; or its diagonal, as a column."""
+        design, weight = self.design(setup), self.row_weights()
+        rows = design.shape[0]
+        total = rows if weight is None else float(weight.sum(dtype=float))
+        if not diagonal:
+            sums = self.sums(setup, np.zeros(rows), weight, hessian=True).hessian
+        elif design.is_sparse:
+            by_row = np.ones(rows) if weight is None else weight.astype(float)
+            sums = np.append(design.squared_sums(by_row), total)[:, None]
+        else:
+            r = self.sums(setup, np.zeros(rows), weight, diagonal=True)
+            sums = _joined(r.diagonal_weight, r.diagonal_bias)
+        sums /= total or 1
+        return total, sums
+
+    def _pass(
+        self,
+        setup: Setup,
+        design: Design,
+        theta: Array,
+        wanted: dict[str, Any],
+        rows: slice | None = None,
+    ) -> Any:
+        target, options = self._arguments(setup, rows)
+        options.update(wanted, bias=theta[-1])
+        return _core.linear(setup.loss, design.features, theta[:-1].T, target, options)
+
+    def _arguments(self, setup: Setup, rows: slice | None = None) -> tuple[Array, dict[str, Any]]:
+        """The target and the options, for all the rows or some."""
+        target, options = self.target, setup.options.copy()
+        if rows is not None:
+            for name, value in setup.options.items():
+                if np.ndim(value) == 2 and len(value) == len(target):
+                    options[name] = np.asarray(value)[rows]
+            target = target[rows]
+        if self.weight is not None:
+            options["sample_weight"] = self.weight if rows is None else self.weight[rows]
+        if self.offset is not None:
+            options["offset"] = self.offset if rows is None else self.offset[rows]
         if setup.shrink != 1:
             target = np.divide(target, setup.shrink, dtype=float)
             if self.offset is not None:
                 options["offset"] = np.divide(options["offset"], setup.shrink, dtype=float)
-        return linear(self._view(setup, rows), theta[:-1].T, target, setup.loss, **options)
-
-    def _view(self, setup: Setup, rows: slice = slice(None)) -> LinearData:
-        """X as the fit sees it. The last view of all the columns is kept, and that of some."""
-        whole = setup.columns is None
-        key, view = self._views.get(whole, (None, self.data))
-        if key != setup.key:
-            view = self.data
-            if not whole:
-                self._views.pop(whole, None)
-                view = LinearData(view.matrix[:, setup.columns], dtype=np.float64)
-            if setup.center is not None:
-                view = view.centered(setup.center)
-            self._views[whole] = setup.key, view
-        if rows == slice(None):
-            return view
-        sample = LinearData(view.matrix[rows], dtype=np.float64)
-        return sample if setup.center is None else sample.centered(setup.center)
+        return target, options
 
     def _require_where_weighted(self, allowed: Array, values: Array, name: str) -> None:
         if self.weight is not None and not allowed.all():
@@ -172,6 +262,15 @@ class Partition:
 
 def _joined(weight: Array, bias: Array) -> Array:
     return np.concatenate([weight.T, bias[None]])
+
+
+def _in_order(hessian: Array, theta: Array) -> Array:
+    """`linear` numbers the weights output by output, and the biases last."""
+    if theta.shape[1] == 1:
+        return hessian
+    weights = np.arange(theta[:-1].size).reshape(theta.shape[1], -1)
+    order = _joined(weights, np.arange(weights.size, theta.size)).ravel()
+    return hessian.take(order, axis=0).take(order, axis=1)
 
 
 def _by_row(value: ArrayLike, name: str, rows: int) -> Array:

@@ -1,144 +1,115 @@
 """Second-order models of the objective: a Hessian held as a matrix, or known by its products.
 
-Vectors have the shape of θ. `free` is a mask of the parameters that a solution may move.
+Vectors have the shape of θ. Each model gives the step to its minimum, and raises LinAlgError if it
+has none.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from scipy.linalg import cholesky, solve_triangular
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 if TYPE_CHECKING:
     from libloss._convert import Array
 
-# Added to a Hessian of unit diagonal. It exceeds the rounding errors, so collinear columns factor.
+Operator = Callable[["Array"], "Array"]
+
+# The share by which a diagonal grows. It exceeds the rounding errors, so collinear columns factor.
 JITTER = 1e-13
+SINGULAR = 1e4 * JITTER  # a squared pivot below this share of its diagonal may be only jitter
 
 
-class Whitener(Protocol):
-    """A factor L of an approximation LLᵀ to the Hessian."""
-
-    def whiten(self, gradient: Array) -> Array:
-        """L⁻¹ times a gradient, as a flat vector."""
-
-    def color(self, white: Array) -> Array:
-        """L⁻ᵀ times such a vector, as a step."""
+def diagonal_of(matrix: Array) -> Array:
+    """A view that can be written to."""
+    return np.asarray(np.einsum("ii->i", matrix))
 
 
-class Diagonal:
-    def __init__(self, diagonal: Array, free: Array) -> None:
-        self.scale = np.zeros(free.shape)
-        np.divide(1, np.sqrt(abs(diagonal)), out=self.scale, where=free & (diagonal != 0))
+class Matrix:
+    """A Hessian by all the parameters, or by one output's if the outputs share it.
 
-    def whiten(self, gradient: Array) -> Array:
-        return np.ravel(self.scale * gradient)
+    Cholesky's factors are as accurate whatever the features' units, so nothing is scaled."""
 
-    def color(self, white: Array) -> Array:
-        return self.scale * white.reshape(self.scale.shape)
+    def __init__(self, matrix: Array, shape: tuple[int, ...], intercept: bool) -> None:
+        self.matrix, self.shape = matrix, shape
+        self.diagonal = matrix.diagonal().reshape(shape[0], -1)
+        self.size = len(matrix) - (
+            0 if intercept else self.diagonal.shape[1]
+        )  # without a fixed bias
 
-
-class Cholesky:
-    """Of a matrix over all the parameters, or over the features alone and shared by the outputs.
-
-    It is scaled to a unit diagonal first, so the features' units do not matter. Raises LinAlgError
-    if the matrix is indefinite."""
-
-    def __init__(self, matrix: Array, free: Array) -> None:
-        self.shape, self.size = free.shape, len(matrix)
-        self.index = np.flatnonzero(free.reshape(self.size, -1)[:, 0] & (matrix.diagonal() != 0))
-        self.scale = abs(matrix.diagonal()[self.index, None]) ** -0.5
-        if len(self.index) < self.size:
-            matrix = matrix.take(self.index, axis=0).take(self.index, axis=1)
-        unit = self.scale * matrix
-        unit *= self.scale.T
-        unit.flat[:: len(unit) + 1] += JITTER
-        self.lower = cholesky(unit.T, lower=True, overwrite_a=True, check_finite=False)
+    @cached_property
+    def _factor(self) -> Array:
+        free = self.matrix[: self.size, : self.size].copy()
+        diagonal = diagonal_of(free)
+        diagonal *= 1 + JITTER
+        if not diagonal.all():
+            diagonal[diagonal == 0] = np.inf  # so that the parameter stays
+        factor, failed = dpotrf(free.T, lower=True, overwrite_a=True, clean=False)
+        if failed:
+            raise LinAlgError("the Hessian is not positive definite")
+        return np.asarray(factor)
 
     @property
     def is_singular(self) -> bool:
-        return bool(self.lower.diagonal().min(initial=1) ** 2 < 1e4 * JITTER)
+        pivots = self._factor.diagonal() ** 2
+        return bool((pivots < SINGULAR * self.diagonal.ravel()[: self.size]).any())
 
     def jitter_along(self, step: Array) -> float:
-        """How much of stepᵀ LLᵀ step is not the matrix's."""
-        return JITTER * float(np.square(step.reshape(self.size, -1)[self.index] / self.scale).sum())
+        """How much of the step's curvature is not the matrix's own."""
+        return JITTER * float(np.vdot(step * self.diagonal, step))
 
-    def whiten(self, gradient: Array) -> Array:
-        return np.ravel(self._divide(self.scale * gradient.reshape(self.size, -1)[self.index], "N"))
-
-    def color(self, white: Array) -> Array:
-        step = np.zeros(self.shape).reshape(self.size, -1)
-        step[self.index] = self.scale * self._divide(white.reshape(-1, step.shape[1]), "T")
-        return step.reshape(self.shape)
-
-    def _divide(self, right: Array, trans: str) -> Array:
-        if not right.size:
-            return right
-        return np.asarray(solve_triangular(self.lower, right, trans, True, check_finite=False))
+    def divide(self, gradient: Array) -> Array:
+        right = gradient.reshape(len(self.matrix), -1)
+        if self.size == len(right):
+            return np.ascontiguousarray(dpotrs(self._factor, right, lower=True)[0]).reshape(
+                self.shape
+            )
+        result = np.zeros(right.shape)
+        if self.size:
+            result[: self.size] = dpotrs(self._factor, right[: self.size], lower=True)[0]
+        return result.reshape(self.shape)
 
 
-class Explicit:
-    """Solves by factoring."""
-
-    is_exact = True
-
-    def __init__(self, matrix: Array, shape: tuple[int, ...]) -> None:
-        self.matrix, self.diagonal = matrix, matrix.diagonal().reshape(shape)
-        self._last: tuple[Array, Cholesky] | None = None
-
-    def factor(self, free: Array) -> Cholesky:
-        if self._last is None or not np.array_equal(self._last[0], free):
-            self._last = free.copy(), Cholesky(self.matrix, free)
-        return self._last[1]
-
-    def times(self, step: Array) -> Array:
-        return np.reshape(self.matrix @ step.ravel(), step.shape)
-
-    def solve(self, gradient: Array, free: Array) -> Array:
-        factor = self.factor(free)
-        return factor.color(factor.whiten(gradient))
+def by_diagonal(diagonal: Array, intercept: bool) -> Operator:
+    """A preconditioner. Parameters without curvature stay."""
+    inverse = np.divide(1, diagonal, np.zeros(diagonal.shape), where=diagonal != 0)
+    inverse[-1] *= intercept
+    return lambda gradient: inverse * gradient
 
 
-class Implicit:
-    """Solves by conjugate gradients, to a relative tolerance in the whitened residual."""
+def conjugate_gradients(
+    product: Operator,
+    precondition: Operator,
+    gradient: Array,
+    wanted: Callable[[float], float],
+    limit: int,
+) -> tuple[Array, float, int]:
+    """The step, about how much it leaves to gain, and the products that it took.
 
-    is_exact = False
-
-    def __init__(
-        self,
-        product: Callable[[Array], Array],
-        diagonal: Array,
-        factor: Callable[[Array], Whitener],
-        tolerance: float,
-        limit: int,
-    ) -> None:
-        self.product, self.diagonal, self.factor = product, diagonal, factor
-        self.tolerance, self.limit = tolerance, limit
-        self.products, self.fell_short = 0, False
-
-    def times(self, step: Array) -> Array:
-        self.products += 1
-        return self.product(step)
-
-    def solve(self, gradient: Array, free: Array) -> Array:
-        factor = self.factor(free)
-
-        def apply(white: Array) -> Array:
-            result = factor.whiten(self.times(factor.color(white)))
-            if not np.vdot(white, result) > 0:
-                raise LinAlgError("the Hessian is not positive definite")
-            return result
-
-        right = factor.whiten(gradient)
-        operator = LinearOperator((right.size, right.size), apply, dtype=float)
-        most = max(self.limit - self.products, 2)
-        white, short = cg(operator, right, rtol=self.tolerance, maxiter=most)
-        self.fell_short |= bool(short)
-        return factor.color(white)
-
-
-Quadratic = Explicit | Implicit
+    It stops once that is below `wanted(what it has gained)`. SciPy's stops by the residual's
+    Euclidean norm, which depends on the features' units."""
+    residual, step = -gradient, np.zeros(gradient.shape)
+    direction = precondition(residual)
+    size, gain, per_size, left = float(np.vdot(residual, direction)), 0.0, 0.0, 0.0
+    for count in range(limit):
+        if not size > 0 or (count and left <= wanted(gain)):
+            return step, left, count
+        image = product(direction)
+        if not (bend := float(np.vdot(direction, image))) > 0:
+            raise LinAlgError("the Hessian is not positive definite")
+        length = size / bend
+        step += length * direction
+        image *= length
+        residual -= image
+        # A unit of the residual has been worth at most this much, and may be so again.
+        gain, per_size = gain + length * size, max(per_size, length)
+        image, last = precondition(residual), size
+        size = float(np.vdot(residual, image))
+        left = per_size * size
+        direction *= size / last
+        direction += image
+    return step, left, limit

@@ -1,80 +1,113 @@
 """Newton steps, each from the cheapest model of the curvature that has kept working.
 
-A Hessian is built when it costs no more than a few passes, or than the Hessian-vector products
-since the last one. Between Hessians, conjugate gradients solve for the step, preconditioned by the
-last Hessian or else by X's Gram matrix or the Hessian's diagonal. With far more rows than features
-the Hessian comes from a sample of them, which grows whenever it disappoints.
+A Hessian is built when it costs no more than a few passes, or than the passes that steps without
+one have taken. With far more rows than features it comes from a sample of them, which grows whenever
+it disappoints. Between Hessians, conjugate gradients solve for the step, or under an L1 penalty
+coordinate descent on X's columns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from libloss.fitting._lasso import lasso_step, penalty_change
-from libloss.fitting._quadratic import JITTER, Cholesky, Diagonal, Explicit, Implicit, Whitener
+from libloss.fitting import _coordinates
+from libloss.fitting._costs import gram_cost, hessian_cost
+from libloss.fitting._quadratic import JITTER, Matrix, by_diagonal, conjugate_gradients, diagonal_of
 
 if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss.fitting._objective import Objective, Point
     from libloss.fitting._partition import Extra
+    from libloss.fitting._quadratic import Operator
 
-FEW_PASSES = 8
-ROWS_PER_FEATURE = 100  # in a sample, whose steps then gain about a digit each
-SAMPLE_COST = 0.25  # of a pass: a smaller sample would save little
+FEW_PASSES = 12  # that a step without a Hessian takes at least
+WHOLE_FIT = 100  # passes, about, without a Hessian. One that serves the whole fit may cost as many
 MOST_PRODUCTS = 1000  # for one step
+
+ROWS_PER_FEATURE = 100  # in a sample, whose steps then gain about a digit each
+LEAST_SAMPLE = 5000  # rows
+SAMPLE_COST = 0.25  # of a pass: a smaller sample would save little
+SETTLED = 1e-3  # of the loss's scale. After a gain so small, the Hessian hardly changes
+REUSE_COST = 2  # passes. A cheaper Hessian is made anew for every step
+GOOD_PACE = 1e-2  # an old Hessian serves while each step leaves this share of the last one's gain
+
+LOOSEST, TIGHTEST = 0.04, 1e-6  # the share of a step's gain that an iteration may leave
 PENALTY_EMPHASIS = 30
 
 
 class Step(NamedTuple):
     direction: Array
     gain: float  # the fall along it, to first order: the square of Newton's decrement
-    method: str
+    diagonal: Array  # of the Hessian that gave it
+    how: str
     is_sampled: bool = False
     is_partial: bool = False  # whether damping or a limit held it back, so that more may be gained
-    unsolved: float = 0.0  # about what share of the gain an inexact solution has left
+    left: float = 0.0  # about what an inexact solution has left to gain
 
 
 class Stepper:
-    def __init__(self, objective: Objective, theta: Array, products: int = 0) -> None:
-        self.objective, self.free = objective, objective.movable(theta)
-        data = objective.summary
-        rows = max(ROWS_PER_FEATURE * len(theta) * min(data.outputs, 2), 5000)
-        self.stride = int(min(data.rows / rows, objective.hessian_cost(1) / SAMPLE_COST))
-        if self.stride < 3 or data.sparse or objective.loss.is_robust:
+    def __init__(self, objective: Objective, passes: int = 0) -> None:
+        self.objective, data, loss = objective, objective.summary, objective.loss
+        # Then the Hessian is XᵀX times a number, the same for every output and every step.
+        self.is_constant = loss.is_quadratic and (
+            data.outputs == 1 or not (objective.has_corners or data.weighs_outputs)
+        )
+        self.cost = gram_cost(objective) if self.is_constant else hessian_cost(objective)
+        rows = max(ROWS_PER_FEATURE * (data.features + 1) * min(data.outputs, 2), LEAST_SAMPLE)
+        self.stride = int(min(data.rows / rows, self.cost / SAMPLE_COST))
+        if self.stride < 3 or data.sparse or loss.is_residual:
             self.stride = 1
-        # The Gram matrix times this is added to the Hessian, as by Levenberg and Marquardt. Far
-        # from its minimum a robust loss has no curvature of its own.
-        self.damping = data.curvature if objective.loss.is_robust else 0.0
+        elif self.stride > 1:
+            self.cost = hessian_cost(objective, self.stride)
+        # XᵀX times this is added to the Hessian, as by Levenberg and Marquardt. Far from its
+        # minimum a robust loss has no curvature of its own.
+        self.damping = objective.usual_curvature if loss.is_robust else 0.0
 
-        self.hessian: Explicit | None = None
+        self.hessian: Matrix | None = None
+        self.is_reusable = False
         self.hessians = self.pooled = 0  # how many were built; how many the last one is a mean of
-        self.products = products  # since the last Hessian
-        self.shortfalls = 0  # steps in a row that ran out of products
+        self.passes = passes  # since the last Hessian
+        self.shortfalls = 0  # steps in a row that ran out of passes
         self.diagonal: Array | None = None  # of a recent Hessian, while it preconditions well
-        self.last_gain, self.gain_per_norm = data.unit, np.inf
+        self.last_gain = data.unit
+
+    def carry_over(self, objective: Objective) -> None:
+        """Goes on with other penalties."""
+        if self.hessian and objective.l2 != self.objective.l2:
+            matrix, weights = self.hessian.matrix, self.hessian.diagonal[:-1].size
+            diagonal_of(matrix)[:weights] += objective.l2 - self.objective.l2
+            self.hessian = Matrix(matrix, self.hessian.shape, objective.intercept)
+        self.objective, self.diagonal, self.shortfalls = objective, None, 0
+        self.last_gain = objective.summary.unit * SETTLED
+        self.is_reusable &= self.is_constant
 
     @property
     def extra(self) -> Extra:
         """What the next step wants from the pass that gives its gradient."""
-        if not self._uses_products:
-            return None
-        return "diagonal" if self.diagonal is None else "curvature"
+        if self.iterates:
+            return None if self.objective.has_corners else "curvature"
+        is_shared = self.is_constant and self.objective.summary.outputs > 1
+        return None if self.is_reusable or self.stride > 1 or is_shared else "hessian"
+
+    @property
+    def iterates(self) -> bool:
+        is_whole_fit = self.is_constant and not self.objective.summary.sparse
+        affordable = WHOLE_FIT if is_whole_fit else FEW_PASSES
+        return self.cost > max(affordable, self.passes) and not self.is_reusable
 
     def step(self, point: Point, enough: float) -> Step:
         while True:
             try:
-                if self._uses_products:
-                    step = self._from_products(point, enough)
-                else:
-                    step = self._from_hessian(point, enough)
+                find = self._by_iteration if self.iterates else self._by_hessian
+                step = find(point, enough)
             except LinAlgError:
-                self.diagonal = None
-                if self.stride > 1 and not self._uses_products:
+                self.diagonal, self.is_reusable = None, False
+                point = point._replace(hessian=None)
+                if self.stride > 1 and not self.iterates:
                     self.enlarge_sample()
                 else:
                     self._damp(point)
@@ -84,9 +117,11 @@ class Stepper:
 
     def enlarge_sample(self) -> None:
         self.stride, self.pooled = self.stride // 4 if self.stride >= 12 else 1, 0
+        self.cost = hessian_cost(self.objective, self.stride)
 
     def learn(self, step: Step, length: float) -> None:
         """Takes note of how much of the step the line search accepted."""
+        self.is_reusable &= length == 1
         if length == 1:
             self.damping /= 8
         elif step.is_sampled:
@@ -94,156 +129,177 @@ class Stepper:
         elif length < 0.1 or self.damping:
             self.damping += step.gain * (1 / length - 1) / self._stretch(step.direction)
 
-    @property
-    def _cost(self) -> float:
-        return self.objective.hessian_cost(self.stride)
-
-    @property
-    def _uses_products(self) -> bool:
-        return self._cost > max(FEW_PASSES, self.products)
-
-    def _solve(self, model: Explicit | Implicit, point: Point, enough: float, method: str) -> Step:
-        if not model.diagonal.all() and point.gradient[self.free & (model.diagonal == 0)].any():
-            raise LinAlgError("a parameter has a slope, but no curvature")
-        if self.objective.has_corners:
-            direction = lasso_step(self.objective, model, point, enough)
-        else:
-            direction = model.solve(point.gradient, self.free)
-            direction *= -1
+    def _judged(self, point: Point, direction: Array, diagonal: Array, how: str) -> Step:
+        if not diagonal.all():
+            has_slope = point.gradient[: None if self.objective.intercept else -1] != 0
+            if (has_slope & (diagonal[: len(has_slope)] == 0)).any():
+                raise LinAlgError("a parameter has a slope, but no curvature")
         gain = -float(np.vdot(point.gradient, direction))
-        gain -= penalty_change(self.objective, point.theta, direction)
-        if not np.isfinite(gain):
+        gain -= _coordinates.penalty_change(self.objective, point.theta, direction)
+        if not abs(gain) + diagonal.max() < np.inf:
             raise LinAlgError("the step is not finite")
         is_damped = bool(self.damping) and self.damping * self._stretch(direction) > gain / 10
-        return Step(direction, gain, method, is_partial=is_damped)
+        return Step(direction, gain, diagonal, how, self.stride > 1, is_damped)
+
+    def _share(self, gain: float) -> float:
+        """What an iteration may leave of a step's gain: as much as the quadratic model is wrong."""
+        if self.objective.loss.is_quadratic:
+            return 0.0
+        return min(max(gain / self.objective.summary.unit, TIGHTEST), LOOSEST)
 
     # ---- From the Hessian ----
 
-    def _from_hessian(self, point: Point, enough: float) -> Step:
-        if self.hessian and not self.damping and self.last_gain < 1e7 * enough and self._cost > 1:
-            # The last step was so short that its Hessian can confirm the end.
-            step = self._solve(self.hessian, point, enough, "the last Hessian")
-            if step.gain <= min(100 * enough, self.last_gain / 1e4):
-                return step._replace(is_sampled=self.stride > 1)
+    def _by_hessian(self, point: Point, enough: float) -> Step:
+        if self.is_reusable:
+            step = self._from_matrix(point, enough, "the last Hessian")
+            if self.is_constant or step.gain <= max(GOOD_PACE * self.last_gain, enough):
+                return step
+        matrix = self._build_hessian(point)
+        self.hessian = Matrix(matrix, point.theta.shape, self.objective.intercept)
+        how = f"Hessian of 1 row in {self.stride}" if self.stride > 1 else "Hessian"
+        step = self._from_matrix(point, enough, how)
+        is_settled = step.gain < SETTLED * self.objective.summary.unit and self.stride == 1
+        self.is_reusable = not self.damping and (
+            self.is_constant or (is_settled and self.cost > REUSE_COST)
+        )
+        return step
 
-        self.hessian = model = Explicit(self._build_hessian(point.theta), point.theta.shape)
-        method = f"Hessian of 1 row in {self.stride}" if self.stride > 1 else "Hessian"
-        step = self._solve(model, point, enough, method)._replace(is_sampled=self.stride > 1)
+    def _from_matrix(self, point: Point, enough: float, how: str) -> Step:
+        model = self.hessian
+        assert model is not None
         if self.objective.has_corners:
-            return step
-        factor = model.factor(self.free)
-        if factor.jitter_along(step.direction) <= max(enough / 1e4, step.gain / 100):
+            solved = _coordinates.on_matrix(self.objective, point, model.matrix, enough / 100, 0)
+            return self._of_coordinates(point, model.diagonal, how, *solved)
+        step = self._judged(point, -model.divide(point.gradient), model.diagonal, how)
+        if model.jitter_along(step.direction) <= max(enough / 1e4, step.gain / 100):
             return step
         if step.is_sampled:
             raise LinAlgError("the sample's Hessian is singular")
         # The step lies where the Hessian's rounding hides its curvature. Products see further: they
         # lose digits as X's condition number, and not as its square.
-        return self._iterate(point, enough, model.diagonal, model.factor, 1e-3)
+        return self._by_products(point, model.diagonal, model.divide, lambda gain: TIGHTEST * gain)
 
-    def _build_hessian(self, theta: Array) -> Array:
+    def _build_hessian(self, point: Point) -> Array:
+        objective, (features, outputs) = self.objective, point.theta.shape
         # Once the steps are short, all the samples estimate the same Hessian.
-        is_settled = self.stride > 1 and self.last_gain < 1e-3 * self.objective.summary.unit
+        is_settled = self.stride > 1 and self.last_gain < SETTLED * objective.summary.unit
         last = self.hessian.matrix if self.hessian and is_settled and self.pooled else None
         self.hessian, self.hessians = None, self.hessians + 1
-        if not self.objective.has_corners:  # where it cannot precondition products, they stay dear
-            self.products = 0
-        rows = slice(self.hessians % self.stride, None, self.stride)
-        _, matrix = self.objective.hessian(theta, rows if self.stride > 1 else slice(None))
+        if not objective.has_corners:  # where it cannot precondition, other steps stay dear
+            self.passes = 0
+        if self.is_constant and outputs > 1:
+            return self._penalised((objective.usual_curvature + self.damping) * objective.gram())
+        matrix = point.hessian
+        if matrix is None:
+            rows = slice(self.hessians % self.stride, None, self.stride)
+            matrix = objective.hessian(point.theta, rows if self.stride > 1 else slice(None))
 
-        features, outputs = theta.shape
         blocks = matrix.reshape(features, outputs, features, outputs)
         if self.damping:
             each = np.arange(outputs)
-            blocks[:, each, :, each] += self.damping / self._terms * self._gram
-        if self.objective.ignores_shifts:
+            blocks[:, each, :, each] += self.damping * objective.gram()
+        if objective.ignores_shifts:
             # The loss is flat along a shift of all the classes, and no step goes that way. Any
             # curvature there keeps the matrix regular. Only an L1 penalty prefers some shifts.
-            shifted = np.arange(features)[-1 if self.objective.has_corners else 0 :]
-            level = matrix.diagonal().reshape(theta.shape)[shifted].mean(axis=1) / outputs
+            shifted = np.arange(features)[-1 if objective.has_corners else 0 :]
+            level = matrix.diagonal().reshape(features, outputs)[shifted].mean(axis=1) / outputs
             blocks[shifted, :, shifted, :] += level[:, None, None]
 
         self.pooled = 1 if last is None else self.pooled + 1
         return matrix if last is None else last + (matrix - last) / self.pooled
 
-    # ---- From products ----
+    def _penalised(self, matrix: Array) -> Array:
+        diagonal_of(matrix)[:-1] += self.objective.l2
+        return matrix
 
-    def _from_products(self, point: Point, enough: float) -> Step:
-        if point.diagonal is not None:
-            self.diagonal = point.diagonal
-        elif self.diagonal is None:
-            self.diagonal = self.objective.at(point.theta, "diagonal").diagonal
-        assert self.diagonal is not None
-        diagonal = abs(self.diagonal)
+    # ---- Without one ----
+
+    def _by_iteration(self, point: Point, enough: float) -> Step:
+        objective = self.objective
+        if self.diagonal is None:
+            is_first = not self.passes and objective.is_penalised
+            self.diagonal = (
+                objective.usual_diagonal() if is_first else abs(objective.diagonal(point.theta))
+            )
+        diagonal = self.diagonal
         if self.damping:
-            diagonal += self.damping / self._terms * self._squares
-        factor, unit = self._preconditioner(diagonal), self.objective.summary.unit
+            diagonal = diagonal + self.damping * self._squares
+        if not objective.has_corners:
+            precondition = self._preconditioner(diagonal)
 
-        # Solve as closely as the quadratic model is right, but not past the goal.
-        if self.objective.has_corners:
-            tolerance = np.clip(abs(self.last_gain / unit) ** 0.25, 0.03, 0.3)
-            step = self._iterate(point, enough, diagonal, factor, tolerance)
+            def wanted(gain: float) -> float:
+                return max(self._share(gain) * gain, min(enough / 4, LOOSEST * gain))
+
+            return self._by_products(point, diagonal, precondition, wanted)
+
+        limits = enough / 4, max(self._share(self.last_gain), self.least_share)
+        if _coordinates.reads_columns(objective):
+            solved = _coordinates.on_columns(objective, point, self.damping, *limits)
         else:
-            whitener = factor(self.free)
-            norm = np.linalg.norm(whitener.whiten(point.gradient)) ** 2 or np.finfo(float).tiny
-            gain = min(norm * self.gain_per_norm, self.last_gain) or np.finfo(float).tiny
-            tolerance = np.clip(max(gain / unit, 0.25 * enough / gain) ** 0.5, 1e-3, 0.2)
-            step = self._iterate(point, enough, diagonal, lambda _: whitener, tolerance)
-            self.gain_per_norm = step.gain / norm
-        return step
+            product = self._product_at(point)
+            solved = _coordinates.on_products(objective, point, product, diagonal, *limits)
+        self.passes += solved[2] + 1
+        return self._of_coordinates(point, diagonal, f"{solved[2]} sweeps", *solved)
 
-    def _iterate(
-        self,
-        point: Point,
-        enough: float,
-        diagonal: Array,
-        factor: Callable[[Array], Whitener],
-        tolerance: float,
+    least_share = 0.0  # more while the features that take part are still being chosen
+
+    def _of_coordinates(
+        self, point: Point, diagonal: Array, how: str, direction: Array, is_solved: bool, _: int
     ) -> Step:
-        damping = self.damping / self._terms * self._squares if self.damping else None
+        step = self._judged(point, direction, diagonal, how)
+        return step if is_solved else step._replace(is_partial=True)
 
-        def product(direction: Array) -> Array:
-            result = self.objective.product(point.theta, direction)
-            return result if damping is None else result + damping * direction
-
-        limit = int(np.clip(self._cost, 30, MOST_PRODUCTS))
-        model = Implicit(product, diagonal, factor, tolerance, limit)
-        step = self._solve(model, point, enough, "")
-        self.products += model.products + 1
-        self.shortfalls = self.shortfalls + 1 if model.products >= MOST_PRODUCTS else 0
-        if model.products > FEW_PASSES or not self.objective.is_penalised:
+    def _by_products(
+        self, point: Point, diagonal: Array, precondition: Operator, wanted: Any
+    ) -> Step:
+        limit = int(min(max(self.cost, 30), MOST_PRODUCTS))
+        product = self._product_at(point)
+        direction, left, count = conjugate_gradients(
+            product, precondition, point.gradient, wanted, limit
+        )
+        step = self._judged(point, direction, diagonal, f"{count} products")
+        self.passes += count + 1
+        self.shortfalls = self.shortfalls + 1 if count == MOST_PRODUCTS else 0
+        is_stale = count > 2 * FEW_PASSES and not self.objective.loss.is_quadratic
+        if is_stale or not self.objective.is_penalised:
             self.diagonal = None
         return step._replace(
-            method=f"{model.products} products",
-            is_partial=step.is_partial or model.fell_short,
-            unsolved=tolerance**2,
+            is_sampled=False, is_partial=step.is_partial or count == limit, left=left
         )
 
-    def _preconditioner(self, diagonal: Array) -> Callable[[Array], Whitener]:
-        objective, l2 = self.objective, self.objective.setup.l2
-        if not objective.has_corners:
-            if self.hessian and not self.damping:
-                return self.hessian.factor
-            if objective.summary.outputs > 1 and objective.gram_cost() < 5 * FEW_PASSES:
-                # As if every row and output had the mean curvature.
-                matrix = diagonal[-1].mean() * self._gram
-                least = diagonal.mean(axis=1) / 10
-                np.fill_diagonal(matrix, np.maximum(matrix.diagonal() + l2, least))
-                return partial(Cholesky, matrix)
-            if objective.ignores_shifts:  # with one scale for all classes, no step shifts them
-                diagonal = diagonal.mean(axis=1, keepdims=True)
+    def _product_at(self, point: Point) -> Operator:
+        damping = self.damping * self._squares if self.damping else None
+
+        def product(step: Array) -> Array:
+            result = self.objective.product(point.theta, step)
+            return result if damping is None else result + damping * step
+
+        return product
+
+    def _preconditioner(self, diagonal: Array) -> Operator:
+        objective, data = self.objective, self.objective.summary
+        if self.hessian and not self.damping:
+            return self.hessian.divide
+        if data.outputs > 1 and gram_cost(objective) < WHOLE_FIT / 2:
+            # As if every row and output had the mean curvature.
+            matrix = self._penalised(diagonal[-1].mean() * objective.gram())
+            np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), diagonal.mean(axis=1) / 10))
+            return Matrix(matrix, (len(matrix), data.outputs), objective.intercept).divide
+        if objective.ignores_shifts:  # with one scale for all classes, no step shifts them
+            diagonal = diagonal.mean(axis=1, keepdims=True)
         # With few rows for its features, most of the Hessian's eigenvalues are the penalty's. A
         # preconditioner that is nearer to the penalty keeps them together.
         diagonal = diagonal.copy()
-        diagonal[:-1] += PENALTY_EMPHASIS * l2
-        return partial(Diagonal, diagonal)
+        diagonal[:-1] += PENALTY_EMPHASIS * min(data.features / data.rows, 1) * objective.l2
+        return by_diagonal(diagonal, objective.intercept)
 
     # ---- Damping, by X's own second moments ----
 
     def _damp(self, point: Point) -> None:
         """Enough damping makes any Hessian positive definite, if the squares of X are numbers."""
-        usual, squares = self.objective.summary.curvature, self._squares[:, 0]
+        usual, squares = self.objective.usual_curvature, self._squares[:, 0]
         self.damping = max(8 * self.damping, 1e-4 * usual)
-        vanishes = (squares == 0) & point.gradient.any(axis=1) & (not self.objective.setup.l2)
+        vanishes = (squares == 0) & point.gradient.any(axis=1) & (not self.objective.l2)
         if (lost := np.flatnonzero(vanishes | ~np.isfinite(squares))).size:
             columns = self.objective.setup.columns
             column = lost[0] if columns is None else columns[lost[0]]
@@ -253,20 +309,12 @@ class Stepper:
 
     def _stretch(self, direction: Array) -> float:
         """The mean square of the change in the scores, as the damping measures it."""
-        if self._uses_products:
+        if self.iterates:
             moved = self._squares * direction
         else:
-            moved = self._gram @ direction + JITTER * self._gram.diagonal()[:, None] * direction
-        return max(float(np.vdot(direction, moved)) / self._terms, np.finfo(float).tiny)
-
-    @property
-    def _terms(self) -> int:
-        """How many terms of the mean a row has."""
-        return 1 if self.objective.loss.is_softmax else self.objective.summary.outputs
-
-    @cached_property
-    def _gram(self) -> Array:
-        return self.objective.gram()
+            gram = self.objective.gram()
+            moved = gram @ direction + JITTER * gram.diagonal()[:, None] * direction
+        return max(float(np.vdot(direction, moved)), np.finfo(float).tiny)
 
     @cached_property
     def _squares(self) -> Array:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from libloss._core import evaluate
+from libloss._features import LinearData
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from libloss.fitting._partition import Partition
 
 SAMPLE = 127  # rows whose medians are near enough to the middle of the data
+SAMPLED_SHARE = 64  # but X's columns are sorted in only one of this many rows, and at least 3
+FAR, FAR_IF_SPARSE = 1.5, 15  # from 0, for a median, in distances between the quartiles
 
 
 @dataclass
@@ -27,9 +30,10 @@ class Survey:
     features: int
     entries: int
     sparse: bool
+    weighs_outputs: bool
     width: tuple[int, ...]  # of a row of the target
     weight: float
-    center: Array
+    center: Array | None
     target_sums: Array  # for each output or class; this and the next two are weighted
     offset_sums: Array
     exposure_sums: Array  # of e^offset
@@ -37,12 +41,12 @@ class Survey:
 
 
 def survey(part: Partition, loss: Loss) -> Survey:
-    (rows, features), y, weight = part.data.shape, part.target, part.row_weights()
+    (rows, features), y, weight = part.matrix.shape, part.target, part.row_weights()
     if (ignored := loss.options.get("ignore_index")) is not None and y.ndim == 1:
         weight = (y != ignored) * (1.0 if weight is None else weight)
     counted = slice(None) if weight is None else np.flatnonzero(weight)
     y, weight = y[counted], None if weight is None else weight[counted].astype(float)
-    some = np.linspace(0, len(y) - 1, min(len(y), SAMPLE)).astype(int)
+    some, few = (_spaced(len(y), x) for x in (SAMPLE, min(max(len(y) // SAMPLED_SHARE, 3), SAMPLE)))
 
     def sums(values: Array) -> Array:
         values = np.where(np.isfinite(values), values, 0) if values.ndim == 2 else values
@@ -61,15 +65,16 @@ def survey(part: Partition, loss: Loss) -> Survey:
     return Survey(
         rows=rows,
         features=features,
-        entries=part.data.nonzeros,
-        sparse=part.data.sparse,
+        entries=part.matrix.size,
+        sparse=not isinstance(part.matrix, np.ndarray),
+        weighs_outputs=part.weight is not None and part.weight.ndim == 2,
         width=y.shape[1:],
         weight=total,
-        center=_center(part, some if weight is None else np.asarray(counted)[some]),
+        center=_center(part.matrix, few if weight is None else np.asarray(counted)[few]),
         target_sums=_class_sums(y, weight) if loss.takes_labels and y.ndim == 1 else sums(y),
         offset_sums=offset_sums,
         exposure_sums=exposure_sums,
-        levels=np.nan_to_num(levels, posinf=0, neginf=0),
+        levels=np.where(np.isfinite(levels), levels, 0),
     )
 
 
@@ -80,26 +85,48 @@ def _class_sums(labels: Array, weight: Array | None) -> Array:
     return np.bincount(np.maximum(labels, 0).astype(np.intp), weight).astype(float)
 
 
-def _center(part: Partition, rows: Array) -> Array:
+def _spaced(rows: int, most: int) -> Array:
+    count = min(rows, most)
+    return np.arange(count) * (rows - 1) // max(count - 1, 1)
+
+
+def _center(matrix: Any, rows: Array) -> Array | None:
     """Medians of these rows. A constant column then becomes exactly 0, and outliers move nothing.
 
-    Centring slows a pass, and takes a copy of a sparse X. So it is done only if some column lies
+    Centering slows a pass, and takes a copy of a sparse X. So it is done only if some column lies
     far from 0, which in a sparse X means that every row stores it."""
-    center = np.zeros(part.data.shape[1])
-    sample, columns = part.data.matrix[rows], np.arange(len(center))
-    if part.data.sparse:
-        columns = np.flatnonzero(np.bincount(sample.indices) >= len(rows))
-        sample = sample[:, columns].toarray()
-    if not sample.size:
-        return center
-    sample = np.nan_to_num(np.asarray(sample, float), posinf=0, neginf=0)
-    middle = _median(sample)
-    distances = abs(sample - middle)
-    spread = np.where((usual := _median(distances)) > 0, usual, distances.max(axis=0))
-    if not (abs(middle) > (30 if part.data.sparse else 3) * spread).any():
-        return center
-    center[columns] = middle
-    return np.asarray(part.data.centered(center).center)
+    if not len(rows):
+        return None
+    is_dense = isinstance(matrix, np.ndarray)
+    columns = slice(None) if is_dense else _stored_by(matrix, rows)
+    if not (is_dense or np.size(columns)):
+        return None
+    sample = matrix[rows] if is_dense else matrix[rows][:, columns].astype(float).toarray()
+    if len(sample) == 3:  # which is sorted far faster by hand
+        low, high = np.minimum(sample[0], sample[1]), np.maximum(sample[0], sample[1])
+        middle = np.maximum(low, np.minimum(high, sample[2]))
+        sample = np.array([np.minimum(low, sample[2]), middle, np.maximum(high, sample[2])])
+    else:
+        sample = np.sort(sample, axis=0)
+    sample, quarter = sample.astype(float, copy=False), len(sample) // 4
+    middle = sample[len(sample) // 2]
+    spread = sample[-1 - quarter] - sample[quarter]
+    spread = np.where(spread > 0, spread, sample[-1] - sample[0])
+    if not (abs(middle) > (FAR if is_dense else FAR_IF_SPARSE) * spread).any():
+        return None
+    center = np.zeros(matrix.shape[1])
+    center[columns] = np.where(np.isfinite(middle), middle, 0)
+    return center if is_dense else LinearData(matrix, np.float64).centered(center).center
+
+
+def _stored_by(matrix: Any, rows: Array) -> Array:
+    """The columns that each of these rows stores."""
+    common: set[int] | None = None
+    for row in rows:
+        stored = matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()
+        if not (common := set(stored) if common is None else common.intersection(stored)):
+            break
+    return np.array(sorted(common or ()), int)
 
 
 def _median(values: Array) -> Array:
@@ -122,11 +149,13 @@ class Summary:
         surveys = [x for x in surveys if x.weight]
         self.features, self.sparse = surveys[0].features, any(x.sparse for x in surveys)
 
-        centers = np.array([x.center for x in surveys])
-        center = _median(centers) if len(centers) > 1 else centers[0]
-        if self.sparse:
-            center = center * centers.all(axis=0)
-        self.center = center if center.any() else None
+        self.weighs_outputs = least_classes > 0 or any(x.weighs_outputs for x in surveys)
+        self.center = surveys[0].center
+        if len(surveys) > 1:
+            zeros = np.zeros(self.features)
+            centers = np.array([zeros if x.center is None else x.center for x in surveys])
+            center = _median(centers) * (centers.all(axis=0) if self.sparse else 1)
+            self.center = center if center.any() else None
 
         self.outputs = max(len(x.target_sums) for x in surveys)
         if loss.takes_labels and not surveys[0].width:
@@ -134,6 +163,8 @@ class Summary:
         means = np.zeros(self.outputs)
         for x in surveys:
             means[: len(x.target_sums)] += x.target_sums / self.weight
+        is_labelled = loss.takes_labels and not surveys[0].width
+        self.absent_classes = np.flatnonzero(means == 0).tolist() if is_labelled else []
         self.ignores_shifts = loss.is_softmax and _ignores_shifts(loss)
         self._describe(loss, means, surveys)
 
@@ -157,9 +188,13 @@ class Summary:
         elif loss.is_softmax and not loss.has_teacher:
             self.bias = np.log(np.maximum(means, least)) * (loss.options.get("temperature") or 1)
             self.bias = (self.bias - self.bias.mean()) * self.ignores_shifts - offset
+            self.curvature = (1 - 1 / self.outputs) / self.outputs
         elif loss.is_sigmoid:
             means = np.clip(means, least, 1 - least)
             self.bias = np.log(means / (1 - means)) - offset
+            self.curvature = float((means * (1 - means)).max())
+        elif loss.is_margin:
+            self.curvature = 1.0
 
     def _measure(self, loss: Loss, spread: float, size: float) -> None:
         """For a loss of residuals, from the targets' spread and size."""
@@ -168,7 +203,8 @@ class Summary:
         self.curvature, self.unit = typical.grad[0] / spread, typical.value
         self.noise = _term(loss, 8 * np.finfo(float).eps * size, 0).value
         # Where a robust loss turns from a parabola into a line; the spread, if that comes first.
-        self.knee = typical.grad[0] / _term(loss, 0, 0).hess[0]
+        is_curved = loss.is_robust and not loss.is_kinked
+        self.knee = typical.grad[0] / _term(loss, 0, 0).hess[0] if is_curved else spread
 
     def shrunk(self, loss: Loss, shrink: float) -> Summary:
         """Of the targets divided by `shrink`."""
@@ -188,6 +224,6 @@ def _term(loss: Loss, score: float, target: float) -> Result:
 
 
 def _evaluate(loss: Loss, scores: list[Any], target: list[Any]) -> Result:
-    about_rows = "labels", "ignore_index", "class_weight", "pos_weight"
+    about_rows = "labels", "ignore_index", "class_weight", "pos_weight", "level"
     options = {name: x for name, x in loss.options.items() if name not in about_rows}
     return evaluate(loss.name, scores, target, options | {"hess": True})

@@ -64,7 +64,7 @@ class LinearModel(BaseEstimator):
             "max_iter": MAX_ITER if self.max_iter is None else self.max_iter,
             "verbose": getattr(self, "verbose", False),
         }
-        result = solve(lambda task: [task(part)], loss, **settings | options)
+        result = solve(part, loss, **settings | options)
         return warned(result, ConvergenceWarning)
 
     def _last_fit(self, outputs: int, features: int) -> tuple[Array, Array] | None:

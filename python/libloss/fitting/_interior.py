@@ -1,0 +1,254 @@
+"""An interior-point method for losses with a kink: Frisch and Newton's, with Mehrotra's corrector.
+
+A row's loss is max(low r, high r) of its residual r = above - below, whose parts are positive. Its
+slope lies between low and high. At the optimum, above (high - slope) and below (slope - low) are 0;
+the method takes all those products there together. An L1 penalty is one more row for each weight.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from libloss.fitting._kinks import Kinks, clipped_lines
+from libloss.fitting._optimality import TOL, Outcome, Progress, slopes
+from libloss.fitting._quadratic import Matrix, diagonal_of
+
+if TYPE_CHECKING:
+    from libloss._convert import Array
+    from libloss.fitting._objective import Objective
+
+LARGEST_SYSTEM = 10_000  # features at a time: 800 MB
+WIDE = 200  # features, past which an L1 fit works on those that matter
+INSIDE = 0.9995  # of the way to the boundary
+NEAR = 1e-8  # of the objective. With a gap so small, the rows that lie on their kinks stand out
+CLOSEST = 1e-15
+
+
+class InteriorPoint:
+    def __init__(self, objective: Objective, progress: Progress) -> None:
+        self.progress = progress
+
+    def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
+        """It has no use for a start, since it begins far from every kink."""
+        constant = objective.best([objective.constant()]).theta
+        knot, _, low, high = clipped_lines(objective)
+        theta, failure, first, most = np.zeros(constant.shape), None, self.progress.steps, 0
+        for k in range(theta.shape[1]):
+            self.progress.steps = first
+            kinks = Kinks(objective, *(np.ascontiguousarray(x[:, k]) for x in (knot, low, high)))
+            theta[:, k : k + 1], failed = self._of_one_output(kinks, constant[:, k : k + 1])
+            failure, most = failure or failed, max(most, self.progress.steps)
+        self.progress.steps = most
+        return Outcome(theta, objective.at(theta).value, failure)
+
+    def _of_one_output(self, kinks: Kinks, theta: Array) -> tuple[Array, str | None]:
+        objective = kinks.objective
+        if not objective.has_corners or objective.summary.features <= WIDE:
+            return _Path(kinks, self.progress).follow(theta)[:2]
+        chosen, theta = np.zeros(len(theta), bool), theta.copy()
+        chosen[-1] = True
+        row_slopes = np.where(kinks.residuals(theta) > 0, kinks.high, kinks.low)
+        scale = np.sqrt(objective.usual_diagonal()[:, 0]) + np.finfo(float).tiny
+        enough = self.progress.tol * objective.summary.unit**0.5
+        for is_first in (True, *[False] * len(theta)):
+            wishes = slopes(objective, kinks.point(theta, 0, row_slopes))[:, 0] / scale
+            wishes[chosen] = 0
+            if not (is_first or (wishes > enough).any()):
+                break
+            wanting = np.argsort(-wishes)[: max(np.count_nonzero(chosen), WIDE // 2)]
+            chosen[wanting[wishes[wanting] > 0]] = True
+            part = kinks._replace(objective=objective.restricted(np.flatnonzero(chosen[:-1])))
+            theta[chosen], failure, row_slopes = _Path(part, self.progress).follow(theta[chosen])
+            if failure:
+                return theta, failure
+        return theta, None
+
+
+def null_gradient(objective: Objective, progress: Progress) -> Array:
+    """At the best constant model, from slopes that balance there."""
+    knot, _, low, high = clipped_lines(objective)
+    bare = objective.on(np.zeros((len(knot), 0))).changed(l1=0, positive=False)
+    columns = []
+    for k, constant in enumerate(bare.constant().T):
+        progress.steps = 0
+        kinks = Kinks(bare, *(np.ascontiguousarray(x[:, k]) for x in (knot, low, high)))
+        columns.append(_Path(kinks, progress).follow(constant[:, None])[2])
+    assert objective.local is not None
+    return objective.local.transposed(objective.setup, np.column_stack(columns))
+
+
+class _Path:
+    """The central path of one output's problem. Its vectors hold the rows that have weight, and
+    then the penalty's."""
+
+    def __init__(self, kinks: Kinks, progress: Progress) -> None:
+        self.kinks, self.progress = kinks, progress
+        objective = self.objective = kinks.objective
+        if objective.summary.features > LARGEST_SYSTEM:
+            raise ValueError(
+                f"an exact fit of the {objective.loss.name} loss takes up to {LARGEST_SYSTEM} "
+                f"features at a time, not {objective.summary.features}; a larger l1 needs fewer"
+            )
+        assert objective.local is not None
+        self.part, self.setup = objective.local, objective.setup
+        counts = kinks.low < kinks.high
+        self.counted = slice(None) if counts.all() else np.flatnonzero(counts)
+        self.low, self.high = kinks.low[self.counted], kinks.high[self.counted]
+        self.rows = len(self.low)
+        self.sizes = np.sqrt(objective.gram(diagonal=True)[:-1, 0])
+        self.sizes[self.sizes == 0] = 1
+        if objective.has_corners:
+            # A weight's row is its feature's size times it. No gradient is steeper than `most`.
+            most = 2 * np.sqrt(len(counts) * np.square(self.high - self.low).sum())
+            bound = np.minimum(objective.l1 / self.sizes, most)
+            self.low = np.append(self.low, -bound - most * objective.positive)
+            self.high = np.append(self.high, bound)
+
+    def follow(self, theta: Array) -> tuple[Array, str | None, Array]:
+        """The optimum, why it is none, and the rows' slopes there."""
+        objective, progress = self.objective, self.progress
+        width = self.high - self.low
+        # The slopes start at 0, where they balance, unless that is too near an end.
+        slope = np.clip(0, self.low + width / 200, self.high - width / 200)
+        theta = self._least_squares(theta, width)
+        residual = self._residuals(theta)
+        under, over = self.high - slope, slope - self.low
+        spread = float(abs(residual) @ width / width.sum()) or objective.summary.unit
+        above, below = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
+        failure = "rounding errors hide the way down, as columns are nearly collinear"
+        while True:
+            gap = float(above @ under + below @ over)
+            value = float(np.maximum(self.low * residual, self.high * residual).sum())
+            value += objective.l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
+            size = value + objective.summary.noise / NEAR
+            if gap <= NEAR * size:
+                on_kink = (above + below) * width < np.minimum(under, over) * self._typical(
+                    residual
+                )
+                row_slopes = self._spread(self.low + over)
+                vertex = self._vertex(theta, on_kink)
+                if self._is_exact(vertex, value + gap, row_slopes):
+                    return vertex, None, row_slopes
+            if progress.is_spent or not gap > CLOSEST * size:
+                row_slopes = self._spread(self.low + over)
+                theta = objective.allowed(theta)
+                passes = self.kinks.excess(theta, row_slopes, max(progress.tol, TOL)) <= 1
+                return (
+                    theta,
+                    None if passes else progress.limit if progress.is_spent else failure,
+                    row_slopes,
+                )
+
+            # With the products' targets, the slopes change by stiffness (the scores' change + pull).
+            by_under, by_over = above / under, below / over
+            stiffness = 1 / (by_under + by_over)
+            model, force = self._system(theta, stiffness, residual + (self.low + over) / stiffness)
+            change = stiffness * (self._scores(-model.divide(force)) + residual)
+            rise, fall = change / under, change / over
+            # That step aims at products of 0. How far it gets sets the aim of the real one.
+            dual = 1 / max(rise.max(), -fall.min(), 1)
+            primal = 1 / max(1 - rise.min(), 1 + fall.max(), 1)
+            d_above, d_below = above * (rise - 1), below * (-1 - fall)
+            second = float(change @ (d_below - d_above))
+            reached = gap + primal * float(d_above @ under + d_below @ over)
+            reached += dual * float(change @ (below - above)) + primal * dual * second
+            aim = max(reached / gap, 0) ** 3 * gap / (2 * len(width))
+            to_above, to_below = aim / under + d_above * rise, aim / over - d_below * fall
+
+            pull = to_below - to_above
+            step = -model.divide(force + self._transposed(stiffness * pull))
+            moved = self._scores(step)
+            change = stiffness * (moved + residual + pull)
+            d_above = to_above - above + by_under * change
+            d_below = to_below - below - by_over * change
+            dual = INSIDE / max((change / under).max(), -(change / over).min(), INSIDE)
+            primal = INSIDE / max(-(d_above / above).min(), -(d_below / below).min(), INSIDE)
+            if objective.l2:  # which ties the weights to the slopes
+                primal = dual = min(primal, dual)
+            theta, residual = theta + primal * step, residual + primal * moved
+            above += primal * d_above
+            below += primal * d_below
+            change *= dual
+            under -= change
+            over += change
+            progress.count(objective, value, gap, f"{len(theta) - 1} features")
+
+    def _typical(self, residual: Array) -> float:
+        return float(np.mean(abs(residual[: self.rows]))) + self.objective.summary.noise
+
+    def _vertex(self, theta: Array, on_kink: Array) -> Array:
+        """The nearest parameters that put these rows on their kinks, and these weights at 0."""
+        theta = theta.copy()
+        zeros = np.flatnonzero(on_kink[self.rows :])
+        theta[zeros] = 0
+        weight, model = self._spread(1.0 * on_kink), None
+        for _ in range(2):
+            r = self.part.sums(self.setup, self.kinks.residuals(theta), weight, hessian=not model)
+            if model is None:
+                matrix = r.hessian
+                matrix[zeros], matrix[:, zeros] = 0, 0
+                diagonal_of(matrix)[:] *= 1 + NEAR / 100
+                model = Matrix(matrix, theta.shape, self.objective.intercept)
+            theta -= model.divide(np.append(r.grad_weight, r.grad_bias)[:, None])
+        return self.objective.allowed(theta)
+
+    def _is_exact(self, vertex: Array, most: float, row_slopes: Array) -> bool:
+        kinks, tol = self.kinks, max(self.progress.tol, TOL)
+        is_lower = kinks.value(vertex, kinks.residuals(vertex)) <= most
+        return is_lower and kinks.excess(vertex, row_slopes, tol) <= 1
+
+    def _least_squares(self, theta: Array, weight: Array) -> Array:
+        weight = weight / self._scale_of(self._residuals(theta))
+        model, force = self._system(theta, weight, self._residuals(theta))
+        return np.asarray(theta - model.divide(force))
+
+    def _scale_of(self, residual: Array) -> float:
+        return self._typical(residual) or 1.0
+
+    def _system(self, theta: Array, weight: Array, by_row: Array) -> tuple[Matrix, Array]:
+        """Aᵀ weight A + l2, and Aᵀ (weight by_row) + l2 θ, where A is the rows with the penalty's."""
+        objective = self.objective
+        r = self.part.sums(self.setup, self._spread(by_row), self._spread(weight), hessian=True)
+        force = np.append(r.grad_weight[0] + objective.l2 * theta[:-1, 0], r.grad_bias)[:, None]
+        diagonal = diagonal_of(r.hessian)[:-1]
+        diagonal += objective.l2
+        if objective.has_corners:
+            diagonal += weight[self.rows :] * self.sizes**2
+            force[:-1, 0] += (weight * by_row)[self.rows :] * self.sizes
+        for growth in 0, 1e-11, 1e-8:  # near the end, rounding may pass the usual jitter
+            diagonal_of(r.hessian)[:] *= 1 + growth
+            model = Matrix(r.hessian, theta.shape, objective.intercept)
+            try:
+                model.divide(force)
+            except LinAlgError:
+                continue
+            return model, force
+        raise ValueError("X is too large or too small for float64 to square")
+
+    def _spread(self, vector: Array) -> Array:
+        """Over all the data's rows."""
+        if isinstance(self.counted, slice):
+            return vector[: self.rows]
+        whole = np.zeros(len(self.kinks.knot))
+        whole[self.counted] = vector[: self.rows]
+        return whole
+
+    def _scores(self, theta: Array) -> Array:
+        scores = self.part.scores(self.setup, theta, offset=False)[self.counted, 0]
+        return (
+            np.append(scores, theta[:-1, 0] * self.sizes) if self.objective.has_corners else scores
+        )
+
+    def _residuals(self, theta: Array) -> Array:
+        residual = self._scores(theta)
+        residual[: self.rows] -= self.kinks.knot[self.counted]
+        return residual
+
+    def _transposed(self, vector: Array) -> Array:
+        result = self.part.transposed(self.setup, self._spread(vector))
+        if self.objective.has_corners:
+            result[:-1, 0] += vector[self.rows :] * self.sizes
+        return result

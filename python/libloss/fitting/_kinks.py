@@ -1,0 +1,78 @@
+"""Losses whose slope is a clipped line, and the test of optimality for those that have a kink."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from libloss.fitting._objective import Point
+from libloss.fitting._optimality import slopes
+
+if TYPE_CHECKING:
+    from libloss._convert import Array
+    from libloss.fitting._objective import Objective
+
+
+def clipped_lines(objective: Objective) -> tuple[Array, Array, Array, Array]:
+    """The mean's slope by a score z without its offset is (z - knot) / compliance, held between low
+    and high. All four are rows x outputs, and come from the library's own derivatives."""
+    part, setup, data = objective.local, objective.setup, objective.summary
+    assert part is not None
+    shape = data.rows, data.outputs
+    low, high = (part.by_row(setup, np.full(shape, end)).grad for end in (-np.inf, np.inf))
+    counts = low < high
+    if objective.loss.is_margin:
+        knot = np.where(low < 0, 1.0, -1.0)
+    elif objective.loss.takes_labels:
+        knot = 1.0 * (part.target[:, None] == np.arange(data.outputs))
+    else:
+        knot = np.where(counts, part.target.reshape(data.rows, -1), 0.0)
+    compliance = np.zeros(shape)
+    if not objective.loss.is_kinked:
+        curvature = part.by_row(setup, 0 * knot if objective.loss.is_margin else knot).hess
+        np.divide(1, curvature, compliance, where=counts)
+    if part.offset is not None:
+        knot = np.where(counts, knot - part.offset.reshape(data.rows, -1), 0)
+    return knot, compliance, low, high
+
+
+class Kinks(NamedTuple):
+    """One output's loss: the sum of max(low r, high r), where r is a score less its knot."""
+
+    objective: Objective
+    knot: Array
+    low: Array
+    high: Array
+
+    def residuals(self, theta: Array) -> Array:
+        part = self.objective.local
+        assert part is not None
+        return np.asarray(part.scores(self.objective.setup, theta, offset=False)[:, 0] - self.knot)
+
+    def value(self, theta: Array, residuals: Array) -> float:
+        weights, objective = theta[:-1], self.objective
+        penalty = objective.l1 * abs(weights).sum() + objective.l2 * np.vdot(weights, weights) / 2
+        return float(np.maximum(self.low * residuals, self.high * residuals).sum() + penalty)
+
+    def point(self, theta: Array, value: float, row_slopes: Array) -> Point:
+        part = self.objective.local
+        assert part is not None
+        gradient = part.transposed(self.objective.setup, row_slopes)
+        gradient[:-1] += self.objective.l2 * theta[:-1]
+        return Point(theta, value, gradient)
+
+    def excess(self, theta: Array, row_slopes: Array, tol: float) -> float:
+        """How many times too far these are from an optimum; at most 1 if they pass the test.
+
+        The common test takes the gradient that the rows' slopes give. They must be the loss's own
+        slopes, but for rows that lie so near their kinks that it costs under tol / 100."""
+        objective, residuals = self.objective, self.residuals(theta)
+        value = self.value(theta, residuals)
+        slope = np.maximum(slopes(objective, self.point(theta, value, row_slopes)), 0)
+        diagonal = objective.usual_diagonal()
+        falls = np.divide(slope**2, diagonal, np.zeros(slope.shape), where=slope > 0)
+        own = np.where(residuals > 0, self.high, self.low)
+        gap = float((own - row_slopes) @ residuals)
+        allowed = objective.resolution(value, (tol / 100) ** 0.5)
+        return max(float(falls.max()) / (tol**2 * objective.summary.unit), (gap / allowed) ** 2)

@@ -1,0 +1,87 @@
+"""Which method fits which problem. docs/fit.md has this table in words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+from libloss.fitting._costs import LARGEST_HESSIAN, gram_cost, hessian_cost
+from libloss.fitting._dual import Dual, has_dual
+from libloss.fitting._interior import LARGEST_SYSTEM, InteriorPoint
+from libloss.fitting._narrowing import Narrowing, has_narrow_knee
+from libloss.fitting._newton import Newton
+from libloss.fitting._rows import AmongRows, Folded
+from libloss.fitting._steps import FEW_PASSES
+from libloss.fitting._working_sets import LEAST_CANDIDATES, WorkingSets
+
+if TYPE_CHECKING:
+    from libloss._convert import Array
+    from libloss.fitting._objective import Objective
+    from libloss.fitting._optimality import Outcome, Progress
+
+MOST_ROWS = 2000  # of a dense X, up to which XXᵀ costs less than the passes that it spares
+FEW_ROWS = 200  # of a sparse X, likewise
+FEW_FEATURES = 500  # up to which an interior point's systems cost less than a dual method's passes
+
+
+class Method(Protocol):
+    def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
+        """From the best of the starts. It may be called again with other penalties, and then keeps
+        what it has learnt."""
+
+
+Maker = Callable[["Objective", "Progress"], Method]
+
+
+def choose(objective: Objective, progress: Progress) -> Method:
+    data, loss = objective.summary, objective.loss
+    # These need all the rows at hand, and a penalty that a rotation of the features leaves alone.
+    is_round = objective.local is not None and not objective.has_corners
+    is_wide = data.features > data.rows
+    most_rows = LARGEST_HESSIAN if loss.is_quadratic or loss.is_kinked else MOST_ROWS
+
+    maker: Maker
+    if is_round and is_wide and data.rows <= (FEW_ROWS if data.sparse else most_rows):
+        name, maker = "among the rows", partial(AmongRows, method=_among_features)
+    elif is_round and data.sparse and objective.l2 and _suits_dual(objective):
+        name, maker = "dual ascent", partial(Folded, method=partial(Dual, rescue=_rescue))
+    elif is_round and data.sparse and objective.l2 and is_wide and not loss.is_kinked:
+        name, maker = "Newton", partial(Folded, method=_among_features)
+    elif loss.is_kinked:
+        name, maker = "interior point", InteriorPoint
+    elif objective.has_corners:
+        name, maker = "coordinate descent", _among_features
+    else:
+        name, maker = "least squares" if loss.is_quadratic else "Newton", _among_features
+    progress.method = name
+    return maker(objective, progress)
+
+
+def _suits_dual(objective: Objective) -> bool:
+    data = objective.summary
+    is_large = data.features > (FEW_FEATURES if objective.loss.is_kinked else data.rows)
+    return is_large and has_dual(objective)
+
+
+def _among_features(objective: Objective, progress: Progress) -> Method:
+    if objective.loss.is_kinked:
+        return InteriorPoint(objective, progress)
+    cost = gram_cost(objective) if objective.loss.is_quadratic else hessian_cost(objective)
+    is_wide = objective.summary.features > 2 * LEAST_CANDIDATES and cost > FEW_PASSES / 2
+    maker: Maker = WorkingSets if objective.has_corners and is_wide else Newton
+    return Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
+
+
+def _rescue(objective: Objective, progress: Progress) -> Method | None:
+    """For a problem on which dual ascent is slow."""
+    data = objective.summary
+    if not objective.loss.is_kinked:
+        progress.method = "Newton"
+        return _among_features(objective, progress)
+    if min(data.rows, data.features) > LARGEST_HESSIAN:
+        return None
+    progress.method = "interior point"
+    if data.features <= min(data.rows, LARGEST_SYSTEM):
+        return InteriorPoint(objective, progress)
+    return AmongRows(objective, progress, _among_features)

@@ -1,0 +1,76 @@
+"""The test that a fit must pass to have converged, whichever method found it; and the progress
+towards that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from libloss._convert import Array
+    from libloss.fitting._objective import Objective, Point
+
+TOL = 1e-6
+
+
+class Outcome(NamedTuple):
+    theta: Array
+    value: float
+    failure: str | None = None  # why this is not the optimum
+    may_be_collinear: bool = False
+
+
+def slopes(objective: Objective, point: Point) -> Array:
+    """How steeply the objective falls along each parameter, in the better direction.
+
+    For a weight that rests at 0, it is negative: by how much the penalty outweighs the gradient."""
+    gradient = point.gradient
+    slope: Array = abs(gradient)
+    if objective.has_corners:
+        weights, by_weights = point.theta[:-1], gradient[:-1]
+        slope[:-1] = -by_weights if objective.positive else slope[:-1]
+        slope[:-1] -= objective.l1
+        moving = weights.nonzero()
+        slope[moving] = abs(by_weights[moving] + np.copysign(objective.l1, weights[moving]))
+    if not objective.intercept:
+        slope[-1] = 0
+    return slope
+
+
+def is_optimal(objective: Objective, point: Point, diagonal: Array, enough: float) -> bool:
+    """Whether no single parameter could lower the objective by `enough`.
+
+    The gradient is that of all the rows. A parameter's slope² / curvature does not depend on its
+    feature's unit, and a slope without curvature fails."""
+    return bool((slopes(objective, point) <= np.sqrt(enough * abs(diagonal))).all())
+
+
+@dataclass
+class Progress:
+    """A fit's limits, and its steps so far."""
+
+    tol: float
+    max_iter: int
+    verbose: bool
+    steps: int = 0
+    method: str = ""
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps >= self.max_iter
+
+    @property
+    def limit(self) -> str:
+        return f"it reached max_iter={self.max_iter}"
+
+    def count(self, objective: Objective, value: float, left: float, how: str) -> None:
+        self.steps = min(self.steps + 1, self.max_iter)
+        if self.verbose:
+            value, left = value * objective.setup.shrink, left * objective.setup.shrink
+            print(
+                f"step {self.steps:3}: objective {value:.12g}, promised fall {left:.1e} "
+                f"({self.method}: {how})",
+                flush=True,
+            )
