@@ -2,13 +2,13 @@
 
 import inspect
 import pickle
-import warnings
+from itertools import product
 
 import numpy as np
 import pytest
-import scipy.sparse
 from fit_support import LOGISTIC, SOFTMAX
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
+from scipy.optimize import linprog
 
 import libloss
 
@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
+from test_sklearn_support import FORMS, assert_same_model, peer_fit
 
 import libloss.sklearn as ours
 
@@ -28,19 +29,8 @@ DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
 CANCER = datasets.load_breast_cancer(return_X_y=True)
 IRIS = datasets.load_iris(return_X_y=True)
 TIGHT = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}
-
-
-def peer_fit(estimator, *data):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of deprecated parameters, and of rounding near 1e-12
-        return estimator.fit(*data)
-
-
-def assert_same_model(a, b, tolerance=1e-6):
-    for name in "coef_", "intercept_":
-        mine, theirs = getattr(a, name), getattr(b, name)
-        assert np.shape(mine) == np.shape(theirs)
-        assert_allclose(mine, theirs, rtol=0, atol=tolerance * np.max(abs(theirs)))
+PEERS = {x: getattr(linear_model, x) for x in ours.__all__ if hasattr(linear_model, x)}
+PEERS["LinearSVC"] = LinearSVC
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -49,11 +39,14 @@ def test_scikit_learns_checks(name):
     check_estimator(getattr(ours, name)())
 
 
-@pytest.mark.parametrize("name", [x for x in ours.__all__ if hasattr(linear_model, x)])
+@pytest.mark.parametrize("name", PEERS)
 def test_every_parameter_of_scikit_learn_is_taken(name):
     mine = inspect.signature(getattr(ours, name)).parameters
-    parameters = inspect.signature(getattr(linear_model, name)).parameters
+    parameters = inspect.signature(PEERS[name]).parameters
     assert mine.keys() >= parameters.keys()
+    data = IRIS[0][:, :2], IRIS[1] + 1
+    with_their_defaults = getattr(ours, name)(**PEERS[name]().get_params())
+    assert_same_model(with_their_defaults.fit(*data), getattr(ours, name)().fit(*data), 1e-12)
     pytest.importorskip("sklearn", "1.10", "the defaults are those of the newest")
     for key, theirs in parameters.items():
         assert mine[key].default == theirs.default or theirs.default == "deprecated"
@@ -109,7 +102,7 @@ def test_each_versions_way_to_set_the_penalty(old, new):
     assert_same_model(*(ours.LogisticRegression(**x).fit(*data) for x in (old, new)), 1e-12)
 
 
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@FORMS
 def test_liblinear_penalises_the_intercept(form):
     """scikit-learn's own liblinear is deprecated, so the peer has the constant feature instead."""
     X, y = IRIS
@@ -180,6 +173,210 @@ def test_generalized_linear_models(name, settings, rng):
     assert_allclose(mine.score(X, y, weight), peer.score(X, y, weight), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        *product(PEERS, ["vector"]),
+        *product(["LinearRegression", "Ridge", "Lasso", "ElasticNet"], ["column", "matrix"]),
+    ],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_fitted_attributes_have_scikit_learns_shapes(name, targets, fit_intercept):
+    X, y = IRIS[0][:, :2], IRIS[1] + 1
+    y = {"vector": y, "column": y[:, None], "matrix": np.c_[y, 2 * y]}[targets]
+    mine = getattr(ours, name)(fit_intercept=fit_intercept).fit(X, y)
+    peer = peer_fit(PEERS[name](fit_intercept=fit_intercept), X, y)
+
+    def shape(x):
+        return {k: v.shape for k, v in x.items()} if isinstance(x, dict) else np.shape(x)
+
+    for key, theirs in vars(peer).items():
+        if key.endswith("_") and key[0] != "_" and key not in ("rank_", "singular_"):
+            assert theirs is None or shape(getattr(mine, key)) == shape(theirs), key
+    assert mine.predict(X).shape == peer.predict(X).shape
+
+
+# ---- Least squares ----
+
+
+@FORMS
+@pytest.mark.parametrize("settings", [{}, {"positive": True}, {"fit_intercept": False}])
+def test_linear_regression(settings, form, rng):
+    X, y = DIABETES[0][:, 1:], np.c_[DIABETES[1], DIABETES[0][:, 0]]
+    weight = rng.integers(0, 4, len(y))
+    mine = ours.LinearRegression(**settings).fit(form(X), y, weight)
+    assert_same_model(mine, linear_model.LinearRegression(**settings).fit(X, y, weight), 1e-8)
+    with pytest.raises(AttributeError, match="no rank_ or singular_"):
+        _ = mine.singular_
+
+
+@FORMS
+@pytest.mark.parametrize("rows", [6, 442])
+def test_of_many_optima_linear_regression_gives_the_shortest(rows, form):
+    X, y = DIABETES[0][:rows], DIABETES[1][:rows]
+    X = np.c_[X, 3 * X[:, 0] - X[:, 4], X[:, 1] == 1]
+    shortest = np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ y
+    assert_allclose(ours.LinearRegression().fit(form(X), y).coef_, shortest, atol=1e-7)
+
+
+@FORMS
+def test_ridge_without_a_penalty_gives_the_shortest(form):
+    X = np.array([[1.0, 0, 10], [0, 2, 30]])
+    mine = ours.Ridge(0, fit_intercept=False).fit(form(X), [1, 2])
+    assert_allclose(mine.coef_, np.linalg.pinv(X) @ [1, 2], rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("error")
+def test_ridge_of_more_features_than_rows(rng):
+    X, y = rng.lognormal(5, 2, (60, 7000)), rng.normal(size=60)
+    mine, centred = ours.Ridge().fit(X, y), X - X.mean(axis=0)
+    right = centred.T @ np.linalg.solve(centred @ centred.T + np.eye(60), y - y.mean())
+    assert_allclose(mine.coef_, right, atol=1e-9 * abs(right).max())
+    assert_allclose(mine.intercept_, y.mean() - X.mean(axis=0) @ right, rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@FORMS
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("Lasso", {}),
+        ("Lasso", {"alpha": 10, "positive": True}),
+        ("ElasticNet", {"alpha": 5, "fit_intercept": False}),
+        ("ElasticNet", {"l1_ratio": 0}),
+        ("ElasticNet", {"l1_ratio": 0, "positive": True}),
+    ],
+)
+def test_the_lasso_and_the_elastic_net(name, settings, form, rng):
+    X, y = DIABETES[0][:, 1:], np.c_[DIABETES[1], DIABETES[0][:, 0]]
+    weight = rng.integers(0, 4, len(y))
+    mine = getattr(ours, name)(**settings).fit(form(X), y, weight)
+    peer = peer_fit(PEERS[name](**settings, tol=1e-14, max_iter=5000), X, y, weight)
+    assert_same_model(mine, peer, 1e-8)
+    assert_array_equal(mine.sparse_coef_.toarray() == 0, peer.coef_ == 0)
+    assert_array_less(mine.dual_gap_, 1e-8 * y.var(axis=0))
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_the_dual_gap_bounds_what_is_left(l1_ratio):
+    def objective(model):
+        w = model.coef_
+        penalty = l1_ratio * abs(w).sum() + (1 - l1_ratio) * (w @ w) / 2
+        return np.mean((model.predict(DIABETES[0]) - DIABETES[1]) ** 2) / 2 + 30 * penalty
+
+    class Hasty(ours.ElasticNet):
+        def _settings(self):
+            return super()._settings() | {"max_iter": 0}
+
+    with pytest.warns(ConvergenceWarning):
+        hasty = Hasty(30, l1_ratio=l1_ratio).fit(*DIABETES)
+    best = peer_fit(linear_model.ElasticNet(30, l1_ratio=l1_ratio, tol=1e-12), *DIABETES)
+    assert 100 < objective(hasty) - objective(best) <= hasty.dual_gap_ < np.inf
+
+
+def test_a_warm_start_of_several_targets_without_an_intercept():
+    X, y = datasets.load_linnerud(return_X_y=True)
+    mine = ours.Lasso(5, fit_intercept=False, warm_start=True).fit(X, y)
+    assert mine.fit(X, y).n_iter_ == [1, 1, 1]
+    peer = linear_model.Lasso(9, fit_intercept=False, tol=1e-14, max_iter=5000).fit(X, y)
+    assert_same_model(mine.set_params(alpha=9).fit(X, y), peer, 1e-9)
+
+
+# ---- Losses with a kink, and liblinear's models ----
+
+
+@pytest.mark.filterwarnings("error")
+@FORMS
+@pytest.mark.parametrize(
+    "settings", [{}, {"quantile": 0.9, "alpha": 0}, {"alpha": 0.05, "fit_intercept": False}]
+)
+def test_quantile_regression(settings, form, rng):
+    X, y, weight = *DIABETES, rng.random(442) * (rng.random(442) < 0.9)
+    mine = ours.QuantileRegressor(**settings).fit(form(X), y, weight)
+    peer = peer_fit(linear_model.QuantileRegressor(**settings), X, y, weight)
+    assert_same_model(mine, peer, 1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@FORMS
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"C": 0.1, "intercept_scaling": 5, "class_weight": {0: 5, 1: 0.5}},
+        {"C": 0.1, "penalty": "l1", "class_weight": {1: 3}},
+        {"C": 0.1, "loss": "hinge", "class_weight": {1: 3}},
+        {"C": 0.1, "loss": "hinge", "fit_intercept": False},
+    ],
+)
+def test_linear_svc(settings, classes, form, rng):
+    X, y, weight = IRIS[0], IRIS[1] % classes, rng.uniform(0.5, 2, 150)
+    mine = ours.LinearSVC(**settings).fit(form(X), y, weight)
+    peer = LinearSVC(**settings, tol=1e-10, max_iter=10**5, random_state=0)
+    assert_same_model(mine, peer_fit(peer, X, y, weight), 1e-5)
+
+
+def test_the_hinge_with_l1_is_a_linear_programs_optimum():
+    X, signs = np.c_[CANCER[0][::4, :6], np.ones(143)], 2 * CANCER[1][::4] - 1
+    margins = signs[:, None] * X
+    best = linprog(np.ones(14 + 143), -np.c_[margins, -margins, np.eye(143)], -np.ones(143)).x
+    mine = ours.LinearSVC("l1", "hinge").fit(X[:, :-1], signs)
+    assert_allclose(np.append(mine.coef_, mine.intercept_), best[:7] - best[7:14], atol=1e-7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_max_iter_that_is_ample_for_scikit_learn_is_ample():
+    data = np.eye(6), np.arange(6) % 2
+    settings = {"loss": "hinge", "C": 0.5, "fit_intercept": False, "max_iter": 3}
+    assert_same_model(*(x(**settings).fit(*data) for x in (ours.LinearSVC, LinearSVC)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "side_weights"),
+    [
+        ({"solver": "liblinear", "class_weight": {0: 5}}, lambda k, y: 1 + 4 * (y == k) * (k == 0)),
+        (
+            {"solver": "liblinear", "class_weight": "balanced"},
+            lambda k, y: np.where(y == k, 1 / 3 / np.mean(y == k), 1),
+        ),
+        ({"multi_class": "ovr", "class_weight": {0: 5}}, lambda k, y: 1 + 4 * (y == 0)),
+        (
+            {"multi_class": "ovr", "class_weight": "balanced"},
+            lambda k, y: 0.5 / np.where(y == k, np.mean(y == k), np.mean(y != k)),
+        ),
+    ],
+)
+def test_class_weights_against_the_rest(settings, side_weights):
+    """The peer is a fit for each class, and also scikit-learn's own while it has this model."""
+    X, y = IRIS[0][25:140], IRIS[1][25:140]
+    mine, is_liblinear = ours.LogisticRegression(**settings).fit(X, y), "solver" in settings
+    extended = np.c_[X, np.ones(len(X))] if is_liblinear else X
+    for k in range(3):
+        peer = linear_model.LogisticRegression(fit_intercept=not is_liblinear, **TIGHT)
+        peer_fit(peer, extended, y == k, side_weights(k, y))
+        assert_allclose(
+            mine.decision_function(X)[:, k], peer.decision_function(extended), atol=1e-6
+        )
+    if "multi_class" in peer.get_params():
+        peer = linear_model.LogisticRegression(**TIGHT | settings)
+        assert_same_model(mine, peer_fit(peer, X, y))
+
+
+# ---- Other losses and options ----
+
+
+def test_l1_under_the_identity_link_is_honoured_or_refused():
+    mine = ours.TweedieRegressor(power=1.5, link="identity", l1_ratio=1, alpha=100)
+    data = [[0], [1], [2]], [1, 2, 4]
+    if "l1_ratio" in linear_model.TweedieRegressor().get_params():
+        assert mine.fit(*data).coef_ == 0
+        assert_allclose(mine.intercept_, 7 / 3, rtol=1e-4)
+    else:
+        with pytest.raises(ValueError, match="l1_ratio"):
+            mine.fit(*data)
+
+
 def test_the_elastic_net():
     mine = ours.LinearRegressor(alpha=20, l1_ratio=0.9).fit(*DIABETES)
     peer = linear_model.ElasticNet(20, l1_ratio=0.9, tol=1e-14, max_iter=10**5).fit(*DIABETES)
@@ -240,6 +437,23 @@ def test_the_warning_is_scikit_learns():
         (ours.LogisticRegression(C=-1), "C must be"),
         (ours.LogisticRegression(l1_ratio=2), "l1_ratio must be"),
         (ours.LogisticRegression(penalty="l3"), "penalty must be"),
+        (ours.LogisticRegression(solver="liblinear", multi_class="multinomial"), "cannot be"),
+        (ours.LogisticRegressionCV(Cs=3, alphas=4), "not both"),
+        (ours.LogisticRegressionCV(Cs=[1, 0]), "Cs must be positive"),
+        (ours.LogisticRegressionCV(l1_ratios=[2]), "l1_ratios must be"),
+        (ours.LogisticRegressionCV(penalty="elasticnet", l1_ratios=None), "l1_ratios must be"),
+        (ours.LogisticRegressionCV(scoring="luck"), "scoring"),
+        (ours.LinearSVC(multi_class="crammer_singer"), "crammer_singer"),
+        (ours.LinearSVC(loss="log"), "loss must be"),
+        (ours.LinearSVC(intercept_scaling=0), "intercept_scaling must be"),
+        (ours.LinearRegression(tol=0.01), "singular values"),
+        (ours.Lasso(-1), "alpha must be"),
+        (ours.Lasso(max_iter=-1), "max_iter must be"),
+        (ours.LassoCV(alphas=[1, -1]), "alphas must be"),
+        (ours.LassoCV(alphas=5, n_alphas=6), "not both"),
+        (ours.LassoCV(cv=[]), "no folds"),
+        (ours.ElasticNetCV(l1_ratio=0), "list the alphas"),
+        (ours.QuantileRegressor(quantile=1), "quantile must be"),
         (ours.Ridge([1, 2]), "alpha has 2 values"),
         (ours.TweedieRegressor(link="logit"), "link must be"),
         (ours.LinearClassifier("poisson"), "LinearRegressor takes it"),

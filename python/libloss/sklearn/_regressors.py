@@ -1,4 +1,4 @@
-"""The regressors."""
+"""The regressors by other losses than the squared error."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import d2_tweedie_score
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_tweedie_score, r2_score
 
 from libloss._core import catalogue
 from libloss._named_loss import Loss
-from libloss.fitting import MAX_ITER, TOL
-from libloss.sklearn._base import LinearModel, checked, chosen, total_weight
+from libloss.fitting import MAX_ITER, Partition
+from libloss.fitting._optimality import TOL
+from libloss.sklearn._base import LinearModel
+from libloss.sklearn._inputs import offsets, training_data
+from libloss.sklearn._least_squares import Ridge  # noqa: F401  where 1.1's pickles look for it
+from libloss.sklearn._parameters import checked, chosen
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -20,48 +24,31 @@ if TYPE_CHECKING:
     from libloss._convert import Array
 
 
-class Ridge(MultiOutputMixin, RegressorMixin, LinearModel):
-    """Least squares + alpha |W|^2, with scikit-learn's parameters.
+class QuantileRegressor(RegressorMixin, LinearModel):
+    """The exact optimum of the mean pinball loss + alpha |W|_1, with scikit-learn's parameters.
 
-    X is never written to and libloss picks its own method, so `copy_X`, `solver` and `random_state`
-    do nothing. `tol` may only tighten the fit.
+    libloss has its own method, so `solver` and `solver_options` do nothing.
     """
 
     def __init__(
         self,
-        alpha: Any = 1.0,
         *,
+        quantile: float = 0.5,
+        alpha: float = 1.0,
         fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
+        solver: str = "highs",
+        solver_options: dict[str, Any] | None = None,
     ) -> None:
-        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
-        self.tol, self.max_iter = tol, max_iter
-        self.copy_X, self.solver, self.random_state = copy_X, solver, random_state
+        self.quantile, self.alpha, self.fit_intercept = quantile, alpha, fit_intercept
+        self.solver, self.solver_options = solver, solver_options
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weight = self._training_data(X, y, sample_weight, y_numeric=True, multi_output=True)
-        targets = np.asarray(y, float).reshape(len(y), -1)
-        outputs = targets.shape[1]
-        if np.size(self.alpha) not in (1, outputs):
-            raise ValueError(f"alpha has {np.size(self.alpha)} values, but y has {outputs} targets")
-        alphas = np.array([checked("alpha", x) for x in np.ravel(self.alpha)]) * np.ones(outputs)
-
-        coef, intercept = np.empty((outputs, X.shape[1])), np.empty(outputs)
-        self.n_iter_ = np.empty(outputs, np.int32)
-        for alpha in np.unique(alphas):
-            same = alphas == alpha
-            mean_alpha = alpha / total_weight(y, weight) / np.count_nonzero(same)
-            problem = X, targets[:, same], weight, "half_squared_error", mean_alpha
-            fit = self._solve(*problem, l1_ratio=0, positive=self.positive)
-            coef[same], intercept[same], self.n_iter_[same] = fit.weight, fit.bias, fit.iterations
-        self.coef_ = coef if outputs > 1 else coef[0]
-        self.intercept_ = (intercept if y.ndim > 1 else intercept[0]) if self.fit_intercept else 0.0
-        self.solver_ = self.solver
+        alpha, level = checked("alpha", self.alpha), checked("quantile", self.quantile, 1)
+        if level in (0, 1):
+            raise ValueError(f"quantile must be above 0 and below 1, not {self.quantile!r}")
+        X, y, weight = training_data(self, X, y, sample_weight, y_numeric=True)
+        fit = self._solve(Partition(X, y, sample_weight=weight), "quantile", alpha, 1, level=level)
+        self.coef_, self.intercept_, self.n_iter_ = fit.weight, np.float64(fit.bias), fit.iterations
         return self
 
     def predict(self, X: Any) -> Array:
@@ -84,21 +71,33 @@ class _Regressor(RegressorMixin, LinearModel):
         tags.target_tags.positive_only = entry is not None and entry.target != "any"
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """`offset` is added to each row's score, such as the log of its exposure."""
         loss, penalty = self._loss, (checked("alpha", self.alpha), self.l1_ratio)
-        X, y, weight = self._training_data(X, y, sample_weight, y_numeric=True)
+        X, y, weight = training_data(self, X, y, sample_weight, y_numeric=True)
+        part = Partition(X, y, sample_weight=weight, offset=offsets(offset, len(y)))
         start = self._last_fit(1, X.shape[1])
-        fit = self._solve(X, y, weight, loss.name, *penalty, start=start, **loss.options)
+        fit = self._solve(part, loss.name, *penalty, start=start, **loss.options)
         self.coef_, self.intercept_, self.n_iter_ = fit.weight, np.float64(fit.bias), fit.iterations
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The mean, which under a log link is e to the score."""
-        return self._loss.predictions(self._scores(X))
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The mean, which under a log link is e to the score and the offset."""
+        scores = self._scores(X)
+        if (by_row := offsets(offset, len(scores))) is not None:
+            if not (allowed := by_row < np.inf).all():
+                row = allowed.argmin()
+                raise ValueError(f"offset[{row}] is {by_row[row]}, but must be finite, and not NaN")
+            np.add(scores.T, by_row, out=scores.T)
+        return self._loss.predictions(scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R², the share of the variance that the model explains."""
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
 
 class LinearRegressor(_Regressor):
-    """A regressor by any smooth loss of libloss, such as "huber".
+    """A regressor by any loss that `fit` takes, such as "huber".
 
     It minimises the mean loss + alpha (l1_ratio |W|_1 + (1 - l1_ratio) |W|^2 / 2). `loss_options`
     is a dict of the loss's own.
@@ -153,13 +152,14 @@ class _GeneralizedRegressor(_Regressor):
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.verbose, self.warm_start = verbose, warm_start
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        super().fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        super().fit(X, y, sample_weight, offset)
         self.solver_ = self.solver
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """D², the share of the deviance that the model explains."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """D², the share of the deviance from y's mean that the model explains."""
+        predicted = self.predict(X, offset)
         if 0 < self.power < 1:  # which scikit-learn's estimator takes, and its metric does not
             p, y = self.power, np.asarray(y, float)
 
@@ -168,9 +168,8 @@ class _GeneralizedRegressor(_Regressor):
                 terms -= (y ** (2 - p) - mean ** (2 - p)) / (2 - p)
                 return np.asarray(np.average(terms, weights=sample_weight))
 
-            return float(1 - deviance(self.predict(X)) / deviance(np.average(y, 0, sample_weight)))
-        options = {"sample_weight": sample_weight, "power": self.power}
-        return float(d2_tweedie_score(y, self.predict(X), **options))
+            return float(1 - deviance(predicted) / deviance(np.average(y, 0, sample_weight)))
+        return float(d2_tweedie_score(y, predicted, sample_weight=sample_weight, power=self.power))
 
 
 class PoissonRegressor(_GeneralizedRegressor):
@@ -222,14 +221,19 @@ class TweedieRegressor(_GeneralizedRegressor):
         tags.target_tags.positive_only = isinstance(self.power, int | float) and self.power > 0
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         if self._loss.has_log_link or self.power == 0:
-            return super().fit(X, y, sample_weight)
+            return super().fit(X, y, sample_weight, offset)
         peer = linear_model.TweedieRegressor()
+        needs = f"with the identity link and power={self.power}, scikit-learn does the fit"
+        if offset is not None:
+            raise ValueError(f"{needs}, and it takes no offset; use link='log'")
+        if self.l1_ratio and self.alpha and "l1_ratio" not in peer.get_params():
+            raise ValueError(f"{needs}, and this version has no l1_ratio; upgrade it to 1.10")
         peer.set_params(**{x: getattr(self, x) for x in peer.get_params() if x != "solver"})
         if not self.l1_ratio:
             peer.set_params(solver="newton-cholesky")
-        peer.fit(*self._training_data(X, y, sample_weight, y_numeric=True))
+        peer.fit(*training_data(self, X, y, sample_weight, y_numeric=True))
         self.coef_, self.intercept_, self.n_iter_ = peer.coef_, peer.intercept_, peer.n_iter_
         self.solver_ = peer.solver
         return self

@@ -1,0 +1,23 @@
+"""What the tests of the estimators share."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+FORMS = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix], ids=["dense", "csr"])
+
+
+def peer_fit(estimator, *data, **metadata):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of deprecated parameters, and of rounding near 1e-12
+        return estimator.fit(*data, **metadata)
+
+
+def assert_same_model(a, b, tolerance=1e-6):
+    for name in "coef_", "intercept_":
+        mine, theirs = getattr(a, name), getattr(b, name)
+        assert np.shape(mine) == np.shape(theirs)
+        assert_allclose(mine, theirs, rtol=0, atol=tolerance * np.max(abs(theirs)))
