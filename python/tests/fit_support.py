@@ -21,7 +21,7 @@ SLOPES = {
 def targets(rng, X, loss, classes=3):
     """Drawn from a linear model of X."""
     z = X @ rng.normal(size=(X.shape[1], classes))
-    z = (z - z.mean(axis=0)) / z.std(axis=0)
+    z = (z - z.mean(axis=0)) / (z.std(axis=0) + 1e-9)
     if loss == SOFTMAX:
         return (z + rng.gumbel(size=z.shape)).argmax(axis=1)
     z = z[:, 0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -20,6 +20,13 @@ SOLVED, UNFINISHED, INDEFINITE = range(3)  # the C solvers' statuses
 MOST_PASSES = 1000  # for one step
 
 
+class Solution(NamedTuple):
+    step: Array
+    gain: float  # the fall along it, to first order
+    is_solved: bool  # whether it leaves under `enough`, or that `share` of its gain
+    passes: int
+
+
 def penalty_change(objective: Objective, theta: Array, step: Array) -> float:
     if not objective.l1:
         return 0.0
@@ -32,9 +39,8 @@ def penalty_change(objective: Objective, theta: Array, step: Array) -> float:
 
 def on_matrix(
     objective: Objective, point: Point, hessian: Array, enough: float, share: float
-) -> tuple[Array, bool, int]:
-    """The step, whether it leaves under `enough` or that share of its gain, and its passes."""
-    model = np.ascontiguousarray(hessian), len(hessian), NO_LINES, 1, None, None, 0.0
+) -> Solution:
+    model = np.ascontiguousarray(hessian), len(hessian), NO_LINES, 1, None, None, None, 0.0
     return _descend(objective, point, model, enough, share)
 
 
@@ -63,17 +69,16 @@ def masses_and_targets(objective: Objective) -> tuple[Array, Array]:
 
 def on_columns(
     objective: Objective, point: Point, damping: float, enough: float, share: float
-) -> tuple[Array, bool, int]:
-    """As `on_matrix`. `damping` is added to the curvature of the mean by each output's scores."""
+) -> Solution:
+    """`damping` is added to the curvature of the mean by each output's scores."""
     part, setup = objective.local, objective.setup
     assert part is not None
-    scores, probability = part.scores(setup, point.theta), None
+    probability = None
     if objective.loss.is_softmax:
-        mass = masses_and_targets(objective)[0]
-        probability = np.where(mass > 0, softmax(scores).T, 0).copy()
-        curvature = mass * probability
+        probability = np.ascontiguousarray(softmax(part.kept_scores(setup, point.theta)).T)
+        curvature = masses_and_targets(objective)[0] * probability
     else:
-        curvature = np.ascontiguousarray(part.by_row(setup, scores, value=False).hess.T)
+        curvature = np.ascontiguousarray(part.rows_at(setup, point.theta).hess.T)
     if damping:
         weights = part.row_weights()
         extra = damping / objective.summary.weight * (1 if weights is None else weights)
@@ -81,22 +86,22 @@ def on_columns(
             probability = probability * curvature / (curvature + extra + np.finfo(float).tiny)
         curvature = curvature + extra
     columns, outputs = part.design(setup).column_lines, objective.summary.outputs
-    model = None, 0, columns, outputs, curvature, probability, objective.l2
+    diagonal = curvature if probability is None else curvature * (1 - probability)
+    model = None, 0, columns, outputs, curvature, probability, diagonal, objective.l2
     return _descend(objective, point, model, enough, share)
 
 
 def _descend(
     objective: Objective, point: Point, model: Any, enough: float, share: float
-) -> tuple[Array, bool, int]:
-    theta = point.theta.copy()
+) -> Solution:
+    theta, step = np.ascontiguousarray(point.theta), np.zeros(point.theta.shape)
     weights = theta.size - theta.shape[1]
     size = theta.size if objective.intercept else weights
-    problem = size, weights, point.gradient, theta, objective.l1, objective.positive
-    status, passes = _core.solve_lasso(problem, model, (enough, share, MOST_PASSES))
+    problem = size, weights, point.gradient, theta, step, objective.l1, objective.positive
+    status, passes, gain = _core.solve_lasso(problem, model, (enough, share, MOST_PASSES))
     if status == INDEFINITE:
         raise LinAlgError("the Hessian is not positive definite")
-    theta -= point.theta
-    return theta, status == SOLVED, passes
+    return Solution(step, gain, status == SOLVED, passes)
 
 
 def on_products(
@@ -106,8 +111,8 @@ def on_products(
     diagonal: Array,
     enough: float,
     share: float,
-) -> tuple[Array, bool, int]:
-    """As `on_matrix`, by accelerated proximal gradients, where nothing but products can be had."""
+) -> Solution:
+    """By accelerated proximal gradients, where nothing but products can be had."""
     scale = np.divide(1, diagonal, np.zeros(point.theta.shape), where=diagonal > 0)
     scale[-1] *= objective.intercept
     x = ahead = point.theta
@@ -127,9 +132,12 @@ def on_products(
         )
         total += fall
         if expected * count <= max(enough, share * total):
-            return new - point.theta, True, count
+            x = new
+            break
         momentum = momentum + 1 if fall > 0 else 0
         pace = momentum / (momentum + 3)
         ahead, slope_ahead = new + pace * (new - x), new_slope + pace * (new_slope - slope)
         x, slope = new, new_slope
-    return x - point.theta, False, MOST_PASSES
+    step = x - point.theta
+    gain = -float(np.vdot(point.gradient, step)) - penalty_change(objective, point.theta, step)
+    return Solution(step, gain, count < MOST_PASSES, count)

@@ -25,6 +25,8 @@ class Design:
             matrix = type(matrix)((moved.x, moved.column, moved.row_start), matrix.shape)
             center = None
         self.matrix, self.center, self.shape = matrix, center, matrix.shape
+        # For one output, plain sums over these take a third of the time of `linear`'s exact ones.
+        self.has_plain_rows = self.is_sparse and matrix.dtype == float
         self.features = (
             _sparse_features(matrix, True)
             if self.is_sparse
@@ -34,6 +36,10 @@ class Design:
     @property
     def by_rows(self) -> Design:
         return self._as_csr if self.is_sparse and self.matrix.format == "csc" else self
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.matrix.T
 
     def rows(self, index: Any) -> Design:
         return Design(self.by_rows.matrix[index], self.center)
@@ -63,6 +69,10 @@ class Design:
         if self.is_sparse:
             return lines_of(self._csc)
         return features, rows, self.dense("F").T, None, None
+
+    @cached_property
+    def row_lines(self) -> Lines:
+        return lines_of(self.by_rows.matrix)
 
     def squared_sums(self, by_row: Array) -> Array:
         """(X * X).T @ by_row, for a sparse X."""

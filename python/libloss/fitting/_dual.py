@@ -13,7 +13,6 @@ import numpy as np
 
 from libloss import _core
 from libloss.fitting._coordinates import INDEFINITE, is_plain, masses_and_targets
-from libloss.fitting._design import lines_of
 from libloss.fitting._kinks import Kinks, clipped_lines
 from libloss.fitting._optimality import Outcome, is_optimal, slopes
 
@@ -29,7 +28,7 @@ _PIECEWISE = "mse", "half_squared_error", "huber", "l1", "quantile", "hinge", "s
 PASSES = 100  # in a step
 SLOW = 1e-3  # a step that leaves more of the change is slower than Newton's method would be
 BIAS_SHARE = 0.05  # of a row's squared norm, which the bias adds to it. Less would slow the bias
-FIRST_GOAL = 0.3  # the slopes' squared change at which the test of optimality tends to pass
+FIRST_GOAL = 2  # the slopes' squared change at which the test of optimality tends to pass
 
 
 def has_dual(objective: Objective) -> bool:
@@ -52,7 +51,7 @@ class Dual:
         assert part is not None
         self.progress, self.rescue = progress, rescue
         self.rescuer: Method | None = None
-        self.rows = lines_of(part.design(objective.setup).matrix)
+        self.rows = part.design(objective.setup).row_lines
         self.slopes = np.zeros((data.rows, data.outputs))
         self.scores = np.zeros((data.rows, 2, data.outputs))  # logits, and their probabilities
         self.scores[:, 1] = 1 / max(data.outputs, 2)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
+from libloss.fitting._coordinates import reads_columns
 from libloss.fitting._costs import LARGEST_HESSIAN, gram_cost, hessian_cost
 from libloss.fitting._dual import Dual, has_dual
 from libloss.fitting._interior import LARGEST_SYSTEM, InteriorPoint
@@ -67,9 +68,11 @@ def _suits_dual(objective: Objective) -> bool:
 def _among_features(objective: Objective, progress: Progress) -> Method:
     if objective.loss.is_kinked:
         return InteriorPoint(objective, progress)
-    cost = gram_cost(objective) if objective.loss.is_quadratic else hessian_cost(objective)
-    is_wide = objective.summary.features > 2 * LEAST_CANDIDATES and cost > FEW_PASSES / 2
-    maker: Maker = WorkingSets if objective.has_corners and is_wide else Newton
+    data, is_quadratic = objective.summary, objective.loss.is_quadratic
+    # Descent on a sparse X's own columns chooses its working set as it goes.
+    is_wide = data.features > 2 * LEAST_CANDIDATES and not (data.sparse and reads_columns(objective))
+    is_dear = gram_cost(objective) > 2 * FEW_PASSES if is_quadratic else hessian_cost(objective) > FEW_PASSES / 2
+    maker: Maker = WorkingSets if objective.has_corners and is_wide and is_dear else Newton
     return Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
 
 

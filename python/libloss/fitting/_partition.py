@@ -20,8 +20,8 @@ from libloss.fitting._design import Design
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-# Besides a gradient: the rows' curvature, which is kept for products; or the Hessian.
-Extra = Literal["curvature", "hessian"] | None
+# Besides a gradient: the Hessian; or, to be kept, the scores or the rows' curvature for products.
+Extra = Literal["hessian", "scores", "curvature"] | None
 
 
 class Setup(NamedTuple):
@@ -54,19 +54,23 @@ class Partition:
         is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == float and X.flags.forc
         self.matrix = X if is_plain else LinearData(X, dtype=np.float64).matrix
         rows = self.matrix.shape[0]
+        if not isinstance(self.matrix, np.ndarray):
+            _check_indices(self.matrix)
         self.target = _by_row(y, "y", rows)
         self.weight = self.offset = None
         if sample_weight is not None:
             self.weight = _by_row(sample_weight, "sample_weight", rows)
             allowed = (self.weight >= 0) & (self.weight < np.inf)
             _require(allowed, self.weight, "sample_weight", "finite and not negative")
+            if not self.weight.all():
+                self._clear_stray_values()
         if offset is not None:
             self.offset = _by_row(offset, "offset", rows)
             self._require_where_weighted(self.offset < np.inf, self.offset, "offset")
         if self.target.dtype.kind not in "biu":
             self._require_where_weighted(np.isfinite(self.target), self.target, "y")
         self._designs: dict[bool, tuple[bytes, Design]] = {}
-        self._kept: tuple[Any, Array, Any] | None = None  # a point, and the pass there
+        self._kept: tuple[Any, Array, dict[str, Any]] | None = None
 
     def with_features(self, matrix: Any) -> Partition:
         part = object.__new__(Partition)
@@ -80,19 +84,15 @@ class Partition:
             part.target = np.broadcast_to(self.target[:, None], (len(self.target), count))
         return part
 
-    def without_stray_values(self) -> Partition:
+    def _clear_stray_values(self) -> None:
         """A row of weight 0 may hold NaN, which only the library's own passes would leave out."""
-        if self.weight is None or self.weight.all():
-            return self
+        is_dense = isinstance(self.matrix, np.ndarray)
+        with np.errstate(all="ignore"):
+            if np.isfinite((self.matrix if is_dense else self.matrix.data).sum(dtype=float)):
+                return
         self.check_features()
-        matrix = self.matrix
-        if np.isfinite(
-            (matrix if isinstance(matrix, np.ndarray) else matrix.data).sum(dtype=float)
-        ):
-            return self
-        matrix = matrix.copy()
-        np.nan_to_num(matrix if isinstance(matrix, np.ndarray) else matrix.data, False, 0, 0, 0)
-        return self.with_features(matrix)
+        self.matrix = self.matrix.copy()
+        np.nan_to_num(self.matrix if is_dense else self.matrix.data, False, 0, 0, 0)
 
     def row_weights(self) -> Array | None:
         """The mean weight of each row's elements."""
@@ -127,29 +127,60 @@ class Partition:
     def gradient(self, setup: Setup, theta: Array, l2: float, extra: Extra) -> tuple[Any, ...]:
         """The value and the gradient, and perhaps the Hessian."""
         self._kept = None
+        design = self.design(setup)
+        if extra != "hessian" and design.has_plain_rows and theta.shape[1] == 1:
+            rows = self.rows_at(setup, theta)
+            gradient = self.transposed(setup, rows.grad)
+            if not l2:
+                return rows.total_weight, rows.value, gradient
+            gradient[:-1] += l2 * theta[:-1]
+            penalty = l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
+            return rows.total_weight, rows.value + penalty, gradient
         gradient = np.empty(theta.shape)
         wanted = {"l2": l2, "out": gradient[:-1].T, "bias_out": gradient[-1]}
-        design = self.design(setup)
         if extra:
             wanted[extra] = True
         r = self._pass(setup, design.by_rows if extra == "hessian" else design, theta, wanted)
         if extra == "hessian":
             return r.total_weight, r.value, gradient, _in_order(r.hessian, theta)
         if extra:
-            self._kept = (setup.key, setup.columns_key, setup.shrink), theta, r
+            self._kept_at(setup, theta)[extra] = r
         return r.total_weight, r.value, gradient
+
+    def kept_scores(self, setup: Setup, theta: Array) -> Array:
+        kept = self._kept_at(setup, theta)
+        return np.asarray(kept["scores"].scores) if "scores" in kept else self.scores(setup, theta)
+
+    def rows_at(self, setup: Setup, theta: Array) -> _core.Result:
+        """`by_row` at the scores of θ."""
+        kept = self._kept_at(setup, theta)
+        if "rows" not in kept:
+            kept["rows"] = self.by_row(setup, self.kept_scores(setup, theta))
+        rows: _core.Result = kept["rows"]
+        return rows
 
     def product(self, setup: Setup, theta: Array, l2: float, step: Array) -> tuple[float, Array]:
         """The Hessian times a step."""
-        key, at, there = self._kept or (None, theta, None)
-        design, here = self.design(setup), (setup.key, setup.columns_key, setup.shrink)
-        if there is None or key != here or not (at is theta or np.array_equal(at, theta)):
+        design, kept = self.design(setup), self._kept_at(setup, theta)
+        if design.has_plain_rows and theta.shape[1] == 1:
+            rows, product = self.rows_at(setup, theta), l2 * step
+            product[-1] = 0
+            _core.multiply_by_rows(design.row_lines, rows.hess, step, product)
+            return rows.total_weight, product
+        if "curvature" not in kept:
             wanted = {"value": False, "grad": False, "curvature": True}
-            there = self._pass(setup, design, theta, wanted)
-            self._kept = here, theta, there
+            kept["curvature"] = self._pass(setup, design, theta, wanted)
         along = {"weight_direction": step[:-1].T, "bias_direction": step[-1], "l2": l2}
-        r = self._pass(setup, design, theta, along | {"known_curvature": there.curvature})
-        return there.total_weight, _joined(r.hvp_weight, r.hvp_bias)
+        r = self._pass(setup, design, theta, along | {"known_curvature": kept["curvature"].curvature})
+        return kept["curvature"].total_weight, _joined(r.hvp_weight, r.hvp_bias)
+
+    def _kept_at(self, setup: Setup, theta: Array) -> dict[str, Any]:
+        """The results of passes at this point. Those at any other are dropped."""
+        here = setup.key, setup.columns_key, setup.shrink
+        kept = self._kept
+        if not kept or kept[0] != here or not (kept[1] is theta or np.array_equal(kept[1], theta)):
+            self._kept = kept = here, theta, {}
+        return kept[2]
 
     def hessian(self, setup: Setup, theta: Array, l2: float, rows: slice) -> tuple[float, Array]:
         """The Hessian of the mean loss of these rows."""
@@ -163,7 +194,7 @@ class Partition:
         """The Hessian's diagonal, without the penalty's."""
         design = self.design(setup)
         if design.is_sparse:
-            rows = self.by_row(setup, self.scores(setup, theta))
+            rows = self.rows_at(setup, theta)
             sums = _joined(design.squared_sums(rows.hess).T, rows.hess.sum(axis=0))
             return rows.total_weight, sums
         r = self._pass(setup, design, theta, {"value": False, "grad": False, "diagonal": True})
@@ -178,10 +209,16 @@ class Partition:
     # ---- Products with X alone ----
 
     def scores(self, setup: Setup, theta: Array, *, offset: bool = True) -> Array:
-        options = {"bias": theta[-1], "predict": True, "threads": setup.options.get("threads")}
+        design = self.design(setup)
+        if design.has_plain_rows and theta.shape[1] == 1:
+            scores = (design.matrix @ theta[:-1, 0])[:, None]
+            scores += theta[-1]
+        else:
+            options = {"bias": theta[-1], "predict": True, "threads": setup.options.get("threads")}
+            scores = _core.linear(..., design.features, theta[:-1].T, options).prediction
         if offset and self.offset is not None:
-            options["offset"] = self._arguments(setup)[1]["offset"]
-        return _core.linear(..., self.design(setup).features, theta[:-1].T, options).prediction
+            scores += self._arguments(setup)[1]["offset"].reshape(len(scores), -1)
+        return np.asarray(scores)
 
     def largest_score(self, setup: Setup, theta: Array) -> float:
         """The largest |score| in a row that has weight, without the offset."""
@@ -200,9 +237,12 @@ class Partition:
         options |= {"threads": setup.options.get("threads"), **wanted}
         return _core.linear("half_squared_error", design.features, zeros, -by_row, options)
 
-    def transposed(self, setup: Setup, by_row: Array, weight: Array | None = None) -> Array:
-        """Σ weight by_row x, shaped like θ."""
-        r = self.sums(setup, by_row, weight)
+    def transposed(self, setup: Setup, by_row: Array) -> Array:
+        """Σ by_row x, shaped like θ."""
+        design = self.design(setup)
+        if design.has_plain_rows and by_row.size == len(by_row):
+            return np.append(design.transposed @ by_row.ravel(), by_row.sum())[:, None]
+        r = self.sums(setup, by_row)
         return _joined(r.grad_weight, r.grad_bias)
 
     def gram(self, setup: Setup, diagonal: bool) -> tuple[float, Array]:
@@ -258,6 +298,16 @@ class Partition:
                 unused = unused.all(axis=1, keepdims=True)
             allowed = allowed.reshape(len(values), -1) | unused
         _require(allowed.reshape(values.shape), values, name, "finite, and not NaN")
+
+
+def _check_indices(matrix: Any) -> None:
+    """SciPy's loops and the solvers' would follow a bad one out of their arrays."""
+    starts, indices, (rows, features) = matrix.indptr, matrix.indices, matrix.shape
+    is_valid = len(starts) == rows + 1 and starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
+    is_valid = is_valid and starts[-1] <= len(indices) == len(matrix.data)
+    if not is_valid or (len(indices) and not 0 <= indices.min() <= indices.max() < features):
+        _core.linear(..., Design(matrix).features, np.zeros(features), {"predict": True})
+        raise ValueError("X is not a valid CSR matrix: its indices are out of range or of order")
 
 
 def _joined(weight: Array, bias: Array) -> Array:

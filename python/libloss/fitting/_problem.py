@@ -50,7 +50,6 @@ def new_objective(
 ) -> Objective:
     loss = _checked_loss(name, options)
     if isinstance(data, Partition):
-        data = data.without_stray_values()
         if loss.has_levels and np.size(levels := options.get("level", 0)) > 1:
             data = data.with_outputs(np.shape(levels)[-1])
         surveys = [survey(data, loss)]

@@ -29,19 +29,17 @@ if TYPE_CHECKING:
 
 EPSILON = float(np.finfo(float).eps)
 WELL_CONDITIONED = 1e8  # XXᵀ keeps enough digits while its trace is within this many penalties
-BLOCK = 1 << 18  # values of X that are converted to float64 at a time
 
 
-def row_products(matrix: Any) -> Array:
-    """XXᵀ."""
-    if not isinstance(matrix, np.ndarray):
-        matrix = Design(matrix)._csc
-        return np.asarray((matrix @ matrix.T).toarray())
-    if matrix.dtype == float and matrix.flags.forc:
-        return np.asarray(matrix @ matrix.T)
-    width = BLOCK // len(matrix) + 64
-    blocks = (matrix[:, j : j + width].astype(float) for j in range(0, matrix.shape[1], width))
-    return np.asarray(sum(block @ block.T for block in blocks))
+def row_products(objective: Objective) -> Array:
+    """XXᵀ, which is the Hessian of a sum of squares of Xᵀ."""
+    assert objective.local is not None
+    matrix, threads = objective.local.matrix, objective.setup.options.get("threads")
+    rows, features = matrix.shape
+    options = {"hessian": True, "grad": False, "value": False, "reduction": "sum", "threads": threads}
+    transposed = Design(matrix.T).by_rows.features
+    arguments = "half_squared_error", transposed, np.zeros(rows), np.zeros(features), options
+    return _core.linear(*arguments).hessian
 
 
 class ByProducts:
@@ -136,7 +134,6 @@ class ByFolding:
         folded = np.empty(entries), np.empty(rows + 1, np.int64), np.empty(entries, np.int32)
         self.shared = _core.fold_columns(lines_of(self.matrix), self.place, *folded)
         if self.shared < 0:
-            objective.best([objective.constant()])  # which names an index that is out of range
             self.matrix = Design(self.matrix)._csc.tocsr()
             self.shared = _core.fold_columns(lines_of(self.matrix), self.place, *folded)
         values, starts, indices = folded
@@ -199,7 +196,7 @@ class AmongRows:
     ) -> None:
         assert objective.local is not None
         self.progress, self.method = progress, method
-        self.products = row_products(objective.local.matrix) if objective.l2 else None
+        self.products = row_products(objective) if objective.l2 else None
         self.inner: tuple[Any, Objective, Method] | None = None
 
     def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:

@@ -159,8 +159,7 @@ def scatter(
         share = np.divide(share, weight, np.zeros(len(share)), where=weight > 0)
     if step is not None:
         along = (rows.grad * part.scores(setup, step, offset=False)).sum(axis=1)
-        by_row = np.where(share[:, None] > 0, rows.grad * (share * along)[:, None], 0)
-        return rows.total_weight, part.transposed(setup, by_row, share > 0)
+        return rows.total_weight, part.transposed(setup, rows.grad * (share * along)[:, None])
     features, outputs = theta.shape
     matrix, zeros = np.empty((features, outputs, features, outputs)), np.zeros(len(share))
     for k, j in zip(*np.triu_indices(outputs), strict=True):

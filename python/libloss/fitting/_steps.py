@@ -20,6 +20,7 @@ from libloss.fitting._quadratic import JITTER, Matrix, by_diagonal, conjugate_gr
 
 if TYPE_CHECKING:
     from libloss._convert import Array
+    from libloss.fitting._coordinates import Solution
     from libloss.fitting._objective import Objective, Point
     from libloss.fitting._partition import Extra
     from libloss.fitting._quadratic import Operator
@@ -67,6 +68,11 @@ class Stepper:
         # minimum a robust loss has no curvature of its own.
         self.damping = objective.usual_curvature if loss.is_robust else 0.0
 
+        # Sweeps over a Hessian that is larger than X would cost more than those over X's columns.
+        size = (data.features + 1) * data.outputs
+        self.may_buy = not (
+            objective.has_corners and size**2 > data.entries * data.outputs and _coordinates.reads_columns(objective)
+        )
         self.hessian: Matrix | None = None
         self.is_reusable = False
         self.hessians = self.pooled = 0  # how many were built; how many the last one is a mean of
@@ -89,15 +95,15 @@ class Stepper:
     def extra(self) -> Extra:
         """What the next step wants from the pass that gives its gradient."""
         if self.iterates:
-            return None if self.objective.has_corners else "curvature"
+            return "scores" if self.objective.has_corners else "curvature"
         is_shared = self.is_constant and self.objective.summary.outputs > 1
         return None if self.is_reusable or self.stride > 1 or is_shared else "hessian"
 
     @property
     def iterates(self) -> bool:
         is_whole_fit = self.is_constant and not self.objective.summary.sparse
-        affordable = WHOLE_FIT if is_whole_fit else FEW_PASSES
-        return self.cost > max(affordable, self.passes) and not self.is_reusable
+        affordable = max(WHOLE_FIT if is_whole_fit else FEW_PASSES, self.passes * self.may_buy)
+        return self.cost > affordable and not self.is_reusable
 
     def step(self, point: Point, enough: float) -> Step:
         while True:
@@ -129,13 +135,12 @@ class Stepper:
         elif length < 0.1 or self.damping:
             self.damping += step.gain * (1 / length - 1) / self._stretch(step.direction)
 
-    def _judged(self, point: Point, direction: Array, diagonal: Array, how: str) -> Step:
+    def _judged(self, point: Point, direction: Array, diagonal: Array, how: str, gain: float | None = None) -> Step:
         if not diagonal.all():
             has_slope = point.gradient[: None if self.objective.intercept else -1] != 0
             if (has_slope & (diagonal[: len(has_slope)] == 0)).any():
                 raise LinAlgError("a parameter has a slope, but no curvature")
-        gain = -float(np.vdot(point.gradient, direction))
-        gain -= _coordinates.penalty_change(self.objective, point.theta, direction)
+        gain = -float(np.vdot(point.gradient, direction)) if gain is None else gain
         if not abs(gain) + diagonal.max() < np.inf:
             raise LinAlgError("the step is not finite")
         is_damped = bool(self.damping) and self.damping * self._stretch(direction) > gain / 10
@@ -143,7 +148,7 @@ class Stepper:
 
     def _share(self, gain: float) -> float:
         """What an iteration may leave of a step's gain: as much as the quadratic model is wrong."""
-        if self.objective.loss.is_quadratic:
+        if self.objective.loss.is_quadratic and not self.objective.has_corners:
             return 0.0
         return min(max(gain / self.objective.summary.unit, TIGHTEST), LOOSEST)
 
@@ -169,7 +174,7 @@ class Stepper:
         assert model is not None
         if self.objective.has_corners:
             solved = _coordinates.on_matrix(self.objective, point, model.matrix, enough / 100, 0)
-            return self._of_coordinates(point, model.diagonal, how, *solved)
+            return self._of_coordinates(point, model.diagonal, how, solved)
         step = self._judged(point, -model.divide(point.gradient), model.diagonal, how)
         if model.jitter_along(step.direction) <= max(enough / 1e4, step.gain / 100):
             return step
@@ -238,16 +243,14 @@ class Stepper:
         else:
             product = self._product_at(point)
             solved = _coordinates.on_products(objective, point, product, diagonal, *limits)
-        self.passes += solved[2] + 1
-        return self._of_coordinates(point, diagonal, f"{solved[2]} sweeps", *solved)
+        self.passes += solved.passes + 1
+        return self._of_coordinates(point, diagonal, f"{solved.passes} sweeps", solved)
 
     least_share = 0.0  # more while the features that take part are still being chosen
 
-    def _of_coordinates(
-        self, point: Point, diagonal: Array, how: str, direction: Array, is_solved: bool, _: int
-    ) -> Step:
-        step = self._judged(point, direction, diagonal, how)
-        return step if is_solved else step._replace(is_partial=True)
+    def _of_coordinates(self, point: Point, diagonal: Array, how: str, solved: Solution) -> Step:
+        step = self._judged(point, solved.step, diagonal, how, solved.gain)
+        return step if solved.is_solved else step._replace(is_partial=True)
 
     def _by_products(
         self, point: Point, diagonal: Array, precondition: Operator, wanted: Any

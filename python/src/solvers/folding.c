@@ -1,6 +1,7 @@
 /* Under an L2 penalty, the columns that only one row stores act as one column, which holds their
  * norm. In text most columns are of that kind. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "solvers/solvers.h"
 
@@ -14,12 +15,10 @@ int64_t fold_private_columns(const lines *rows, int32_t *place, double *values, 
     for (size_t i = 0; i < rows->count; i++)
         for (int64_t e = rows->starts[i]; e < rows->starts[i + 1]; e++) {
             const int32_t row = (int32_t)i + 1;
-            if ((uint32_t)rows->indices[e] >= rows->length)
-                return -1;
             int32_t *last = &place[rows->indices[e]];
-            if (*last == row || *last == -row)
+            if (abs(*last) == row)
                 return -1;
-            *last = *last ? -row : row;
+            *last = row - 2 * row * (*last != 0);
         }
     int32_t shared = 0;
     for (size_t j = 0; j < rows->length; j++) {
@@ -28,6 +27,7 @@ int64_t fold_private_columns(const lines *rows, int32_t *place, double *values, 
         shared += is_shared;
     }
 
+    static const double is_private[] = {0, 1};
     int64_t next = starts[0] = 0;
     for (size_t i = 0; i < rows->count; i++) {
         double squares = 0;
@@ -35,7 +35,7 @@ int64_t fold_private_columns(const lines *rows, int32_t *place, double *values, 
             /* Without a branch, which would be mispredicted. */
             const int32_t column = indices[next] = place[rows->indices[e]];
             const double x = values[next] = rows->values[e];
-            squares += (column < 0) * x * x;
+            squares += is_private[column < 0] * x * x;
             next += column >= 0;
         }
         if (squares != 0) {

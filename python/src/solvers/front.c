@@ -59,14 +59,17 @@ static int to_lines(PyObject *tuple, void *to)
 static PyObject *solve_lasso(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     lasso_problem p = {0};
-    PyObject *a[5];
+    PyObject *a[7];
     int positive = 0;
-    if (!PyArg_ParseTuple(arguments, "(nnOOdp)(OnO&nOOd)(ddn)", &p.size, &p.penalised, a, a + 1,
-                          &p.l1, &positive, a + 2, &p.pitch, to_lines, &p.columns, &p.outputs,
-                          a + 3, a + 4, &p.l2, &p.enough, &p.share, &p.most_passes))
+    if (!PyArg_ParseTuple(arguments, "(nnOOOdp)(OnO&nOOOd)(ddn)", &p.size, &p.penalised, a, a + 5,
+                          a + 1, &p.l1, &positive, a + 2, &p.pitch, to_lines, &p.columns,
+                          &p.outputs, a + 3, a + 4, a + 6, &p.l2, &p.enough, &p.share,
+                          &p.most_passes))
         return NULL;
     p.positive = positive;
     p.gradient = doubles(a[0], p.size);
+    p.start = doubles(a[5], p.size);
+    p.diagonal = doubles(a[6], p.outputs * p.columns.length);
     p.x = doubles(a[1], p.size);
     p.matrix = doubles(a[2], p.size * p.pitch);
     p.curvature = doubles(a[3], p.outputs * p.columns.length);
@@ -76,7 +79,7 @@ static PyObject *solve_lasso(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyThreadState *state = PyEval_SaveThread();
     const solver_status status = in_use.lasso(&p);
     PyEval_RestoreThread(state);
-    return status == NO_MEMORY ? PyErr_NoMemory() : Py_BuildValue("in", status, p.passes);
+    return status == NO_MEMORY ? PyErr_NoMemory() : Py_BuildValue("ind", status, p.passes, p.gain);
 }
 
 static PyObject *solve_dual(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -111,6 +114,23 @@ static PyObject *solve_dual(PyObject *Py_UNUSED(module), PyObject *arguments)
                                : Py_BuildValue("ind", status, p.passes, p.change);
 }
 
+static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    lines rows;
+    PyObject *a[3];
+    if (!PyArg_ParseTuple(arguments, "O&OOO", to_lines, &rows, a, a + 1, a + 2))
+        return NULL;
+    const double *c = doubles(a[0], rows.count);
+    const double *v = doubles(a[1], rows.length + 1);
+    double *product = doubles(a[2], rows.length + 1);
+    if (PyErr_Occurred())
+        return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    multiply_by_rows(&rows, c, v, product);
+    PyEval_RestoreThread(state);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *fold_columns(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     lines rows;
@@ -133,6 +153,7 @@ bool add_solvers(PyObject *module)
     static const struct solvers all[] = {LOSS_SOLVER_ISAS};
     static PyMethodDef methods[] = {METHOD("solve_lasso", solve_lasso, METH_VARARGS),
                                     METHOD("solve_dual", solve_dual, METH_VARARGS),
+                                    METHOD("multiply_by_rows", multiply, METH_VARARGS),
                                     METHOD("fold_columns", fold_columns, METH_VARARGS),
                                     {0}};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)

@@ -17,11 +17,12 @@ typedef struct lines {
 
 typedef enum solver_status { SOLVED, UNFINISHED, INDEFINITE, NO_MEMORY } solver_status;
 
-/* Minimise g'd + d'Hd / 2 + l1 |x + d|, and leave x + d in x. Coordinate j is output j % outputs of
- * feature j / outputs. Those from `penalised` on are biases. */
+/* Minimise g'd + d'Hd / 2 + l1 |start + d|, and leave d in x, which holds zeros at first.
+ * Coordinate j is output j % outputs of feature j / outputs. Those from `penalised` on are biases.
+ */
 typedef struct lasso_problem {
     size_t size, penalised;
-    const double *gradient;
+    const double *gradient, *start;
     double *x;
     double l1;
     bool positive;
@@ -31,15 +32,18 @@ typedef struct lasso_problem {
     size_t pitch;
 
     /* or else X' C X + l2, where X is these columns and one of ones. A row's C is diag(c) or, given
-     * a softmax's probabilities, diag(c) - c p'. Both are outputs x rows. */
+     * a softmax's probabilities, diag(c) - c p'. These, and C's diagonal, are outputs x rows. */
     lines columns;
     size_t outputs;
-    const double *curvature, *probability;
+    const double *curvature, *probability, *diagonal;
     double l2;
 
     /* It stops when what is left to gain is under `enough`, or that share of what was gained. */
     double enough, share;
-    size_t most_passes, passes; /* over H; the second is a result */
+    size_t most_passes; /* over H */
+
+    size_t passes; /* the results */
+    double gain;   /* the step's, to first order */
 } lasso_problem;
 
 /* What a row's loss has as its slope at the score z. */
@@ -72,10 +76,14 @@ typedef struct dual_problem {
 typedef solver_status lasso_solver(lasso_problem *p);
 typedef solver_status dual_solver(dual_problem *p);
 
+/* Adds X' diag(c) X v to `product`, where X is these sparse rows and a column of ones. Its sums are
+ * plain ones, which serve conjugate gradients in a third of the time of loss_linear's. */
+void multiply_by_rows(const lines *rows, const double *c, const double *v, double *product);
+
 /* Folds the columns that only one row stores into one column for that row, and drops empty ones.
  * `place` gets each column's new number, or EMPTY or PRIVATE. The new rows go to `values`, `starts`
  * and `indices`. Returns the number of shared columns, after which each row has its own; or else -1
- * if an index repeats in a row or is out of range. */
+ * if an index repeats in a row. */
 enum { EMPTY = -1, PRIVATE = -2 };
 int64_t fold_private_columns(const lines *rows, int32_t *place, double *values, int64_t *starts,
                              int32_t *indices);

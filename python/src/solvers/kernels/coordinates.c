@@ -13,6 +13,8 @@ enum {
         200 /* whose factor costs no more than the sweeps and gradients that it spares */
 };
 
+#define NEAR_THE_PENALTY 0.9
+
 /* Moves a coordinate to its minimum, and returns the fall. Counts it if its sign changes. */
 INLINE double minimise(descent *s, size_t j, size_t *changed)
 {
@@ -37,15 +39,15 @@ INLINE double minimise(descent *s, size_t j, size_t *changed)
            (best * x > 0 ? 0 : l1 * (fabs(best) - fabs(x)));
 }
 
-/* Over all coordinates, or over the support alone. Either way it lists the new support. */
+/* Over the working set, or over the support alone. Either way it lists the new support. */
 static double sweep(descent *s, bool all, size_t *changed)
 {
     const lasso_problem *p = s->problem;
-    const size_t count = all ? p->size : s->supported;
+    const size_t count = all ? s->working : s->supported;
     double fall = 0;
     *changed = s->supported = 0;
     for (size_t i = 0; i < count; i++) {
-        const size_t j = all ? i : s->support[i];
+        const size_t j = all ? s->working_set[i] : s->support[i];
         fall += minimise(s, j, changed);
         if ((p->x[j] != 0 || j >= p->penalised) && s->diagonal[j] > 0)
             s->support[s->supported++] = j;
@@ -54,32 +56,54 @@ static double sweep(descent *s, bool all, size_t *changed)
     return fall;
 }
 
-static bool find_diagonal(descent *s)
+static double diagonal_at(descent *s, size_t j)
 {
     const lasso_problem *p = s->problem;
+    if (p->matrix)
+        return p->matrix[j * p->pitch + j];
+    const column c = column_of(s, j);
+    const double *own = p->diagonal + c.first;
+    s->pass += 2 * (double)c.length;
+    return (j < p->penalised ? p->l2 : 0) + gather_squares(c, own);
+}
+
+/* A matrix has all coordinates at hand. Of columns, those are left out whose weight is 0 and whose
+ * gradient is well short of the penalty. The caller's next gradient shows if one was wanted. */
+static bool choose_working_set(descent *s)
+{
+    const lasso_problem *p = s->problem;
+    const double near = p->matrix ? -INFINITY : NEAR_THE_PENALTY * p->l1;
     bool is_convex = true;
     for (size_t j = 0; j < p->size; j++) {
-        double sum = p->matrix ? p->matrix[j * p->pitch + j] : j < p->penalised ? p->l2 : 0;
-        if (!p->matrix) {
-            const column c = column_of(s, j);
-            const double *curvature = p->curvature + c.first;
-            FOR_ENTRIES(e, i, c,
-                        sum += c.x[e] * c.x[e] * curvature[i] *
-                               (p->probability ? 1 - p->probability[c.first + i] : 1));
-        }
-        s->diagonal[j] = sum;
-        is_convex &= sum >= 0;
+        const double pull = p->positive ? -p->gradient[j] : fabs(p->gradient[j]);
+        s->working_set[s->working] = j;
+        s->working += (p->start[j] != 0) | (pull > near) | (j >= p->penalised);
+    }
+    s->pass = p->matrix ? (double)p->size * (double)p->size : 1;
+    for (size_t i = 0; i < s->working; i++) {
+        const size_t j = s->working_set[i];
+        p->x[j] = p->start[j];
+        is_convex &= (s->diagonal[j] = diagonal_at(s, j)) >= 0;
     }
     return is_convex;
 }
 
-/* In multiply-adds. */
-static double pass_cost(const lasso_problem *p)
+/* Leaves the step in x, and finds its gain to first order. Where a weight keeps its sign, no digits
+ * of a small step are lost in the penalty. */
+static void report(const descent *s)
 {
-    const lines *c = &p->columns;
-    const size_t entries = c->starts ? (size_t)c->starts[c->count] : c->count * c->length;
-    return p->matrix ? (double)p->size * (double)p->size
-                     : 2 * (double)(entries + c->length) * (double)p->outputs;
+    lasso_problem *p = s->problem;
+    p->gain = 0;
+    for (size_t i = 0; i < s->working; i++) {
+        const size_t j = s->working_set[i];
+        const double from = p->start[j];
+        const double d = p->x[j] - from;
+        const double growth =
+            from * p->x[j] > 0 ? copysign(1, from) * d : fabs(p->x[j]) - fabs(from);
+        p->gain -= p->gradient[j] * d + (j < p->penalised ? p->l1 * growth : 0);
+        p->x[j] = d;
+    }
+    p->passes = (size_t)(s->work / s->pass);
 }
 
 static double goal(const descent *s)
@@ -90,7 +114,7 @@ static double goal(const descent *s)
 static solver_status descend(descent *s)
 {
     const lasso_problem *p = s->problem;
-    if (!find_diagonal(s))
+    if (!choose_working_set(s))
         return INDEFINITE;
     size_t changed = 0;
     for (size_t round = 0; round < p->most_passes; round++) {
@@ -99,7 +123,7 @@ static solver_status descend(descent *s)
             return INDEFINITE;
         if (round > 0 && fall <= goal(s))
             return SOLVED;
-        if (s->work > (double)p->most_passes * pass_cost(p))
+        if (s->work > (double)p->most_passes * s->pass)
             break;
         /* Until all but a few signs have settled. */
         for (size_t i = 0; i < MOST_SWEEPS && fall > goal(s); i++)
@@ -118,25 +142,27 @@ static solver_status descend(descent *s)
 
 static step carve_step(const lasso_problem *p, double *memory)
 {
-    return (step){memory, memory + p->size, memory + step_size(p) - p->columns.length};
+    return (step){memory, memory + image_size(p) - p->columns.length};
 }
 
 solver_status VARIANT(solve_lasso)(lasso_problem *p)
 {
+    /* Most of this is never touched, where the working set is small. */
     const size_t rows = p->columns.length;
-    double *memory = calloc(2 * step_size(p) + 5 * p->size + rows + 1, sizeof(double));
-    descent s = {p, .support = malloc((p->size + 1) * sizeof(size_t))};
+    double *memory = malloc((2 * image_size(p) + 5 * p->size + rows + 1) * sizeof(double));
+    descent s = {p, .support = malloc((2 * p->size + 1) * sizeof(size_t))};
     solver_status status = NO_MEMORY;
     if (memory && s.support) {
-        s.moved = carve_step(p, memory);
-        s.trial = carve_step(p, memory + step_size(p));
-        s.diagonal = memory + 2 * step_size(p);
+        s.working_set = s.support + p->size;
+        s.moved = carve_step(p, memset(memory, 0, image_size(p) * sizeof(double)));
+        s.trial = carve_step(p, memory + image_size(p));
+        s.ones = memory + 2 * image_size(p);
+        s.diagonal = s.ones + rows;
         s.room = s.diagonal + p->size;
-        s.ones = s.room + 4 * p->size;
         for (size_t i = 0; i < rows; i++)
             s.ones[i] = 1;
         status = descend(&s);
-        p->passes = (size_t)(s.work / (pass_cost(p) + 1));
+        report(&s);
     }
     free(s.support);
     free(memory);

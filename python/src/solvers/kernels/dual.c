@@ -110,17 +110,9 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
     store(s + k, p->mass[i] * load_some(h + k, n) - load_some(p->target + first + k, n));
 }
 
-INLINE column row_of(const lines *rows, size_t i)
-{
-    const int64_t start = rows->starts[i];
-    return (column){rows->values + start, rows->indices + start,
-                    (size_t)(rows->starts[i + 1] - start)};
-}
-
 /* These return the squared change of the row's slopes. */
-INLINE double visit_one(const dual_problem *p, size_t i, double q)
+INLINE double visit_one(const dual_problem *p, size_t i, column x, double q)
 {
-    const column x = row_of(&p->rows, i);
     double *restrict w = p->parameters;
     double *bias = p->parameters + p->rows.length;
     const double s = gather(x, w) + *bias;
@@ -137,9 +129,9 @@ INLINE double visit_one(const dual_problem *p, size_t i, double q)
 }
 
 /* `room` holds two rows of whole vectors. */
-INLINE double visit_several(const dual_problem *p, size_t i, double q, column next, double *room)
+INLINE double visit_several(const dual_problem *p, size_t i, column x, double q, column next,
+                            double *room)
 {
-    const column x = row_of(&p->rows, i);
     const size_t outputs = p->outputs;
     double *bias = p->parameters + p->rows.length * outputs;
     FOR_OUTPUTS(k, n, p)
@@ -170,47 +162,74 @@ INLINE double visit_several(const dual_problem *p, size_t i, double q, column ne
     return reduce_sum(squares);
 }
 
+/* What a pass needs of a row, in one place. */
+typedef struct visit {
+    int64_t start;
+    uint32_t length, row;
+    double q, change;
+} visit;
+
+INLINE column entries_of(const dual_problem *p, const visit *v)
+{
+    return (column){p->rows.values + v->start, p->rows.indices + v->start, v->length};
+}
+
 /* Fisher and Yates's shuffle, on Knuth's linear congruential generator. */
-static void shuffle(uint32_t *order, size_t count, uint64_t *seed)
+static void shuffle(visit *order, size_t count, uint64_t *seed)
 {
     for (size_t i = count; i > 1; i--) {
         *seed = *seed * 6364136223846793005U + 1442695040888963407U;
         const size_t j = (size_t)((*seed >> 32) * i >> 32);
-        const uint32_t swapped = order[j];
+        const visit swapped = order[j];
         order[j] = order[i - 1];
         order[i - 1] = swapped;
     }
 }
 
-INLINE void prefetch_row(column x)
+INLINE void prefetch_row(const dual_problem *p, const visit *v)
 {
-    for (size_t e = 0; e < x.length; e += 8) {
+    const column x = entries_of(p, v);
+    for (size_t e = 0; e < x.length; e += 16) {
         __builtin_prefetch(x.x + e);
+        __builtin_prefetch(x.x + e + 8);
         __builtin_prefetch(x.row + e);
     }
+    const size_t first = v->row * p->outputs;
+    const bool is_line = p->form == CLIPPED_LINE;
+    __builtin_prefetch(p->slopes + first);
+    __builtin_prefetch(is_line ? p->knot + first : p->target + first);
+    __builtin_prefetch(is_line ? p->compliance + first : p->mass + v->row);
+    __builtin_prefetch(is_line ? p->low + first : p->scores + 2 * first);
+    __builtin_prefetch(is_line ? p->high + first : p->scores + 2 * first + p->outputs);
 }
 
-/* Visits the first `count` rows of `order`, and moves those whose slopes changed to its front. */
-static size_t run_pass(dual_problem *p, uint32_t *order, size_t count, const double *q,
-                       double *room)
+/* Visits the first `count` rows in a new order, and returns the sum of their changes. */
+static double run_pass(dual_problem *p, visit *order, size_t count, double *room)
 {
-    size_t moving = 0;
+    double total = 0;
     shuffle(order, count, &p->seed);
-    p->change = 0;
-    for (size_t n = 0; n < count; n++) {
-        const uint32_t i = order[n];
-        prefetch_row(row_of(&p->rows, order[smaller(n + ROWS_AHEAD, count - 1)]));
-        const double change =
-            p->form == SOFTMAX
-                ? visit_several(p, i, q[i], row_of(&p->rows, order[smaller(n + 1, count - 1)]),
-                                room)
-                : visit_one(p, i, q[i]);
-        p->change += change;
-        order[n] = order[moving];
-        order[moving] = i;
-        moving += change != 0;
+    for (visit *v = order, *last = order + count - 1; v <= last; v++) {
+        prefetch_row(p, v + ROWS_AHEAD < last ? v + ROWS_AHEAD : last);
+        const column x = entries_of(p, v);
+        v->change = p->form == SOFTMAX
+                        ? visit_several(p, v->row, x, v->q, entries_of(p, v + (v < last)), room)
+                        : visit_one(p, v->row, x, v->q);
+        total += v->change;
     }
-    return moving;
+    return total;
+}
+
+/* Moves the rows that changed by more than `least` to the front, and counts them. */
+static size_t select_restless(visit *order, size_t count, double least)
+{
+    size_t restless = 0;
+    for (size_t n = 0; n < count; n++) {
+        const visit v = order[n];
+        order[n] = order[restless];
+        order[restless] = v;
+        restless += v.change > least;
+    }
+    return restless;
 }
 
 static void recentre_bias(const dual_problem *p)
@@ -220,39 +239,43 @@ static void recentre_bias(const dual_problem *p)
         add_multiple(bias, -p->bias_step, p->slopes + i * p->outputs, p->outputs);
 }
 
-static solver_status ascend(dual_problem *p, uint32_t *order, double *q, double *room)
+/* After each pass over all the rows, those that changed more than the mean get up to as many visits
+ * again. They are the ones that are nearly alike, or that have not come to rest at a bound. */
+static solver_status ascend(dual_problem *p, visit *order, double *room)
 {
     const size_t rows = p->rows.count;
     for (size_t i = 0; i < rows; i++) {
-        const column x = row_of(&p->rows, i);
-        q[i] = dot(x.x, x.x, x.length) / p->l2 + p->bias_step;
-        order[i] = (uint32_t)i;
+        const int64_t start = p->rows.starts[i];
+        order[i] = (visit){start, (uint32_t)(p->rows.starts[i + 1] - start), (uint32_t)i};
+        const column x = entries_of(p, order + i);
+        order[i].q = dot(x.x, x.x, x.length) / p->l2 + p->bias_step;
     }
-    /* Rows that rest at a bound are skipped, until the others have settled further. */
-    double recheck = 0;
-    size_t visits = 0;
-    for (size_t count = rows; visits < p->most_passes * rows;) {
-        const size_t moving = run_pass(p, order, count, q, room);
+    for (size_t visits = 0; visits < p->most_passes * rows;) {
+        p->change = run_pass(p, order, rows, room);
         recentre_bias(p);
-        visits += count + rows / 64;
+        visits += rows;
         p->passes = visits / rows;
         if (!isfinite(p->change))
             return INDEFINITE;
-        if (count == rows && p->change <= p->enough)
+        if (p->change <= p->enough)
             return SOLVED;
-        recheck = count == rows ? fmax(p->change / 100, p->enough) : recheck;
-        count = p->change <= recheck || moving > rows - rows / 8 ? rows : moving;
+        const double mean = p->change / (double)rows;
+        size_t count = select_restless(order, rows, mean);
+        for (const size_t end = visits + rows; count && visits + count < end;) {
+            run_pass(p, order, count, room);
+            visits += count + 1;
+            count = select_restless(order, count, mean / 4);
+        }
     }
     return UNFINISHED;
 }
 
 solver_status VARIANT(solve_dual)(dual_problem *p)
 {
-    const size_t rows = p->rows.count;
-    uint32_t *order = malloc(rows * sizeof *order);
-    double *q = malloc((rows + 2 * whole_vectors(p->outputs)) * sizeof *q);
-    const solver_status status = order && q ? ascend(p, order, q, q + rows) : NO_MEMORY;
-    free(q);
+    visit *order = malloc(p->rows.count * sizeof *order);
+    double *room = malloc(2 * whole_vectors(p->outputs) * sizeof *room);
+    const solver_status status = order && room ? ascend(p, order, room) : NO_MEMORY;
+    free(room);
     free(order);
     return status;
 }

@@ -8,16 +8,18 @@
 /* A step d, in the form that gives any item of H d quickly: for a matrix, H d itself. For columns,
  * it is c (X d) by output and row, and for a softmax also p'(X d) by row. */
 typedef struct step {
-    double *d, *image, *mean;
+    double *image, *mean;
 } step;
 
 typedef struct descent {
     lasso_problem *problem;
-    step moved, trial; /* from the first x to the present one; and scratch */
+    step moved, trial; /* from the start to the present x; and scratch */
     double *diagonal, *ones;
-    size_t *support, supported; /* the biases, and the weights that are not 0 */
-    double *room;               /* four vectors over the support */
-    double work, fall;          /* so far, in multiply-adds and in the objective */
+    size_t *working_set, working; /* the coordinates that may move */
+    size_t *support, supported;   /* of those, the biases and the weights that are not 0 */
+    double *room;                 /* four vectors over the support */
+    double pass, work; /* in multiply-adds: a pass over the working set, and all so far */
+    double fall;
 } descent;
 
 #define solve_by_factor VARIANT(solve_by_factor)
@@ -70,37 +72,48 @@ INLINE column column_of(const descent *s, size_t j)
                     first};
 }
 
-/* Runs its body for each entry `e` of a column, which lies in the row `i`. */
-#define FOR_ENTRIES(e, i, c, body)                                                 \
-    do {                                                                           \
-        for (size_t e = 0; (c).row && (e) < (c).length; (e)++) {                   \
-            const size_t i = (size_t)(c).row[e];                                   \
-            body;                                                                  \
-        }                                                                          \
-        for (size_t e = 0, dense = (c).row ? 0 : (c).length; (e) < dense; (e)++) { \
-            const size_t i = e;                                                    \
-            body;                                                                  \
-        }                                                                          \
-    } while (0)
-
-/* The sum of x y over a column's entries. */
-INLINE double gather(column c, const double *y)
+/* A sum over a column's entries: of x y, times z if that is given, or of x x y if `squares`. */
+INLINE double sum_entries(column c, const double *y, const double *z, bool squares)
 {
-    if (!c.row)
-        return dot(c.x, y, c.length);
+    vec lanes[2] = {0};
     double sum[4] = {0};
     size_t e = 0;
-    for (; e + 4 <= c.length; e += 4)
+    for (; !c.row && e + 2 * LANES <= c.length; e += 2 * LANES)
+#pragma GCC unroll 2
+        for (size_t j = 0; j < 2 * LANES; j += LANES) {
+            const vec x = load(c.x + e + j);
+            const vec factor = squares ? x * x : z ? x * load(z + e + j) : x;
+            lanes[j / LANES] = mul_add(factor, load(y + e + j), lanes[j / LANES]);
+        }
+    for (; c.row && e + 4 <= c.length; e += 4)
 #pragma GCC unroll 4
-        for (size_t j = 0; j < 4; j++)
-            sum[j] += c.x[e + j] * y[c.row[e + j]];
-    for (; e < c.length; e++)
-        sum[0] += c.x[e] * y[c.row[e]];
-    return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+        for (size_t j = 0; j < 4; j++) {
+            const size_t i = (size_t)c.row[e + j];
+            sum[j] += c.x[e + j] * (squares ? c.x[e + j] : z ? z[i] : 1) * y[i];
+        }
+    for (; e < c.length; e++) {
+        const size_t i = c.row ? (size_t)c.row[e] : e;
+        sum[0] += c.x[e] * (squares ? c.x[e] : z ? z[i] : 1) * y[i];
+    }
+    return (sum[0] + sum[1]) + (sum[2] + sum[3]) + (c.row ? 0 : reduce_sum(lanes[0] + lanes[1]));
 }
 
-/* (H d)[j] */
-INLINE double product_at(descent *s, const step *by, size_t j)
+INLINE double gather(column c, const double *y) { return sum_entries(c, y, NULL, false); }
+INLINE double gather_squares(column c, const double *y) { return sum_entries(c, y, NULL, true); }
+
+/* y += a x z over a column's entries. */
+INLINE void scatter(column c, double *restrict y, double a, const double *restrict z)
+{
+    if (c.row)
+        for (size_t e = 0; e < c.length; e++)
+            y[c.row[e]] += a * c.x[e] * z[c.row[e]];
+    else
+        for (size_t i = 0; i < c.length; i++)
+            y[i] += a * c.x[i] * z[i];
+}
+
+/* (H d)[j], given d[j]. */
+INLINE double product_at(descent *s, const step *by, size_t j, double d)
 {
     const lasso_problem *p = s->problem;
     if (p->matrix)
@@ -108,40 +121,37 @@ INLINE double product_at(descent *s, const step *by, size_t j)
     const column c = column_of(s, j);
     double sum = gather(c, by->image + c.first);
     if (p->probability)
-        FOR_ENTRIES(e, i, c, sum -= c.x[e] * p->curvature[c.first + i] * by->mean[i]);
+        sum -= sum_entries(c, by->mean, p->curvature + c.first, false);
     s->work += (double)c.length;
-    return j < p->penalised ? sum + p->l2 * by->d[j] : sum;
+    return j < p->penalised ? sum + p->l2 * d : sum;
 }
 
 /* d[j] += change */
 INLINE void extend(descent *s, const step *by, size_t j, double change)
 {
     const lasso_problem *p = s->problem;
-    by->d[j] += change;
     if (p->matrix) {
         add_multiple(by->image, change, p->matrix + j * p->pitch, p->size);
         s->work += (double)p->size;
         return;
     }
     const column c = column_of(s, j);
-    double *restrict image = by->image + c.first;
-    double *restrict mean = by->mean;
-    const double *restrict curvature = p->curvature + c.first;
-    FOR_ENTRIES(e, i, c, image[i] += change * c.x[e] * curvature[i]);
+    scatter(c, by->image + c.first, change, p->curvature + c.first);
     if (p->probability)
-        FOR_ENTRIES(e, i, c, mean[i] += change * c.x[e] * p->probability[c.first + i]);
+        scatter(c, by->mean, change, p->probability + c.first);
     s->work += (double)c.length;
 }
 
-INLINE size_t step_size(const lasso_problem *p)
+INLINE size_t image_size(const lasso_problem *p)
 {
-    return p->size + (p->matrix ? p->size : (p->outputs + 1) * p->columns.length);
+    return p->matrix ? p->size : (p->outputs + (p->probability != NULL)) * p->columns.length;
 }
 
 /* Of the smooth part, at the present x. */
 INLINE double slope_at(descent *s, size_t j)
 {
-    return s->problem->gradient[j] + product_at(s, &s->moved, j);
+    const lasso_problem *p = s->problem;
+    return p->gradient[j] + product_at(s, &s->moved, j, p->x[j] - p->start[j]);
 }
 
 INLINE void move_to(descent *s, size_t j, double x)

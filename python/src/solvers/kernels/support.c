@@ -143,11 +143,11 @@ solver_status solve_by_factor(descent *s)
 /* Writes H d, and returns d' H d. */
 static double multiply(descent *s, const double *d, double *product)
 {
-    memset(s->trial.d, 0, step_size(s->problem) * sizeof(double));
+    memset(s->trial.image, 0, image_size(s->problem) * sizeof(double));
     for (size_t i = 0; i < s->supported; i++)
         extend(s, &s->trial, s->support[i], d[i]);
     for (size_t i = 0; i < s->supported; i++)
-        product[i] = product_at(s, &s->trial, s->support[i]);
+        product[i] = product_at(s, &s->trial, s->support[i], d[i]);
     return dot(d, product, s->supported);
 }
 
@@ -167,7 +167,7 @@ static void search(descent *s, const double *d, double *force, double *trial, do
             s->fall += fall;
             for (size_t i = 0; i < n; i++)
                 s->problem->x[s->support[i]] += trial[i];
-            add_multiple(s->moved.d, 1, s->trial.d, step_size(s->problem));
+            add_multiple(s->moved.image, 1, s->trial.image, image_size(s->problem));
         }
         if (fall > 0 || length <= safe)
             return;
