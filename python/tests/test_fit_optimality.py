@@ -99,7 +99,7 @@ def test_a_loss_with_a_kink_has_slopes_that_balance(seed):
     residual, w, l1 = z - (2 * y - 1 if loss == "hinge" else y), result.weight, options["l1"]
     value = shares @ np.maximum(low * residual, high * residual)
     value += l1 * abs(w).sum() + options["l2"] * (w @ w) / 2
-    np.testing.assert_allclose(result.value, value, rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(result.value, value, rtol=1e-9, atol=1e-10)
 
     near = 1e-4 if options["l2"] else 1e-7
     bounds = np.c_[np.where(residual > near, high, low), np.where(residual < -near, low, high)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from libloss.fitting._optimality import TOL, Progress
+from libloss.fitting._optimality import TOL
 from libloss.fitting._partition import Partition
 from libloss.fitting._problem import (
     coefficients,
@@ -154,7 +154,7 @@ def solve(
     """A fit without the warning, for callers that have their own."""
     progress = new_progress(tol, max_iter, verbose)
     from libloss.fitting._methods import choose
-    from libloss.fitting._spectrum import Spectrum, shortest
+    from libloss.fitting._spectrum import Spectrum
 
     l1, l2 = nonnegative("l1", l1), nonnegative("l2", l2)
     objective = new_objective(data, name, l1, l2, **options)
@@ -172,9 +172,7 @@ def solve(
         starts.append(parameters(objective, weight, bias))
     with np.errstate(all="ignore"):  # a trial step may overflow
         method = choose(objective, progress)
-        theta, value, failure, may_be_collinear = method.minimize(objective, starts)
-    if may_be_collinear and not failure:
-        theta = shortest(objective, theta)
+        theta, value, failure, _ = method.minimize(objective, starts)
     spectrum = Spectrum(objective, theta) if covariance else None
 
     weight, bias = coefficients(objective, theta)
@@ -203,7 +201,7 @@ def solve_path(
     **options: Any,
 ) -> PathResult:
     """A path without the warning."""
-    progress: Progress = new_progress(tol, max_iter, verbose=False)
+    progress = new_progress(tol, max_iter, verbose=False)
     from libloss.fitting._path import follow, penalties_of
 
     if taken := sorted(options.keys() & {"l1", "l2", "start", "covariance"}):

@@ -40,8 +40,11 @@ def penalty_change(objective: Objective, theta: Array, step: Array) -> float:
 def on_matrix(
     objective: Objective, point: Point, hessian: Array, enough: float, share: float
 ) -> Solution:
-    model = np.ascontiguousarray(hessian), len(hessian), NO_LINES, 1, None, None, None, 0.0
-    return _descend(objective, point, model, enough, share)
+    return _descend(objective, point, matrix_model(hessian), enough, share)
+
+
+def matrix_model(hessian: Array) -> tuple[Any, ...]:
+    return np.ascontiguousarray(hessian), len(hessian), NO_LINES, 1, None, None, None, 0.0
 
 
 def reads_columns(objective: Objective) -> bool:

@@ -24,6 +24,7 @@ LARGEST_SYSTEM = 10_000  # features at a time: 800 MB
 WIDE = 200  # features, past which an L1 fit works on those that matter
 INSIDE = 0.9995  # of the way to the boundary
 NEAR = 1e-8  # of the objective. With a gap so small, the rows that lie on their kinks stand out
+NEAR_IF_CURVED = 1e-11  # under L2 the optimum is no vertex, and is only as close as √gap
 CLOSEST = 1e-15
 
 
@@ -119,18 +120,19 @@ class _Path:
         spread = float(abs(residual) @ width / width.sum()) or objective.summary.unit
         above, below = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
         failure = "rounding errors hide the way down, as columns are nearly collinear"
+        last_ratio = np.ones(len(width))
         while True:
             gap = float(above @ under + below @ over)
             value = float(np.maximum(self.low * residual, self.high * residual).sum())
             value += objective.l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
             size = value + objective.summary.noise / NEAR
-            if gap <= NEAR * size:
-                on_kink = (above + below) * width < np.minimum(under, over) * self._typical(
-                    residual
-                )
+            # On a kink the residual vanishes, and elsewhere the slope's distance from an end (Tapia).
+            ratio = (above + below) / np.minimum(under, over)
+            on_kink, last_ratio = ratio < last_ratio, ratio
+            if gap <= (NEAR_IF_CURVED if objective.l2 else NEAR) * size:
                 row_slopes = self._spread(self.low + over)
                 vertex = self._vertex(theta, on_kink)
-                if self._is_exact(vertex, value + gap, row_slopes):
+                if self._is_exact(vertex, value + NEAR * size, row_slopes):
                     return vertex, None, row_slopes
             if progress.is_spent or not gap > CLOSEST * size:
                 row_slopes = self._spread(self.low + over)

@@ -13,6 +13,7 @@ from libloss.fitting._interior import LARGEST_SYSTEM, InteriorPoint
 from libloss.fitting._narrowing import Narrowing, has_narrow_knee
 from libloss.fitting._newton import Newton
 from libloss.fitting._rows import AmongRows, Folded
+from libloss.fitting._shortest import Shortest
 from libloss.fitting._steps import FEW_PASSES
 from libloss.fitting._working_sets import LEAST_CANDIDATES, WorkingSets
 
@@ -73,7 +74,8 @@ def _among_features(objective: Objective, progress: Progress) -> Method:
     is_wide = data.features > 2 * LEAST_CANDIDATES and not (data.sparse and reads_columns(objective))
     is_dear = gram_cost(objective) > 2 * FEW_PASSES if is_quadratic else hessian_cost(objective) > FEW_PASSES / 2
     maker: Maker = WorkingSets if objective.has_corners and is_wide and is_dear else Newton
-    return Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
+    method = Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
+    return method if objective.has_corners else Shortest(method, progress)
 
 
 def _rescue(objective: Objective, progress: Progress) -> Method | None:

@@ -116,7 +116,7 @@ class Newton:
         value = point.value - step.gain / 2
         self.progress.count(objective, value, step.gain / 2, step.how)
         hessian = None if objective.has_corners else self.stepper.hessian
-        is_singular = hessian is not None and hessian.is_singular
+        is_singular = hessian and hessian.is_singular
         return Outcome(point.theta + step.direction, value, failure, is_singular)
 
 
@@ -136,8 +136,11 @@ def _search(objective: Objective, start: Point, step: Step, extra: Extra) -> tup
         bend = slope + step.gain + penalty_change(objective, start.theta, step.direction)
         if rise <= noise and bend <= 1.8 * step.gain:
             return trial, length
-        # To the minimum of a parabola.
-        length *= min(max(promised / (2 * (rise + promised) or 1), 0.1), 0.5)
+        if objective.loss.is_margin and bend > 0:
+            # To the minimum of a line that turns into a parabola. The rows that turn it then count.
+            length *= min(max(1 - 2 * (rise + promised) / (length * bend) * (1 - step.gain / bend), 1e-3), 0.95)
+        else:  # to that of a parabola
+            length *= min(max(promised / (2 * (rise + promised) or 1), 0.1), 0.5)
     return start._replace(hessian=None), 0.0
 
 

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     theta: Array
     value: float
     failure: str | None = None  # why this is not the optimum
-    may_be_collinear: bool = False
+    is_singular: bool | None = None  # the Hessian, if one was factored
 
 
 def slopes(objective: Objective, point: Point) -> Array:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from libloss._convert import to_values
+from libloss.fitting._gram_path import on_gram
 from libloss.fitting._interior import null_gradient
 from libloss.fitting._methods import choose
 from libloss.fitting._optimality import slopes
-from libloss.fitting._spectrum import shortest
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -59,25 +59,37 @@ def follow(
 ) -> tuple[Array, Array, list[str | None], Array]:
     """Each penalty's θ, objective, failure and number of steps."""
     constant, count = objective.constant(), len(penalties)
-    thetas, values = np.empty((count, *constant.shape)), np.empty(count)
+    thetas, values = np.zeros((count, *constant.shape)), np.empty(count)
     failures: list[str | None] = [None] * count
-    steps, method, before = np.zeros(count, int), None, []
-    for number, i in enumerate(np.argsort(-penalties, kind="stable").tolist()):
-        penalty = float(penalties[i])
-        each = objective.changed(l1=objective.l1 * penalty, l2=objective.l2 * penalty)
-        progress.steps = 0
-        if method is None or not penalty:  # without a penalty, another method may suit
-            method = choose(each, progress)
-        start = _extended(each, before, penalty) if before else constant
-        theta, values[i], failures[i], may_be_collinear = method.minimize(each, [start])
-        thetas[i] = shortest(each, theta) if may_be_collinear and not failures[i] else theta
-        steps[i], before = progress.steps, [*before[-1:], (penalty, theta)]
-        if verbose:
+    steps, order = np.ones(count, int), np.argsort(-penalties, kind="stable")
+
+    def show(first: int, stop: int, method: str) -> None:
+        for number, i in enumerate(order[first:stop], first + 1) if verbose else ():
             print(
-                f"penalty {number + 1:3} of {count}: {penalty:.3e}, objective {values[i]:.12g}, "
-                f"{np.count_nonzero(theta[:-1])} weights ({progress.method}: {steps[i]} steps)",
+                f"penalty {number:3} of {count}: {penalties[i]:.3e}, objective {values[i]:.12g}, "
+                f"{np.count_nonzero(thetas[i, :-1])} weights ({method}: {steps[i]} steps)",
                 flush=True,
             )
+
+    done, is_lasso = 0, objective.loss.is_quadratic and objective.l1 and constant.shape[1] == 1
+    if is_lasso and progress.max_iter:
+        for chosen, stretch, its_values in on_gram(objective, penalties[order], progress.tol):
+            first, done = done, done + len(stretch)
+            thetas[order[first:done, None], chosen, 0] = stretch
+            values[order[first:done]] = its_values
+            show(first, done, "coordinate descent on XᵀX")
+
+    method = None
+    for number, i in enumerate(order.tolist()[done:], done):
+        penalty, progress.steps = float(penalties[i]), 0
+        each = objective.changed(l1=objective.l1 * penalty, l2=objective.l2 * penalty)
+        if method is None or not penalty:  # without a penalty, another method may suit
+            method = choose(each, progress)
+        before = [(penalties[j], thetas[j]) for j in order[max(number - 2, 0) : number]]
+        start = _extended(each, before, penalty) if before else constant
+        thetas[i], values[i], failures[i], _ = method.minimize(each, [start])
+        steps[i] = progress.steps
+        show(number, number + 1, progress.method)
     return thetas, values, failures, steps
 
 

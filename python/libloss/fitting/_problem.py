@@ -107,7 +107,9 @@ def coefficients(objective: Objective, theta: Array) -> tuple[Array, Array]:
     """The weight and the bias of θ, or of a stack of them. One output has no axis.
 
     Of the models that differ by a shift of all the classes, it is the one whose sums are 0."""
-    weight, bias = np.ascontiguousarray(theta[..., :-1, :].swapaxes(-1, -2)), theta[..., -1, :]
+    weight, bias = theta[..., :-1, :].swapaxes(-1, -2), theta[..., -1, :]
+    if theta.shape[-1] > 1:
+        weight = weight.copy()
     if objective.ignores_shifts and not objective.has_corners:
         weight -= weight.mean(axis=-2, keepdims=True)
     if objective.setup.center is not None:

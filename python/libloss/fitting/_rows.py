@@ -19,7 +19,6 @@ from libloss.fitting._design import Design, lines_of
 from libloss.fitting._optimality import Outcome, is_optimal
 from libloss.fitting._partition import Partition
 from libloss.fitting._quadratic import diagonal_of
-from libloss.fitting._spectrum import shortest
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -242,6 +241,4 @@ def _through(
     constant = reduced.constant()
     inner = [reduction.reduced(x) if x[:-1].any() else constant for x in starts]
     outcome = method.minimize(reduced, inner)
-    if outcome.may_be_collinear and not outcome.failure and not objective.l2:
-        outcome = outcome._replace(theta=shortest(reduced, outcome.theta))
     return Outcome(reduction.expanded(outcome.theta), outcome.value, outcome.failure)

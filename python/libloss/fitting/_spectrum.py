@@ -1,4 +1,4 @@
-"""What collinear columns leave open: which of the optima to give, the rank, and the covariance.
+"""The directions that collinear columns leave flat, the rank, and the covariance.
 
 A Hessian's rounding hides a direction in which X is under 10⁻⁸ of its size. Products with X see
 down to X's own rounding, as its QR factors would. So weak directions are measured again by those.
@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import eigh, qr
-
-from libloss.fitting._optimality import TOL
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -168,17 +166,6 @@ def scatter(
             setup, zeros, pair, hessian=True
         ).hessian
     return rows.total_weight, matrix.reshape(theta.size, theta.size)
-
-
-def shortest(objective: Objective, theta: Array) -> Array:
-    """Of the optima, the one whose weights have the least norm."""
-    spectrum, shorter = Spectrum(objective, theta), theta.copy()
-    free = shorter.reshape(-1)[: spectrum.size]
-    free[:] = spectrum.without_flat_part(free[:, None])[:, 0]
-    # Where a loss has no curvature, a direction may be flat only near this point.
-    value = objective.at(theta).value
-    rise = objective.at(shorter).value - value
-    return shorter if rise <= objective.resolution(value, TOL) else theta
 
 
 def _eigen(matrix: Array) -> tuple[Array, Array]:

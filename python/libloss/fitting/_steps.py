@@ -132,6 +132,8 @@ class Stepper:
             self.damping /= 8
         elif step.is_sampled:
             self.enlarge_sample()
+        elif self.objective.loss.is_margin and self.objective.l2:
+            self.damping /= 8  # the step ended where a row met its margin, and the next knows that row
         elif length < 0.1 or self.damping:
             self.damping += step.gain * (1 / length - 1) / self._stretch(step.direction)
 
@@ -244,6 +246,7 @@ class Stepper:
             product = self._product_at(point)
             solved = _coordinates.on_products(objective, point, product, diagonal, *limits)
         self.passes += solved.passes + 1
+        self.may_buy |= not solved.is_solved
         return self._of_coordinates(point, diagonal, f"{solved.passes} sweeps", solved)
 
     least_share = 0.0  # more while the features that take part are still being chosen

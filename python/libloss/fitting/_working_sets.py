@@ -81,4 +81,6 @@ class WorkingSets:
         self.newton = Newton(part, self.progress)
         if last:
             self.newton.stepper.last_gain = last.last_gain
+            if last.passes >= 1000:
+                self.newton.stepper.passes, self.newton.stepper.may_buy = last.passes, last.may_buy
             self.newton.stepper.damping = min(last.damping, self.newton.stepper.damping)

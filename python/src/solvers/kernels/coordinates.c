@@ -9,10 +9,11 @@ lasso_solver VARIANT(solve_lasso);
 enum {
     LEAST_SWEEPS = 2, /* of the support, before a Newton step */
     MOST_SWEEPS = 30, /* after which its signs are taken as they are */
-    SMALL_SUPPORT =
-        200 /* whose factor costs no more than the sweeps and gradients that it spares */
+    TINY_SUPPORT = 64, /* whose factor costs no more than a few sweeps */
+    SMALL_SUPPORT = 200 /* whose factor costs no more than the sweeps and gradients it spares */
 };
 
+#define QUICK 0.1 /* a sweep's fall over the last one's */
 #define NEAR_THE_PENALTY 0.9
 
 /* Moves a coordinate to its minimum, and returns the fall. Counts it if its sign changes. */
@@ -125,10 +126,16 @@ static solver_status descend(descent *s)
             return SOLVED;
         if (s->work > (double)p->most_passes * s->pass)
             break;
-        /* Until all but a few signs have settled. */
+        /* Until all but a few signs have settled, or while a large support's sweeps are quick. */
+        bool is_quick = s->supported > TINY_SUPPORT;
         for (size_t i = 0; i < MOST_SWEEPS && fall > goal(s); i++)
-            if (i < LEAST_SWEEPS || changed > s->supported / 64)
+            if (i < LEAST_SWEEPS || is_quick || changed > s->supported / 64) {
+                const double last = fall;
                 fall = sweep(s, false, &changed);
+                is_quick &= fall < QUICK * last;
+            }
+        if (is_quick && fall <= goal(s) && s->fall > goal(s))
+            continue;
 
         const double n = (double)s->supported;
         const bool factors = p->matrix && (n <= SMALL_SUPPORT || n * n * n / 6 < s->work);

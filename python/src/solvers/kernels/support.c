@@ -36,9 +36,10 @@ static size_t first_crossing(const descent *s, const double *d)
 
 /* ---- By a Cholesky factor, which follows the support as it shrinks ---- */
 
-/* Rows of a lower triangle, whose diagonal holds reciprocals. */
 typedef struct factor {
-    double **row, *scale;
+    double **row;           /* of a lower triangle, whose diagonal holds reciprocals */
+    double *scale, *force;  /* these and the next are over the support */
+    double *origin;         /* the x that the image still stands for */
 } factor;
 
 static bool decompose(descent *s, const factor *f, double jitter)
@@ -58,10 +59,10 @@ static bool decompose(descent *s, const factor *f, double jitter)
     return true;
 }
 
-static void divide(const factor *f, size_t n, const double *force, double *d)
+static void divide(const factor *f, size_t n, double *d)
 {
     for (size_t i = 0; i < n; i++)
-        d[i] = (force[i] * f->scale[i] - dot(f->row[i], d, i)) * f->row[i][i];
+        d[i] = (f->force[i] * f->scale[i] - dot(f->row[i], d, i)) * f->row[i][i];
     for (size_t i = n; i--;) {
         d[i] *= f->row[i][i];
         add_multiple(d, -d[i], f->row[i], i);
@@ -78,6 +79,8 @@ static void drop(descent *s, const factor *f, size_t k)
     for (size_t i = k; i < n; i++) {
         s->support[i] = s->support[i + 1];
         f->scale[i] = f->scale[i + 1];
+        f->force[i] = f->force[i + 1];
+        f->origin[i] = f->origin[i + 1];
         f->row[i] = f->row[i + 1];
         f->row[i][i + 1] = 1 / f->row[i][i + 1];
     }
@@ -96,34 +99,43 @@ static void drop(descent *s, const factor *f, size_t k)
     }
 }
 
+static void settle(descent *s, const factor *f, size_t i)
+{
+    extend(s, &s->moved, s->support[i], s->problem->x[s->support[i]] - f->origin[i]);
+}
+
 static void follow_factor(descent *s, const factor *f)
 {
     double *x = s->problem->x;
-    double *force = s->room;
-    double *d = force + s->supported;
-    while (s->supported) {
-        for (size_t i = 0; i < s->supported; i++)
-            force[i] = force_at(s, i);
-        divide(f, s->supported, force, d);
-        const size_t first = first_crossing(s, d);
-        const double length = fmin(crossing_of(s, d, first), 1);
-        s->fall += length * (1 - length / 2) * dot(force, d, s->supported);
-        for (size_t i = 0; i < s->supported; i++)
-            move_to(s, s->support[i],
-                    crossing_of(s, d, i) <= length ? 0 : x[s->support[i]] + length * d[i]);
-        if (length == 1)
-            return;
-        for (size_t i = s->supported; i--;)
-            if (x[s->support[i]] == 0 && s->support[i] < s->problem->penalised)
-                drop(s, f, i);
+    double *d = s->room;
+    for (size_t i = 0; i < s->supported; i++) {
+        f->force[i] = force_at(s, i);
+        f->origin[i] = x[s->support[i]];
     }
+    for (double length = 0; s->supported && length < 1;) {
+        divide(f, s->supported, d);
+        length = fmin(crossing_of(s, d, first_crossing(s, d)), 1);
+        s->fall += length * (1 - length / 2) * dot(f->force, d, s->supported);
+        for (size_t i = s->supported; i--;) {
+            const bool crosses = crossing_of(s, d, i) <= length;
+            x[s->support[i]] = crosses ? 0 : x[s->support[i]] + length * d[i];
+            f->force[i] *= 1 - length;
+            if (crosses) {
+                settle(s, f, i);
+                drop(s, f, i);
+            }
+        }
+    }
+    for (size_t i = 0; i < s->supported; i++)
+        settle(s, f, i);
 }
 
 solver_status solve_by_factor(descent *s)
 {
     const size_t n = s->supported;
     double *triangle = malloc((n * (n + 1) / 2 + 1) * sizeof(double));
-    const factor f = {malloc((n + 1) * sizeof(double *)), s->room + 2 * n};
+    const factor f = {malloc((n + 1) * sizeof(double *)), s->room + n, s->room + 2 * n,
+                      s->room + 3 * n};
     solver_status status = triangle && f.row ? INDEFINITE : NO_MEMORY;
     for (size_t i = 0; status == INDEFINITE && i < n; i++) {
         f.row[i] = triangle + i * (i + 1) / 2;
