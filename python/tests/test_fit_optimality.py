@@ -26,7 +26,9 @@ def draw_features(rng, rows, features):
         cells = np.repeat(np.arange(rows), len(fields)), columns
         X = scipy.sparse.csr_array((np.ones(len(columns)), cells), (rows, features))
     elif form == "few entries":
-        X = correlated(rng, rows, features) * (rng.random((rows, features)) < max(0.02, 2 / features))
+        X = correlated(rng, rows, features) * (
+            rng.random((rows, features)) < max(0.02, 2 / features)
+        )
         X = scipy.sparse.csr_array(X)
     else:
         X = correlated(rng, rows, features)
@@ -75,12 +77,18 @@ def test_the_subgradient_holds_zero(seed):
     result = libloss.fit(X, y, loss, **options)
     assert result.converged
     z, shares = scores_and_weights(X, result, options)
-    slopes, w, l1 = SLOPES[loss](z, y).reshape(len(y), -1), np.atleast_2d(result.weight), options["l1"]
+    slopes, w, l1 = (
+        SLOPES[loss](z, y).reshape(len(y), -1),
+        np.atleast_2d(result.weight),
+        options["l1"],
+    )
     gradient = (X.T @ (slopes * shares[:, None])).T + options["l2"] * w
     pull = -gradient if options["positive"] else abs(gradient)
     excess = np.where(w == 0, pull - l1, abs(gradient + l1 * np.sign(w)))
     assert not options["positive"] or (w >= 0).all()
-    np.testing.assert_array_less(excess / np.sqrt((X * X).T @ shares + options["l2"] + 1e-300), 1e-5)
+    np.testing.assert_array_less(
+        excess / np.sqrt((X * X).T @ shares + options["l2"] + 1e-300), 1e-5
+    )
     if options["intercept"]:
         np.testing.assert_array_less(abs(shares @ slopes), 1e-5)
     else:
@@ -89,7 +97,7 @@ def test_the_subgradient_holds_zero(seed):
 
 @pytest.mark.parametrize("seed", range(DRAWS // 4))
 def test_a_loss_with_a_kink_has_slopes_that_balance(seed):
-    """Rows on their kinks may take any slope between the two sides'. A linear program finds them."""
+    """A row on its kink may take any slope between the two sides'. A linear program finds one."""
     X, y, loss, options = draw(seed, ["quantile", "l1", "hinge"])
     level = np.random.default_rng(seed).choice([0.05, 0.5, 0.8])
     result = libloss.fit(X, y, loss, **options, **({"level": level} if loss == "quantile" else {}))

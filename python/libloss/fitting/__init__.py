@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
@@ -182,9 +183,9 @@ def solve(
         value=float(value),
         converged=not failure,
         iterations=progress.steps,
-        covariance=spectrum and spectrum.covariance(robust=covariance == "robust"),
+        covariance=spectrum.covariance(robust=covariance == "robust") if spectrum else None,
         message=f"the fit has not converged: {failure}" if failure else "the fit has converged",
-        rank=spectrum and spectrum.rank,
+        rank=spectrum.rank if spectrum else None,
     )
 
 
@@ -202,7 +203,7 @@ def solve_path(
 ) -> PathResult:
     """A path without the warning."""
     progress = new_progress(tol, max_iter, verbose=False)
-    from libloss.fitting._path import follow, penalties_of
+    from libloss.fitting._path import follow, listed, spaced
 
     if taken := sorted(options.keys() & {"l1", "l2", "start", "covariance"}):
         raise TypeError(f"a path has no option {taken[0]!r}")
@@ -210,8 +211,11 @@ def solve_path(
         raise ValueError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}")
     objective = new_objective(part, name, l1_ratio, 1 - l1_ratio, **options)
     with np.errstate(all="ignore"):
-        given = penalties_of(objective, penalties, progress)
-        theta, values, failures, steps = follow(objective, given, progress, verbose)
+        if isinstance(penalties, Integral):
+            given, first = spaced(objective, int(penalties), progress)
+        else:
+            given, first = listed(penalties), None
+        theta, values, failures, steps = follow(objective, given, first, progress, verbose)
 
     weight, bias = coefficients(objective, theta)
     failed = [i for i, failure in enumerate(failures) if failure]

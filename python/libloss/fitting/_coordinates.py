@@ -49,7 +49,7 @@ def matrix_model(hessian: Array) -> tuple[Any, ...]:
 
 def reads_columns(objective: Objective) -> bool:
     """Whether `on_columns` can model the loss: its rows lie here, and their Hessians are simple."""
-    return objective.local is not None and (not objective.loss.is_softmax or is_plain(objective))
+    return objective.is_local and (not objective.loss.is_softmax or is_plain(objective))
 
 
 def is_plain(objective: Objective) -> bool:
@@ -62,9 +62,8 @@ def is_plain(objective: Objective) -> bool:
 
 def masses_and_targets(objective: Objective) -> tuple[Array, Array]:
     """Those of a plain loss, from its derivatives where all the scores are 0."""
-    assert objective.local is not None
     data = objective.summary
-    at_zero = objective.local.by_row(objective.setup, np.zeros((data.rows, data.outputs)))
+    at_zero = objective.rows.by_row(objective.setup, np.zeros((data.rows, data.outputs)))
     share = 1 / max(data.outputs, 2)
     mass = at_zero.hess[:, 0] / (share * (1 - share))
     return mass, share * mass[:, None] - at_zero.grad
@@ -74,8 +73,7 @@ def on_columns(
     objective: Objective, point: Point, damping: float, enough: float, share: float
 ) -> Solution:
     """`damping` is added to the curvature of the mean by each output's scores."""
-    part, setup = objective.local, objective.setup
-    assert part is not None
+    part, setup = objective.rows, objective.setup
     probability = None
     if objective.loss.is_softmax:
         probability = np.ascontiguousarray(softmax(part.kept_scores(setup, point.theta)).T)

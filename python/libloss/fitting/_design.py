@@ -47,7 +47,7 @@ class Design:
     def columns(self, index: Array) -> Design:
         """A copy of these columns, in float64 and centered."""
         if self.is_sparse:
-            return Design(self._csc[:, index])
+            return Design(self.by_columns[:, index])
         matrix = self.matrix
         taken = matrix.take(index, axis=1) if matrix.flags.c_contiguous else matrix[:, index]
         taken = taken.astype(float, copy=False)
@@ -67,7 +67,7 @@ class Design:
     def column_lines(self) -> Lines:
         rows, features = self.shape
         if self.is_sparse:
-            return lines_of(self._csc)
+            return lines_of(self.by_columns)
         return features, rows, self.dense("F").T, None, None
 
     @cached_property
@@ -85,7 +85,8 @@ class Design:
         return Design(self.matrix.tocsr())
 
     @cached_property
-    def _csc(self) -> Any:
+    def by_columns(self) -> Any:
+        """A CSC matrix of float64, in which no entry repeats."""
         if self.matrix.format == "csc":
             return self.matrix  # which is a part of another design's
         matrix = self.matrix

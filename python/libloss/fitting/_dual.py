@@ -47,8 +47,7 @@ class Dual:
         progress: Progress,
         rescue: Callable[[Objective, Progress], Method | None],
     ) -> None:
-        part, data = objective.local, objective.summary
-        assert part is not None
+        part, data = objective.rows, objective.summary
         self.progress, self.rescue = progress, rescue
         self.rescuer: Method | None = None
         self.rows = part.design(objective.setup).row_lines
@@ -73,9 +72,7 @@ class Dual:
         data, progress = objective.summary, self.progress
         theta = self._start(objective, starts[-1])
         diagonal = objective.usual_diagonal()
-        if not np.isfinite(diagonal.sum()):
-            objective.best(starts)
-        norm = float(objective.gram(diagonal=True)[:-1].sum())
+        norm = float(objective.squares()[:-1].sum())
         bias_step = BIAS_SHARE * (norm or 1) / objective.l2 * objective.intercept
         goal = FIRST_GOAL * progress.tol**2 * data.unit * data.curvature / data.rows
         last = data.unit * data.curvature / data.rows
@@ -103,8 +100,7 @@ class Dual:
 
     def _start(self, objective: Objective, start: Array) -> Array:
         """The parameters that the slopes stand for. Those are the last fit's, or the start's."""
-        part, setup = objective.local, objective.setup
-        assert part is not None
+        part, setup = objective.rows, objective.setup
         if not self.slopes.any() and start[:-1].any() and not objective.loss.is_kinked:
             self.slopes[:] = part.by_row(setup, part.scores(setup, start)).grad
         if not self.slopes.any():

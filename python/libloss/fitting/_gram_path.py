@@ -101,6 +101,10 @@ class _Others:
     """The features that take no part, as the last pass saw them. `theta`, the last optimum, and
     `seen`, where that pass was, hold the chosen parameters alone."""
 
+    seen: Array
+    pulls: Array  # each feature's steepest slope there
+    wanting: Array  # the features that failed the test there
+
     def __init__(self, smooth: Objective) -> None:
         self.smooth, self.chosen = smooth, np.array([smooth.summary.features])
         self.sizes = np.sqrt(smooth.usual_diagonal()[:-1, 0]) + np.finfo(float).tiny

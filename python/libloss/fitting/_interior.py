@@ -13,7 +13,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from libloss.fitting._kinks import Kinks, clipped_lines
-from libloss.fitting._optimality import TOL, Outcome, Progress, slopes
+from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, slopes
 from libloss.fitting._quadratic import Matrix, diagonal_of
 
 if TYPE_CHECKING:
@@ -35,11 +35,9 @@ class InteriorPoint:
     def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
         """It has no use for a start, since it begins far from every kink."""
         constant = objective.best([objective.constant()]).theta
-        knot, _, low, high = clipped_lines(objective)
         theta, failure, first, most = np.zeros(constant.shape), None, self.progress.steps, 0
-        for k in range(theta.shape[1]):
+        for k, kinks in enumerate(_outputs(objective)):
             self.progress.steps = first
-            kinks = Kinks(objective, *(np.ascontiguousarray(x[:, k]) for x in (knot, low, high)))
             theta[:, k : k + 1], failed = self._of_one_output(kinks, constant[:, k : k + 1])
             failure, most = failure or failed, max(most, self.progress.steps)
         self.progress.steps = most
@@ -68,17 +66,19 @@ class InteriorPoint:
         return theta, None
 
 
-def null_gradient(objective: Objective, progress: Progress) -> Array:
-    """At the best constant model, from slopes that balance there."""
-    knot, _, low, high = clipped_lines(objective)
-    bare = objective.on(np.zeros((len(knot), 0))).changed(l1=0, positive=False)
-    columns = []
-    for k, constant in enumerate(bare.constant().T):
+def best_constant(bare: Objective, progress: Progress) -> tuple[Array, str | None, Array]:
+    """For an objective without features: θ, why it is no optimum, and slopes that balance there."""
+    found = []
+    for kinks, constant in zip(_outputs(bare), bare.constant().T, strict=True):
         progress.steps = 0
-        kinks = Kinks(bare, *(np.ascontiguousarray(x[:, k]) for x in (knot, low, high)))
-        columns.append(_Path(kinks, progress).follow(constant[:, None])[2])
-    assert objective.local is not None
-    return objective.local.transposed(objective.setup, np.column_stack(columns))
+        found.append(_Path(kinks, progress).follow(constant[:, None]))
+    thetas, failures, row_slopes = zip(*found, strict=True)
+    return np.hstack(thetas), next(filter(None, failures), None), np.column_stack(row_slopes)
+
+
+def _outputs(objective: Objective) -> list[Kinks]:
+    knot, _, low, high = (np.ascontiguousarray(x.T) for x in clipped_lines(objective))
+    return [Kinks(objective, *each) for each in zip(knot, low, high, strict=True)]
 
 
 class _Path:
@@ -93,13 +93,12 @@ class _Path:
                 f"an exact fit of the {objective.loss.name} loss takes up to {LARGEST_SYSTEM} "
                 f"features at a time, not {objective.summary.features}; a larger l1 needs fewer"
             )
-        assert objective.local is not None
-        self.part, self.setup = objective.local, objective.setup
+        self.part, self.setup = objective.rows, objective.setup
         counts = kinks.low < kinks.high
         self.counted = slice(None) if counts.all() else np.flatnonzero(counts)
         self.low, self.high = kinks.low[self.counted], kinks.high[self.counted]
         self.rows = len(self.low)
-        self.sizes = np.sqrt(objective.gram(diagonal=True)[:-1, 0])
+        self.sizes = np.sqrt(objective.squares()[:-1, 0])
         self.sizes[self.sizes == 0] = 1
         if objective.has_corners:
             # A weight's row is its feature's size times it. No gradient is steeper than `most`.
@@ -119,14 +118,13 @@ class _Path:
         under, over = self.high - slope, slope - self.low
         spread = float(abs(residual) @ width / width.sum()) or objective.summary.unit
         above, below = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
-        failure = "rounding errors hide the way down, as columns are nearly collinear"
         last_ratio = np.ones(len(width))
         while True:
             gap = float(above @ under + below @ over)
             value = float(np.maximum(self.low * residual, self.high * residual).sum())
             value += objective.l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
             size = value + objective.summary.noise / NEAR
-            # On a kink the residual vanishes, and elsewhere the slope's distance from an end (Tapia).
+            # Tapia's indicator: on a kink the residual vanishes, and elsewhere the slope's room.
             ratio = (above + below) / np.minimum(under, over)
             on_kink, last_ratio = ratio < last_ratio, ratio
             if gap <= (NEAR_IF_CURVED if objective.l2 else NEAR) * size:
@@ -138,13 +136,10 @@ class _Path:
                 row_slopes = self._spread(self.low + over)
                 theta = objective.allowed(theta)
                 passes = self.kinks.excess(theta, row_slopes, max(progress.tol, TOL)) <= 1
-                return (
-                    theta,
-                    None if passes else progress.limit if progress.is_spent else failure,
-                    row_slopes,
-                )
+                failure = progress.limit if progress.is_spent else ROUNDING
+                return theta, None if passes else failure, row_slopes
 
-            # With the products' targets, the slopes change by stiffness (the scores' change + pull).
+            # The slopes change by stiffness (the scores' change + the pull of the products' aim).
             by_under, by_over = above / under, below / over
             stiffness = 1 / (by_under + by_over)
             model, force = self._system(theta, stiffness, residual + (self.low + over) / stiffness)
@@ -178,9 +173,6 @@ class _Path:
             over += change
             progress.count(objective, value, gap, f"{len(theta) - 1} features")
 
-    def _typical(self, residual: Array) -> float:
-        return float(np.mean(abs(residual[: self.rows]))) + self.objective.summary.noise
-
     def _vertex(self, theta: Array, on_kink: Array) -> Array:
         """The nearest parameters that put these rows on their kinks, and these weights at 0."""
         theta = theta.copy()
@@ -203,15 +195,13 @@ class _Path:
         return is_lower and kinks.excess(vertex, row_slopes, tol) <= 1
 
     def _least_squares(self, theta: Array, weight: Array) -> Array:
-        weight = weight / self._scale_of(self._residuals(theta))
-        model, force = self._system(theta, weight, self._residuals(theta))
+        residual = self._residuals(theta)
+        typical = np.mean(abs(residual[: self.rows])) + self.objective.summary.noise
+        model, force = self._system(theta, weight / (typical or 1), residual)
         return np.asarray(theta - model.divide(force))
 
-    def _scale_of(self, residual: Array) -> float:
-        return self._typical(residual) or 1.0
-
     def _system(self, theta: Array, weight: Array, by_row: Array) -> tuple[Matrix, Array]:
-        """Aᵀ weight A + l2, and Aᵀ (weight by_row) + l2 θ, where A is the rows with the penalty's."""
+        """Aᵀ weight A + l2, and Aᵀ (weight by_row) + l2 θ, where A has the penalty's rows too."""
         objective = self.objective
         r = self.part.sums(self.setup, self._spread(by_row), self._spread(weight), hessian=True)
         force = np.append(r.grad_weight[0] + objective.l2 * theta[:-1, 0], r.grad_bias)[:, None]

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 def clipped_lines(objective: Objective) -> tuple[Array, Array, Array, Array]:
     """The mean's slope by a score z without its offset is (z - knot) / compliance, held between low
     and high. All four are rows x outputs, and come from the library's own derivatives."""
-    part, setup, data = objective.local, objective.setup, objective.summary
-    assert part is not None
+    part, setup, data = objective.rows, objective.setup, objective.summary
     shape = data.rows, data.outputs
     low, high = (part.by_row(setup, np.full(shape, end)).grad for end in (-np.inf, np.inf))
     counts = low < high
@@ -46,8 +45,7 @@ class Kinks(NamedTuple):
     high: Array
 
     def residuals(self, theta: Array) -> Array:
-        part = self.objective.local
-        assert part is not None
+        part = self.objective.rows
         return np.asarray(part.scores(self.objective.setup, theta, offset=False)[:, 0] - self.knot)
 
     def value(self, theta: Array, residuals: Array) -> float:
@@ -56,8 +54,7 @@ class Kinks(NamedTuple):
         return float(np.maximum(self.low * residuals, self.high * residuals).sum() + penalty)
 
     def point(self, theta: Array, value: float, row_slopes: Array) -> Point:
-        part = self.objective.local
-        assert part is not None
+        part = self.objective.rows
         gradient = part.transposed(self.objective.setup, row_slopes)
         gradient[:-1] += self.objective.l2 * theta[:-1]
         return Point(theta, value, gradient)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Protocol
 from libloss.fitting._coordinates import reads_columns
 from libloss.fitting._costs import LARGEST_HESSIAN, gram_cost, hessian_cost
 from libloss.fitting._dual import Dual, has_dual
+from libloss.fitting._folding import Folded
 from libloss.fitting._interior import LARGEST_SYSTEM, InteriorPoint
 from libloss.fitting._narrowing import Narrowing, has_narrow_knee
 from libloss.fitting._newton import Newton
-from libloss.fitting._rows import AmongRows, Folded
+from libloss.fitting._rows import AmongRows
 from libloss.fitting._shortest import Shortest
 from libloss.fitting._steps import FEW_PASSES
 from libloss.fitting._working_sets import LEAST_CANDIDATES, WorkingSets
@@ -39,17 +40,17 @@ Maker = Callable[["Objective", "Progress"], Method]
 def choose(objective: Objective, progress: Progress) -> Method:
     data, loss = objective.summary, objective.loss
     # These need all the rows at hand, and a penalty that a rotation of the features leaves alone.
-    is_round = objective.local is not None and not objective.has_corners
+    is_round = objective.is_local and not objective.has_corners
     is_wide = data.features > data.rows
     most_rows = LARGEST_HESSIAN if loss.is_quadratic or loss.is_kinked else MOST_ROWS
 
     maker: Maker
     if is_round and is_wide and data.rows <= (FEW_ROWS if data.sparse else most_rows):
-        name, maker = "among the rows", partial(AmongRows, method=_among_features)
+        name, maker = "among the rows", partial(AmongRows, maker=_among_features)
     elif is_round and data.sparse and objective.l2 and _suits_dual(objective):
-        name, maker = "dual ascent", partial(Folded, method=partial(Dual, rescue=_rescue))
+        name, maker = "dual ascent", partial(Folded, maker=partial(Dual, rescue=_rescue))
     elif is_round and data.sparse and objective.l2 and is_wide and not loss.is_kinked:
-        name, maker = "Newton", partial(Folded, method=_among_features)
+        name, maker = "Newton", partial(Folded, maker=_among_features)
     elif loss.is_kinked:
         name, maker = "interior point", InteriorPoint
     elif objective.has_corners:
@@ -71,10 +72,16 @@ def _among_features(objective: Objective, progress: Progress) -> Method:
         return InteriorPoint(objective, progress)
     data, is_quadratic = objective.summary, objective.loss.is_quadratic
     # Descent on a sparse X's own columns chooses its working set as it goes.
-    is_wide = data.features > 2 * LEAST_CANDIDATES and not (data.sparse and reads_columns(objective))
-    is_dear = gram_cost(objective) > 2 * FEW_PASSES if is_quadratic else hessian_cost(objective) > FEW_PASSES / 2
-    maker: Maker = WorkingSets if objective.has_corners and is_wide and is_dear else Newton
-    method = Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
+    is_wide = data.features > 2 * LEAST_CANDIDATES and not (
+        data.sparse and reads_columns(objective)
+    )
+    maker: Maker = Newton
+    if objective.has_corners and is_wide:
+        cost = gram_cost(objective) / 4 if is_quadratic else hessian_cost(objective)  # built once
+        maker = WorkingSets if cost > FEW_PASSES / 2 else Newton
+    method = (
+        Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)
+    )
     return method if objective.has_corners else Shortest(method, progress)
 
 

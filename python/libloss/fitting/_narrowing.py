@@ -1,7 +1,7 @@
 """Good starts for a robust loss whose knee is far narrower than the residuals.
 
-That is nearly a kink, where Newton steps are short. So the knee starts wide and narrows. The optimum
-follows a nearly straight path, which each stage extends.
+That is nearly a kink, where Newton steps are short. So the knee starts wide and narrows. The
+optimum follows a nearly straight path, which each stage extends.
 """
 
 from __future__ import annotations

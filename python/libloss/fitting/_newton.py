@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from libloss.fitting._coordinates import penalty_change
-from libloss.fitting._optimality import TOL, Outcome, Progress, is_optimal
+from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, is_optimal
 from libloss.fitting._steps import SETTLED, Step, Stepper
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ FAST = 20  # times less gain than the step before had: Newton's method has taken
 PARTIAL = 1e6  # times its own gain may lie beyond a step that was held back
 MOST_IDLE_STEPS = 5
 MOST_SHORTFALLS = 25
-# Of a logit or a log mean, in a step that gains nothing: one that has settled, and one that has not.
+# Of a logit or a log mean, in a step that gains nothing: one that has settled, and one that runs.
 STILL, RUNNING = 0.01, 0.2
 
 
@@ -102,12 +102,11 @@ class Newton:
             idle = idle + 1 if is_idle and not step.is_sampled else 0
             last_gain, lowest = step.gain, min(lowest, point.value)
             if idle >= MOST_IDLE_STEPS:
-                # A tolerance that is finer than rounding allows has the default one to fall back on.
+                # A tolerance that is finer than rounding allows falls back on the default one.
                 enough = max(enough, objective.resolution(point.value, TOL))
                 is_close = step.gain <= max(100 * enough, 1e-10 * unit)
                 is_close = is_close and is_optimal(objective, point, step.diagonal, enough)
-                failure = "rounding errors hide the way down, as columns are nearly collinear"
-                return Outcome(point.theta, point.value, runaway if is_close else failure)
+                return Outcome(point.theta, point.value, runaway if is_close else ROUNDING)
 
     def _finish(
         self, objective: Objective, point: Point, step: Step, failure: str | None
@@ -116,7 +115,7 @@ class Newton:
         value = point.value - step.gain / 2
         self.progress.count(objective, value, step.gain / 2, step.how)
         hessian = None if objective.has_corners else self.stepper.hessian
-        is_singular = hessian and hessian.is_singular
+        is_singular = hessian.is_singular if hessian else None
         return Outcome(point.theta + step.direction, value, failure, is_singular)
 
 
@@ -138,7 +137,8 @@ def _search(objective: Objective, start: Point, step: Step, extra: Extra) -> tup
             return trial, length
         if objective.loss.is_margin and bend > 0:
             # To the minimum of a line that turns into a parabola. The rows that turn it then count.
-            length *= min(max(1 - 2 * (rise + promised) / (length * bend) * (1 - step.gain / bend), 1e-3), 0.95)
+            curved = 2 * (rise + promised) / (length * bend)
+            length *= min(max(1 - curved * (1 - step.gain / bend), 1e-3), 0.95)
         else:  # to that of a parabola
             length *= min(max(promised / (2 * (rise + promised) or 1), 0.1), 0.5)
     return start._replace(hessian=None), 0.0

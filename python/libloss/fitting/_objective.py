@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -40,12 +40,17 @@ class Objective:
     positive: bool
     l1: float = 0.0
     l2: float = 0.0
-    _grams: dict[bool, Array] = field(default_factory=dict)
+    _grams: dict[str, Array] = field(default_factory=dict)
 
     @property
-    def local(self) -> Partition | None:
-        """The rows, if they all lie here."""
-        return self.data if isinstance(self.data, Partition) else None
+    def is_local(self) -> bool:
+        """Whether all the rows lie here."""
+        return isinstance(self.data, Partition)
+
+    @property
+    def rows(self) -> Partition:
+        assert isinstance(self.data, Partition)
+        return self.data
 
     @property
     def is_penalised(self) -> bool:
@@ -87,12 +92,11 @@ class Objective:
 
     def on(self, matrix: Any, center: Array | None = None) -> Objective:
         """The same loss and penalties of other features, for rows that all lie here."""
-        assert self.local is not None
         summary = copy(self.summary)
         summary.features, summary.entries = matrix.shape[1], matrix.size
         summary.sparse = not isinstance(matrix, np.ndarray)
         setup = self.setup._replace(center=center, key=new_key())
-        data = self.local.with_features(matrix)
+        data = self.rows.with_features(matrix)
         return self.changed(data=data, setup=setup, summary=summary, _grams={})
 
     def shrunk(self, shrink: float) -> Objective:
@@ -133,7 +137,7 @@ class Objective:
 
     def usual_diagonal(self) -> Array:
         """The same as a column, if every score had the loss's usual curvature."""
-        diagonal = self.usual_curvature * self.gram(diagonal=True)
+        diagonal = self.usual_curvature * self.squares()
         diagonal[:-1] += self.l2
         return diagonal
 
@@ -142,10 +146,24 @@ class Objective:
         """Of the mean, by one output's score in every row."""
         return self.summary.curvature / (1 if self.loss.is_softmax else self.summary.outputs)
 
-    def gram(self, diagonal: bool = False) -> Array:
-        if diagonal not in self._grams:
-            self._grams[diagonal] = self.mean(Partition.gram, diagonal)
-        return self._grams[diagonal]
+    def gram(self) -> Array:
+        """The mean of xxᵀ over the rows, each with a 1 appended."""
+        if "whole" not in self._grams:
+            self._grams["whole"] = self.mean(Partition.gram, False)
+        return self._grams["whole"]
+
+    def squares(self) -> Array:
+        """Its diagonal, as a column."""
+        if "diagonal" not in self._grams:
+            self._grams["diagonal"] = squares = self.mean(Partition.gram, True)
+            if not squares.max() < np.inf:
+                self.each(Partition.check_features)
+                self.refuse_column(int(np.isfinite(squares).argmin()), "large")
+        return self._grams["diagonal"]
+
+    def refuse_column(self, feature: int, size: str) -> NoReturn:
+        column = feature if self.setup.columns is None else self.setup.columns[feature]
+        raise ValueError(f"X[:, {column}] is too {size} for float64 to square")
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes a logit or a log mean. Other scores have no unit: 0."""

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from libloss.fitting._objective import Objective, Point
 
 TOL = 1e-6
+LEAST_CURVATURE = 1e-4  # of the usual, for a loss that is straight in places
+ROUNDING = "rounding errors hide the way down, as columns are nearly collinear"
 
 
 class Outcome(NamedTuple):
@@ -43,8 +45,12 @@ def is_optimal(objective: Objective, point: Point, diagonal: Array, enough: floa
     """Whether no single parameter could lower the objective by `enough`.
 
     The gradient is that of all the rows. A parameter's slope² / curvature does not depend on its
-    feature's unit, and a slope without curvature fails."""
-    return bool((slopes(objective, point) <= np.sqrt(enough * abs(diagonal))).all())
+    feature's unit."""
+    slope = slopes(objective, point)
+    passes = slope <= np.sqrt(enough * abs(diagonal))
+    if not passes.all() and (objective.loss.is_robust or objective.loss.is_margin):
+        passes |= slope <= np.sqrt(enough * LEAST_CURVATURE * objective.usual_diagonal())
+    return bool(passes.all())
 
 
 @dataclass

@@ -35,6 +35,9 @@ class Setup(NamedTuple):
     columns_key: bytes = b""
     shrink: float = 1.0  # divides the target and the offset
 
+    def uncentered(self) -> Setup:
+        return self._replace(center=None, key=b"")
+
 
 def new_key() -> bytes:
     return os.urandom(16)
@@ -171,7 +174,9 @@ class Partition:
             wanted = {"value": False, "grad": False, "curvature": True}
             kept["curvature"] = self._pass(setup, design, theta, wanted)
         along = {"weight_direction": step[:-1].T, "bias_direction": step[-1], "l2": l2}
-        r = self._pass(setup, design, theta, along | {"known_curvature": kept["curvature"].curvature})
+        r = self._pass(
+            setup, design, theta, along | {"known_curvature": kept["curvature"].curvature}
+        )
         return kept["curvature"].total_weight, _joined(r.hvp_weight, r.hvp_bias)
 
     def _kept_at(self, setup: Setup, theta: Array) -> dict[str, Any]:
@@ -233,8 +238,8 @@ class Partition:
         design = design.by_rows if wanted else design
         outputs = by_row.size // max(len(by_row), 1) or 1
         zeros = np.zeros((outputs, design.shape[1]))
-        options = {"bias": np.zeros(outputs), "sample_weight": weight, "reduction": "sum"}
-        options |= {"threads": setup.options.get("threads"), **wanted}
+        options = {"threads": setup.options.get("threads"), "reduction": "sum", **wanted}
+        options |= {"bias": np.zeros(outputs), "sample_weight": weight}
         return _core.linear("half_squared_error", design.features, zeros, -by_row, options)
 
     def transposed(self, setup: Setup, by_row: Array) -> Array:

@@ -24,7 +24,7 @@ FINEST_TOL = 1e-12  # its square is near the rounding of a gradient's square
 
 
 def nonnegative(name: str, number: Any) -> float:
-    if not isinstance(number, float | Real) or not 0 <= number < np.inf:
+    if not isinstance(number, float | Real) or not 0 <= float(number) < np.inf:
         raise ValueError(f"{name} must be a finite number from 0 up, not {number!r}")
     return float(number)
 
@@ -86,7 +86,7 @@ def _checked_loss(name: str, options: dict[str, Any]) -> Loss:
 
 def parameters(objective: Objective, weight: ArrayLike, bias: ArrayLike) -> Array:
     """θ for the caller's start."""
-    theta, center = np.zeros(objective.constant().shape), objective.setup.center
+    theta, center = np.zeros_like(objective.constant()), objective.setup.center
     weights, biases = np.atleast_2d(to_values(weight, "start")), to_values(bias, "start")
     if weights.T.shape != theta[:-1].shape or biases.size not in (1, theta.shape[1]):
         raise ValueError(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Operator = Callable[["Array"], "Array"]
 
+EPSILON = float(np.finfo(float).eps)
 # The share by which a diagonal grows. It exceeds the rounding errors, so collinear columns factor.
 JITTER = 1e-13
 SINGULAR = 1e4 * JITTER  # a squared pivot below this share of its diagonal may be only jitter
@@ -37,9 +38,7 @@ class Matrix:
     def __init__(self, matrix: Array, shape: tuple[int, ...], intercept: bool) -> None:
         self.matrix, self.shape = matrix, shape
         self.diagonal = matrix.diagonal().reshape(shape[0], -1)
-        self.size = len(matrix) - (
-            0 if intercept else self.diagonal.shape[1]
-        )  # without a fixed bias
+        self.size = len(matrix) - (0 if intercept else self.diagonal.shape[1])  # that may move
 
     @cached_property
     def _factor(self) -> Array:
@@ -64,10 +63,6 @@ class Matrix:
 
     def divide(self, gradient: Array) -> Array:
         right = gradient.reshape(len(self.matrix), -1)
-        if self.size == len(right):
-            return np.ascontiguousarray(dpotrs(self._factor, right, lower=True)[0]).reshape(
-                self.shape
-            )
         result = np.zeros(right.shape)
         if self.size:
             result[: self.size] = dpotrs(self._factor, right[: self.size], lower=True)[0]

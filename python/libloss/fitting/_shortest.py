@@ -1,4 +1,4 @@
-"""Where columns are collinear, many weights fit equally well. A fit gives those of the least norm."""
+"""Where columns are collinear, many weights fit equally well. A fit gives the shortest."""
 
 from __future__ import annotations
 

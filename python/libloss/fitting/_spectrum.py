@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg import eigh, qr
 
+from libloss.fitting._quadratic import EPSILON
+
 if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss.fitting._objective import Objective
     from libloss.fitting._partition import Partition, Setup
 
-EPSILON = float(np.finfo(float).eps)
 WEAK = 1e-6  # of the largest eigenvalue. The others have ten digits as they are
 ROUNDING = 32 * EPSILON  # of the terms of a score, beneath which a direction is flat
 MOST_ROUNDS = 4  # each of which sees eight more digits of the Hessian

@@ -1,15 +1,15 @@
 """Newton steps, each from the cheapest model of the curvature that has kept working.
 
 A Hessian is built when it costs no more than a few passes, or than the passes that steps without
-one have taken. With far more rows than features it comes from a sample of them, which grows whenever
-it disappoints. Between Hessians, conjugate gradients solve for the step, or under an L1 penalty
-coordinate descent on X's columns.
+one have taken. With far more rows than features it comes from a sample of them, which grows
+whenever it disappoints. Between Hessians, conjugate gradients solve for the step, or under an L1
+penalty coordinate descent on X's columns.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -68,10 +68,13 @@ class Stepper:
         # minimum a robust loss has no curvature of its own.
         self.damping = objective.usual_curvature if loss.is_robust else 0.0
 
-        # Sweeps over a Hessian that is larger than X would cost more than those over X's columns.
+        # Sweeps over a Hessian that is larger than X cost more than those over X's columns, unless
+        # those prove unable to finish.
         size = (data.features + 1) * data.outputs
         self.may_buy = not (
-            objective.has_corners and size**2 > data.entries * data.outputs and _coordinates.reads_columns(objective)
+            objective.has_corners
+            and size**2 > data.entries * data.outputs
+            and _coordinates.reads_columns(objective)
         )
         self.hessian: Matrix | None = None
         self.is_reusable = False
@@ -80,6 +83,13 @@ class Stepper:
         self.shortfalls = 0  # steps in a row that ran out of passes
         self.diagonal: Array | None = None  # of a recent Hessian, while it preconditions well
         self.last_gain = data.unit
+        self.is_rough = False  # while the features that take part are still being chosen
+
+    def follow(self, other: Stepper) -> None:
+        """Goes on from a fit of other features."""
+        self.last_gain, self.damping = other.last_gain, min(other.damping, self.damping)
+        if other.passes >= _coordinates.MOST_PASSES:
+            self.passes, self.may_buy = other.passes, other.may_buy
 
     def carry_over(self, objective: Objective) -> None:
         """Goes on with other penalties."""
@@ -133,11 +143,13 @@ class Stepper:
         elif step.is_sampled:
             self.enlarge_sample()
         elif self.objective.loss.is_margin and self.objective.l2:
-            self.damping /= 8  # the step ended where a row met its margin, and the next knows that row
+            self.damping /= 8  # it ended where a row met its margin, which the next step knows
         elif length < 0.1 or self.damping:
             self.damping += step.gain * (1 / length - 1) / self._stretch(step.direction)
 
-    def _judged(self, point: Point, direction: Array, diagonal: Array, how: str, gain: float | None = None) -> Step:
+    def _judged(
+        self, point: Point, direction: Array, diagonal: Array, how: str, gain: float | None = None
+    ) -> Step:
         if not diagonal.all():
             has_slope = point.gradient[: None if self.objective.intercept else -1] != 0
             if (has_slope & (diagonal[: len(has_slope)] == 0)).any():
@@ -230,7 +242,7 @@ class Stepper:
             )
         diagonal = self.diagonal
         if self.damping:
-            diagonal = diagonal + self.damping * self._squares
+            diagonal = diagonal + self.damping * self.objective.squares()
         if not objective.has_corners:
             precondition = self._preconditioner(diagonal)
 
@@ -239,7 +251,7 @@ class Stepper:
 
             return self._by_products(point, diagonal, precondition, wanted)
 
-        limits = enough / 4, max(self._share(self.last_gain), self.least_share)
+        limits = enough / 4, LOOSEST if self.is_rough else self._share(self.last_gain)
         if _coordinates.reads_columns(objective):
             solved = _coordinates.on_columns(objective, point, self.damping, *limits)
         else:
@@ -247,16 +259,20 @@ class Stepper:
             solved = _coordinates.on_products(objective, point, product, diagonal, *limits)
         self.passes += solved.passes + 1
         self.may_buy |= not solved.is_solved
+        if solved.gain <= enough and self.last_gain <= enough:  # the test may need a fresh one
+            self.diagonal = None
         return self._of_coordinates(point, diagonal, f"{solved.passes} sweeps", solved)
-
-    least_share = 0.0  # more while the features that take part are still being chosen
 
     def _of_coordinates(self, point: Point, diagonal: Array, how: str, solved: Solution) -> Step:
         step = self._judged(point, solved.step, diagonal, how, solved.gain)
         return step if solved.is_solved else step._replace(is_partial=True)
 
     def _by_products(
-        self, point: Point, diagonal: Array, precondition: Operator, wanted: Any
+        self,
+        point: Point,
+        diagonal: Array,
+        precondition: Operator,
+        wanted: Callable[[float], float],
     ) -> Step:
         limit = int(min(max(self.cost, 30), MOST_PRODUCTS))
         product = self._product_at(point)
@@ -274,7 +290,7 @@ class Stepper:
         )
 
     def _product_at(self, point: Point) -> Operator:
-        damping = self.damping * self._squares if self.damping else None
+        damping = self.damping * self.objective.squares() if self.damping else None
 
         def product(step: Array) -> Array:
             result = self.objective.product(point.theta, step)
@@ -303,25 +319,19 @@ class Stepper:
 
     def _damp(self, point: Point) -> None:
         """Enough damping makes any Hessian positive definite, if the squares of X are numbers."""
-        usual, squares = self.objective.usual_curvature, self._squares[:, 0]
+        objective, usual = self.objective, self.objective.usual_curvature
         self.damping = max(8 * self.damping, 1e-4 * usual)
-        vanishes = (squares == 0) & point.gradient.any(axis=1) & (not self.objective.l2)
-        if (lost := np.flatnonzero(vanishes | ~np.isfinite(squares))).size:
-            columns = self.objective.setup.columns
-            column = lost[0] if columns is None else columns[lost[0]]
-            raise ValueError(f"X[:, {column}] is too large or too small for float64 to square")
+        vanishes = (objective.squares()[:, 0] == 0) & point.gradient.any(axis=1)
+        if vanishes.any() and not objective.l2:
+            objective.refuse_column(int(vanishes.argmax()), "small")
         if not self.damping < 1e100 * usual:
             raise ValueError(f"the curvature of the {self.objective.loss.name} loss is not finite")
 
     def _stretch(self, direction: Array) -> float:
         """The mean square of the change in the scores, as the damping measures it."""
         if self.iterates:
-            moved = self._squares * direction
+            moved = self.objective.squares() * direction
         else:
             gram = self.objective.gram()
             moved = gram @ direction + JITTER * gram.diagonal()[:, None] * direction
         return max(float(np.vdot(direction, moved)), np.finfo(float).tiny)
-
-    @cached_property
-    def _squares(self) -> Array:
-        return self.objective.gram(diagonal=True)

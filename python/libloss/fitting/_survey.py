@@ -98,7 +98,7 @@ def _center(matrix: Any, rows: Array) -> Array | None:
     if not len(rows):
         return None
     is_dense = isinstance(matrix, np.ndarray)
-    columns = slice(None) if is_dense else _stored_by(matrix, rows)
+    columns: Any = slice(None) if is_dense else _stored_by(matrix, rows)
     if not (is_dense or np.size(columns)):
         return None
     sample = matrix[rows] if is_dense else matrix[rows][:, columns].astype(float).toarray()

@@ -9,7 +9,6 @@ import numpy as np
 
 from libloss.fitting._newton import Newton
 from libloss.fitting._optimality import Outcome, Progress, slopes
-from libloss.fitting._steps import LOOSEST
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -44,7 +43,7 @@ class WorkingSets:
                 return Outcome(point.theta, point.value, self.progress.limit)
 
             in_use = point.theta.any(axis=1)
-            is_early = missing > FEW_MISSING * np.count_nonzero(in_use) and not self.point
+            is_early = bool(missing > FEW_MISSING * in_use.sum()) and not self.point
             if missing or self.newton is None:
                 wishes[scale == 0] = -np.inf
                 self._choose(objective, wishes, in_use if is_early or not outcome else self.chosen)
@@ -53,12 +52,9 @@ class WorkingSets:
             part = stepper.objective
             if (part.l1, part.l2) != (objective.l1, objective.l2):
                 part = part.changed(l1=objective.l1, l2=objective.l2)
-            stepper.least_share = LOOSEST if is_early else 0
+            stepper.is_rough, outcome = is_early, None
             if is_early:
-                theta[self.chosen], outcome = (
-                    self.newton.improve(part, point.theta[self.chosen]),
-                    None,
-                )
+                theta[self.chosen] = self.newton.improve(part, point.theta[self.chosen])
             else:
                 outcome = self.newton.minimize(part, [point.theta[self.chosen]])
                 theta[self.chosen] = outcome.theta
@@ -68,9 +64,8 @@ class WorkingSets:
         self.chosen = kept.copy()
         self.chosen[-1] = True
         wishes[self.chosen] = -np.inf
-        count = max(LEAST_CANDIDATES, np.count_nonzero(kept))
-        count = min(count, max(2 * np.count_nonzero(wishes > 0), LEAST_CANDIDATES), len(wishes) - 1)
         candidates = np.flatnonzero(wishes > 0)
+        count = max(min(int(kept.sum()), 2 * len(candidates)), LEAST_CANDIDATES)
         if len(candidates) < count:
             candidates = np.flatnonzero(wishes > -np.inf)
         if len(candidates) > count:
@@ -80,7 +75,4 @@ class WorkingSets:
         part = objective.restricted(np.flatnonzero(self.chosen[:-1]))
         self.newton = Newton(part, self.progress)
         if last:
-            self.newton.stepper.last_gain = last.last_gain
-            if last.passes >= 1000:
-                self.newton.stepper.passes, self.newton.stepper.may_buy = last.passes, last.may_buy
-            self.newton.stepper.damping = min(last.damping, self.newton.stepper.damping)
+            self.newton.stepper.follow(last)

@@ -7,9 +7,9 @@
 lasso_solver VARIANT(solve_lasso);
 
 enum {
-    LEAST_SWEEPS = 2, /* of the support, before a Newton step */
-    MOST_SWEEPS = 30, /* after which its signs are taken as they are */
-    TINY_SUPPORT = 64, /* whose factor costs no more than a few sweeps */
+    LEAST_SWEEPS = 2,   /* of the support, before a Newton step */
+    MOST_SWEEPS = 30,   /* after which its signs are taken as they are */
+    TINY_SUPPORT = 64,  /* whose factor costs no more than a few sweeps */
     SMALL_SUPPORT = 200 /* whose factor costs no more than the sweeps and gradients it spares */
 };
 

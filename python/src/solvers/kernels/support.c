@@ -37,9 +37,9 @@ static size_t first_crossing(const descent *s, const double *d)
 /* ---- By a Cholesky factor, which follows the support as it shrinks ---- */
 
 typedef struct factor {
-    double **row;           /* of a lower triangle, whose diagonal holds reciprocals */
-    double *scale, *force;  /* these and the next are over the support */
-    double *origin;         /* the x that the image still stands for */
+    double **row;          /* of a lower triangle, whose diagonal holds reciprocals */
+    double *scale, *force; /* these and the next are over the support */
+    double *origin;        /* the x that the image still stands for */
 } factor;
 
 static bool decompose(descent *s, const factor *f, double jitter)
