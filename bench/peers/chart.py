@@ -1,12 +1,24 @@
-"""The chart: every cell's speed-up over its fastest peer, lost cells included."""
+"""The charts: every cell's speed-up over its fastest peer, and the fits' performance profiles."""
 
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from .sections import Record
+
 FASTER, SLOWER, INK, FAINT = "#2a78b5", "#d1492e", "#222222", "#666666"
+OWN_NAMES = {"glum": "glum", "skglm": "skglm"}
+PROFILES: dict[str, dict[str, Any]] = {
+    "libloss": {"color": FASTER, "linewidth": 2.5},
+    "the fastest peer": {"color": INK, "linestyle": "--"},
+    "scikit-learn's fastest": {"color": "#e08a1e"},
+    "glum": {"color": "#3a9a5c"},
+    "skglm": {"color": "#8a5cb5"},
+}
+WIDEST = 70  # the factor at which a profile ends
 
 
 def draw(path: Path, rows: list[tuple[str, list[float]]], cpu: str) -> None:
@@ -50,5 +62,39 @@ def draw(path: Path, rows: list[tuple[str, list[float]]], cpu: str) -> None:
         color=FAINT,
         fontsize=9,
     )
+    _save(figure, path)
+
+
+def draw_profiles(path: Path, groups: dict[str, list[Record]], cpu: str) -> None:
+    """Dolan and Moré's: the share of the problems that each solves within a factor of the best."""
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    for axes, (title, records) in zip(figure.subplots(1, 2), groups.items(), strict=True):
+        factors: dict[str, list[float]] = {}
+        for r in records:
+            best = min(r.seconds.values())
+            factors.setdefault("libloss", []).append(r.seconds["libloss"] / best)
+            factors.setdefault("the fastest peer", []).append(r.seconds[r.fastest_peer] / best)
+            own = dict.fromkeys(r.peers, "scikit-learn's fastest") | OWN_NAMES
+            for name in dict.fromkeys(own[peer] for peer in r.peers):
+                seconds = min(r.seconds[peer] for peer in r.peers if own[peer] == name)
+                factors.setdefault(name, []).append(seconds / best)
+        for name, style in PROFILES.items():
+            if steps := sorted(factors.get(name, [])):
+                shares = [100 * i / len(records) for i in (*range(len(steps) + 1), len(steps))]
+                axes.step([0.9, *steps, WIDEST], shares, where="post", label=name, **style)
+        ticks = [1, 2, 3, 5, 10, 20, 50]
+        axes.set(xscale="log", xlim=(0.95, WIDEST), ylim=(0, 103))
+        axes.set(title=f"{title} ({len(records)})", ylabel="% of the problems solved")
+        axes.set_xticks(ticks, [f"{t}×" for t in ticks])
+        axes.minorticks_off()
+        axes.grid(color="#eeeeee")
+    figure.axes[0].legend(loc="upper left", bbox_to_anchor=(0.02, 0.93), frameon=False)
+    figure.supxlabel(
+        f"Within this factor of the fastest time for each. {cpu}.", color=FAINT, fontsize=9
+    )
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with mpl.rc_context({"svg.hashsalt": "libloss"}):  # the same results give the same file
         figure.savefig(path, metadata={"Date": None})

@@ -1,4 +1,4 @@
-"""Whole fits of linear models, against each solver of scikit-learn and glum that is a contender."""
+"""Fits of large synthetic problems, against the solvers of scikit-learn and glum that contend."""
 
 import warnings
 from dataclasses import dataclass
@@ -194,7 +194,7 @@ def target(least: float, of: str, problems: list[Problem], *solvers: str) -> Tar
 SECTIONS = [
     Section(
         "fit",
-        "Whole fits of linear models",
+        "Fits of large synthetic problems",
         "scikit-learn's solvers, glum",
         [cell for x in UNSCALED + SCALED + BINARY_TEXT + TOPICS + LASSO for cell in x.cells()],
         [
@@ -208,6 +208,7 @@ SECTIONS = [
         "the loosest tolerance that brings its objective within 10⁻⁸ of the optimum, and solvers "
         "that are far slower or never get there are left out. The digits are scikit-learn's copy "
         "of UCI's; the other data are synthetic. Shapes are rows × features × outputs.",
-        order=10,
+        order=7,
+        page="fits",
     )
 ]

@@ -25,7 +25,7 @@ def native(records: list[Record]) -> list[Record]:
 
 def link(section: Section) -> str:
     anchor = re.sub(r"[^\w -]", "", section.title.lower()).replace(" ", "-")
-    return f"[{section.title}]({CELLS_PAGE}#{anchor})"
+    return f"[{section.title}]({'' if section.page else CELLS_PAGE}#{anchor})"
 
 
 def summary(timed: Timed) -> str:
@@ -74,21 +74,30 @@ def headline(timed: Timed, results: Results) -> str:
     )
 
 
-def cells_page(sections: list[Section], results: Results, machine: str) -> str:
-    parts = [INTRODUCTION, machine]
+def tables(sections: list[Section], results: Results) -> str:
+    parts = []
     for section in sections:
         if records := section.of(results.records):
             render = c.TABLES.get(section.key, every_cell)
             method = textwrap.fill(" ".join(section.method.split()), 100, break_on_hyphens=False)
             parts += [f"## {section.title}", method, render(records)]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, parts))
 
 
 def publish(sections: list[Section], results: Results) -> None:
-    """Rewrites what stands between each <!-- name --> and the next <!-- end -->, in any page."""
-    timed = [(s, s.of(results.records)) for s in sections if s.key not in c.TABLES]
-    timed = [(s, records) for s, records in timed if native(records)]
+    """Rewrites each page whose sections have all been timed."""
     machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
+    for page, write in (("", publish_losses), ("fits", publish_fits)):
+        own = [s for s in sections if s.page == page]
+        timed = [(s, s.of(results.records)) for s in own if s.key not in c.TABLES]
+        if untimed := [s.key for s, records in timed if not native(records)]:
+            print(f"A page stays as it is, for lack of results for {', '.join(untimed)}.")
+        else:
+            fill({f"mean {s.key}": f"{mean_speedup(native(x)):.1f}×" for s, x in timed})
+            write(timed, results, machine, tables(own, results))
+
+
+def publish_losses(timed: Timed, results: Results, machine: str, cells: str) -> None:
     blocks = {
         "machine": machine,
         "headline": headline(timed, results),
@@ -96,13 +105,22 @@ def publish(sections: list[Section], results: Results) -> None:
         "least": least(timed),
         "c-summary": c.summary(results.records),
     }
-    blocks = {name: f"\n\n{text}\n\n" for name, text in blocks.items()}
-    blocks |= {f"mean {s.key}": f"{mean_speedup(native(records)):.1f}×" for s, records in timed}
-    blocks["cpu"] = results.cpu
+    fill({name: f"\n\n{text}\n\n" for name, text in blocks.items()} | {"cpu": results.cpu})
+    (ROOT / "docs" / CELLS_PAGE).write_text(f"{INTRODUCTION}\n\n{machine}\n\n{cells}\n", "utf-8")
+    rows = [(s.title, sorted(r.speedup for r in native(records))) for s, records in timed]
+    chart.draw(ROOT / "docs/performance.svg", rows, results.cpu)
+
+
+def publish_fits(timed: Timed, results: Results, machine: str, cells: str) -> None:
+    blocks = {"machine": machine, "summary": summary(timed), "least": least(timed), "cells": cells}
+    fill({f"fits {name}": f"\n\n{text}\n\n" for name, text in blocks.items()})
+    real = {s.title: native(x) for s, x in timed if s.key in ("dense_fits", "sparse_fits")}
+    chart.draw_profiles(ROOT / "docs/performance-fits.svg", real, results.cpu)
+
+
+def fill(blocks: dict[str, str]) -> None:
+    """Rewrites what stands between each <!-- name --> and the next <!-- end -->, in any page."""
     pattern = re.compile(f"(<!-- ({'|'.join(blocks)}) -->).*?(<!-- end -->)", re.DOTALL)
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         text = pattern.sub(lambda m: m[1] + blocks[m[2]] + m[3], page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
-    (ROOT / "docs" / CELLS_PAGE).write_text(cells_page(sections, results, machine), "utf-8")
-    rows = [(s.title, sorted(r.speedup for r in native(records))) for s, records in timed]
-    chart.draw(ROOT / "docs/performance.svg", rows, results.cpu)

@@ -31,6 +31,7 @@ class Cell:
     avx2: bool = False  # on AVX-512, it is timed again with every contender held to AVX2
     tolerance: float | None = None  # of the outputs' relative difference; by default, the type's
     memory: bool = False  # each contender's scratch memory is measured too
+    data_shape: tuple[int, ...] = ()  # for real data, `contenders` sets this, and `shape` is empty
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Record:
     memory: dict[str, float] = field(default_factory=dict)  # in bytes
     held: bool = False  # to AVX2, on a CPU that has more
     level: str = ""  # of the memory that holds a C cell's data
+    data_shape: list[int] = field(default_factory=list)
 
     def ratio(self, slower: str, faster: str = "libloss") -> float | None:
         """How many times as long one contender took as another, if both were timed."""
@@ -102,6 +104,7 @@ class Section:
     targets: Sequence[Target] = ()
     method: str = ""  # a paragraph above its table: what is timed, and on what data
     order: int = 50  # in the summary, which starts with whole jobs (10) and ends with C (90)
+    page: str = ""  # "fits" for docs/performance-fits.md, which is timed and published by itself
 
     def of(self, records: Iterable[Record]) -> list[Record]:
         """Its records. Those of cells that it has since dropped are left out."""

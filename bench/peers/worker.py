@@ -30,6 +30,7 @@ def measure(section: str, cell: Cell, held: bool, warm: bool) -> Record | None:
         peers=[name for name, c in contenders.items() if c.peer and name != "libloss"],
         memory=memory,
         held=held,
+        data_shape=list(cell.data_shape),
     )
 
 
