@@ -19,7 +19,10 @@ BLOCKS = {
     for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
     for number, block in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
 }
-OPTIONAL = "distributed", "jax", "keras", "lightgbm", "sklearn", "torch", "transformers", "xgboost"
+OPTIONAL = (
+    *("distributed", "jax", "keras", "lightgbm", "matplotlib"),
+    *("sklearn", "torch", "transformers", "xgboost"),
+)
 DECIMAL = r"-?\d+\.\d+"
 
 

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from libloss.fitting._objective import Objective
 
 PASSES_PER_PENALTY = 3  # that a path without XᵀX takes
-FEW_FEATURES = 500  # whose XᵀX takes no memory to speak of
-CANDIDATES = 100  # features without a weight that take part, at least
+FEW_FEATURES = 500  # up to which all of a tall X's take part
+SMALL_MATRIX = 10**6  # entries. XᵀX may have these, or twice X's
+CANDIDATES = 200  # features without a weight that take part, at least
 STRETCH = 8  # penalties between the checks of the other features
 CANCELLATION = 1e6  # of the objective's terms over itself, up to which it keeps ten digits
 
@@ -43,7 +44,7 @@ def on_gram(
     others, count = _Others(smooth), STRETCH
     while len(penalties):
         chosen = others.choose(objective.l1 * penalties[:STRETCH][-1], grow=not count)
-        if len(chosen) ** 2 > max(2 * data.entries, FEW_FEATURES**2):
+        if len(chosen) ** 2 > max(2 * data.entries, SMALL_MATRIX):
             return
         gram, count = _Gram(objective, smooth.restricted(chosen[:-1]), tol), STRETCH
         while count == STRETCH and len(penalties):

@@ -178,9 +178,11 @@ class Stepper:
         how = f"Hessian of 1 row in {self.stride}" if self.stride > 1 else "Hessian"
         step = self._from_matrix(point, enough, how)
         is_settled = step.gain < SETTLED * self.objective.summary.unit and self.stride == 1
-        self.is_reusable = not self.damping and (
-            self.is_constant or (is_settled and self.cost > REUSE_COST)
+        # A dear one does more as a preconditioner.
+        is_worth_it = self.cost > REUSE_COST and (
+            self.cost <= FEW_PASSES or self.objective.has_corners
         )
+        self.is_reusable = not self.damping and (self.is_constant or (is_settled and is_worth_it))
         return step
 
     def _from_matrix(self, point: Point, enough: float, how: str) -> Step:

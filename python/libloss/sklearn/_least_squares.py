@@ -9,8 +9,8 @@ import scipy.sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from libloss._linear import LinearData, linear
 from libloss.fitting import Partition
+from libloss.fitting._partition import Setup
 from libloss.sklearn._base import LinearModel
 from libloss.sklearn._inputs import total_weight, training_data
 from libloss.sklearn._parameters import checked
@@ -166,11 +166,11 @@ class Net(LeastSquares):
 
     def _slope(self, part: Partition, weight: Array, bias: float, l2: float) -> tuple[Any, ...]:
         """Without L1: the objective, its gradient, and its steepest fall along one weight."""
-        X = part.matrix if part.matrix.dtype == float else LinearData(part.matrix, np.float64)
-        r = linear(X, weight, part.target, SQUARES, bias=bias, l2=l2, sample_weight=part.weight)
-        gradient = r.grad_weight
+        theta, setup = np.append(weight, bias)[:, None], Setup(SQUARES, {}, None, b"")
+        _, value, by_theta = part.gradient(setup, theta, l2, None)
+        gradient = by_theta[:-1, 0]
         falls = -gradient if self.positive else abs(gradient)
-        return r.value, gradient, max(float(falls[falls.argmax()]), 0.0)
+        return value, gradient, max(float(falls[falls.argmax()]), 0.0)
 
     def _gap(self, part: Partition, weight: Array, bias: float, l1: float, alpha: float) -> Any:
         """The objective less its dual, which bounds how far it is above the optimum."""
