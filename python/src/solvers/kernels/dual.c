@@ -250,7 +250,7 @@ static solver_status ascend(dual_problem *p, visit *order, double *room)
         const column x = entries_of(p, order + i);
         order[i].q = dot(x.x, x.x, x.length) / p->l2 + p->bias_step;
     }
-    for (size_t visits = 0; visits < p->most_passes * rows;) {
+    for (size_t visits = 0; rows && visits < p->most_passes * rows;) {
         p->change = run_pass(p, order, rows, room);
         recentre_bias(p);
         visits += rows;
