@@ -21,7 +21,12 @@ foreach(isa IN LISTS loss_isas)
   string(APPEND solver_isas "SOLVERS(${isa})")
 endforeach()
 set_property(SOURCE src/solvers/front.c PROPERTY COMPILE_DEFINITIONS "LOSS_SOLVER_ISAS=${solver_isas}")
-target_link_libraries(_core PRIVATE ${sleef_library} m)
+target_link_libraries(_core PRIVATE m)
+# A shared SLEEF comes by way of the library. Named here, the system's would load before conda's, and
+# PyTorch would then have it too.
+if(NOT SLEEF_LIBRARY MATCHES "\\.so")
+  target_link_libraries(_core PRIVATE ${sleef_library})
+endif()
 
 # One wheel serves every Python but a free-threaded one, which has no stable ABI.
 if(SKBUILD_SABI_COMPONENT)

@@ -112,7 +112,7 @@ def test_a_loss_with_a_kink_has_slopes_that_balance(seed):
     near = 1e-4 if options["l2"] else 1e-7
     bounds = np.c_[np.where(residual > near, high, low), np.where(residual < -near, low, high)]
     sizes = np.sqrt((X * X).T @ shares + options["l2"]) + 1e-9
-    matrix = scipy.sparse.csr_array(X.T * shares / sizes[:, None])
+    matrix = (X.toarray() if scipy.sparse.issparse(X) else X).T * shares / sizes[:, None]
     most = (np.where(w > 0, -l1, np.inf if options["positive"] else l1) - options["l2"] * w) / sizes
     least = (np.where(w < 0, l1, -l1) - options["l2"] * w) / sizes
     balance = [scipy.optimize.LinearConstraint(matrix, least - 1e-5, most + 1e-5)]
