@@ -19,7 +19,7 @@ static const struct {
      LN2 / 2, {LN2 / 8, -LN2 / 8, 0, 0}},
     {ID_js_divergence_with_logits, 2, {0x1p-12, 1}, {0, 1}, 1.4649556854654535e-9, {NAN}},
     {ID_js_divergence_with_logits, 3, {0, 0, -87}, {0, 1, -87}, 0.028535256200396764,
-     {0.05882686496676014, -0.05882686496676014, 0}},
+     {0.05882686496676014, -0.05882686496676014, 9.6817926817027193e-40}},
     {ID_entropy, 3, {0, 1, -INFINITY}, {0}, 0.58220310888821795,
      {0.19661193324148185, -0.19661193324148185, 0}},
     {ID_entropy, 2, {1000, 1020}, {0}, 4.3284225984118452e-8,
@@ -27,10 +27,12 @@ static const struct {
 };
 /* clang-format on */
 
+/* The bounds end at the smallest normal number. Below it x86-64 gives 0, and other CPUs do not. */
 static void require_near(double found, double wanted, double epsilons)
 {
-    REQUIRE(fabs(found - wanted) <= epsilons * FLT_EPSILON * fabs(wanted), "%.9g is not %.9g",
-            found, wanted);
+    const bool both_underflow = wanted != 0 && fmax(fabs(wanted), fabs(found)) < FLT_MIN;
+    REQUIRE(both_underflow || fabs(found - wanted) <= epsilons * FLT_EPSILON * fabs(wanted),
+            "%.9g is not %.9g", found, wanted);
 }
 
 TEST_EACH(faults_of_other_libraries, COUNT(cases))
