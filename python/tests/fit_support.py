@@ -1,6 +1,7 @@
 """Data for the tests of fits, and a check of optimality that shares no code with the solver."""
 
 import numpy as np
+import scipy.optimize
 import scipy.sparse
 from scipy.special import expit, softmax
 
@@ -41,6 +42,16 @@ def text(rng, rows, words, length=20):
     columns = (words ** rng.random(rows * length)).astype(int)
     entries = np.ones(rows * length), (np.repeat(np.arange(rows), length), columns)
     return scipy.sparse.csr_array(entries, shape=(rows, words))
+
+
+def linear_program(X, y, level, l1=0.0):
+    """The least objective, and its weights."""
+    rows, features = X.shape
+    X, ones, eye = scipy.sparse.csr_array(X), np.ones((rows, 1)), scipy.sparse.eye(rows)
+    costs = np.r_[np.full(2 * features, l1), 0, 0, np.repeat([level, 1 - level], rows) / rows]
+    matrix = scipy.sparse.hstack([X, -X, ones, -ones, eye, -eye])
+    found = scipy.optimize.linprog(costs, A_eq=matrix, b_eq=y)
+    return found.fun, found.x[:features] - found.x[features : 2 * features]
 
 
 def assert_optimal(result, X, y, loss, l2=0.0, l1=0.0, intercept=True, tolerance=1e-7):

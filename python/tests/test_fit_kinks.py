@@ -2,23 +2,12 @@
 
 import numpy as np
 import pytest
-import scipy.optimize
 import scipy.sparse
-from fit_support import LOGISTIC, correlated, targets, text
+from fit_support import LOGISTIC, correlated, linear_program, targets, text
 
 import libloss
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def linear_program(X, y, level, l1=0.0):
-    """The least objective, and its weights."""
-    rows, features = X.shape
-    X, ones, eye = scipy.sparse.csr_array(X), np.ones((rows, 1)), scipy.sparse.eye(rows)
-    costs = np.r_[np.full(2 * features, l1), 0, 0, np.repeat([level, 1 - level], rows) / rows]
-    matrix = scipy.sparse.hstack([X, -X, ones, -ones, eye, -eye])
-    found = scipy.optimize.linprog(costs, A_eq=matrix, b_eq=y)
-    return found.fun, found.x[:features] - found.x[features : 2 * features]
 
 
 @pytest.mark.parametrize("level", [0.01, 0.5, 0.9])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from libloss.fitting._objective import Objective
 
 LARGEST_HESSIAN = 4096  # parameters: 128 MB
+SMALL_MATRIX = 10**6  # entries. A dense matrix that stands for X may have these, or twice X's
 
 CALL = 80_000  # the Python around a pass
 SCORE = 10  # the loss of one score

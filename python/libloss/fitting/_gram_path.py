@@ -13,7 +13,7 @@ import numpy as np
 
 from libloss import _core
 from libloss.fitting._coordinates import MOST_PASSES, SOLVED, matrix_model
-from libloss.fitting._costs import gram_cost
+from libloss.fitting._costs import SMALL_MATRIX, gram_cost
 from libloss.fitting._quadratic import diagonal_of
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 PASSES_PER_PENALTY = 3  # that a path without XᵀX takes
 FEW_FEATURES = 500  # up to which all of a tall X's take part
-SMALL_MATRIX = 10**6  # entries. XᵀX may have these, or twice X's
 CANDIDATES = 200  # features without a weight that take part, at least
 STRETCH = 8  # penalties between the checks of the other features
 CANCELLATION = 1e6  # of the objective's terms over itself, up to which it keeps ten digits
@@ -41,9 +40,9 @@ def on_gram(
             yield everything, *gram.solve(smooth.constant()[:, 0], penalties)
         return
 
-    others, count = _Others(smooth), STRETCH
+    others, is_stuck = _Others(smooth), False
     while len(penalties):
-        chosen = others.choose(objective.l1 * penalties[:STRETCH][-1], grow=not count)
+        chosen = others.choose(objective.l1 * penalties[:STRETCH][-1], grow=is_stuck)
         if len(chosen) ** 2 > max(2 * data.entries, SMALL_MATRIX):
             return
         gram, count = _Gram(objective, smooth.restricted(chosen[:-1]), tol), STRETCH
@@ -58,7 +57,7 @@ def on_gram(
                     break
                 count += 1
             yield chosen, thetas[:count], values[:count]
-            penalties = penalties[count:]
+            penalties, is_stuck = penalties[count:], count == 0
 
 
 class _Gram:

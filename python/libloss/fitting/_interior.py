@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from libloss.fitting._kinks import Kinks, clipped_lines
+from libloss.fitting._kinks import Kinks, kinks_of
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, slopes
 from libloss.fitting._quadratic import Matrix, diagonal_of
 
@@ -36,7 +36,7 @@ class InteriorPoint:
         """It has no use for a start, since it begins far from every kink."""
         constant = objective.best([objective.constant()]).theta
         theta, failure, first, most = np.zeros(constant.shape), None, self.progress.steps, 0
-        for k, kinks in enumerate(_outputs(objective)):
+        for k, kinks in enumerate(kinks_of(objective)):
             self.progress.steps = first
             theta[:, k : k + 1], failed = self._of_one_output(kinks, constant[:, k : k + 1])
             failure, most = failure or failed, max(most, self.progress.steps)
@@ -52,33 +52,29 @@ class InteriorPoint:
         row_slopes = np.where(kinks.residuals(theta) > 0, kinks.high, kinks.low)
         scale = np.sqrt(objective.usual_diagonal()[:, 0]) + np.finfo(float).tiny
         enough = self.progress.tol * objective.summary.unit**0.5
-        for is_first in (True, *[False] * len(theta)):
+        is_first = True
+        while True:
             wishes = slopes(objective, kinks.point(theta, 0, row_slopes))[:, 0] / scale
             wishes[chosen] = 0
             if not (is_first or (wishes > enough).any()):
-                break
+                return theta, None
+            is_first = False
             wanting = np.argsort(-wishes)[: max(np.count_nonzero(chosen), WIDE // 2)]
             chosen[wanting[wishes[wanting] > 0]] = True
             part = kinks._replace(objective=objective.restricted(np.flatnonzero(chosen[:-1])))
             theta[chosen], failure, row_slopes = _Path(part, self.progress).follow(theta[chosen])
             if failure:
                 return theta, failure
-        return theta, None
 
 
 def best_constant(bare: Objective, progress: Progress) -> tuple[Array, str | None, Array]:
     """For an objective without features: θ, why it is no optimum, and slopes that balance there."""
     found = []
-    for kinks, constant in zip(_outputs(bare), bare.constant().T, strict=True):
+    for kinks, constant in zip(kinks_of(bare), bare.constant().T, strict=True):
         progress.steps = 0
         found.append(_Path(kinks, progress).follow(constant[:, None]))
     thetas, failures, row_slopes = zip(*found, strict=True)
     return np.hstack(thetas), next(filter(None, failures), None), np.column_stack(row_slopes)
-
-
-def _outputs(objective: Objective) -> list[Kinks]:
-    knot, _, low, high = (np.ascontiguousarray(x.T) for x in clipped_lines(objective))
-    return [Kinks(objective, *each) for each in zip(knot, low, high, strict=True)]
 
 
 class _Path:
@@ -123,7 +119,8 @@ class _Path:
             gap = float(above @ under + below @ over)
             value = float(np.maximum(self.low * residual, self.high * residual).sum())
             value += objective.l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
-            size = value + objective.summary.noise / NEAR
+            size = objective.resolution(value, 1) if objective.loss.is_margin else value
+            size += objective.summary.noise / NEAR
             # Tapia's indicator: on a kink the residual vanishes, and elsewhere the slope's room.
             ratio = (above + below) / np.minimum(under, over)
             on_kink, last_ratio = ratio < last_ratio, ratio

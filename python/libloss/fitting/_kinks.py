@@ -36,6 +36,11 @@ def clipped_lines(objective: Objective) -> tuple[Array, Array, Array, Array]:
     return knot, compliance, low, high
 
 
+def kinks_of(objective: Objective) -> list[Kinks]:
+    knot, _, low, high = (np.ascontiguousarray(x.T) for x in clipped_lines(objective))
+    return [Kinks(objective, *each) for each in zip(knot, low, high, strict=True)]
+
+
 class Kinks(NamedTuple):
     """One output's loss: the sum of max(low r, high r), where r is a score less its knot."""
 
@@ -72,4 +77,5 @@ class Kinks(NamedTuple):
         own = np.where(residuals > 0, self.high, self.low)
         gap = float((own - row_slopes) @ residuals)
         allowed = objective.resolution(value, (tol / 100) ** 0.5)
-        return max(float(falls.max()) / (tol**2 * objective.summary.unit), (gap / allowed) ** 2)
+        both = falls.max() / (tol**2 * objective.summary.unit), np.square(gap / allowed)
+        return float(np.max(both))  # which keeps a NaN

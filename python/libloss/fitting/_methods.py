@@ -47,6 +47,7 @@ def choose(objective: Objective, progress: Progress) -> Method:
     maker: Maker
     if is_round and is_wide and data.rows <= (FEW_ROWS if data.sparse else most_rows):
         name, maker = "among the rows", partial(AmongRows, maker=_among_features)
+        maker = partial(Folded, maker=maker) if data.sparse else maker
     elif is_round and data.sparse and objective.l2 and _suits_dual(objective):
         name, maker = "dual ascent", partial(Folded, maker=partial(Dual, rescue=_rescue))
     elif is_round and data.sparse and objective.l2 and is_wide and not loss.is_kinked:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from libloss.fitting._coordinates import penalty_change
+from libloss.fitting._objective import FINEST
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, is_optimal
 from libloss.fitting._steps import SETTLED, Step, Stepper
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 FAST = 20  # times less gain than the step before had: Newton's method has taken hold
 PARTIAL = 1e6  # times its own gain may lie beyond a step that was held back
+EXACT = 1e-16  # of the loss's scale. A loss of residuals that is so low has no further to fall
 MOST_IDLE_STEPS = 5
 MOST_SHORTFALLS = 25
 # Of a logit or a log mean, in a step that gains nothing: one that has settled, and one that runs.
@@ -28,8 +30,8 @@ STILL, RUNNING = 0.01, 0.2
 
 
 class Newton:
-    def __init__(self, objective: Objective, progress: Progress, passes: int = 0) -> None:
-        self.progress, self.stepper = progress, Stepper(objective, passes)
+    def __init__(self, objective: Objective, progress: Progress) -> None:
+        self.progress, self.stepper = progress, Stepper(objective)
 
     def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
         return self._descend(objective, self._start(objective, starts))
@@ -40,7 +42,7 @@ class Newton:
         step = self.stepper.step(point, objective.resolution(point.value, self.progress.tol))
         point, length = _search(objective, point, step, None)
         self.progress.count(objective, point.value, step.gain / 2, step.how)
-        self.stepper.learn(step, length or 1e-3)
+        self.stepper.learn(step, length)
         return point.theta
 
     def _start(self, objective: Objective, starts: list[Array]) -> Point:
@@ -56,7 +58,13 @@ class Newton:
             enough = objective.resolution(point.value, progress.tol)
             step = stepper.step(point, enough)
             is_fast = step.gain < last_gain / FAST < np.inf
-            is_small = step.gain * (PARTIAL if step.is_partial else 1) <= enough
+            is_small = (
+                max(step.gain * PARTIAL**step.is_partial, step.left * (not step.is_partial))
+                <= enough
+            )
+            if objective.loss.is_margin and point.value < FINEST:
+                # At a hard margin, a step that gains nothing may free a row, and the next gain much.
+                is_small &= last_gain <= enough
             if step.is_sampled and not is_fast and (is_small or last_gain < SETTLED * unit):
                 stepper.enlarge_sample()
             elif is_small:
@@ -96,27 +104,35 @@ class Newton:
             enough = objective.resolution(point.value, progress.tol)
             if is_last and length == 1 and is_optimal(objective, point, step.diagonal, enough):
                 return Outcome(point.theta, point.value, runaway)
-            stepper.learn(step, length or 1e-3)
+            stepper.learn(step, length)
 
             is_idle = not point.value < lowest and (not length or step.gain > last_gain / 2)
             idle = idle + 1 if is_idle and not step.is_sampled else 0
             last_gain, lowest = step.gain, min(lowest, point.value)
             if idle >= MOST_IDLE_STEPS:
                 # A tolerance that is finer than rounding allows falls back on the default one.
-                enough = max(enough, objective.resolution(point.value, TOL))
+                enough = max(
+                    enough,
+                    objective.resolution(
+                        max(point.value, FINEST * unit * objective.loss.is_margin), TOL
+                    ),
+                )
                 is_close = step.gain <= max(100 * enough, 1e-10 * unit)
                 is_close = is_close and is_optimal(objective, point, step.diagonal, enough)
+                is_close |= objective.loss.is_residual and point.value <= EXACT * unit
                 return Outcome(point.theta, point.value, runaway if is_close else ROUNDING)
 
     def _finish(
         self, objective: Objective, point: Point, step: Step, failure: str | None
     ) -> Outcome:
         """The last step is too short to need a line search."""
-        value = point.value - step.gain / 2
+        theta, value = point.theta + step.direction, point.value - step.gain / 2
+        if objective.loss.is_margin:  # but it may take rows over their margins
+            theta, value, *_ = min(point, objective.at(theta), key=lambda x: x.value)
         self.progress.count(objective, value, step.gain / 2, step.how)
         hessian = None if objective.has_corners else self.stepper.hessian
         is_singular = hessian.is_singular if hessian else None
-        return Outcome(point.theta + step.direction, value, failure, is_singular)
+        return Outcome(theta, value, failure, is_singular)
 
 
 def _search(objective: Objective, start: Point, step: Step, extra: Extra) -> tuple[Point, float]:

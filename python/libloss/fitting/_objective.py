@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Run = Callable[[Callable[[Partition], Any]], Iterable[Any]]
 
 # A loss that tends to 0 is resolved relative to its value, down to this share of its usual size.
-FINEST = 1e-3
+FINEST, FINEST_IF_PENALISED = 1e-3, 1e-9
 
 
 class Point(NamedTuple):
@@ -201,7 +201,8 @@ class Objective:
         if self.loss.is_residual:
             unit = min(unit, value)
         elif not self.loss.has_log_link:
-            unit = min(unit, abs(value) + FINEST)
+            has_optimum = self.is_penalised and not self.loss.is_kinked
+            unit = min(unit, abs(value) + (FINEST_IF_PENALISED if has_optimum else FINEST))
         return tol**2 * unit + self.summary.noise
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 TOL = 1e-6
 LEAST_CURVATURE = 1e-4  # of the usual, for a loss that is straight in places
+HIDDEN = 1e4  # times `enough` may lie in a valley
+FINEST_SHARE = 1e-12
 ROUNDING = "rounding errors hide the way down, as columns are nearly collinear"
 
 
@@ -51,6 +53,18 @@ def is_optimal(objective: Objective, point: Point, diagonal: Array, enough: floa
     if not passes.all() and (objective.loss.is_robust or objective.loss.is_margin):
         passes |= slope <= np.sqrt(enough * LEAST_CURVATURE * objective.usual_diagonal())
     return bool(passes.all())
+
+
+def fineness(objective: Objective, diagonal: Array) -> float:
+    """The share of `enough` down to which an iteration must go, unlike a factored Hessian.
+
+    Two large columns, such as a start and an end time, may hide a valley whose floor has only the
+    penalty's curvature. Its slope is then tiny beside either column's own."""
+    by_weights, floor = diagonal[:-1], objective.l2 + objective.l1**2 / objective.summary.unit
+    if not (largest := by_weights.max(initial=0)) > 0:
+        return 1.0
+    floor = floor or np.median(by_weights[by_weights > 0])
+    return min(max(float(HIDDEN * floor / largest), FINEST_SHARE), 1.0)
 
 
 @dataclass

@@ -55,7 +55,7 @@ class Partition:
         offset: ArrayLike | None = None,
     ) -> None:
         is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype == float and X.flags.forc
-        self.matrix = X if is_plain else LinearData(X, dtype=np.float64).matrix
+        self.matrix = X if is_plain else _matrix_of(LinearData(X, dtype=np.float64))
         rows = self.matrix.shape[0]
         if not isinstance(self.matrix, np.ndarray):
             _check_indices(self.matrix)
@@ -88,14 +88,18 @@ class Partition:
         return part
 
     def _clear_stray_values(self) -> None:
-        """A row of weight 0 may hold NaN, which only the library's own passes would leave out."""
+        """A row of weight 0 may hold NaN or huge values, which only the library's own passes would
+        leave out."""
         is_dense = isinstance(self.matrix, np.ndarray)
         with np.errstate(all="ignore"):
-            if np.isfinite((self.matrix if is_dense else self.matrix.data).sum(dtype=float)):
+            if abs((self.matrix if is_dense else self.matrix.data).sum(dtype=float)) < 1e100:
                 return
         self.check_features()
-        self.matrix = self.matrix.copy()
-        np.nan_to_num(self.matrix if is_dense else self.matrix.data, False, 0, 0, 0)
+        self.matrix, is_unused = self.matrix.copy(), self.row_weights() == 0
+        if is_dense:
+            self.matrix[is_unused] = 0
+        else:
+            self.matrix.data[np.repeat(is_unused, np.diff(self.matrix.indptr))] = 0
 
     def row_weights(self) -> Array | None:
         """The mean weight of each row's elements."""
@@ -222,7 +226,8 @@ class Partition:
             options = {"bias": theta[-1], "predict": True, "threads": setup.options.get("threads")}
             scores = _core.linear(..., design.features, theta[:-1].T, options).prediction
         if offset and self.offset is not None:
-            scores += self._arguments(setup)[1]["offset"].reshape(len(scores), -1)
+            by_row = self._arguments(setup)[1]["offset"]
+            scores += by_row if by_row.ndim == 2 else by_row[:, None]
         return np.asarray(scores)
 
     def largest_score(self, setup: Setup, theta: Array) -> float:
@@ -303,6 +308,13 @@ class Partition:
                 unused = unused.all(axis=1, keepdims=True)
             allowed = allowed.reshape(len(values), -1) | unused
         _require(allowed.reshape(values.shape), values, name, "finite, and not NaN")
+
+
+def _matrix_of(data: LinearData) -> Any:
+    if data.center is None:
+        return data.matrix
+    design = Design(data.matrix, data.center)
+    return design.matrix if design.is_sparse else design.dense()
 
 
 def _check_indices(matrix: Any) -> None:

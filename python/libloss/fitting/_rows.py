@@ -13,6 +13,7 @@ import scipy.linalg
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 
 from libloss import _core
+from libloss.fitting._costs import SMALL_MATRIX
 from libloss.fitting._design import Design
 from libloss.fitting._optimality import Outcome, is_optimal
 from libloss.fitting._quadratic import EPSILON, diagonal_of
@@ -58,6 +59,8 @@ class AmongRows:
         if products and objective.loss.is_quadratic and not objective.summary.weighs_outputs:
             point = objective.best([products.ridge(objective)])
             self.progress.count(objective, point.value, 0, "XXᵀ")
+        elif not (products or objective.loss.is_kinked or _may_be_dense(objective)):
+            return self.maker(objective, self.progress).minimize(objective, starts)
         else:
             if self.inner is None or (isinstance(self.inner[0], ByCholesky) and not products):
                 reduction = ByCholesky(products) if products else ByReflections(objective)
@@ -74,6 +77,11 @@ class AmongRows:
         if passes or is_optimal(objective, point, objective.usual_diagonal(), enough):
             return Outcome(point.theta, point.value)
         return self.maker(objective, self.progress).minimize(objective, [point.theta])
+
+
+def _may_be_dense(objective: Objective) -> bool:
+    data = objective.summary
+    return data.rows * data.features <= max(2 * data.entries, SMALL_MATRIX)
 
 
 class RowProducts:

@@ -152,20 +152,19 @@ def scatter(
 ) -> tuple[float, Array]:
     """The total weight, and the mean of ggᵀ or of its product with a step. A row of weight 2 counts
     as two rows."""
-    rows, weight = part.by_row(setup, part.scores(setup, theta)), part.row_weights()
-    share = np.full(len(rows.grad), rows.total_weight)
-    if weight is not None:
-        share = np.divide(share, weight, np.zeros(len(share)), where=weight > 0)
+    rows = part.by_row(setup, part.scores(setup, theta))
+    slopes = rows.grad * np.sqrt(rows.total_weight)
+    if part.weight is not None:
+        root = np.sqrt(part.weight if part.weight.ndim == 2 else part.weight[:, None], dtype=float)
+        slopes /= np.where(root > 0, root, 1)
     if step is not None:
-        along = (rows.grad * part.scores(setup, step, offset=False)).sum(axis=1)
-        return rows.total_weight, part.transposed(setup, rows.grad * (share * along)[:, None])
+        along = (slopes * part.scores(setup, step, offset=False)).sum(axis=1, keepdims=True)
+        return rows.total_weight, part.transposed(setup, slopes * along)
     features, outputs = theta.shape
-    matrix, zeros = np.empty((features, outputs, features, outputs)), np.zeros(len(share))
+    matrix, zeros = np.empty((features, outputs, features, outputs)), np.zeros(len(slopes))
     for k, j in zip(*np.triu_indices(outputs), strict=True):
-        pair = share * rows.grad[:, k] * rows.grad[:, j]
-        matrix[:, k, :, j] = matrix[:, j, :, k] = part.sums(
-            setup, zeros, pair, hessian=True
-        ).hessian
+        pair = part.sums(setup, zeros, slopes[:, k] * slopes[:, j], hessian=True)
+        matrix[:, k, :, j] = matrix[:, j, :, k] = pair.hessian
     return rows.total_weight, matrix.reshape(theta.size, theta.size)
 
 

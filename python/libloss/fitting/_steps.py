@@ -16,6 +16,7 @@ from numpy.linalg import LinAlgError
 
 from libloss.fitting import _coordinates
 from libloss.fitting._costs import gram_cost, hessian_cost
+from libloss.fitting._optimality import fineness
 from libloss.fitting._quadratic import JITTER, Matrix, by_diagonal, conjugate_gradients, diagonal_of
 
 if TYPE_CHECKING:
@@ -47,11 +48,11 @@ class Step(NamedTuple):
     how: str
     is_sampled: bool = False
     is_partial: bool = False  # whether damping or a limit held it back, so that more may be gained
-    left: float = 0.0  # about what an inexact solution has left to gain
+    left: float = 0.0  # about the most that an inexact solution has left to gain
 
 
 class Stepper:
-    def __init__(self, objective: Objective, passes: int = 0) -> None:
+    def __init__(self, objective: Objective) -> None:
         self.objective, data, loss = objective, objective.summary, objective.loss
         # Then the Hessian is XᵀX times a number, the same for every output and every step.
         self.is_constant = loss.is_quadratic and (
@@ -79,7 +80,7 @@ class Stepper:
         self.hessian: Matrix | None = None
         self.is_reusable = False
         self.hessians = self.pooled = 0  # how many were built; how many the last one is a mean of
-        self.passes = passes  # since the last Hessian
+        self.passes = 0  # since the last Hessian
         self.shortfalls = 0  # steps in a row that ran out of passes
         self.diagonal: Array | None = None  # of a recent Hessian, while it preconditions well
         self.last_gain = data.unit
@@ -87,7 +88,7 @@ class Stepper:
 
     def follow(self, other: Stepper) -> None:
         """Goes on from a fit of other features."""
-        self.last_gain, self.damping = other.last_gain, min(other.damping, self.damping)
+        self.last_gain, self.damping = other.last_gain, other.damping
         if other.passes >= _coordinates.MOST_PASSES:
             self.passes, self.may_buy = other.passes, other.may_buy
 
@@ -142,6 +143,8 @@ class Stepper:
             self.damping /= 8
         elif step.is_sampled:
             self.enlarge_sample()
+        elif not length:
+            self.damping = max(64 * self.damping, 1e-8 * self.objective.usual_curvature)
         elif self.objective.loss.is_margin and self.objective.l2:
             self.damping /= 8  # it ended where a row met its margin, which the next step knows
         elif length < 0.1 or self.damping:
@@ -245,15 +248,18 @@ class Stepper:
         diagonal = self.diagonal
         if self.damping:
             diagonal = diagonal + self.damping * self.objective.squares()
+        fine = enough * fineness(objective, diagonal)
         if not objective.has_corners:
-            precondition = self._preconditioner(diagonal)
 
             def wanted(gain: float) -> float:
-                return max(self._share(gain) * gain, min(enough / 4, LOOSEST * gain))
+                least = min(fine / 4, LOOSEST * gain)
+                return max(self._share(gain) * gain, least) if gain > enough else least
 
-            return self._by_products(point, diagonal, precondition, wanted)
+            step = self._by_products(point, diagonal, self._preconditioner(diagonal), wanted)
+            return step._replace(left=step.left * enough / fine)
 
-        limits = enough / 4, LOOSEST if self.is_rough else self._share(self.last_gain)
+        share = LOOSEST if self.is_rough else self._share(self.last_gain)
+        limits = fine / 4, share if self.last_gain > enough or self.is_rough else 0
         if _coordinates.reads_columns(objective):
             solved = _coordinates.on_columns(objective, point, self.damping, *limits)
         else:
@@ -263,7 +269,8 @@ class Stepper:
         self.may_buy |= not solved.is_solved
         if solved.gain <= enough and self.last_gain <= enough:  # the test may need a fresh one
             self.diagonal = None
-        return self._of_coordinates(point, diagonal, f"{solved.passes} sweeps", solved)
+        step = self._of_coordinates(point, diagonal, f"{solved.passes} sweeps", solved)
+        return step._replace(left=limits[1] * step.gain * enough / fine if fine < enough else 0)
 
     def _of_coordinates(self, point: Point, diagonal: Array, how: str, solved: Solution) -> Step:
         step = self._judged(point, solved.step, diagonal, how, solved.gain)
