@@ -21,6 +21,11 @@ BLOCKED = 1 / 10  # a multiply-add in a product of matrices, or in a factorisati
 ELEMENT = 10  # of a vector or matrix that NumPy goes over a few times
 
 
+def may_be_dense(objective: Objective) -> bool:
+    data = objective.summary
+    return data.rows * data.features <= max(2 * data.entries, SMALL_MATRIX)
+
+
 def hessian_cost(objective: Objective, stride: int = 1) -> float:
     """Of the Hessian of every stride-th row and its factors, as a number of passes."""
     data = objective.summary

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from libloss.fitting._costs import may_be_dense
 from libloss.fitting._kinks import Kinks, kinks_of
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, slopes
-from libloss.fitting._quadratic import Matrix, diagonal_of
+from libloss.fitting._quadratic import JITTER, Matrix
+from libloss.fitting._stacks import Stack, Whitened
 
 if TYPE_CHECKING:
     from libloss._convert import Array
@@ -26,6 +28,9 @@ INSIDE = 0.9995  # of the way to the boundary
 NEAR = 1e-8  # of the objective. With a gap so small, the rows that lie on their kinks stand out
 NEAR_IF_CURVED = 1e-11  # under L2 the optimum is no vertex, and is only as close as √gap
 CLOSEST = 1e-15
+# Tried in turn. Near the end the rows' weights differ so much that any jitter slows the steps.
+JITTERS = 1e-15, JITTER, 1e-11, 1e-8
+WEAK = 1e-5  # a pivot of AᵀA, below which the rows' weights may take it under the rounding
 
 
 class InteriorPoint:
@@ -89,17 +94,15 @@ class _Path:
                 f"an exact fit of the {objective.loss.name} loss takes up to {LARGEST_SYSTEM} "
                 f"features at a time, not {objective.summary.features}; a larger l1 needs fewer"
             )
-        self.part, self.setup = objective.rows, objective.setup
         counts = kinks.low < kinks.high
-        self.counted = slice(None) if counts.all() else np.flatnonzero(counts)
-        self.low, self.high = kinks.low[self.counted], kinks.high[self.counted]
-        self.rows = len(self.low)
-        self.sizes = np.sqrt(objective.squares()[:-1, 0])
-        self.sizes[self.sizes == 0] = 1
+        self.stack = stack = Stack(objective, counts)
+        self.matrix: Stack | Whitened = stack
+        self.jitters = JITTERS[1:]
+        self.knot, self.low, self.high = (x[stack.counted] for x in kinks[1:])
         if objective.has_corners:
-            # A weight's row is its feature's size times it. No gradient is steeper than `most`.
+            # No gradient by a weight's row is steeper than `most`.
             most = 2 * np.sqrt(len(counts) * np.square(self.high - self.low).sum())
-            bound = np.minimum(objective.l1 / self.sizes, most)
+            bound = np.minimum(objective.l1 / stack.sizes, most)
             self.low = np.append(self.low, -bound - most * objective.positive)
             self.high = np.append(self.high, bound)
 
@@ -109,13 +112,14 @@ class _Path:
         width = self.high - self.low
         # The slopes start at 0, where they balance, unless that is too near an end.
         slope = np.clip(0, self.low + width / 200, self.high - width / 200)
-        theta = self._least_squares(theta, width)
-        residual = self._residuals(theta)
+        point = self._least_squares(theta, width)
+        residual, matrix = self._residuals(point), self.matrix
         under, over = self.high - slope, slope - self.low
         spread = float(abs(residual) @ width / width.sum()) or objective.summary.unit
         above, below = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
         last_ratio = np.ones(len(width))
         while True:
+            theta = matrix.parameters(point)
             gap = float(above @ under + below @ over)
             value = float(np.maximum(self.low * residual, self.high * residual).sum())
             value += objective.l2 * float(np.vdot(theta[:-1], theta[:-1])) / 2
@@ -125,12 +129,15 @@ class _Path:
             ratio = (above + below) / np.minimum(under, over)
             on_kink, last_ratio = ratio < last_ratio, ratio
             if gap <= (NEAR_IF_CURVED if objective.l2 else NEAR) * size:
-                row_slopes = self._spread(self.low + over)
-                vertex = self._vertex(theta, on_kink)
-                if self._is_exact(vertex, value + NEAR * size, row_slopes):
-                    return vertex, None, row_slopes
+                row_slopes = self.stack.spread(self.low + over)
+                zeros = np.flatnonzero(on_kink[self.stack.rows :])
+                near = objective.allowed(theta).copy()
+                near[zeros] = 0
+                for candidate in self._vertex(near, on_kink, zeros), near:
+                    if self._is_exact(candidate, value + NEAR * size, row_slopes):
+                        return candidate, None, row_slopes
             if progress.is_spent or not gap > CLOSEST * size:
-                row_slopes = self._spread(self.low + over)
+                row_slopes = self.stack.spread(self.low + over)
                 theta = objective.allowed(theta)
                 passes = self.kinks.excess(theta, row_slopes, max(progress.tol, TOL)) <= 1
                 failure = progress.limit if progress.is_spent else ROUNDING
@@ -139,8 +146,8 @@ class _Path:
             # The slopes change by stiffness (the scores' change + the pull of the products' aim).
             by_under, by_over = above / under, below / over
             stiffness = 1 / (by_under + by_over)
-            model, force = self._system(theta, stiffness, residual + (self.low + over) / stiffness)
-            change = stiffness * (self._scores(-model.divide(force)) + residual)
+            model, force = self._system(point, stiffness, residual + (self.low + over) / stiffness)
+            change = stiffness * (matrix.scores(-model.divide(force)) + residual)
             rise, fall = change / under, change / over
             # That step aims at products of 0. How far it gets sets the aim of the real one.
             dual = 1 / max(rise.max(), -fall.min(), 1)
@@ -153,8 +160,8 @@ class _Path:
             to_above, to_below = aim / under + d_above * rise, aim / over - d_below * fall
 
             pull = to_below - to_above
-            step = -model.divide(force + self._transposed(stiffness * pull))
-            moved = self._scores(step)
+            step = -model.divide(force + matrix.transposed(stiffness * pull))
+            moved = matrix.scores(step)
             change = stiffness * (moved + residual + pull)
             d_above = to_above - above + by_under * change
             d_below = to_below - below - by_over * change
@@ -162,54 +169,52 @@ class _Path:
             primal = INSIDE / max(-(d_above / above).min(), -(d_below / below).min(), INSIDE)
             if objective.l2:  # which ties the weights to the slopes
                 primal = dual = min(primal, dual)
-            theta, residual = theta + primal * step, residual + primal * moved
+            point, residual = point + primal * step, residual + primal * moved
             above += primal * d_above
             below += primal * d_below
             change *= dual
             under -= change
             over += change
-            progress.count(objective, value, gap, f"{len(theta) - 1} features")
+            how = "features" if matrix is self.stack else "features, whitened"
+            progress.count(objective, value, gap, f"{len(theta) - 1} {how}")
 
-    def _vertex(self, theta: Array, on_kink: Array) -> Array:
-        """The nearest parameters that put these rows on their kinks, and these weights at 0."""
+    def _vertex(self, theta: Array, on_kink: Array, zeros: Array) -> Array:
+        """The nearest parameters that put these rows on their kinks, and keep these zeros."""
         theta = theta.copy()
-        zeros = np.flatnonzero(on_kink[self.rows :])
-        theta[zeros] = 0
-        weight, model = self._spread(1.0 * on_kink), None
+        weight, model = self.stack.spread(1.0 * on_kink), None
         for _ in range(2):
-            r = self.part.sums(self.setup, self.kinks.residuals(theta), weight, hessian=not model)
+            residuals = self.kinks.residuals(theta)
+            r = self.stack.part.sums(self.stack.setup, residuals, weight, hessian=not model)
             if model is None:
                 matrix = r.hessian
                 matrix[zeros], matrix[:, zeros] = 0, 0
-                diagonal_of(matrix)[:] *= 1 + NEAR / 100
-                model = Matrix(matrix, theta.shape, self.objective.intercept)
+                model = Matrix(matrix, theta.shape, self.objective.intercept, NEAR / 100)
             theta -= model.divide(np.append(r.grad_weight, r.grad_bias)[:, None])
         return self.objective.allowed(theta)
 
     def _is_exact(self, vertex: Array, most: float, row_slopes: Array) -> bool:
         kinks, tol = self.kinks, max(self.progress.tol, TOL)
-        is_lower = kinks.value(vertex, kinks.residuals(vertex)) <= most
+        is_lower = kinks.value(vertex, kinks.residuals(vertex)) <= most + kinks.rounding(vertex)
         return is_lower and kinks.excess(vertex, row_slopes, tol) <= 1
 
-    def _least_squares(self, theta: Array, weight: Array) -> Array:
-        residual = self._residuals(theta)
-        typical = np.mean(abs(residual[: self.rows])) + self.objective.summary.noise
-        model, force = self._system(theta, weight / (typical or 1), residual)
+    def _least_squares(self, theta: Array, width: Array) -> Array:
+        """The first point. It whitens the matrix if that needs it."""
+        objective, rows, residual = self.objective, self.stack.rows, self._residuals(theta)
+        typical = (np.mean(abs(residual[:rows])) + objective.summary.noise) or 1
+        weight = width**2 / (width[:rows].mean() * typical)  # as in the middle of the path
+        model, force = self._system(theta, weight, residual)
+        if model.least_pivot < WEAK and may_be_dense(objective):
+            self.matrix = Whitened(self.stack, weight)
+            theta = np.zeros((self.matrix.basis.shape[1], 1))
+            model, force = self._system(theta, weight, self._residuals(theta))
+        if model.least_pivot >= WEAK:
+            self.jitters = JITTERS
         return np.asarray(theta - model.divide(force))
 
-    def _system(self, theta: Array, weight: Array, by_row: Array) -> tuple[Matrix, Array]:
-        """Aᵀ weight A + l2, and Aᵀ (weight by_row) + l2 θ, where A has the penalty's rows too."""
-        objective = self.objective
-        r = self.part.sums(self.setup, self._spread(by_row), self._spread(weight), hessian=True)
-        force = np.append(r.grad_weight[0] + objective.l2 * theta[:-1, 0], r.grad_bias)[:, None]
-        diagonal = diagonal_of(r.hessian)[:-1]
-        diagonal += objective.l2
-        if objective.has_corners:
-            diagonal += weight[self.rows :] * self.sizes**2
-            force[:-1, 0] += (weight * by_row)[self.rows :] * self.sizes
-        for growth in 0, 1e-11, 1e-8:  # near the end, rounding may pass the usual jitter
-            diagonal_of(r.hessian)[:] *= 1 + growth
-            model = Matrix(r.hessian, theta.shape, objective.intercept)
+    def _system(self, point: Array, weight: Array, by_row: Array) -> tuple[Matrix, Array]:
+        hessian, force = self.matrix.system(point, weight, by_row)
+        for jitter in self.jitters:
+            model = Matrix(hessian, point.shape, self.matrix.intercept, jitter)
             try:
                 model.divide(force)
             except LinAlgError:
@@ -217,27 +222,7 @@ class _Path:
             return model, force
         raise ValueError("X is too large or too small for float64 to square")
 
-    def _spread(self, vector: Array) -> Array:
-        """Over all the data's rows."""
-        if isinstance(self.counted, slice):
-            return vector[: self.rows]
-        whole = np.zeros(len(self.kinks.knot))
-        whole[self.counted] = vector[: self.rows]
-        return whole
-
-    def _scores(self, theta: Array) -> Array:
-        scores = self.part.scores(self.setup, theta, offset=False)[self.counted, 0]
-        return (
-            np.append(scores, theta[:-1, 0] * self.sizes) if self.objective.has_corners else scores
-        )
-
-    def _residuals(self, theta: Array) -> Array:
-        residual = self._scores(theta)
-        residual[: self.rows] -= self.kinks.knot[self.counted]
+    def _residuals(self, point: Array) -> Array:
+        residual = self.matrix.scores(point)
+        residual[: self.stack.rows] -= self.knot
         return residual
-
-    def _transposed(self, vector: Array) -> Array:
-        result = self.part.transposed(self.setup, self._spread(vector))
-        if self.objective.has_corners:
-            result[:-1, 0] += vector[self.rows :] * self.sizes
-        return result

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from libloss.fitting._objective import Point
+from libloss.fitting._objective import MOST_ROUNDING, Point
 from libloss.fitting._optimality import slopes
 
 if TYPE_CHECKING:
@@ -58,6 +58,11 @@ class Kinks(NamedTuple):
         penalty = objective.l1 * abs(weights).sum() + objective.l2 * np.vdot(weights, weights) / 2
         return float(np.maximum(self.low * residuals, self.high * residuals).sum() + penalty)
 
+    def rounding(self, theta: Array) -> float:
+        """What the scores' errors may add to the value."""
+        most = MOST_ROUNDING**0.5 * self.objective.summary.unit
+        return min(self.objective.blur(theta) * float((self.high - self.low).sum()), most)
+
     def point(self, theta: Array, value: float, row_slopes: Array) -> Point:
         part = self.objective.rows
         gradient = part.transposed(self.objective.setup, row_slopes)
@@ -68,14 +73,19 @@ class Kinks(NamedTuple):
         """How many times too far these are from an optimum; at most 1 if they pass the test.
 
         The common test takes the gradient that the rows' slopes give. They must be the loss's own
-        slopes, but for rows that lie so near their kinks that it costs under tol / 100."""
+        slopes, but for rows that lie so near their kinks that it costs under tol / 100. Likewise a
+        weight may count as 0."""
         objective, residuals = self.objective, self.residuals(theta)
         value = self.value(theta, residuals)
-        slope = np.maximum(slopes(objective, self.point(theta, value, row_slopes)), 0)
-        diagonal = objective.usual_diagonal()
+        point, enough = self.point(theta, value, row_slopes), tol**2 * objective.summary.unit
+        slope, diagonal = slopes(objective, point), objective.usual_diagonal()
+        gap = float((np.where(residuals > 0, self.high, self.low) - row_slopes) @ residuals)
+        if objective.has_corners:
+            is_steep = slope[:-1] ** 2 > enough * diagonal[:-1]
+            gap += float(np.vdot(slope[:-1] * is_steep, abs(theta[:-1])))
+            rested = np.vstack([theta[:-1] * ~is_steep, theta[-1]])
+            slope = slopes(objective, point._replace(theta=rested))
         falls = np.divide(slope**2, diagonal, np.zeros(slope.shape), where=slope > 0)
-        own = np.where(residuals > 0, self.high, self.low)
-        gap = float((own - row_slopes) @ residuals)
-        allowed = objective.resolution(value, (tol / 100) ** 0.5)
-        both = falls.max() / (tol**2 * objective.summary.unit), np.square(gap / allowed)
+        allowed = objective.resolution(value, (tol / 100) ** 0.5) + self.rounding(theta)
+        both = falls.max() / enough, np.square(gap / allowed)
         return float(np.max(both))  # which keeps a NaN

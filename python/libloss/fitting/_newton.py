@@ -13,6 +13,7 @@ import numpy as np
 from libloss.fitting._coordinates import penalty_change
 from libloss.fitting._objective import FINEST
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, is_optimal
+from libloss.fitting._quadratic import SINGULAR
 from libloss.fitting._steps import SETTLED, Step, Stepper
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 FAST = 20  # times less gain than the step before had: Newton's method has taken hold
 PARTIAL = 1e6  # times its own gain may lie beyond a step that was held back
-EXACT = 1e-16  # of the loss's scale. A loss of residuals that is so low has no further to fall
 MOST_IDLE_STEPS = 5
 MOST_SHORTFALLS = 25
 # Of a logit or a log mean, in a step that gains nothing: one that has settled, and one that runs.
@@ -52,10 +52,10 @@ class Newton:
 
     def _descend(self, objective: Objective, point: Point) -> Outcome:
         progress, stepper, unit = self.progress, self.stepper, objective.summary.unit
-        last_gain, lowest, idle = np.inf, point.value, 0
+        last_gain, lowest, idle, rounding = np.inf, point.value, 0, 0.0
         runaway = None  # why the scores seem to grow without end
         while True:
-            enough = objective.resolution(point.value, progress.tol)
+            enough = objective.resolution(point.value, progress.tol) + rounding
             step = stepper.step(point, enough)
             is_fast = step.gain < last_gain / FAST < np.inf
             is_small = (
@@ -63,7 +63,7 @@ class Newton:
                 <= enough
             )
             if objective.loss.is_margin and point.value < FINEST:
-                # At a hard margin, a step that gains nothing may free a row, and the next gain much.
+                # At a hard margin, a step that gains nothing may free a row for the next one.
                 is_small &= last_gain <= enough
             if step.is_sampled and not is_fast and (is_small or last_gain < SETTLED * unit):
                 stepper.enlarge_sample()
@@ -108,6 +108,8 @@ class Newton:
 
             is_idle = not point.value < lowest and (not length or step.gain > last_gain / 2)
             idle = idle + 1 if is_idle and not step.is_sampled else 0
+            if not point.value < lowest:
+                rounding = objective.rounding(point)
             last_gain, lowest = step.gain, min(lowest, point.value)
             if idle >= MOST_IDLE_STEPS:
                 # A tolerance that is finer than rounding allows falls back on the default one.
@@ -119,7 +121,6 @@ class Newton:
                 )
                 is_close = step.gain <= max(100 * enough, 1e-10 * unit)
                 is_close = is_close and is_optimal(objective, point, step.diagonal, enough)
-                is_close |= objective.loss.is_residual and point.value <= EXACT * unit
                 return Outcome(point.theta, point.value, runaway if is_close else ROUNDING)
 
     def _finish(
@@ -131,7 +132,7 @@ class Newton:
             theta, value, *_ = min(point, objective.at(theta), key=lambda x: x.value)
         self.progress.count(objective, value, step.gain / 2, step.how)
         hessian = None if objective.has_corners else self.stepper.hessian
-        is_singular = hessian.is_singular if hessian else None
+        is_singular = hessian.least_pivot < SINGULAR if hessian else None
         return Outcome(theta, value, failure, is_singular)
 
 

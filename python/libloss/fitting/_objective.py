@@ -21,6 +21,7 @@ Run = Callable[[Callable[[Partition], Any]], Iterable[Any]]
 
 # A loss that tends to 0 is resolved relative to its value, down to this share of its usual size.
 FINEST, FINEST_IF_PENALISED = 1e-3, 1e-9
+MOST_ROUNDING = 1e-12  # of the loss's scale, that a fit is excused
 
 
 class Point(NamedTuple):
@@ -198,12 +199,26 @@ class Objective:
         It scales as the loss does. A log link's value has an arbitrary constant, so its curvature
         stands in; the other losses are resolved more finely as they approach 0."""
         unit = self.summary.unit
-        if self.loss.is_residual:
+        if self.loss.is_quadratic:
+            unit = value
+        elif self.loss.is_residual:
             unit = min(unit, value)
         elif not self.loss.has_log_link:
             has_optimum = self.is_penalised and not self.loss.is_kinked
             unit = min(unit, abs(value) + (FINEST_IF_PENALISED if has_optimum else FINEST))
         return tol**2 * unit + self.summary.noise
+
+    def blur(self, theta: Array) -> float:
+        """The usual rounding error of a score. It is large where the terms cancel."""
+        terms = float((np.sqrt(self.squares()) * abs(theta)).sum(axis=0).max())
+        return 2 * float(np.finfo(float).eps) * terms
+
+    def rounding(self, point: Point) -> float:
+        """The fall in a loss of residuals that this error alone would promise."""
+        if not self.loss.is_residual:
+            return 0.0
+        most = MOST_ROUNDING * max(self.summary.unit, point.value)
+        return min(self.summary.curvature * self.blur(point.theta) ** 2, most)
 
 
 def _apply(task: Callable[..., Any], arguments: tuple[Any, ...], part: Partition) -> Any:

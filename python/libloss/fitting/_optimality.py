@@ -52,6 +52,8 @@ def is_optimal(objective: Objective, point: Point, diagonal: Array, enough: floa
     passes = slope <= np.sqrt(enough * abs(diagonal))
     if not passes.all() and (objective.loss.is_robust or objective.loss.is_margin):
         passes |= slope <= np.sqrt(enough * LEAST_CURVATURE * objective.usual_diagonal())
+    if not passes.all():
+        passes |= slope <= np.sqrt(objective.rounding(point) * abs(diagonal))
     return bool(passes.all())
 
 

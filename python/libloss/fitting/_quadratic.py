@@ -22,6 +22,7 @@ Operator = Callable[["Array"], "Array"]
 EPSILON = float(np.finfo(float).eps)
 # The share by which a diagonal grows. It exceeds the rounding errors, so collinear columns factor.
 JITTER = 1e-13
+FLAT = 1e-13  # of the columns' size. A combination of them that is smaller is their rounding
 SINGULAR = 1e4 * JITTER  # a squared pivot below this share of its diagonal may be only jitter
 
 
@@ -35,8 +36,8 @@ class Matrix:
 
     Cholesky's factors are as accurate whatever the features' units, so nothing is scaled."""
 
-    def __init__(self, matrix: Array, shape: tuple[int, ...], intercept: bool) -> None:
-        self.matrix, self.shape = matrix, shape
+    def __init__(self, matrix: Array, shape: tuple[int, ...], intercept: bool, jitter: float = JITTER) -> None:
+        self.matrix, self.shape, self.jitter = matrix, shape, jitter
         self.diagonal = matrix.diagonal().reshape(shape[0], -1)
         self.size = len(matrix) - (0 if intercept else self.diagonal.shape[1])  # that may move
 
@@ -44,7 +45,7 @@ class Matrix:
     def _factor(self) -> Array:
         free = self.matrix[: self.size, : self.size].copy()
         diagonal = diagonal_of(free)
-        diagonal *= 1 + JITTER
+        diagonal *= 1 + self.jitter
         if not diagonal.all():
             diagonal[diagonal == 0] = np.inf  # so that the parameter stays
         factor, failed = dpotrf(free.T, lower=True, overwrite_a=True, clean=False)
@@ -53,13 +54,14 @@ class Matrix:
         return np.asarray(factor)
 
     @property
-    def is_singular(self) -> bool:
-        pivots = self._factor.diagonal() ** 2
-        return bool((pivots < SINGULAR * self.diagonal.ravel()[: self.size]).any())
+    def least_pivot(self) -> float:
+        """The least share of a parameter's curvature that the earlier ones leave to it."""
+        pivots, diagonal = self._factor.diagonal() ** 2, self.diagonal.ravel()[: self.size]
+        return float(np.min(pivots[diagonal > 0] / diagonal[diagonal > 0], initial=1))
 
     def jitter_along(self, step: Array) -> float:
         """How much of the step's curvature is not the matrix's own."""
-        return JITTER * float(np.vdot(step * self.diagonal, step))
+        return self.jitter * float(np.vdot(step * self.diagonal, step))
 
     def divide(self, gradient: Array) -> Array:
         right = gradient.reshape(len(self.matrix), -1)
@@ -82,11 +84,13 @@ def conjugate_gradients(
     gradient: Array,
     wanted: Callable[[float], float],
     limit: int,
+    diagonal: Array | None = None,
 ) -> tuple[Array, float, int]:
     """The step, about how much it leaves to gain, and the products that it took.
 
     It stops once that is below `wanted(what it has gained)`. SciPy's stops by the residual's
-    Euclidean norm, which depends on the features' units."""
+    Euclidean norm, which depends on the features' units. Given the Hessian's `diagonal`, it also
+    stops at a direction whose curvature is only rounding."""
     residual, step = -gradient, np.zeros(gradient.shape)
     direction = precondition(residual)
     size, gain, per_size, left = float(np.vdot(residual, direction)), 0.0, 0.0, 0.0
@@ -94,7 +98,10 @@ def conjugate_gradients(
         if not size > 0 or (count and left <= wanted(gain)):
             return step, left, count
         image = product(direction)
-        if not (bend := float(np.vdot(direction, image))) > 0:
+        bend = float(np.vdot(direction, image))
+        if diagonal is not None and abs(bend) < FLAT**2 * np.vdot(direction * diagonal, direction):
+            return step, 0.0, count
+        if not bend > 0:
             raise LinAlgError("the Hessian is not positive definite")
         length = size / bend
         step += length * direction

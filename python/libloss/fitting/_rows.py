@@ -13,7 +13,7 @@ import scipy.linalg
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 
 from libloss import _core
-from libloss.fitting._costs import SMALL_MATRIX
+from libloss.fitting._costs import may_be_dense
 from libloss.fitting._design import Design
 from libloss.fitting._optimality import Outcome, is_optimal
 from libloss.fitting._quadratic import EPSILON, diagonal_of
@@ -59,7 +59,7 @@ class AmongRows:
         if products and objective.loss.is_quadratic and not objective.summary.weighs_outputs:
             point = objective.best([products.ridge(objective)])
             self.progress.count(objective, point.value, 0, "XXᵀ")
-        elif not (products or objective.loss.is_kinked or _may_be_dense(objective)):
+        elif not (products or objective.loss.is_kinked or may_be_dense(objective)):
             return self.maker(objective, self.progress).minimize(objective, starts)
         else:
             if self.inner is None or (isinstance(self.inner[0], ByCholesky) and not products):
@@ -77,11 +77,6 @@ class AmongRows:
         if passes or is_optimal(objective, point, objective.usual_diagonal(), enough):
             return Outcome(point.theta, point.value)
         return self.maker(objective, self.progress).minimize(objective, [point.theta])
-
-
-def _may_be_dense(objective: Objective) -> bool:
-    data = objective.summary
-    return data.rows * data.features <= max(2 * data.entries, SMALL_MATRIX)
 
 
 class RowProducts:
@@ -153,12 +148,15 @@ class ByReflections:
         self.order = np.argsort(-squares, kind="stable")
         ordered = np.ascontiguousarray(x.take(self.order, axis=1)).T
         q, r, rows = scipy.linalg.qr(ordered, True, mode="economic", pivoting=True)
-        # A direction is rounding's work if it is that small beside the features that are left.
+        # A direction is rounding's work if it is that small beside the features that are left, or
+        # beside those of which it is made.
         left = np.cumsum(squares[self.order[::-1]])[::-1][: len(r)]
-        is_real = abs(r.diagonal()) > 8 * EPSILON * np.sqrt(left * len(x))
-        rank = int(np.append(is_real, False).argmin())
-        self.q, lower = q[:, :rank], np.empty((len(x), rank))
-        lower[rows] = r[:rank].T
+        if (center := objective.setup.center) is not None:
+            squares = squares + center**2 * (squares > 0)
+        sizes = np.sqrt(len(x) * np.maximum(left, squares[self.order] @ q**2))
+        is_real = abs(r.diagonal()) > 8 * EPSILON * sizes
+        self.q, lower = q[:, is_real], np.empty((len(x), np.count_nonzero(is_real)))
+        lower[rows] = r[is_real].T
         self.objective = objective.on(lower)
 
     def reduced(self, theta: Array) -> Array:

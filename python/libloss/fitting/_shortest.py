@@ -79,6 +79,8 @@ def _without_flat_part(objective: Objective, theta: Array) -> Array:
     free = shorter.reshape(-1)[: spectrum.size]
     free[:] = spectrum.without_flat_part(free[:, None])[:, 0]
     # Where a loss has no curvature, a direction may be flat only near this point.
-    value = objective.at(theta).value
-    rise = objective.at(shorter).value - value
-    return shorter if rise <= objective.resolution(value, TOL) else theta
+    point = objective.at(theta)
+    rise = objective.at(shorter).value - point.value
+    noise = objective.rounding(point)
+    noise += 2 * np.sqrt(noise * abs(point.value))
+    return shorter if rise <= objective.resolution(point.value, TOL) + noise else theta

@@ -201,7 +201,8 @@ class Stepper:
             raise LinAlgError("the sample's Hessian is singular")
         # The step lies where the Hessian's rounding hides its curvature. Products see further: they
         # lose digits as X's condition number, and not as its square.
-        return self._by_products(point, model.diagonal, model.divide, lambda gain: TIGHTEST * gain)
+        arguments = model.diagonal, model.divide, lambda gain: TIGHTEST * gain
+        return self._by_products(point, *arguments, is_singular=True)
 
     def _build_hessian(self, point: Point) -> Array:
         objective, (features, outputs) = self.objective, point.theta.shape
@@ -282,11 +283,12 @@ class Stepper:
         diagonal: Array,
         precondition: Operator,
         wanted: Callable[[float], float],
+        is_singular: bool = False,
     ) -> Step:
         limit = int(min(max(self.cost, 30), MOST_PRODUCTS))
         product = self._product_at(point)
         direction, left, count = conjugate_gradients(
-            product, precondition, point.gradient, wanted, limit
+            product, precondition, point.gradient, wanted, limit, diagonal if is_singular else None
         )
         step = self._judged(point, direction, diagonal, f"{count} products")
         self.passes += count + 1

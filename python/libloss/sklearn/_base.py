@@ -36,7 +36,7 @@ class LinearModel(BaseEstimator):
         steps = getattr(self, "max_iter", None)
         if steps is None:
             steps = MAX_ITER
-        elif not self._max_iter_counts_steps:
+        elif not self._max_iter_counts_steps or steps >= 100:
             steps = int(max(checked("max_iter", steps, sys.maxsize), MAX_ITER))
         return {
             "intercept": self.fit_intercept,
