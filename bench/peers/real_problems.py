@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.special import logsumexp, xlogy
 from sklearn import linear_model, svm
 
-from .real_data import Data, corner_of_caravan, digits, late_flights, one_hot, table, text
+from .real_data import Data, corner_of_caravan, digits, late_flights, one_hot, table, text, tweets
 
 NEWTONS = "newton-cg", "newton-cholesky", "newton-cd-gram", "newton-cd", "lbfgs"
 POWERS = {"Poisson": 1, "Tweedie": 1.5, "gamma": 2}
@@ -203,6 +203,7 @@ SPARSE = [
     Problem("softmax", *TOPICS),
     Problem("squared hinge", *TEXT, **LIBLINEAR),
     Problem("squared hinge", *TEXT, l1_ratio=1, **LIBLINEAR),
+    Problem("squared hinge", "trump_tweets", tweets, **LIBLINEAR),
     Problem("hinge", *TEXT, **LIBLINEAR),
     Problem("ridge", *RATINGS),
     Problem("ridge", *TOPICS),

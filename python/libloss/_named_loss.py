@@ -12,6 +12,13 @@ from libloss._activations import sigmoid, softmax
 from libloss._convert import Array
 from libloss._core import Result, catalogue, evaluate
 
+# What statistical packages call a loss. An error suggests the library's name.
+_OTHER_NAMES = {
+    **dict.fromkeys(("logistic", "binomial", "log_loss"), "binary_cross_entropy_with_logits"),
+    **dict.fromkeys(("gaussian", "normal", "squared_error"), "half_squared_error"),
+    **dict.fromkeys(("multinomial", "softmax"), "softmax_cross_entropy"),
+}
+
 
 class Loss:
     """What the catalogue says of a loss, once its options have chosen the activation."""
@@ -84,7 +91,8 @@ def _entry(name: str, activation: str | None) -> "_core.Loss":
     """The library itself refuses an activation that it lacks, when the loss is evaluated."""
     names = [entry.name for entry in catalogue.values() if "unnamed" not in entry.traits]
     if name not in names:
-        guesses = "".join(f"; did you mean {x!r}?" for x in get_close_matches(name, names, 1))
+        near = [_OTHER_NAMES[name]] if name in _OTHER_NAMES else get_close_matches(name, names, 1)
+        guesses = "".join(f"; did you mean {x!r}?" for x in near)
         raise ValueError(f"unknown loss {name!r}{guesses}")
     named = catalogue[name]
     wanted = named.function, activation or named.activation

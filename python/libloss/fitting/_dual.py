@@ -29,7 +29,8 @@ PASSES = 100  # in a step
 SLOW = 1e-3  # a step that leaves more of the change is slower than Newton's method would be
 BIAS_SHARE = 0.05  # of a row's squared norm, which the bias adds to it. Less would slow the bias
 MOST_LARGE = 32  # columns that are treated as the bias is
-FIRST_GOAL = 2  # the slopes' squared change at which the test of optimality tends to pass
+LARGE = 0.5  # of the other columns' share of a row's squared norm
+FIRST_GOAL = 6  # the slopes' squared change at which the test of optimality tends to pass
 
 
 def has_dual(objective: Objective) -> bool:
@@ -98,35 +99,51 @@ class Dual:
 
 
 class _Ascent:
-    """The rows' slopes, and the parameters that they stand for."""
+    """The rows' slopes, and the parameters that they stand for.
+
+    A column that dwarfs the rest, such as a constant one, ties all the rows together. So it is
+    shrunk, and its weight's penalty is centred anew after each pass, as the bias's is."""
 
     losses: tuple[Any, ...]
-    theta: Array
+    shrunk: Array  # θ, for the shrunk columns
 
     def __init__(self, objective: Objective, outputs: int) -> None:
         self.rows = objective.rows.design(objective.setup).row_lines
-        self.norm = float(objective.squares()[:-1].sum())  # a row's mean squared one
         self.slopes = np.zeros((objective.summary.rows, outputs))
         self.scores = np.zeros((len(self.slopes), 2, outputs))  # logits, and their probabilities
         self.scores[:, 1] = 1 / max(outputs, 2)
 
-    def start(self, objective: Objective, start: Array) -> None:
-        """From the last fit's slopes, if there was one."""
-        self.theta = np.zeros((len(start), self.slopes.shape[1]))
-        if self.slopes.any():
-            self.theta[:-1] = (
-                objective.rows.transposed(objective.setup, self.slopes)[:-1] / -objective.l2
-            )
+        squares = objective.squares()[:-1, 0]
+        rest = np.partition(squares, -MOST_LARGE)[:-MOST_LARGE].sum()
+        self.large = np.flatnonzero(squares > (LARGE * rest or np.inf)).astype(np.int64)
+        self.shrink = np.ones(len(squares) + 1)
+        self.shrink[self.large] = np.sqrt(BIAS_SHARE * rest / squares[self.large])
+        self.norm = float(squares @ self.shrink[:-1] ** 2)  # a row's mean squared one
+        if self.large.size:
+            count, length, values, starts, indices = self.rows
+            values = np.asarray(values) * self.shrink.take(np.asarray(indices))
+            self.rows = count, length, values, starts, indices
 
-    def run(
-        self, objective: Objective, goal: float, seed: int, passes: int = PASSES
-    ) -> tuple[int, int, float]:
+    @property
+    def theta(self) -> Array:
+        return self.shrunk * self.shrink[:, None]
+
+    def start(self, objective: Objective, start: Array) -> None:
+        """From the last fit's slopes, if there was one, and from this bias."""
+        theta, shrink = np.zeros((len(start), self.slopes.shape[1])), self.shrink[:, None]
+        if self.slopes.any():
+            theta = objective.rows.transposed(objective.setup, self.slopes) / -objective.l2
+        theta[-1] = start[-1]
+        self.centres = theta[self.large] * (1 / shrink[self.large] - shrink[self.large])
+        self.shrunk = np.ascontiguousarray(theta / shrink)
+
+    def run(self, objective: Objective, goal: float, seed: int) -> tuple[int, int, float]:
         """The status, the passes, and the slopes' squared change in the last one."""
         bias_step = BIAS_SHARE * (self.norm or 1) / objective.l2 * objective.intercept
-        state = self.theta, self.slopes, self.scores, seed
-        outputs = self.slopes.shape[1]
+        large = len(self.large), self.large, self.shrink[self.large], self.centres
+        state, outputs = (self.shrunk, self.slopes, self.scores, seed), self.slopes.shape[1]
         return _core.solve_dual(
-            self.rows, outputs, self.losses, objective.l2, bias_step, state, goal, passes
+            self.rows, outputs, self.losses, objective.l2, bias_step, large, state, goal, PASSES
         )
 
     def judge(self, objective: Objective, tol: float) -> tuple[Array, float, float]:
@@ -153,74 +170,28 @@ class _Smooth(_Ascent):
         if not self.slopes.any() and start[:-1].any():
             self.slopes[:] = part.by_row(setup, part.scores(setup, start)).grad
         super().start(objective, start)
-        self.theta[-1] = start[-1]
 
     def judge(self, objective: Objective, tol: float) -> tuple[Array, float, float]:
-        point, diagonal = objective.at(self.theta.copy()), objective.usual_diagonal()
+        point, diagonal = objective.at(self.theta), objective.usual_diagonal()
         enough = objective.resolution(point.value, tol) * fineness(objective, diagonal)
         excess = float((slopes(objective, point) ** 2 / diagonal).max() / enough)
         return point.theta, point.value, excess
 
 
 class _Kinked(_Ascent):
-    """One output. No other method takes over from it on large data, so it must cope with a few
-    columns that dwarf the rest. They are shrunk, and their penalty is centred anew after each pass,
-    as the bias's is."""
+    """One output."""
 
     def __init__(self, kinks: Kinks) -> None:
-        super().__init__(kinks.objective, 1)
-        self.kinks, self.bias = (
-            kinks,
-            float(np.median(kinks.knot))
-            * kinks.objective.intercept
-            * kinks.objective.loss.is_residual,
-        )
-        self.losses = (
-            CLIPPED_LINE,
-            kinks.knot,
-            0 * kinks.knot,
-            kinks.low,
-            kinks.high,
-            None,
-            None,
-            None,
-        )
-        squares = kinks.objective.squares()[:-1, 0]
-        rest = np.partition(squares, -MOST_LARGE)[:-MOST_LARGE].sum()
-        self.large = np.flatnonzero(squares > rest) if rest else np.zeros(0, int)
-        self.shrink = np.ones(len(squares) + 1)
-        self.shrink[self.large] = np.sqrt(BIAS_SHARE * rest / squares[self.large])
-        if self.large.size:
-            count, length, values, starts, indices = self.rows
-            assert values is not None
-            self.rows = count, length, values * self.shrink[indices], starts, indices
-            self.norm = float(squares @ self.shrink[:-1] ** 2)
+        objective, knot, low, high = self.kinks = kinks
+        super().__init__(objective, 1)
+        self.bias = float(np.median(knot)) * (objective.intercept and objective.loss.is_residual)
+        self.losses = CLIPPED_LINE, knot, 0 * knot, low, high, None, None, None
 
     def start(self, objective: Objective, start: Array) -> None:
-        super().start(objective, start)
-        self.theta[-1] = self.bias
-        self.centres = self.theta[self.large, 0] * (1 / self.shrink - self.shrink)[self.large]
-        self.theta /= self.shrink[:, None]
-
-    def run(
-        self, objective: Objective, goal: float, seed: int, passes: int = PASSES
-    ) -> tuple[int, int, float]:
-        if not self.large.size:
-            return super().run(objective, goal, seed)
-        for count in range(1, passes + 1):
-            status, _, change = super().run(objective, goal, seed + count, 1)
-            centres = (1 - self.shrink[self.large] ** 2) * self.theta[self.large, 0]
-            self.theta[self.large, 0] += centres - self.centres
-            self.centres = centres
-            if change <= goal:
-                break
-        return status, count, change
+        super().start(objective, np.full((len(start), 1), self.bias))
 
     def judge(self, objective: Objective, tol: float) -> tuple[Array, float, float]:
-        theta, kinks = self.theta * self.shrink[:, None], self.kinks._replace(objective=objective)
+        theta, kinks = self.theta, self.kinks._replace(objective=objective)
         self.bias = float(theta[-1, 0])
-        return (
-            theta,
-            kinks.value(theta, kinks.residuals(theta)),
-            kinks.excess(theta, self.slopes[:, 0], tol),
-        )
+        value = kinks.value(theta, kinks.residuals(theta))
+        return theta, value, kinks.excess(theta, self.slopes[:, 0], tol)

@@ -97,7 +97,7 @@ class _Path:
         counts = kinks.low < kinks.high
         self.stack = stack = Stack(objective, counts)
         self.matrix: Stack | Whitened = stack
-        self.jitters = JITTERS[1:]
+        self.jitters: tuple[float, ...] = JITTERS[1:]
         self.knot, self.low, self.high = (x[stack.counted] for x in kinks[1:])
         if objective.has_corners:
             # No gradient by a weight's row is steeper than `most`.

@@ -118,7 +118,10 @@ class Objective:
         points = [x for x in points if np.isfinite(x.value + x.gradient.sum())]
         if not points:
             self.each(Partition.check_features)
-            raise ValueError(f"the {self.loss.name} loss is not finite where the fit starts")
+            raise ValueError(
+                f"the {self.loss.name} loss is not finite where the fit starts; y or an offset may "
+                "be too large"
+            )
         return min(points, key=lambda point: point.value)
 
     def product(self, theta: Array, step: Array) -> Array:
@@ -199,9 +202,9 @@ class Objective:
         It scales as the loss does. A log link's value has an arbitrary constant, so its curvature
         stands in; the other losses are resolved more finely as they approach 0."""
         unit = self.summary.unit
-        if self.loss.is_quadratic:
+        if self.loss.is_quadratic and self.summary.outputs == 1:
             unit = value
-        elif self.loss.is_residual:
+        elif self.loss.is_residual:  # beside outliers, or beside an output of a larger scale
             unit = min(unit, value)
         elif not self.loss.has_log_link:
             has_optimum = self.is_penalised and not self.loss.is_kinked

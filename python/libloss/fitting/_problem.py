@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 FINEST_TOL = 1e-12  # its square is near the rounding of a gradient's square
+OTHER_NAMES = {  # of options, in other packages
+    "alpha": "l2 or l1",
+    "fit_intercept": "intercept",
+    "quantile": "level",
+    "weights": "sample_weight",
+}
 
 
 def nonnegative(name: str, number: Any) -> float:
@@ -52,17 +58,17 @@ def new_objective(
     if isinstance(data, Partition):
         if loss.has_levels and np.size(levels := options.get("level", 0)) > 1:
             data = data.with_outputs(np.shape(levels)[-1])
-        surveys = [survey(data, loss)]
+        surveys = [survey(data, loss, intercept)]
     elif loss.is_kinked:
         raise ValueError(
             f"{name} has a kink, and its exact fit needs all the rows in one place: use fit, or "
             f"{'squared_hinge' if loss.is_margin else 'huber with a small delta'}"
         )
     else:
-        surveys = list(data(partial(survey, loss=loss)))
+        surveys = list(data(partial(survey, loss=loss, intercept=intercept)))
     classes = options.get("class_weight")
     summary = Summary(surveys, loss, 0 if classes is None else np.size(classes))
-    setup = Setup(name, options, summary.center if intercept else None, new_key())
+    setup = Setup(name, options, summary.center, new_key())
     return Objective(data, setup, loss, summary, bool(intercept), bool(positive), l1, l2)
 
 
@@ -80,7 +86,8 @@ def _checked_loss(name: str, options: dict[str, Any]) -> Loss:
         allowed = loss.entry.options | {"activation", "labels", "threads"}
         allowed -= {"reduction", "divisor", "gradient_scale", "sample_weight"}
         if unknown := sorted(options.keys() - allowed):
-            raise TypeError(f"a fit with the {name} loss has no option {unknown[0]!r}")
+            hint = f"; use {OTHER_NAMES[unknown[0]]}" if unknown[0] in OTHER_NAMES else ""
+            raise TypeError(f"a fit with the {name} loss has no option {unknown[0]!r}{hint}")
     return loss
 
 

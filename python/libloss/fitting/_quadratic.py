@@ -36,7 +36,9 @@ class Matrix:
 
     Cholesky's factors are as accurate whatever the features' units, so nothing is scaled."""
 
-    def __init__(self, matrix: Array, shape: tuple[int, ...], intercept: bool, jitter: float = JITTER) -> None:
+    def __init__(
+        self, matrix: Array, shape: tuple[int, ...], intercept: bool, jitter: float = JITTER
+    ) -> None:
         self.matrix, self.shape, self.jitter = matrix, shape, jitter
         self.diagonal = matrix.diagonal().reshape(shape[0], -1)
         self.size = len(matrix) - (0 if intercept else self.diagonal.shape[1])  # that may move

@@ -40,13 +40,14 @@ class Survey:
     levels: Array  # some rows' targets, less their offsets
 
 
-def survey(part: Partition, loss: Loss) -> Survey:
+def survey(part: Partition, loss: Loss, intercept: bool) -> Survey:
     (rows, features), y, weight = part.matrix.shape, part.target, part.row_weights()
     if (ignored := loss.options.get("ignore_index")) is not None and y.ndim == 1:
         weight = (y != ignored) * (1.0 if weight is None else weight)
     counted = slice(None) if weight is None else np.flatnonzero(weight)
     y, weight = y[counted], None if weight is None else weight[counted].astype(float)
     some, few = (_spaced(len(y), x) for x in (SAMPLE, min(max(len(y) // SAMPLED_SHARE, 3), SAMPLE)))
+    few = few if weight is None else np.asarray(counted)[few]
 
     def sums(values: Array) -> Array:
         values = np.where(np.isfinite(values), values, 0) if values.ndim == 2 else values
@@ -70,7 +71,7 @@ def survey(part: Partition, loss: Loss) -> Survey:
         weighs_outputs=part.weight is not None and part.weight.ndim == 2,
         width=y.shape[1:],
         weight=total,
-        center=_center(part.matrix, few if weight is None else np.asarray(counted)[few]),
+        center=_center(part.matrix, few) if intercept else None,
         target_sums=_class_sums(y, weight) if loss.takes_labels and y.ndim == 1 else sums(y),
         offset_sums=offset_sums,
         exposure_sums=exposure_sums,

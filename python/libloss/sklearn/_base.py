@@ -15,6 +15,8 @@ from libloss.fitting._optimality import TOL
 from libloss.sklearn._inputs import scores_of
 from libloss.sklearn._parameters import checked
 
+USUAL_MAX_ITER = 100  # scikit-learn's default, which stands for the solver's own
+
 
 class LinearModel(BaseEstimator):
     coef_: Any
@@ -34,9 +36,9 @@ class LinearModel(BaseEstimator):
         """The solver's options. scikit-learn's tolerances bound other quantities, so `tol` may only
         tighten the fit."""
         steps = getattr(self, "max_iter", None)
-        if steps is None:
+        if steps is None or steps == USUAL_MAX_ITER:
             steps = MAX_ITER
-        elif not self._max_iter_counts_steps or steps >= 100:
+        elif not self._max_iter_counts_steps:
             steps = int(max(checked("max_iter", steps, sys.maxsize), MAX_ITER))
         return {
             "intercept": self.fit_intercept,

@@ -85,12 +85,13 @@ static PyObject *solve_lasso(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *solve_dual(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     dual_problem p = {0};
-    PyObject *a[10];
+    PyObject *a[13];
     int form = 0;
     unsigned long long seed = 0;
-    if (!PyArg_ParseTuple(arguments, "O&n(iOOOOOOO)dd(OOOK)dn", to_lines, &p.rows, &p.outputs,
+    if (!PyArg_ParseTuple(arguments, "O&n(iOOOOOOO)dd(nOOO)(OOOK)dn", to_lines, &p.rows, &p.outputs,
                           &form, a, a + 1, a + 2, a + 3, a + 4, a + 5, a + 6, &p.l2, &p.bias_step,
-                          a + 7, a + 8, a + 9, &seed, &p.enough, &p.most_passes))
+                          &p.large, a + 10, a + 11, a + 12, a + 7, a + 8, a + 9, &seed, &p.enough,
+                          &p.most_passes))
         return NULL;
     const size_t rows = p.rows.count;
     p.form = (slope_form)form;
@@ -105,6 +106,9 @@ static PyObject *solve_dual(PyObject *Py_UNUSED(module), PyObject *arguments)
     p.parameters = doubles(a[7], (p.rows.length + 1) * p.outputs);
     p.slopes = doubles(a[8], rows * p.outputs);
     p.scores = doubles(a[9], 2 * rows * p.outputs);
+    p.large_columns = data_of(a[10], LOSS_INT64, p.large);
+    p.shrink = doubles(a[11], p.large);
+    p.centres = doubles(a[12], p.large * p.outputs);
     if (PyErr_Occurred())
         return NULL;
     PyThreadState *state = PyEval_SaveThread();

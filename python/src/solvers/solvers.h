@@ -63,9 +63,12 @@ typedef struct dual_problem {
     const double *target, *offset;                /* rows x outputs; the offset may be NULL */
     double l2;
     double bias_step; /* what a unit of slope takes from the bias; 0 for no intercept */
+    size_t large;     /* columns, each of which was multiplied by its `shrink` */
+    const int64_t *large_columns;
+    const double *shrink;
 
     /* These carry on from call to call. The parameters are (features + 1) x outputs. */
-    double *parameters, *slopes, *scores;
+    double *parameters, *slopes, *scores, *centres;
     uint64_t seed;
 
     /* It stops when the squared changes of the slopes in a pass sum to less than `enough`. */

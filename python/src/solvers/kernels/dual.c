@@ -3,7 +3,8 @@
  * q = |x|^2 / l2, that is z = s - q (slope(z) - a).
  *
  * An intercept asks that the slopes sum to 0. The method of multipliers sees to that: the bias is a
- * weight whose penalty is centred anew after each pass. */
+ * weight whose penalty is centred anew after each pass. So is the weight of a column that dwarfs
+ * the rest, which the caller has shrunk. */
 #include <stdlib.h>
 
 #include "simd/math.h"
@@ -11,7 +12,7 @@
 
 dual_solver VARIANT(solve_dual);
 
-enum { MOST_NEWTON_STEPS = 50, ROWS_AHEAD = 2 };
+enum { MOST_NEWTON_STEPS = 50, ROWS_AHEAD = 4 };
 
 /* After a Newton step that moves a logit by less than this, the rest waits for the next pass. */
 #define SHORT_STEP 0.25
@@ -232,11 +233,18 @@ static size_t select_restless(visit *order, size_t count, double least)
     return restless;
 }
 
-static void recentre_bias(const dual_problem *p)
+static void recentre(const dual_problem *p)
 {
     double *bias = p->parameters + p->rows.length * p->outputs;
     for (size_t i = 0; p->bias_step != 0 && i < p->rows.count; i++)
         add_multiple(bias, -p->bias_step, p->slopes + i * p->outputs, p->outputs);
+    for (size_t n = 0; n < p->large * p->outputs; n++) {
+        const size_t j = n / p->outputs;
+        double *w = p->parameters + (size_t)p->large_columns[j] * p->outputs + n % p->outputs;
+        const double centre = (1 - p->shrink[j] * p->shrink[j]) * *w;
+        *w += centre - p->centres[n];
+        p->centres[n] = centre;
+    }
 }
 
 /* After each pass over all the rows, those that changed more than the mean get up to as many visits
@@ -252,7 +260,7 @@ static solver_status ascend(dual_problem *p, visit *order, double *room)
     }
     for (size_t visits = 0; rows && visits < p->most_passes * rows;) {
         p->change = run_pass(p, order, rows, room);
-        recentre_bias(p);
+        recentre(p);
         visits += rows;
         p->passes = visits / rows;
         if (!isfinite(p->change))
