@@ -23,6 +23,11 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+# Of GCC's -O3 the kernels need only what src/CMakeLists.txt asks for. The rest adds code and time.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  string(REPLACE -O3 -O2 CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+endif()
+
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)

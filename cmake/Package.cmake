@@ -33,9 +33,19 @@ if(TARGET loss_inline_sleef) # whose code the library then holds
           COMPONENT loss_runtime)
 endif()
 
-# loss.pc finds everything from its own directory, so that an installed tree can be moved.
-file(RELATIVE_PATH pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
-file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+# Under the system's prefix loss.pc has absolute paths, so that pkg-config can leave out those that
+# the compiler searches anyway. Elsewhere they start from its own directory, and the tree can be moved.
+if(CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$")
+  set(pc_prefix ${CMAKE_INSTALL_PREFIX})
+  set(pc_libdir ${CMAKE_INSTALL_FULL_LIBDIR})
+  set(pc_includedir ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+else()
+  file(RELATIVE_PATH to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  set(pc_prefix "\${pcfiledir}/${to_prefix}")
+  set(pc_libdir "\${pcfiledir}/..")
+  set(pc_includedir "\${libdir}/${to_headers}")
+endif()
 set(pc_libs_private "-lm -pthread")
 if(sleef_library)
   string(PREPEND pc_libs_private "-lsleef ")

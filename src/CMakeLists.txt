@@ -37,6 +37,11 @@ file(GLOB formula_sources kernels/pointwise/formulas/*.c)
 set_source_files_properties(${formula_sources} PROPERTIES COMPILE_OPTIONS
   "$<$<C_COMPILER_ID:GNU>:-fschedule-insns>;$<$<C_COMPILER_ID:GNU>:-fsched-pressure>")
 
+# A pass over rows tests flags that stay the same throughout. Each case gets a loop of its own.
+set(unswitch $<$<C_COMPILER_ID:GNU>:-funswitch-loops>)
+file(GLOB row_sources kernels/rows/*.c kernels/softmax/*.c)
+set_source_files_properties(${row_sources} PROPERTIES COMPILE_OPTIONS ${unswitch})
+
 function(loss_add_kernels isa header)
   if(NOT isa IN_LIST loss_isas)
     return()
@@ -59,7 +64,7 @@ set(avx2_flags -mavx2 -mfma -mf16c)
 if(MINGW) # where GCC does not align the stack for wide vectors, but spills them as if it did
   list(APPEND avx2_flags $<$<C_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
 endif()
-loss_add_kernels(scalar simd/scalar.h)
+loss_add_kernels(scalar simd/scalar.h ${unswitch}) # where a flag costs as much as an element
 loss_add_kernels(avx2 x86/avx2.h ${avx2_flags})
 loss_add_kernels(avx512 x86/avx512.h ${avx2_flags}
                  -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)

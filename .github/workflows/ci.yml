@@ -3,7 +3,10 @@ name: CI
 on:
   push:
     branches: [main]
+    tags: ["*"]
   pull_request:
+  schedule:
+    - cron: "0 3 * * 1"
 
 permissions:
   contents: read
@@ -25,4 +28,4 @@ jobs:
         with:
           init-shell: none
           micromamba-binary-path: /usr/local/bin/micromamba
-      - run: bash .ci/run
+      - run: bash .ci/run ${{ (github.event_name == 'schedule' || github.ref_type == 'tag') && '--all' || '' }}

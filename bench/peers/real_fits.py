@@ -69,7 +69,7 @@ GROWING = {
     "lasso, NCI60": "Lasso",
     "logistic, flights, one-hot": "newton-cg",
     "logistic, text, no intercept": "liblinear, dual",
-    "L1 logistic, text, no intercept": "skglm",
+    "L1 logistic, text, no intercept": "liblinear",
     "softmax, text": "sag",
 }
 AGAINST = "scikit-learn's solvers, glum, skglm"

@@ -11,6 +11,7 @@ INLINE void read_as(int type, const char *restrict from, ptrdiff_t step, size_t 
         for (; type == LOSS_FLOAT16 && i + HALVES <= n; i += HALVES) {
             float floats[HALVES];
             widen_halves(from + i * size, floats);
+#pragma GCC unroll 16
             for (size_t j = 0; j < HALVES; j++)
                 to[i + j] = floats[j];
         }
@@ -79,6 +80,7 @@ INLINE void write_as(int type, const real *restrict from, size_t n, char *restri
     if (step == (ptrdiff_t)size) {
         for (; type == LOSS_FLOAT16 && i + HALVES <= n; i += HALVES) {
             float floats[HALVES];
+#pragma GCC unroll 16
             for (size_t j = 0; j < HALVES; j++)
                 floats[j] = before_halving(from[i + j]);
             narrow_halves(floats, to + i * size);

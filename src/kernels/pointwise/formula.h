@@ -70,7 +70,8 @@ typedef enum trait {
     SCALES_LOG1P = 3, /* and a log_factor other than 1 */
     SATURATES = 4,    /* weighted derivatives stop at the largest finite number */
     FETCHES = 8,      /* it has no stage, and is slow enough to hide fetching the next tile */
-    SCALES_GRADIENT = 16
+    SCALES_GRADIENT = 16,
+    LONG = 32 /* it takes so many instructions that a test of a flag is lost among them */
 } trait;
 
 typedef vec stage_function(element x, const parameters *p);
@@ -249,7 +250,7 @@ INLINE vec evaluate_bundles(const cursor *c, size_t count, formula *f, trait tra
 }
 
 /* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more
- * with run-time flags. */
+ * with run-time flags. A long formula has only the first and the last, and smaller bundles. */
 INLINE void evaluate(formula_tile *e, formula *f, trait traits)
 {
     drain(&e->unstreamed);
@@ -262,6 +263,7 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
         deliver(&c, i, n, f(element_at(&c, i, n), &c.parameters), traits, s, &tail);
     }
     const bool is_plain = !c.parameter && !c.hessian && !c.terms;
+    const bool is_short = !(traits & LONG);
     cursor plain = c;
     plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;
     if (whole == 0) {
@@ -269,11 +271,11 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
         if (compounds(&c, traits))
             store(c.staged[0], tail.excess);
     } else if (is_plain && c.gradient && !c.weight) {
-        e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, BUNDLE);
-    } else if (is_plain && c.gradient) {
+        e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, is_short ? BUNDLE : 2);
+    } else if (is_short && is_plain && c.gradient) {
         plain.weight = c.weight;
         e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
-    } else if (is_plain && !c.weight) {
+    } else if (is_short && is_plain && !c.weight) {
         plain.gradient = NULL;
         e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
     } else {

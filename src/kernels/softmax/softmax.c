@@ -59,12 +59,14 @@ INLINE void exponentiate_runs(vec (*f)(vec), runs from, runs to, const upcoming 
 {
     for (size_t n = 0; n < from.count; n++) {
         uintptr_t address[UPCOMING];
+#pragma GCC unroll 4
         for (int k = 0; k < count; k++)
             address[k] = ahead[k].address + n * ahead[k].run;
         const real *x = from.data + (ptrdiff_t)n * from.pitch;
         real *y = to.data + (ptrdiff_t)n * to.pitch;
         size_t i = 0;
         for (; i + LANES <= from.length; i += LANES) {
+#pragma GCC unroll 4
             for (int k = 0; k < count; k++) {
                 prefetch_address(address[k]);
                 address[k] += ahead[k].step;

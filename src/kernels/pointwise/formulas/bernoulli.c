@@ -50,7 +50,7 @@ void KERNEL(binary_cross_entropy_with_logits)(formula_tile *e)
 {
     stage_odds(e);
     if (has_pos_weight(e))
-        evaluate(e, weighted_logistic, SCALES_LOG1P);
+        evaluate(e, weighted_logistic, SCALES_LOG1P | LONG);
     else
         evaluate(e, logistic, ADDS_LOG1P);
 }
@@ -167,12 +167,12 @@ void KERNEL(binary_cross_entropy)(formula_tile *e)
         stage(e, 0, odds_of_probability);
         if (wants_loss(e))
             stage(e, 1, log_odds);
-        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES);
+        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES | LONG);
     } else {
         if (wants_loss(e)) {
             stage(e, 0, log_h);
             stage(e, 1, log_complement);
         }
-        evaluate(e, on_probability, SATURATES | SCALES_GRADIENT);
+        evaluate(e, on_probability, SATURATES | SCALES_GRADIENT | LONG);
     }
 }

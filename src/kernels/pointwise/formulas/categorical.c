@@ -30,7 +30,7 @@ void KERNEL(categorical_cross_entropy)(formula_tile *e)
         stage(e, 0, log_of_normal_h);
     else if (wants_loss(e))
         stage(e, 0, log_h);
-    evaluate(e, on_probability, SATURATES);
+    evaluate(e, on_probability, SATURATES | LONG);
 }
 
 INLINE term on_logit(element x, const parameters *p UNUSED)
@@ -46,7 +46,7 @@ INLINE term on_logit(element x, const parameters *p UNUSED)
 void KERNEL(sigmoid_categorical_cross_entropy)(formula_tile *e)
 {
     stage_odds(e);
-    evaluate(e, on_logit, SCALES_LOG1P);
+    evaluate(e, on_logit, SCALES_LOG1P | LONG);
 }
 
 INLINE term nll(element x, const parameters *p UNUSED)

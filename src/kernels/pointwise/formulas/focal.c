@@ -44,5 +44,5 @@ void KERNEL(sigmoid_focal)(formula_tile *e)
     stage(e, 1, log1p_odds);
     if (e->parameters->gamma != 2)
         stage(e, 2, modulation);
-    evaluate(e, focal, ARITHMETIC);
+    evaluate(e, focal, LONG);
 }

@@ -83,10 +83,10 @@ void KERNEL(tweedie)(formula_tile *e)
         KERNEL(gamma)(e);
     } else if (e->parameters->power == 1.5) {
         stage(e, 0, upper_root);
-        evaluate(e, usual_tweedie, ARITHMETIC);
+        evaluate(e, usual_tweedie, LONG);
     } else {
         stage(e, 0, upper_root);
         stage(e, 1, lower_root);
-        evaluate(e, tweedie, ARITHMETIC);
+        evaluate(e, tweedie, LONG);
     }
 }

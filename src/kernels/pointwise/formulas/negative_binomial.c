@@ -49,5 +49,5 @@ void KERNEL(negative_binomial)(formula_tile *e)
     stage_odds(e);
     if (wants_loss(e))
         stage(e, 1, logarithm);
-    evaluate(e, negative_binomial, ARITHMETIC);
+    evaluate(e, negative_binomial, LONG);
 }

@@ -59,5 +59,5 @@ INLINE term log_cosh(element x, const parameters *p UNUSED)
 void KERNEL(log_cosh)(formula_tile *e)
 {
     stage(e, 0, decay);
-    evaluate(e, log_cosh, ADDS_LOG1P);
+    evaluate(e, log_cosh, ADDS_LOG1P | LONG);
 }

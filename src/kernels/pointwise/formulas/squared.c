@@ -32,11 +32,11 @@ void KERNEL(half_squared_error)(formula_tile *e) { evaluate(e, half, ARITHMETIC)
 void KERNEL(sigmoid_mse)(formula_tile *e)
 {
     stage_odds(e);
-    evaluate(e, whole_of_sigmoid, ARITHMETIC);
+    evaluate(e, whole_of_sigmoid, LONG);
 }
 
 void KERNEL(sigmoid_half_squared_error)(formula_tile *e)
 {
     stage_odds(e);
-    evaluate(e, half_of_sigmoid, ARITHMETIC);
+    evaluate(e, half_of_sigmoid, LONG);
 }
