@@ -16,7 +16,7 @@ endif()
 set(CMAKE_C_VISIBILITY_PRESET hidden) # but for what the header marks
 
 # Compiled once, for the baseline CPU.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c core/*.c families/*.c runtime/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c core/*.c engine/*.c families/*.c runtime/*.c)
 list(FILTER sources EXCLUDE REGEX portable_cpu)
 add_library(loss ${sources})
 

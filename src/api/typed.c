@@ -1,6 +1,6 @@
 /* The common cases, as forwards to loss_evaluate. */
-#include "core/structs.h"
-#include "families/direct.h"
+#include "engine/structs.h"
+#include "families/general/direct.h"
 
 typedef struct pair {
     loss_function function;

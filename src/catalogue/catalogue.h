@@ -106,8 +106,9 @@ typedef enum loss_id {
 } loss_id;
 
 enum { LOSS_NO_FUNCTION }; /* of an activation by itself */
-typedef enum family_id { POINTWISE_FAMILY, ROWS_FAMILY, OWN_FAMILY } family_id;
+typedef enum family_id { POINTWISE_FAMILY, ROWS_FAMILY } family_id;
 
+/* A loss with a job struct of its own has only a name, options and traits. */
 typedef struct loss_entry {
     const char *name;
     loss_id id;
@@ -131,20 +132,6 @@ static const loss_entry loss_catalogue[LOSS_COUNT] = {
 #include "catalogue/losses.def"
 };
 
-enum {
-#define JOB(name, ...) JOB_##name,
-#include "catalogue/losses.def"
-    JOB_COUNT
-};
-
-/* The losses that have a job struct of their own. */
-static const loss_entry job_catalogue[JOB_COUNT] = {
-#define JOB(name, taken, its_traits) \
-    {#name, LOSS_COUNT, OWN_FAMILY, .options = (taken), .traits = (its_traits)},
-#include "catalogue/losses.def"
-};
-
-#undef REDUCED
 #undef USUAL
 #undef SMOOTHED
 #undef BERNOULLI

@@ -62,15 +62,18 @@ typedef struct parameters {
 typedef struct plan {
     const loss_entry *loss;
     uint64_t options; /* the TAKES bits of those that are set */
+    const struct job_description *description;
     const struct family *family;
     const struct kernels *kernels;
     lent_threads threads;
     batch batch;
     reduction reduction;
     parameters parameters;
-    uint8_t range[MOST_OPERANDS]; /* of each input */
-    unsigned unchecked;           /* the inputs whose range has yet to be checked */
-    const void *state;            /* the family's own */
+    uint8_t range[MOST_OPERANDS];    /* of each input */
+    unsigned unchecked;              /* the inputs whose range has yet to be checked */
+    const struct shard_state *shard; /* NULL unless the classes are a shard of a vocabulary */
+    const void *job; /* of this version, with its defaults; for the fields that only it has */
+    void *state;     /* the family's own */
 } plan;
 
 static inline bool plan_has(const plan *p, int role) { return p->batch.roles & ROLE_BIT(role); }

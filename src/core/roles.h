@@ -1,4 +1,4 @@
-/* The arrays of loss_job and loss_activation_job, which the pointwise and the row kernels share. */
+/* The arrays of loss_job and loss_activation_job. Dice has some of them too. */
 #ifndef LOSS_ROLES_H
 #define LOSS_ROLES_H
 
@@ -33,6 +33,8 @@ _Static_assert(ROLES <= MOST_OPERANDS, "a batch has a view for each role");
      ROLE_BIT(UPSTREAM))
 #define ELEMENT_OUTPUTS \
     (ROLE_BIT(ACTIVATION) | ROLE_BIT(GRADIENT) | ROLE_BIT(TARGET_GRADIENT) | ROLE_BIT(HESSIAN))
+/* The inputs that an output per element may be, exactly. */
+#define OVERWRITABLE (ELEMENT_INPUTS & ~ROLE_BIT(PARAMETER))
 
 /* Whether class weights enter a mean's divisor. */
 static inline bool plan_divides_by_class_weights(const plan *p)

@@ -61,6 +61,20 @@ TEST(longer_activation_jobs)
     ck_assert(z == 0.5);
 }
 
+/* Dice's alpha and beta are then filled in on the copy. */
+TEST(a_shorter_job_takes_the_defaults)
+{
+    double value = 0;
+    const loss_dice_job job = {sizeof job,
+                               .outer = 2,
+                               .classes = 1,
+                               .prediction = {(double[]){0.5, 0.5}, LOSS_FLOAT64},
+                               .target = {(double[]){1, 0}},
+                               .value = &value};
+    REQUIRE_OK(loss_dice(SHORTER(job, loss_dice_job, terms), NULL));
+    ck_assert_double_eq_tol(value, 0.5, 1e-15);
+}
+
 TEST(longer_shards)
 {
     double value = 0;

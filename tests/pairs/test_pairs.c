@@ -144,6 +144,13 @@ TEST(errors_name_the_value)
     REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 0] is 0");
     gaussian.variance_floor = 1e-6;
     REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 1] is -1");
+    loss_options bad = {sizeof bad, .sample_weight = {x + 2}};
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_DATA, "sample_weight[1] is -1");
+    bad.sample_weight = (loss_input){x, 0, 1, {2, 1}};
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_DATA,
+                  "sample_weight[1, 1] is -1");
+    bad = (loss_options){sizeof bad, .gradient_scale = 1e39};
+    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_ARGUMENT, "gradient_scale");
 
     loss_cosine_job cosine = cosine_of(x);
     cosine.target.data = x + 2;

@@ -57,6 +57,9 @@ void add_signature(signature *s)
             f->bit = UINT64_C(1) << s->count;
             s->by_default |= f->by_default ? f->bit : 0;
             s->measured |= f->kind >= FIELD_LENGTH ? f->bit : 0;
+            if (f->default_value != 0)
+                memcpy((char *)s->initial + (f->offset - offsetof(binding, job)), &f->default_value,
+                       sizeof(double));
             if (f->kind == FIELD_INPUT && s->first_input < 0)
                 s->first_input = s->count;
             s->count++;

@@ -3,9 +3,8 @@
  *
  *     #define JOB loss_cosine_job         // or a struct that starts with it, and adds settings
  *     static const field fields[] = {
- *         INPUT(first, PER_ELEMENT, FLOATS), INPUT(target, PER_ROW),
- *         ARGUMENT(NUMBER, margin), AXIS, BATCH(outer),
- *         TOTALS(), OUTPUT(terms, PER_ROW), OUTPUT(first_gradient, PER_ELEMENT), {0}};
+ *     #include "catalogue/jobs/cosine_embedding.def"
+ *         AXIS, {0}};                     // after the job's fields, those that only Python has
  *     static loss_status run(binding *b) { return loss_cosine(job_of(b), &b->options); }
  *     SIGNATURE(cosine, LOSS_INIT(JOB), .numpy = "cosine", .torch = "tensor_cosine",
  *               .result = "libloss.CosineResult", .fields = {fields}, .run = run)
@@ -23,8 +22,7 @@
 #ifndef LIBLOSS_SIGNATURE_H
 #define LIBLOSS_SIGNATURE_H
 
-#include <loss.h>
-#include <stdbool.h>
+#include "catalogue/fields.h"
 
 typedef enum field_kind {
     /* What the caller sets. */
@@ -53,9 +51,10 @@ enum {
     PER_ELEMENT = 1, /* the batch's; (n,) and (n, 1) pair up */
     PER_ROW = 2,     /* the same without the class axis, or with a 1 there */
     PER_CLASS = 4,
-    BROADCAST = 8, /* a scalar, or the batch's with some lengths 1 */
-    PER_TERM = 16, /* per element or per row, as the catalogue says of the loss */
-    OR_LABELS = 32 /* a target. If it holds labels, it goes to the table's next field */
+    BROADCAST = 8,  /* a scalar, or the batch's with some lengths 1 */
+    PER_TERM = 16,  /* per element or per row, as the catalogue says of the loss */
+    OR_LABELS = 32, /* a target. If it holds labels, it goes to the table's next field */
+    PER_ELEMENT_OR_SHARED = PER_ROW | BROADCAST
 };
 
 typedef enum content {
@@ -63,7 +62,8 @@ typedef enum content {
     FLOATS,   /* NumPy's integers become float64 */
     INTEGERS, /* floats must be whole; a new output is int64 */
     DOUBLES,  /* the field is a bare pointer to contiguous doubles */
-    MODEL     /* NumPy's are converted to the first input's type, and their derivatives back */
+    MODEL,    /* NumPy's are converted to the first input's type, and their derivatives back */
+    LABELS = INTEGERS
 } content;
 
 typedef struct field {
@@ -85,28 +85,61 @@ typedef struct field {
     bool by_default;   /* NumPy makes this output unless told otherwise */
     bool not_in_numpy; /* it has no keyword there */
 
+    double default_value;     /* of a number */
     uint32_t flag;            /* set in loss_options.flags when the keyword is given */
     const char *const *words; /* NULL for None, which must come first; ends with a NULL */
     uint64_t bit;             /* set by add_signature */
 } field;
 
-#define FIELD(what, member, ...)                                              \
-    {                                                                         \
-        .name = #member, .kind = FIELD_##what,                                \
-        .offset = offsetof(binding, job) + offsetof(JOB, member), __VA_ARGS__ \
+#define FIELD_IN(type, what, member, ...)                                      \
+    {                                                                          \
+        .name = #member, .kind = (what),                                       \
+        .offset = offsetof(binding, job) + offsetof(type, member), __VA_ARGS__ \
     }
+#define FIELD(what, ...) FIELD_IN(JOB, FIELD_##what, __VA_ARGS__)
 #define ARGUMENT(what, ...) FIELD(what, __VA_ARGS__, )
 #define ARRAY_OF(what, member, ...) FIELD(what, member, .shapes = __VA_ARGS__)
 #define INPUT(...) ARRAY_OF(INPUT, __VA_ARGS__)
 #define OUTPUT(...) ARRAY_OF(OUTPUT, __VA_ARGS__)
 #define LENGTH(member, letter) FIELD(LENGTH, member, .axes = (letter))
-#define BATCH(outer) FIELD(BATCH, outer, )
 
-/* `path` leads to the job within JOB, as in TOTALS(job.). */
-#define TOTALS(path)                                                                               \
-    FIELD(TOTAL, path value, .doc = "The reduced loss, or with reduction='none' the terms."),      \
-        FIELD(TOTAL, path total_weight, .doc = "What a mean divides by, unless given a divisor."), \
-        FIELD(TOTAL, path sum, .doc = "The sum of the weighted terms.")
+/* `path` leads to the job within `type`, as in TOTALS_IN(JOB, job.). */
+#define TOTALS_IN(type, path)                                                 \
+    FIELD_IN(type, FIELD_TOTAL, path value,                                   \
+             .doc = "The reduced loss, or with reduction='none' the terms."), \
+        FIELD_IN(type, FIELD_TOTAL, path total_weight,                        \
+                 .doc = "What a mean divides by, unless given a divisor."),   \
+        FIELD_IN(type, FIELD_TOTAL, path sum, .doc = "The sum of the weighted terms.")
+#define TOTALS(path) TOTALS_IN(JOB, path)
+
+/* NumPy's names for the gradient of a job that has one, and for each of several. */
+#define MAIN_GRADIENT \
+    .keyword = "grad", .buffer = "out", .by_default = true, .doc = "The gradient by the prediction."
+#define GRADIENT_BY(of)                                                     \
+    .keyword = #of "_grad", .buffer = #of "_out", .attribute = "grad_" #of, \
+    .doc = "The gradient by the " #of "."
+
+/* The rows of catalogue/fields.h. The options come from options.def. */
+/* clang-format off */
+#define ROW(what, ...) FIELD_IN(JOB_STRUCT, what, __VA_ARGS__),
+#define JOB_INPUT(name, role, extent, holds, ...) \
+    ROW(FIELD_INPUT, name, .shapes = (extent), .content = (holds), REST_OF(__VA_ARGS__, ))
+#define JOB_OUTPUT(name, role, extent, holds, ...) \
+    ROW(FIELD_OUTPUT, name, .shapes = (extent), .content = (holds), REST_OF(__VA_ARGS__, ))
+#define JOB_TARGET() \
+    ROW(FIELD_INPUT, target, .shapes = PER_ELEMENT | OR_LABELS) \
+    ROW(FIELD_INPUT, label, .shapes = PER_ROW, .content = INTEGERS, .not_in_numpy = true)
+#define JOB_OPTION(...)
+#define JOB_NUMBER(name, bounds, ...) \
+    ROW(FIRST_OF(bounds) > 0 ? FIELD_POSITIVE : FIELD_NUMBER, name, .default_value = __VA_ARGS__)
+#define JOB_NUMBER_PAIR(name, other, bounds, value) \
+    ROW(FIELD_NUMBER, name, .default_value = (value)) ROW(FIELD_NUMBER, other, .default_value = (value))
+#define JOB_SWITCH(name) ROW(FIELD_BOOL, name, )
+#define JOB_SHAPE(most) ROW(FIELD_BATCH, outer, )
+#define JOB_TOTALS() TOTALS_IN(JOB_STRUCT, ),
+#define JOB_VALUE() ROW(FIELD_TOTAL, value, .doc = "The loss.")
+#define JOB_RESERVED()
+/* clang-format on */
 
 /* Keywords that the binder reads itself. */
 #define OF_BINDING(what, member, ...)                                                           \
@@ -115,7 +148,7 @@ typedef struct field {
     }
 #define AXIS OF_BINDING(INT64, axis, )
 #define DTYPE OF_BINDING(OBJECT, dtype, )
-#define LABELS OF_BINDING(BOOL, labels, )
+#define HOLDS_LABELS OF_BINDING(BOOL, labels, )
 #define NAMED_LOSS OF_BINDING(LOSS, loss, )
 #define ACTIVATION OF_BINDING(WORD, activation, .words = activation_words)
 
@@ -142,7 +175,7 @@ typedef struct signature {
     loss_status (*run)(struct binding *); /* maybe without the GIL */
 
     /* Set by SIGNATURE and add_signature. The masks hold the bits of fields. */
-    const void *initial;
+    void *initial;
     size_t size;
     field all[MOST_FIELDS];
     int count, first_input;
@@ -150,12 +183,12 @@ typedef struct signature {
     struct signature *next;
 } signature;
 
-/* `start` initialises the JOB of each call. */
+/* `start`, and the defaults of its numbers, initialise the JOB of each call. */
 #define SIGNATURE(id, start, ...)                                                               \
     static signature id##_signature;                                                            \
     __attribute__((constructor)) static void add_##id(void)                                     \
     {                                                                                           \
-        static const JOB initial = start;                                                       \
+        static JOB initial = start;                                                             \
         _Static_assert(sizeof initial <= JOB_BYTES, "a binding cannot hold the job");           \
         id##_signature = (signature){.initial = &initial, .size = sizeof initial, __VA_ARGS__}; \
         add_signature(&id##_signature);                                                         \

@@ -5,11 +5,8 @@
 
 static const field fields[] = {
     FIELD(WORD, activation, .words = activation_words),
-    INPUT(logit, PER_ELEMENT, FLOATS, .keyword = "logits"),
-    INPUT(upstream, PER_ELEMENT),
-    OUTPUT(output, PER_ELEMENT, .buffer = "out", .by_default = true, .not_in_numpy = true),
+#include "catalogue/jobs/activation.def"
     AXIS,
-    BATCH(outer),
     {0},
 };
 

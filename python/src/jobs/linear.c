@@ -76,7 +76,7 @@ static const field fields[] = {
     ARGUMENT(BOOL, blas),
     FIELD(OBJECT, gemm, .not_in_numpy = true),
     ACTIVATION,
-    LABELS,
+    HOLDS_LABELS,
     LENGTH(job.rows, "r"),
     LENGTH(job.features, "f"),
     LENGTH(job.outputs, "c"),

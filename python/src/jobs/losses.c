@@ -13,27 +13,8 @@ typedef struct loss_call {
 
 static const field fields[] = {
     NAMED_LOSS,
-    INPUT(job.prediction, PER_ELEMENT, FLOATS),
-    INPUT(job.target, PER_ELEMENT | OR_LABELS),
-    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
-    INPUT(job.direction, PER_ELEMENT),
-    TOTALS(job.),
-    OUTPUT(job.terms, PER_TERM, .not_in_numpy = true),
-    OUTPUT(job.gradient, PER_ELEMENT, .keyword = "grad", .buffer = "out", .by_default = true,
-           .doc = "The gradient by the prediction."),
-    OUTPUT(job.hessian, PER_ELEMENT, .keyword = "hess", .buffer = "hess_out",
-           .doc = "The Hessian's diagonal or, given a direction, the whole Hessian times that."),
-    OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Each row's log-sum-exp."),
-    OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest logit."),
-    OUTPUT(job.entropy, PER_ROW, .doc = "The entropy of each row's softmax."),
-    OUTPUT(job.target_gradient, PER_ELEMENT, .keyword = "target_grad",
-           .doc = "The gradient by a teacher's logits."),
-    ACTIVATION,
-    AXIS,
-    DTYPE,
-    LABELS,
-    BATCH(job.outer),
-    {0},
+#include "catalogue/jobs/loss.def"
+    ACTIVATION, AXIS, DTYPE, HOLDS_LABELS, {0},
 };
 
 static const field shard_fields[] = {

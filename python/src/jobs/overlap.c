@@ -13,27 +13,14 @@ typedef struct dice_call {
 
 /* n: samples, c: classes, s: statistics. */
 static const field fields[] = {
-    INPUT(job.prediction, PER_ELEMENT, FLOATS),
-    INPUT(job.target, PER_ELEMENT | OR_LABELS),
-    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
-    FIELD(TOTAL, job.value, .doc = "The loss."),
-    OUTPUT(job.gradient, PER_ELEMENT, .keyword = "grad", .buffer = "out", .by_default = true,
-           .doc = "The gradient by the prediction."),
+#include "catalogue/jobs/dice.def"
     OUTPUT(class_terms, OWN_AXES, DOUBLES, "Nc",
            .doc = "The unweighted term of each class, or of each sample and class."),
-    ARGUMENT(NUMBER, job.smooth),
-    ARGUMENT(NUMBER, job.alpha),
-    ARGUMENT(NUMBER, job.beta),
-    ARGUMENT(NUMBER, job.ce_weight),
-    ARGUMENT(BOOL, job.per_sample),
-    ARGUMENT(BOOL, job.skip_absent),
     ARGUMENT(BOOL, include_background),
-    ARGUMENT(BOOL, job.squared),
     ACTIVATION,
     AXIS,
     DTYPE,
-    LABELS,
-    BATCH(job.outer),
+    HOLDS_LABELS,
     {0},
 };
 
@@ -103,9 +90,9 @@ static loss_status run(binding *b)
                            : loss_dice(job, &b->options);
 }
 
-#define START                                                                                 \
-    {                                                                                         \
-        .job = {sizeof(loss_dice_job), .alpha = 0.5, .beta = 0.5}, .include_background = true \
+#define START                                                       \
+    {                                                               \
+        .job = LOSS_INIT(loss_dice_job), .include_background = true \
     }
 
 SIGNATURE(dice, START, .numpy = "dice", .torch = "tensor_dice", .result = "libloss.DiceResult",

@@ -1,10 +1,6 @@
 /* The losses of several predictions. */
 #include "binder/binding.h"
 
-#define GRADIENT(of, ...)                                                            \
-    OUTPUT(of##_gradient, PER_ELEMENT, .keyword = #of "_grad", .buffer = #of "_out", \
-           .attribute = "grad_" #of, .doc = "The gradient by the " #of ".", __VA_ARGS__)
-
 /* Rounding a wide input to float would change a difference that cancels: 1e8 - (1e8 + 1). */
 static void keep_digits(binding *b, const loss_input *x)
 {
@@ -15,18 +11,8 @@ static void keep_digits(binding *b, const loss_input *x)
 #define JOB loss_gaussian_job
 
 static const field gaussian_fields[] = {
-    INPUT(mean, PER_ELEMENT, FLOATS),
-    INPUT(target, PER_ELEMENT),
-    INPUT(variance, PER_ROW | BROADCAST),
-    TOTALS(),
-    OUTPUT(terms, PER_ELEMENT, .not_in_numpy = true),
-    GRADIENT(mean, .by_default = true),
-    GRADIENT(variance, .by_default = true),
-    GRADIENT(target, ),
-    ARGUMENT(BOOL, full),
-    ARGUMENT(NUMBER, variance_floor, .keyword = "eps"),
+#include "catalogue/jobs/gaussian_nll.def"
     DTYPE,
-    BATCH(outer),
     {0},
 };
 
@@ -52,17 +38,9 @@ SIGNATURE(gaussian, LOSS_INIT(JOB), .numpy = "gaussian_nll", .torch = "tensor_ga
 #define JOB loss_cosine_job
 
 static const field cosine_fields[] = {
-    INPUT(first, PER_ELEMENT, FLOATS),
-    INPUT(second, PER_ELEMENT),
-    INPUT(target, PER_ROW),
-    TOTALS(),
-    OUTPUT(terms, PER_ROW, .not_in_numpy = true),
-    GRADIENT(first, .by_default = true),
-    GRADIENT(second, .by_default = true),
-    ARGUMENT(NUMBER, margin),
+#include "catalogue/jobs/cosine_embedding.def"
     AXIS,
     DTYPE,
-    BATCH(outer),
     {0},
 };
 
@@ -80,21 +58,9 @@ SIGNATURE(cosine, LOSS_INIT(JOB), .numpy = "cosine_embedding", .torch = "tensor_
 #define JOB loss_triplet_job
 
 static const field triplet_fields[] = {
-    INPUT(anchor, PER_ELEMENT, FLOATS),
-    INPUT(positive, PER_ELEMENT),
-    INPUT(negative, PER_ELEMENT),
-    TOTALS(),
-    OUTPUT(terms, PER_ROW, .not_in_numpy = true),
-    GRADIENT(anchor, .by_default = true),
-    GRADIENT(positive, .by_default = true),
-    GRADIENT(negative, .by_default = true),
-    ARGUMENT(NUMBER, margin),
-    ARGUMENT(POSITIVE, p),
-    ARGUMENT(NUMBER, eps),
-    ARGUMENT(BOOL, swap),
+#include "catalogue/jobs/triplet_margin.def"
     AXIS,
     DTYPE,
-    BATCH(outer),
     {0},
 };
 
@@ -106,10 +72,5 @@ static loss_status run_triplet(binding *b)
     return loss_triplet_margin(job, &b->options);
 }
 
-#define START                    \
-    {                            \
-        sizeof(JOB), .margin = 1 \
-    }
-
-SIGNATURE(triplet, START, .numpy = "triplet_margin", .torch = "tensor_triplet_margin",
+SIGNATURE(triplet, LOSS_INIT(JOB), .numpy = "triplet_margin", .torch = "tensor_triplet_margin",
           .result = "libloss.TripletResult", .fields = {triplet_fields}, .run = run_triplet)

@@ -8,18 +8,9 @@ typedef struct ctc_call {
 
 #define JOB ctc_call
 
-/* a and b: the frames and the sequences, in either order. k: classes, n: sequences, l: labels. */
 static const field fields[] = {
-    INPUT(job.prediction, OWN_AXES, FLOATS, "aBk"),
-    INPUT(job.label, OWN_AXES, INTEGERS, "Nl", .keyword = "targets"),
-    INPUT(job.frame_count, PER_ROW, INTEGERS, .keyword = "input_lengths"),
-    INPUT(job.label_count, PER_ROW, INTEGERS, .keyword = "target_lengths"),
-    TOTALS(job.),
-    OUTPUT(job.terms, PER_ROW, .not_in_numpy = true),
-    OUTPUT(job.gradient, OWN_AXES, FLOATS, "aBk", .keyword = "grad", .buffer = "out",
-           .by_default = true, .doc = "The gradient by the prediction."),
+#include "catalogue/jobs/ctc.def"
     ARGUMENT(INT32, job.blank),
-    ARGUMENT(BOOL, job.zero_infinity),
     ARGUMENT(BOOL, from_logits),
     ARGUMENT(BOOL, batch_first),
     DTYPE,

@@ -217,7 +217,7 @@ static loss_status plan_loss(model *m, const loss_options *options)
                            .log_sum_exp = job->log_sum_exp,
                            .arg_max = job->arg_max,
                            .entropy = job->entropy};
-    TRY(job->function ? loss_plan_job(&loss, options, NULL, &m->loss)
+    TRY(job->function ? loss_plan_job(&loss, options, &m->loss)
                       : loss_plan_activation(&activation, options, &m->loss));
     if (has_teacher(m) && (m->loss.range[TARGET] != RANGE_ANY || plan_has(&m->loss, CLASS_WEIGHT)))
         return REFUSE("teacher_weight", "gives scores, which %s does not take as its target%s",

@@ -102,33 +102,31 @@ static loss_status run(model *m)
     return LOSS_OK;
 }
 
-static loss_status prepare(const loss_linear_job *job, const loss_options *options,
-                           loss_linear_job *spare_job, model *m)
+static loss_status prepare(const loss_linear_job *job, const loss_options *options, job_call *c,
+                           model *m)
 {
-    loss_options spare_options;
-    TRY(READ_STRUCT(job, *spare_job));
-    TRY(loss_read_options(&options, &spare_options));
-    TRY(loss_linear_check(job, options, m));
+    TRY(loss_read_call(c, job, sizeof *job, options));
+    TRY(loss_linear_check(c->job, c->options, m));
     return loss_linear_lay_out(m);
 }
 
 loss_status loss_linear_scratch_size(const loss_linear_job *job, const loss_options *options,
                                      size_t *bytes)
 {
-    loss_linear_job spare_job;
+    job_call c;
     model m;
     if (!bytes)
         return REFUSE("bytes", "is NULL");
-    TRY(prepare(job, options, &spare_job, &m));
+    TRY(prepare(job, options, &c, &m));
     *bytes = m.scratch_bytes;
     return LOSS_OK;
 }
 
 loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
 {
-    loss_linear_job spare_job;
+    job_call c;
     model m;
-    TRY(prepare(job, options, &spare_job, &m));
+    TRY(prepare(job, options, &c, &m));
     job = m.job;
     if (job->scratch && job->scratch_size < m.scratch_bytes)
         return REFUSE("scratch_size", "is %zu, but this job needs %zu bytes", job->scratch_size,

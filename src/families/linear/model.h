@@ -2,8 +2,7 @@
 #ifndef LOSS_LINEAR_MODEL_H
 #define LOSS_LINEAR_MODEL_H
 
-#include "core/structs.h"
-#include "families/planner.h"
+#include "families/general/planner.h"
 #include "kernels/linear/table.h"
 
 /* Chunks in flight at once, and so the most threads that a narrow model uses. */

@@ -6,7 +6,7 @@
  * is, each pass moves the origin to the mean that it found. */
 #include "families/linear/moments.h"
 
-#include "core/options.h"
+#include "engine/options.h"
 #include "runtime/cpu.h"
 
 /* The first leaves the origin some roundings from the mean, and the second at the nearest double.
@@ -128,11 +128,11 @@ loss_status loss_linear_moments(const loss_linear_job *job, double *mean, double
 {
     static const loss_entry entry = {.name = "the features' moments",
                                      .options = TAKES(sample_weight)};
-    loss_linear_job spare_job;
-    loss_options spare_options;
+    job_call c;
     model m;
-    TRY(READ_STRUCT(job, spare_job));
-    TRY(loss_read_options(&options, &spare_options));
+    TRY(loss_read_call(&c, job, sizeof *job, options));
+    job = c.job;
+    options = c.options;
     TRY(loss_plan_options(&entry, options, &m.loss));
 
     const loss_linear_job averaging = averaging_job(job);

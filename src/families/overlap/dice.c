@@ -3,6 +3,8 @@
  * are squared, it is (2 alpha N (p - t) - t E) / D^2. */
 #include <stdlib.h>
 
+#include "engine/runner.h"
+#include "engine/values.h"
 #include "families/overlap/overlap.h"
 
 typedef struct overlap {
@@ -33,10 +35,10 @@ typedef struct tables {
     double *weights;      /* for each class, the largest being near 1 */
 } tables;
 
-static loss_status make_tables(const dice *d, tables *t)
+static loss_status make_tables(const plan *p, tables *t)
 {
-    const size_t classes = d->plan.batch.classes;
-    const size_t cells = d->groups * classes;
+    const size_t classes = p->batch.classes;
+    const size_t cells = count_groups(p) * classes;
     const size_t per_cell = CLASS_SUMS + sizeof(class_slopes) / sizeof(double);
     const uint64_t count = (uint64_t)cells * per_cell + classes * (LOSS_DICE_STATISTICS + 1) + 1;
     t->sums = count == (size_t)count ? calloc((size_t)count, sizeof(double)) : NULL;
@@ -50,10 +52,9 @@ static loss_status make_tables(const dice *d, tables *t)
 
 static void read_weights(const plan *p, double *weights)
 {
-    const view *v = &p->batch.array[CLASS_WEIGHT];
     double largest = 0;
     for (size_t k = 0; k < p->batch.classes; k++) {
-        weights[k] = plan_has(p, CLASS_WEIGHT) ? loss_read_value(view_at(v, 0, k), v->type) : 1;
+        weights[k] = plan_has(p, CLASS_WEIGHT) ? value_as_given(p, CLASS_WEIGHT, 0, k) : 1;
         largest = weights[k] > largest ? weights[k] : largest;
     }
     for (size_t k = 0; largest > 0 && k < p->batch.classes; k++)
@@ -61,16 +62,18 @@ static void read_weights(const plan *p, double *weights)
 }
 
 /* Adds the groups' sums, and the samples' terms. */
-static void summarise(const dice *d, const double *sums, double *statistics)
+static void summarise(const plan *p, const double *sums, double *statistics)
 {
-    const size_t classes = d->plan.batch.classes;
+    const loss_dice_job *job = p->job;
+    const size_t groups = count_groups(p);
+    const size_t classes = p->batch.classes;
     for (size_t k = 0; k < classes; k++) {
         long double total[LOSS_DICE_STATISTICS] = {0};
-        for (size_t g = 0; g < d->groups; g++) {
+        for (size_t g = 0; g < groups; g++) {
             const double *own = sums + (g * classes + k) * CLASS_SUMS;
             for (int j = 0; j < CLASS_SUMS; j++)
                 total[j] += own[j];
-            const overlap o = d->job.per_sample ? overlap_of(&d->job, own) : (overlap){0};
+            const overlap o = job->per_sample ? overlap_of(job, own) : (overlap){0};
             total[SAMPLE_TERMS] += o.counts ? o.term : 0;
             total[SAMPLE_COUNT] += o.counts;
         }
@@ -109,11 +112,11 @@ static double term_weight(const loss_dice_job *job, const tables *t, size_t k)
     return k == 0 && job->exclude_background ? 0 : t->weights[k];
 }
 
-/* From the whole batch's statistics. With per_sample, the tables have this part's sums. */
-static loss_status finish(dice *d, const tables *t, const double *statistics)
+/* From the whole batch's statistics. With per_sample, the tables have this part's sums. The
+ * result's sum is the value, since the plan's divisor is 1. */
+static loss_status finish(const plan *p, const tables *t, const double *statistics, outcome *result)
 {
-    const plan *p = &d->plan;
-    const loss_dice_job *job = &d->job;
+    const loss_dice_job *job = p->job;
     const size_t classes = p->batch.classes;
     read_weights(p, t->weights);
     mean terms = {0};
@@ -125,12 +128,9 @@ static loss_status finish(dice *d, const tables *t, const double *statistics)
                     job->per_sample ? of[SAMPLE_COUNT] : o.counts);
         add_to_mean(&entropy, t->weights[k], of[ENTROPY], of[ENTROPY_WEIGHT]);
     }
-    if (job->value)
-        *job->value = over_weight((double)terms.sum, &terms) +
-                      job->ce_weight * over_weight((double)entropy.sum, &entropy);
 
     const double scale = p->parameters.gradient_scale;
-    for (size_t cell = 0; cell < d->groups * classes; cell++) {
+    for (size_t cell = 0, cells = count_groups(p) * classes; cell < cells; cell++) {
         const overlap o =
             overlap_of(job, job->per_sample ? t->sums + cell * CLASS_SUMS
                                             : statistics + cell * LOSS_DICE_STATISTICS);
@@ -144,44 +144,67 @@ static loss_status finish(dice *d, const tables *t, const double *statistics)
                 (class_slopes){saturated(p, o.absent, share), saturated(p, o.present, share)};
         t->slopes[cell].entropy = job->ce_weight * over_weight(t->weights[k], &entropy) * scale;
     }
-    return plan_has(p, GRADIENT) ? loss_emit_groups(d, t->slopes) : LOSS_OK;
+    if (plan_has(p, GRADIENT))
+        TRY(loss_emit_groups(p, t->slopes, result));
+    result->sum = over_weight((double)terms.sum, &terms) +
+                  job->ce_weight * over_weight((double)entropy.sum, &entropy);
+    return LOSS_OK;
 }
 
-/* Scans if `scanned` is given, finishes if `merged` is, and given neither does both. */
-static loss_status evaluate(const loss_dice_job *job, const loss_options *options, double *scanned,
-                            const double *merged)
+static loss_status run_with(const plan *p, const tables *t, outcome *result)
 {
-    dice d;
+    const loss_dice_job *job = p->job;
+    dice_state *d = p->state;
+    const bool scans = !d->merged || job->per_sample;
+    d->kernels.group_rows = job->per_sample ? p->batch.inner : p->batch.rows;
+    d->kernels.keeps_exponentials = scans && !d->scanned && job->activation != LOSS_IDENTITY &&
+                                    plan_has(p, GRADIENT) &&
+                                    view_holds(&p->batch.array[GRADIENT], p->kernels->type);
+    if (scans)
+        TRY(loss_scan_groups(p, t->sums, result));
+    if (result->bad_data)
+        return LOSS_OK;
+    if (!d->merged)
+        summarise(p, t->sums, d->scanned ? d->scanned : t->statistics);
+    return d->scanned ? LOSS_OK : finish(p, t, d->merged ? d->merged : t->statistics, result);
+}
+
+static loss_status run(const plan *p, outcome *result)
+{
     tables t;
-    TRY(loss_plan_dice(job, options, &d));
-    TRY(make_tables(&d, &t));
-    const bool scans = !merged || d.job.per_sample;
-    const plan *p = &d.plan;
-    d.state.keeps_exponentials = scans && !scanned && d.job.activation != LOSS_IDENTITY &&
-                                 plan_has(p, GRADIENT) &&
-                                 view_holds(&p->batch.array[GRADIENT], p->kernels->type);
-    loss_status status = scans ? loss_scan_groups(&d, t.sums) : LOSS_OK;
-    if (status == LOSS_OK && !merged)
-        summarise(&d, t.sums, scanned ? scanned : t.statistics);
-    if (status == LOSS_OK && !scanned)
-        status = finish(&d, &t, merged ? merged : t.statistics);
+    TRY(make_tables(p, &t));
+    const loss_status status = run_with(p, &t, result);
     free(t.sums);
     return status;
 }
 
+static const job_field fields[] = {
+#include "catalogue/jobs/dice.def"
+    {0}};
+
+static const job_description dice = {
+    JOB_SIZE(loss_dice_job),
+    fields,
+    {"dice", .options = TAKES(gradient_scale) | TAKES(class_weight) | TAKES(ignore_label)},
+    {NULL, run, loss_diagnose_dice},
+    loss_check_dice,
+    loss_prepare_dice};
+
 loss_status loss_dice(const loss_dice_job *job, const loss_options *options)
 {
-    return evaluate(job, options, NULL, NULL);
+    return loss_run(&dice, job, options, &(dice_state){0});
 }
 
 loss_status loss_dice_scan(const loss_dice_job *job, double *statistics,
                            const loss_options *options)
 {
-    return statistics ? evaluate(job, options, statistics, NULL) : REFUSE("statistics", "is NULL");
+    return statistics ? loss_run(&dice, job, options, &(dice_state){.scanned = statistics})
+                      : REFUSE("statistics", "is NULL");
 }
 
 loss_status loss_dice_finish(const loss_dice_job *job, const double *statistics,
                              const loss_options *options)
 {
-    return statistics ? evaluate(job, options, NULL, statistics) : REFUSE("statistics", "is NULL");
+    return statistics ? loss_run(&dice, job, options, &(dice_state){.merged = statistics})
+                      : REFUSE("statistics", "is NULL");
 }

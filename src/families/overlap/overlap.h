@@ -2,7 +2,7 @@
 #ifndef LOSS_FAMILIES_OVERLAP_H
 #define LOSS_FAMILIES_OVERLAP_H
 
-#include "families/family.h"
+#include "engine/description.h"
 #include "kernels/overlap/table.h"
 
 /* A class's statistics, which add across the parts of a batch: the scan's sums, and these. */
@@ -14,18 +14,28 @@ enum {
 
 _Static_assert(STATISTICS_IN_USE <= LOSS_DICE_STATISTICS, "a class's block");
 
-typedef struct dice {
-    plan plan;
-    overlap_state state;
-    loss_dice_job job; /* with its defaults filled in */
-    size_t groups;
-} dice;
+/* A call scans if `scanned` is given, finishes if `merged` is, and given neither does both. */
+typedef struct dice_state {
+    overlap_state kernels; /* first, so that they find it as the plan's state */
+    double *scanned;
+    const double *merged;
+} dice_state;
 
-/* Checks a job and its options, as the caller gave them. */
-loss_status loss_plan_dice(const loss_dice_job *job, const loss_options *options, dice *d);
+static inline size_t count_groups(const plan *p)
+{
+    return ((const loss_dice_job *)p->job)->per_sample ? p->batch.rows / p->batch.inner : 1;
+}
+
+/* ---- checks.c: steps of the job's description ---- */
+
+loss_status loss_check_dice(job_call *c);
+loss_status loss_prepare_dice(const job_call *c, plan *p);
+loss_status loss_diagnose_dice(const plan *p, size_t first_row);
+
+/* ---- passes.c ---- */
 
 /* Adds to CLASS_SUMS zeros for each group and class. */
-loss_status loss_scan_groups(dice *d, double *sums);
-loss_status loss_emit_groups(dice *d, const class_slopes *slopes);
+loss_status loss_scan_groups(const plan *p, double *sums, outcome *result);
+loss_status loss_emit_groups(const plan *p, const class_slopes *slopes, outcome *result);
 
 #endif

@@ -1,41 +1,30 @@
 /* loss_ctc. Counts and labels are all checked before the first write, so the kernel trusts them. */
 #include <inttypes.h>
 
-#include "core/structs.h"
-#include "families/common/weighing.h"
+#include "engine/runner.h"
+#include "engine/values.h"
+#include "engine/weights.h"
 #include "kernels/sequences/table.h"
 #include "runtime/chunks.h"
 
 #define LATTICE_MARGIN 32 /* the most by which a lattice is wider than its labels */
 #define LABEL_COST 8      /* in elements, for each frame */
 
-static const operand operands[CTC_ROLES] = {
-    [CTC_PREDICTION] = {"prediction", FLOATS, OWN_SHAPE},
-    [CTC_FRAME_COUNT] = {"frame_count", LABELS, PER_ROW},
-    [CTC_LABEL] = {"label", LABELS, OWN_SHAPE},
-    [CTC_LABEL_COUNT] = {"label_count", LABELS, PER_ROW},
-    [CTC_WEIGHT] = {"sample_weight", NUMBERS, PER_ROW},
-    [CTC_TERMS] = {"terms", FLOATS, PER_ROW, true},
-    [CTC_GRADIENT] = {"gradient", FLOATS, OWN_SHAPE, true},
-};
-
-static loss_status read_count(const plan *p, int role, size_t sequence, size_t most, size_t *count)
+static loss_status read_count(const plan *p, int which, size_t sequence, size_t most, size_t *count)
 {
-    const int64_t given = ctc_count(p, role, sequence, most);
+    const int64_t given = ctc_count(p, which, sequence, most);
     if (given < 0 || (uint64_t)given > most)
-        return REJECT(operands[role].name, at_row(sequence),
+        return REJECT(role_name(p, which), at_row(sequence),
                       "is %" PRId64 ", but sequence %zu can have from 0 to %zu %s", given, sequence,
-                      most, role == CTC_FRAME_COUNT ? "frames" : "labels");
+                      most, which == CTC_FRAME_COUNT ? "frames" : "labels");
     *count = (size_t)given;
     return LOSS_OK;
 }
 
 static loss_status check_labels(const plan *p, size_t sequence, size_t earlier, size_t count)
 {
-    const loss_ctc_job *job = ((const ctc_state *)p->state)->job;
-    const view *weights = &p->batch.array[CTC_WEIGHT];
-    if (plan_has(p, CTC_WEIGHT) &&
-        loss_read_value(view_at(weights, sequence, 0), weights->type) == 0)
+    const loss_ctc_job *job = p->job;
+    if (plan_has(p, CTC_WEIGHT) && value_as_given(p, CTC_WEIGHT, sequence, 0) == 0)
         return LOSS_OK;
     for (size_t j = 0; j < count; j++) {
         const int64_t label = ctc_label(p, sequence, earlier, j);
@@ -56,8 +45,8 @@ static loss_status check_labels(const plan *p, size_t sequence, size_t earlier, 
 
 static loss_status survey(plan *p)
 {
-    ctc_state *state = (ctc_state *)p->state;
-    const loss_ctc_job *job = state->job;
+    ctc_state *state = p->state;
+    const loss_ctc_job *job = p->job;
     const size_t mean_labels = job->labels / (job->concatenated ? larger(job->sequences, 1) : 1);
     const size_t cost = job->frames * (job->classes + LABEL_COST * (mean_labels + LATTICE_MARGIN));
     state->chunk_rows = loss_chunk_length(job->sequences, larger(cost, 1), MOST_CHUNKS, 1);
@@ -94,12 +83,9 @@ static loss_status run(const plan *p, outcome *result)
     return loss_run_work(p, &w, result);
 }
 
-static const family sequences = {operands, survey, run, NULL};
-
-static loss_status check_job(const loss_ctc_job *job)
+static loss_status check(job_call *c)
 {
-    if (job->reserved)
-        return REFUSE("job", ".reserved is %d, but must be 0", (int)job->reserved);
+    const loss_ctc_job *job = c->job;
     if (job->activation != LOSS_IDENTITY && job->activation != LOSS_SOFTMAX)
         return REFUSE("activation",
                       "is %d, but must be LOSS_IDENTITY for log-probabilities or LOSS_SOFTMAX for "
@@ -110,44 +96,34 @@ static loss_status check_job(const loss_ctc_job *job)
                       job->classes, INT32_MAX);
     if (job->blank < 0 || (size_t)job->blank >= job->classes)
         return REFUSE("blank", "is %d, but must be in [0, %zu)", (int)job->blank, job->classes);
-    if (job->sequences > 0 && job->labels > 0 && !job->label.data)
-        return REFUSE("label", "is NULL");
     if (job->sequences > 0 && job->concatenated && !job->label_count.data)
         return REFUSE("label_count", "is missing, but concatenated labels need it");
+
+    c->shape = (shape){job->sequences, 1, 1};
+    c->operand[CTC_PREDICTION].shape = c->operand[CTC_GRADIENT].shape =
+        (shape){job->frames, job->sequences, job->classes};
+    c->operand[CTC_LABEL].shape =
+        job->concatenated ? (shape){job->labels, 1, 1} : (shape){job->sequences, job->labels, 1};
+    /* An empty array has nothing to point at. */
+    if (job->labels == 0)
+        c->required &= ~ROLE_BIT(CTC_LABEL);
+    if (job->frames == 0) {
+        c->required &= ~ROLE_BIT(CTC_PREDICTION);
+        c->roles &= ~ROLE_BIT(CTC_GRADIENT);
+    }
     return LOSS_OK;
 }
 
 loss_status loss_ctc(const loss_ctc_job *job, const loss_options *options)
 {
-    loss_ctc_job spare_job;
-    loss_options spare_options;
-    TRY(READ_STRUCT(job, spare_job));
-    TRY(loss_read_options(&options, &spare_options));
-    TRY(check_job(job));
-
-    const shape frames = {job->frames, job->sequences, job->classes};
-    const shape shapes[CTC_ROLES] = {
-        [CTC_PREDICTION] = frames,
-        [CTC_LABEL] = job->concatenated ? (shape){job->labels, 1, 1}
-                                        : (shape){job->sequences, job->labels, 1},
-        [CTC_GRADIENT] = frames,
-    };
-    const void *const arrays[CTC_ROLES] = {
-        [CTC_PREDICTION] = &job->prediction,
-        [CTC_FRAME_COUNT] = &job->frame_count,
-        [CTC_LABEL] = &job->label,
-        [CTC_LABEL_COUNT] = &job->label_count,
-        [CTC_WEIGHT] = &options->sample_weight,
-        [CTC_TERMS] = &job->terms,
-        [CTC_GRADIENT] = job->frames > 0 ? &job->gradient : NULL,
-    };
-    const arguments given = {{job->sequences, 1, 1}, CTC_ROLES, arrays, shapes, NULL};
-    plan p;
-    TRY(loss_plan(&sequences, &job_catalogue[JOB_ctc], options, &given, TOTALS_OF(job), &p));
-    if (job->frames == 0) /* there is nothing to point at */
-        p.batch.roles |= ROLE_BIT(CTC_PREDICTION);
+    static const job_field fields[] = {
+#include "catalogue/jobs/ctc.def"
+        {0}};
+    static const job_description ctc = {JOB_SIZE(loss_ctc_job),
+                                        fields,
+                                        {"ctc", .options = REDUCED, .traits = IS(per_row)},
+                                        {survey, run},
+                                        check};
     size_t first_label[MOST_CHUNKS];
-    ctc_state state = {.job = job, .first_label = first_label};
-    p.state = &state;
-    return loss_complete(&p, TOTALS_OF(job));
+    return loss_run(&ctc, job, options, &(ctc_state){.first_label = first_label});
 }

@@ -1,21 +1,23 @@
 /* The entry points for a vocabulary that is split over processes. */
-#include "core/structs.h"
-#include "families/planner.h"
+#include "engine/values.h"
+#include "families/general/passes.h"
+#include "families/general/planner.h"
 #include "kernels/rows/table.h"
 
-/* Plans a shard's job, and returns that at this version's size. */
-static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
-                              const double *statistics, const loss_options *options,
-                              loss_job *whole_job, plan *p)
-{
-    loss_shard spare_shard;
-    loss_options spare_options;
-    TRY(READ_STRUCT(job, *whole_job));
-    TRY(READ_STRUCT(shard, spare_shard));
-    TRY(loss_read_options(&options, &spare_options));
-    if (job != whole_job)
-        *whole_job = *job;
+/* The arguments besides the job and the options. */
+typedef struct shard_call {
+    const void *shard;
+    shard_state state;
+} shard_call;
 
+static loss_status check_shard(job_call *c)
+{
+    const loss_job *job = c->job;
+    const loss_options *options = c->options;
+    loss_shard spare;
+    const void *given = ((const shard_call *)c->state)->shard;
+    TRY(loss_read_struct(&given, "shard", &spare, sizeof spare));
+    const loss_shard *shard = given;
     if (job->function != LOSS_CATEGORICAL_CROSS_ENTROPY || job->activation != LOSS_SOFTMAX)
         return REFUSE(NULL,
                       "only softmax cross-entropy has shards, but function is %d and activation %d",
@@ -34,8 +36,16 @@ static loss_status plan_shard(const loss_job *job, const loss_shard *shard,
         job->classes > shard->vocabulary - shard->first_class)
         return REFUSE("shard", ".first_class is %zu, so its %zu classes pass the vocabulary of %zu",
                       shard->first_class, job->classes, shard->vocabulary);
-    TRY(loss_plan_job(job, options, shard, p));
-    if (p->batch.rows > 0 && !statistics)
+    c->first_class = shard->first_class;
+    c->vocabulary = shard->vocabulary;
+    return loss_check_job(c);
+}
+
+static loss_status prepare_shard(const job_call *c, plan *p)
+{
+    p->shard = &((const shard_call *)c->state)->state;
+    TRY(loss_prepare_job(c, p));
+    if (p->batch.rows > 0 && !p->shard->scanned && !p->shard->gathered)
         return REFUSE("statistics", "is NULL");
     return LOSS_OK;
 }
@@ -61,9 +71,8 @@ static uint64_t hash_options(const plan *p)
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
         hash = mix(hash, options[i]);
     /* As floats, in case the shards hold them in different types. */
-    const view *w = &p->batch.array[CLASS_WEIGHT];
     for (size_t k = 0; plan_has(p, CLASS_WEIGHT) && k < p->batch.vocabulary; k++)
-        hash = mix(hash + 1, (float)loss_read_value(view_at(w, 0, k), w->type));
+        hash = mix(hash + 1, (float)value_as_given(p, CLASS_WEIGHT, 0, k));
     return hash;
 }
 
@@ -72,8 +81,7 @@ static uint64_t hash_options(const plan *p)
 
 static double fingerprint(const plan *p, uint64_t options_hash, size_t row)
 {
-    const view *v = &p->batch.array[LABEL];
-    const int64_t label = plan_has(p, LABEL) ? loss_read_integer(view_at(v, row, 0), v->type) : 0;
+    const int64_t label = plan_has(p, LABEL) ? label_at(p, row) : 0;
     const uint32_t known = (uint64_t)label < p->batch.vocabulary ? (uint32_t)label : UINT32_MAX;
     return (double)(int64_t)(options_hash >> 43 << LABEL_BITS | known);
 }
@@ -82,11 +90,11 @@ static double fingerprint(const plan *p, uint64_t options_hash, size_t row)
 static bool covers_vocabulary(const plan *p)
 {
     double covered = 0;
-    for (size_t found = 0, i = 0; found < shard_of(p)->shards; found++) {
+    for (size_t found = 0, i = 0; found < p->shard->shards; found++) {
         for (size_t tried = 0; gathered_record(p, i, 0)->start != covered;) {
-            if (++tried == shard_of(p)->shards)
+            if (++tried == p->shard->shards)
                 return false;
-            i = i + 1 < shard_of(p)->shards ? i + 1 : 0;
+            i = i + 1 < p->shard->shards ? i + 1 : 0;
         }
         covered = gathered_record(p, i, 0)->end;
     }
@@ -98,7 +106,7 @@ static loss_status refuse_ranges(const plan *p, size_t row)
     return FAIL(LOSS_INVALID_DATA, "statistics",
                 "of %zu shards do not cover each of the vocabulary's %zu "
                 "classes once in row %zu; check every shard's first_class",
-                shard_of(p)->shards, p->batch.vocabulary, row);
+                p->shard->shards, p->batch.vocabulary, row);
 }
 
 static loss_status refuse_fingerprint(double scanned, double own, size_t shard, size_t row)
@@ -121,7 +129,7 @@ static loss_status check_statistics(const plan *p)
     const uint64_t options_hash = hash_options(p);
     for (size_t row = 0; row < p->batch.rows; row++) {
         const double own = fingerprint(p, options_hash, row);
-        for (size_t i = 0; i < shard_of(p)->shards; i++) {
+        for (size_t i = 0; i < p->shard->shards; i++) {
             const shard_record *first = gathered_record(p, i, 0);
             const shard_record *record = gathered_record(p, i, row);
             if (record->start != first->start || record->end != first->end)
@@ -133,40 +141,62 @@ static loss_status check_statistics(const plan *p)
     return LOSS_OK;
 }
 
+/* A scan checks the job's outputs, and writes none. */
+static loss_status check_scan(job_call *c)
+{
+    c->totals = (totals){0};
+    return check_shard(c);
+}
+
+static loss_status run_scan(const plan *p, outcome *result)
+{
+    TRY(loss_rows_family.run(p, result));
+    const uint64_t options_hash = hash_options(p);
+    for (size_t row = 0; row < p->batch.rows; row++) {
+        shard_record *record = &p->shard->scanned[row];
+        record->start = (double)p->batch.first_class;
+        record->end = (double)(p->batch.first_class + p->batch.classes);
+        record->fingerprint = fingerprint(p, options_hash, row);
+    }
+    return LOSS_OK;
+}
+
+static loss_status prepare_scan(const job_call *c, plan *p)
+{
+    static const family scanning = {loss_survey, run_scan, loss_diagnose};
+    TRY(prepare_shard(c, p));
+    ((shard_call *)c->state)->state.scans_best_class = plan_has(p, BEST_CLASS);
+    p->batch.roles &= ~p->batch.outputs;
+    p->batch.checks_first = p->reduction.finds_divisor = false;
+    p->family = &scanning;
+    return LOSS_OK;
+}
+
+static loss_status prepare_finish(const job_call *c, plan *p)
+{
+    TRY(prepare_shard(c, p));
+    const size_t shards = p->shard->shards;
+    if (shards == 0 || shards > p->batch.vocabulary)
+        return REFUSE("shards", "is %zu, but must be from 1 to the vocabulary, %zu", shards,
+                      p->batch.vocabulary);
+    TRY(loss_check_size((shape){shards, LOSS_SHARD_STATISTICS, p->batch.rows}));
+    return check_statistics(p);
+}
+
 loss_status loss_shard_scan(const loss_job *job, const loss_shard *shard, double *statistics,
                             const loss_options *options)
 {
-    loss_job whole_job;
-    plan p;
-    TRY(plan_shard(job, shard, statistics, options, &whole_job, &p));
-    const shard_state scan = {.scanned = (shard_record *)statistics,
-                              .scans_best_class = plan_has(&p, BEST_CLASS)};
-    p.state = &scan;
-    p.batch.roles &= ~p.batch.outputs;
-    p.batch.checks_first = false;
-    p.reduction.wants_sum = p.reduction.wants_total_weight = p.reduction.finds_divisor = false;
-    TRY(loss_complete(&p, (totals){0}));
-    const uint64_t options_hash = hash_options(&p);
-    for (size_t row = 0; row < p.batch.rows; row++) {
-        scan.scanned[row].start = (double)p.batch.first_class;
-        scan.scanned[row].end = (double)(p.batch.first_class + p.batch.classes);
-        scan.scanned[row].fingerprint = fingerprint(&p, options_hash, row);
-    }
-    return LOSS_OK;
+    static const job_description scan = {JOB_SIZE(loss_job), loss_job_fields, .check = check_scan,
+                                         .prepare = prepare_scan};
+    return loss_run(&scan, job, options,
+                    &(shard_call){shard, {.scanned = (shard_record *)statistics}});
 }
 
 loss_status loss_shard_finish(const loss_job *job, const loss_shard *shard, size_t shards,
                               const double *statistics, const loss_options *options)
 {
-    loss_job whole_job;
-    plan p;
-    TRY(plan_shard(job, shard, statistics, options, &whole_job, &p));
-    if (shards == 0 || shards > p.batch.vocabulary)
-        return REFUSE("shards", "is %zu, but must be from 1 to the vocabulary, %zu", shards,
-                      p.batch.vocabulary);
-    TRY(loss_check_size((shape){shards, LOSS_SHARD_STATISTICS, p.batch.rows}));
-    const shard_state finish = {.gathered = (const shard_record *)statistics, .shards = shards};
-    p.state = &finish;
-    TRY(check_statistics(&p));
-    return loss_complete(&p, TOTALS_OF(&whole_job));
+    static const job_description finish = {JOB_SIZE(loss_job), loss_job_fields,
+                                           .check = check_shard, .prepare = prepare_finish};
+    const shard_state state = {.gathered = (const shard_record *)statistics, .shards = shards};
+    return loss_run(&finish, job, options, &(shard_call){shard, state});
 }

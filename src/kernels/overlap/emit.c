@@ -135,7 +135,7 @@ static void load_slopes(const panel *s, const class_slopes *from)
 
 outcome emit_overlap(const plan *p, const chunk *c)
 {
-    const int activation = state_of(p)->job->activation;
+    const int activation = job_of(p)->activation;
     panel s;
     start_panels(&s, p, c, false);
     for (size_t group = SIZE_MAX; next_panel(&s);) {

@@ -42,7 +42,7 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     const size_t pitch = pitch_for(s->most_rows);
     const size_t size = pitch * p->batch.classes;
     real *room = c->scratch;
-    const bool shares = !keeps_logits && state_of(p)->job->activation == LOSS_SOFTMAX;
+    const bool shares = !keeps_logits && job_of(p)->activation == LOSS_SOFTMAX;
     s->z_room = room;
     s->z = (tile){room, (ptrdiff_t)pitch, true};
     s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
@@ -111,7 +111,7 @@ bool next_panel(panel *s)
     if (plan_has(p, LABEL))
         load_labels(s);
     else
-        load_targets(s, state_of(p)->job->activation == LOSS_SOFTMAX && p->reduction.ignores);
+        load_targets(s, job_of(p)->activation == LOSS_SOFTMAX && p->reduction.ignores);
     return true;
 }
 
@@ -135,7 +135,7 @@ void load_prediction(panel *s)
     s->z = place_panel(s, PREDICTION, s->z_room);
     if (s->z.data == s->z_room)
         load_block(&s->plan->batch.array[PREDICTION], &s->part, &s->z);
-    if (state_of(s->plan)->job->activation == LOSS_SOFTMAX)
+    if (job_of(s->plan)->activation == LOSS_SOFTMAX)
         find_peaks(s);
 }
 
@@ -160,7 +160,7 @@ void exponentiate_line(const panel *s, size_t k, bool keeps)
     const uintptr_t output = s->next_gradient.address + k * s->next_gradient.line;
     real *e = row_of(s->e, k);
     real *copy = keeps ? row_of(s->gradient, k) : e;
-    if (state_of(s->plan)->job->activation == LOSS_SOFTMAX)
+    if (job_of(s->plan)->activation == LOSS_SOFTMAX)
         exponentiate(row_of(s->z, k), s->peak, s->width, e, copy, input, output);
     else
         exponentiate(row_of(s->z, k), NULL, s->width, e, copy, input, output);

@@ -68,6 +68,7 @@ INLINE void store_gradient(const panel *s)
         store_block(&s->e, &s->part, &s->plan->batch.array[GRADIENT]);
 }
 
+INLINE const loss_dice_job *job_of(const plan *p) { return p->job; }
 INLINE const overlap_state *state_of(const plan *p) { return p->state; }
 INLINE size_t group_of(const panel *s) { return s->part.first_row / state_of(s->plan)->group_rows; }
 
@@ -80,13 +81,13 @@ typedef struct form {
 
 /* Runs its body once, with the plan's form as constants. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define WITH_FORM(f, activation, p, body)                                                          \
-    _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                                   \
-    {                                                                                              \
-        const form f = {activation, bits & 1, bits & 2, state_of(p)->job->squared};                \
-        if (f.labelled == plan_has(p, LABEL) && f.entropy == (state_of(p)->job->ce_weight != 0) && \
-            !(f.entropy && (activation) == LOSS_IDENTITY))                                         \
-            body;                                                                                  \
+#define WITH_FORM(f, activation, p, body)                                                   \
+    _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                            \
+    {                                                                                       \
+        const form f = {activation, bits & 1, bits & 2, job_of(p)->squared};                \
+        if (f.labelled == plan_has(p, LABEL) && f.entropy == (job_of(p)->ce_weight != 0) && \
+            !(f.entropy && (activation) == LOSS_IDENTITY))                                  \
+            body;                                                                           \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

@@ -115,7 +115,7 @@ INLINE void scan_panel(form f, panel *s, double *sums)
 outcome scan_overlap(const plan *p, const chunk *c)
 {
     const overlap_state *state = state_of(p);
-    const int activation = state->job->activation;
+    const int activation = job_of(p)->activation;
     const size_t count = p->batch.classes * CLASS_SUMS;
     panel s;
     start_panels(&s, p, c, true);

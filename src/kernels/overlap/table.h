@@ -24,7 +24,6 @@ typedef struct class_slopes {
 
 /* A plan's state. A group is the rows that share their sums: a sample, or the batch. */
 typedef struct overlap_state {
-    const loss_dice_job *job;
     size_t group_rows;
     size_t first_row;           /* which a pass's chunks count from */
     double *group_sums;         /* if chunks are whole groups, they add here and not to their own */

@@ -68,7 +68,7 @@ static bool compare_rows(const plan *p, const block *b, const tile *tiles, compa
             continue;
         }
         valid &= fabs(e.sign) == 1;
-        terms[i] = (lane)(weight[i] * compare(p->state, &e));
+        terms[i] = (lane)(weight[i] * compare(p->job, &e));
     }
     return valid;
 }

@@ -34,7 +34,7 @@ static __attribute__((noinline)) void take_logarithms(const runs *r, lane floor,
 /* `terms` holds the logarithms, and gets the weighted terms; it is NULL if they are not wanted. */
 INLINE void evaluate(const plan *p, runs r, bool weighted, real *terms)
 {
-    const loss_gaussian_job *job = p->state;
+    const loss_gaussian_job *job = p->job;
     const vec floor = splat(job->variance_floor);
     const vec constant = splat(job->full ? HALF_LOG_2_PI : 0);
     const vec scale = splat(plan_reciprocal(p) * p->parameters.gradient_scale);
@@ -79,7 +79,7 @@ static bool run_tile(const plan *p, const block *b, term_sum *total)
 
     real *terms = p->reduction.wants_sum || plan_has(p, PAIR_TERMS) ? spare[PAIR_TERMS] : NULL;
     if (terms)
-        take_logarithms(&r, (lane)((const loss_gaussian_job *)p->state)->variance_floor, terms);
+        take_logarithms(&r, (lane)((const loss_gaussian_job *)p->job)->variance_floor, terms);
     if (r.of[PAIR_WEIGHT])
         evaluate(p, r, true, terms);
     else

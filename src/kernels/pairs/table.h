@@ -1,4 +1,4 @@
-/* The kernels of losses that have several predictions. A plan's state is its job. */
+/* The kernels of losses that have several predictions. */
 #ifndef LOSS_KERNELS_PAIRS_TABLE_H
 #define LOSS_KERNELS_PAIRS_TABLE_H
 

@@ -33,7 +33,7 @@ typedef struct shard_record {
 
 _Static_assert(sizeof(shard_record) == LOSS_SHARD_STATISTICS * sizeof(double), "a row's block");
 
-/* A plan's state if it is a shard's: a scan or a finish. */
+/* A shard's scan or its finish. */
 typedef struct shard_state {
     shard_record *scanned;
     bool scans_best_class;
@@ -44,7 +44,7 @@ typedef struct shard_state {
 static inline const shard_state *shard_of(const plan *p)
 {
     static const shard_state none;
-    return p->state ? p->state : &none;
+    return p->shard ? p->shard : &none;
 }
 
 static inline const shard_record *gathered_record(const plan *p, size_t shard, size_t row)

@@ -59,7 +59,7 @@ static size_t start_sequence(sequence *s, const plan *p, size_t frames, size_t l
                              void *scratch)
 {
     s->plan = p;
-    s->job = ((const ctc_state *)p->state)->job;
+    s->job = p->job;
     s->frames = frames;
     const size_t classes = s->job->classes;
     const view *input = &p->batch.array[CTC_PREDICTION];
@@ -325,12 +325,13 @@ static double evaluate(sequence *s, size_t index, size_t earlier_labels)
 
 static outcome ctc(const plan *p, const chunk *c)
 {
+    const loss_ctc_job *job = p->job;
     const ctc_state *state = p->state;
     size_t earlier_labels = state->first_label[c->part.first_row / state->chunk_rows];
     double sum = 0;
     for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
-        const size_t frames = (size_t)ctc_count(p, CTC_FRAME_COUNT, i, state->job->frames);
-        const size_t labels = (size_t)ctc_count(p, CTC_LABEL_COUNT, i, state->job->labels);
+        const size_t frames = (size_t)ctc_count(p, CTC_FRAME_COUNT, i, job->frames);
+        const size_t labels = (size_t)ctc_count(p, CTC_LABEL_COUNT, i, job->labels);
         sequence s;
         start_sequence(&s, p, frames, labels, c->scratch);
         const double term = evaluate(&s, i, earlier_labels);

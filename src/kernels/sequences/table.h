@@ -17,7 +17,6 @@ enum ctc_role {
 
 /* A plan's state. The survey has checked every count and label. */
 typedef struct ctc_state {
-    const loss_ctc_job *job;
     size_t scratch_bytes;
     size_t chunk_rows;
     size_t *first_label; /* of each chunk, among concatenated labels */
@@ -29,27 +28,27 @@ typedef struct sequences_kernels {
 } sequences_kernels;
 
 /* A sequence's frames or labels. */
-static inline int64_t ctc_count(const plan *p, int role, size_t sequence, size_t otherwise)
+static inline int64_t ctc_count(const plan *p, int which, size_t sequence, size_t otherwise)
 {
-    const view *v = &p->batch.array[role];
-    return plan_has(p, role) ? loss_read_integer(view_at(v, sequence, 0), v->type)
-                             : (int64_t)otherwise;
+    const view *v = &p->batch.array[which];
+    return plan_has(p, which) ? loss_read_integer(view_at(v, sequence, 0), v->type)
+                              : (int64_t)otherwise;
 }
 
 /* Label j of a sequence, before which the others have `earlier` labels. */
 static inline int64_t ctc_label(const plan *p, size_t sequence, size_t earlier, size_t j)
 {
     const view *v = &p->batch.array[CTC_LABEL];
-    const bool concatenated = ((const ctc_state *)p->state)->job->concatenated;
+    const bool concatenated = ((const loss_ctc_job *)p->job)->concatenated;
     return loss_read_integer(concatenated ? view_at(v, earlier + j, 0) : view_at(v, sequence, j),
                              v->type);
 }
 
 /* One sequence's matrix of frames by classes. The array's own axes are frames, sequences and
  * classes. */
-static inline view ctc_frames(const plan *p, int role, size_t sequence)
+static inline view ctc_frames(const plan *p, int which, size_t sequence)
 {
-    const view *v = &p->batch.array[role];
+    const view *v = &p->batch.array[which];
     return matrix_at(v->data + (ptrdiff_t)sequence * v->class_stride, (size_t)v->outer_stride,
                      (size_t)v->row_stride, v->type);
 }

@@ -9,7 +9,7 @@ static bool is_plain(const plan *p)
     const unsigned needed = ROLE_BIT(PREDICTION) | ROLE_BIT(LABEL);
     const uint64_t known = TAKES(reduction) | TAKES(divisor) | TAKES(gradient_scale) |
                            TAKES(temperature) | TAKES(ignore_label);
-    return p->batch.rows <= FEW_ROWS && p->batch.classes <= FEW_CLASSES && !p->state &&
+    return p->batch.rows <= FEW_ROWS && p->batch.classes <= FEW_CLASSES && !p->shard &&
            (p->batch.roles & ~ROLE_BIT(GRADIENT)) == needed && !(p->options & ~known);
 }
 

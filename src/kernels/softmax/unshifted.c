@@ -20,7 +20,7 @@ static bool pays(const sheet *s)
 static bool suits(const sheet *s)
 {
     const plan *p = s->plan;
-    return !s->segmented && !p->state && p->parameters.temperature == 1 &&
+    return !s->segmented && !p->shard && p->parameters.temperature == 1 &&
            !plan_has(p, BEST_CLASS) && !plan_has(p, LOG_SUM_EXP);
 }
 

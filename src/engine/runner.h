@@ -1,0 +1,36 @@
+/* Every call takes the same steps: read the structs, plan, survey, run, and diagnose or report. */
+#ifndef LOSS_RUNNER_H
+#define LOSS_RUNNER_H
+
+#include "engine/description.h"
+#include "engine/structs.h"
+
+/* All of them, on a job and options as the caller gave them. `state` becomes the plan's. */
+loss_status loss_run(const job_description *description, const void *job,
+                     const loss_options *options, void *state);
+
+/* ---- The same in parts, for direct.c, and for linear models, which run a plan once a tile ---- */
+
+/* Gives the call its job, which has `size` bytes in this version, and its options. */
+static inline loss_status loss_read_call(job_call *c, const void *job, size_t size,
+                                         const loss_options *options)
+{
+    c->job = job;
+    c->options = options;
+    c->state = NULL;
+    TRY(loss_read_struct(&c->job, "job", &c->spare_job, size));
+    return loss_read_options(&c->options, &c->spare_options);
+}
+
+/* Checks the fields and the options, and makes the views. Whether the required arrays are there is
+ * checked later: without data, role 0 only gives its type. */
+loss_status loss_plan(const job_description *description, job_call *c, plan *p);
+
+/* Survey, run, and diagnose or report. */
+loss_status loss_complete(plan *p, totals wanted);
+void loss_report(const plan *p, double weighted_sum, totals wanted);
+
+/* All steps but the first. */
+loss_status loss_run_call(const job_description *description, job_call *c);
+
+#endif
