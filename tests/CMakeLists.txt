@@ -16,7 +16,8 @@ endif()
 # The reference and the harness, which do not need Check. Objects, since references register
 # themselves.
 file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS reference/*.c)
-add_library(loss-reference OBJECT ${reference_sources} harness/harness.c)
+list(APPEND reference_sources harness/grid.c harness/harness.c harness/trial.c)
+add_library(loss-reference OBJECT ${reference_sources})
 target_include_directories(loss-reference PUBLIC . ../include ../src)
 target_link_libraries(loss-reference PUBLIC PkgConfig::MPFR m)
 # Table rows leave out the fields that they do not use.
@@ -82,8 +83,7 @@ target_compile_options(loss-reference PUBLIC $<$<C_COMPILER_ID:Clang>:-fno-sanit
 
 # For this machine's CPU only: its loops over all floats have to be vectorised.
 file(GLOB accuracy_sources CONFIGURE_DEPENDS accuracy/*.c)
-add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources} ${reference_sources}
-               harness/harness.c)
+add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources} ${reference_sources})
 target_include_directories(loss-accuracy PRIVATE . ../include ../src)
 target_link_libraries(loss-accuracy PRIVATE loss-switched PkgConfig::MPFR)
 target_compile_options(loss-accuracy PRIVATE

@@ -89,7 +89,7 @@ TEST_EACH(hessians_in_place, COUNT(walks) - 2)
         void *input = c->buffer[inputs[i]].view.data;
         if (input) {
             /* Moves the result to where the harness looks, and puts the input back. */
-            const buffer *b = &c->buffer[inputs[i]];
+            const grid *b = &c->buffer[inputs[i]];
             c->job.hessian.data = input;
             REQUIRE_OK(call_run(c));
             memcpy(c->buffer[HESSIAN].memory, b->memory, b->bytes);

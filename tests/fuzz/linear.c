@@ -61,9 +61,9 @@ static void edit(choices *c, linear_model *m)
         void *index = item(array->data, type, (ptrdiff_t)choose(c, indices[which].count));
         store(type, index,
               rarely(c, 4) ? choose_number(c, type) : (double)choose(c, indices[which].bound + 1));
-        const buffer *labels = &m->call->buffer[LABEL];
+        const grid *labels = &m->call->buffer[LABEL];
         if (labels->memory)
-            memcpy(labels->before, labels->memory, labels->bytes);
+            grid_remember(labels);
     } else if (a->view.type >= LOSS_INT32) {
         return;
     } else if (a == &m->part[X] && j->nonzeros) {

@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* Memory that holds no input is NaN in every floating type, and -1 as a label. */
-enum { BLANK = 0xff, MARGIN = 64 };
+enum { BLANK = 0xff, MOST_GAP = 64 };
 
 const char *const array_names[ARRAYS] = {
     "prediction",  "target",  "label",           "direction", "sample_weight", "class_weight",
@@ -38,7 +38,7 @@ layout layout_random(const problem *p, uint64_t *state)
     }
     l.type[ARG_MAX] = random_below(state, 2) ? LOSS_INT32 : 0;
     l.outputs = p->loss->function ? (unsigned)random_bits(state) & (BIT(ARRAYS) - BIT(INPUTS)) : 0;
-    l.gap = random_below(state, 2) ? random_below(state, MARGIN) : 0;
+    l.gap = random_below(state, 2) ? random_below(state, MOST_GAP) : 0;
     const array overwritten = (array)random_below(state, 12);
     if (overwritten <= DIRECTION && overwritten != LABEL && p->input[overwritten].data &&
         traits(p->input[overwritten].type)->epsilon > 0)
@@ -50,11 +50,7 @@ layout layout_random(const problem *p, uint64_t *state)
 
 static unsigned char *address(const call *c, array a, size_t row, size_t k)
 {
-    const loss_output *v = &c->buffer[a].view;
-    const size_t inner = c->layout.inner;
-    const ptrdiff_t offset = (ptrdiff_t)(row / inner) * v->stride[0] + (ptrdiff_t)k * v->stride[1] +
-                             (ptrdiff_t)(row % inner) * v->stride[2];
-    return (unsigned char *)v->data + offset * (ptrdiff_t)traits(v->type)->bytes;
+    return grid_at(&c->buffer[a], row / c->layout.inner, k, row % c->layout.inner);
 }
 
 static bool is_accumulated(const call *c, array a)
@@ -71,14 +67,13 @@ static void place(call *c, array a, loss_type type)
     const extent e = extent_of(p, a);
     const arrangement how = c->layout.arrangement[a];
     const size_t inner = e & PER_ROW ? c->layout.inner : 1;
-    const size_t shape[3] = {rows_of(p, e) / inner, classes_of(p, e), inner};
-    buffer *b = &c->buffer[a];
-    b->view.type = type;
+    grid *b = &c->buffer[a];
+    *b = (grid){{rows_of(p, e) / inner, classes_of(p, e), inner}, .view = {.type = type}};
+    const size_t *shape = b->extent;
     /* Weights and parameters are per element only if their strides say so. */
     b->view.strided = how != CONTIGUOUS || (a >= SAMPLE_WEIGHT && a < INPUTS && e == PER_ELEMENT);
 
     size_t stride = how == SCATTERED ? 3 : 1;
-    size_t last = 0;
     for (int i = 0; i < 3; i++) {
         const int axis = how == TRANSPOSED ? i : 2 - i;
         if (!(e & (axis == 1 ? PER_CLASS : PER_ROW)) || !shape[0])
@@ -86,39 +81,20 @@ static void place(call *c, array a, loss_type type)
         if (how == PADDED && axis == 0)
             stride += 5;
         b->view.stride[axis] = how == REVERSED ? -(ptrdiff_t)stride : (ptrdiff_t)stride;
-        last += (shape[axis] - 1) * stride;
         stride = stride * shape[axis] + (how == SCATTERED);
     }
-    const size_t item = traits(type)->bytes;
-    b->bytes = MARGIN + (shape[0] ? last + 1 : 0) * item + c->layout.gap;
-    b->memory = memset(guarded_new(b->bytes), BLANK, b->bytes);
-    b->view.data = b->memory + MARGIN + (how == REVERSED ? last * item : 0);
+    grid_allocate(b, c->layout.gap, BLANK);
 
     const double *data = a < INPUTS ? p->input[a].data : NULL;
     for (size_t row = 0; (data || is_accumulated(c, a)) && row < rows_of(p, e); row++)
         for (size_t k = 0; k < shape[1]; k++)
             store(type, address(c, a, row, k), data ? data[row * shape[1] + k] : prior(row, k));
-    b->before = memcpy(allocate(b->bytes, 1), b->memory, b->bytes);
+    grid_remember(b);
 }
 
 static loss_type default_type(const call *c, array a)
 {
     return a == LABEL || a == ARG_MAX ? LOSS_INT64 : c->problem->input[PREDICTION].type;
-}
-
-/* As a caller would write it, with defaults left at zero. */
-static loss_output output(const call *c, array a)
-{
-    loss_output v = c->buffer[a].view;
-    if (a != PREDICTION && v.type == (int32_t)default_type(c, a))
-        v.type = LOSS_DEFAULT_TYPE;
-    return v.strided ? v : (loss_output){.data = v.data, .type = v.type};
-}
-
-static loss_input input(const call *c, array a)
-{
-    const loss_output v = output(c, a);
-    return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1], v.stride[2]}};
 }
 
 static void place_output(call *c, array a)
@@ -145,6 +121,11 @@ call *call_new(const problem *p, const layout *l)
         else if (has_output(p->loss, a) && (!l->outputs || l->outputs & BIT(a)))
             place_output(c, a);
     }
+    grid given[ARRAYS]; /* as a caller would write them, with default types left at zero */
+    memcpy(given, c->buffer, sizeof given);
+    for (array a = PREDICTION + 1; a < ARRAYS; a++)
+        if (given[a].view.type == (int32_t)default_type(c, a))
+            given[a].view.type = LOSS_DEFAULT_TYPE;
     c->job = (loss_job){
         .size = sizeof(loss_job),
         .function = p->loss->function,
@@ -152,39 +133,36 @@ call *call_new(const problem *p, const layout *l)
         .outer = p->rows / c->layout.inner,
         .classes = p->classes,
         .inner = l->inner,
-        .prediction = input(c, PREDICTION),
-        .target = input(c, TARGET),
-        .label = input(c, LABEL),
-        .direction = input(c, DIRECTION),
+        .prediction = input_of(&given[PREDICTION]),
+        .target = input_of(&given[TARGET]),
+        .label = input_of(&given[LABEL]),
+        .direction = input_of(&given[DIRECTION]),
         .value = c->buffer[VALUE].view.data,
         .sum = c->buffer[SUM].view.data,
         .total_weight = c->buffer[TOTAL_WEIGHT].view.data,
-        .terms = output(c, TERMS),
-        .gradient = output(c, GRADIENT),
-        .hessian = output(c, HESSIAN),
-        .log_sum_exp = output(c, LOG_SUM_EXP),
-        .arg_max = output(c, ARG_MAX),
+        .terms = output_of(&given[TERMS]),
+        .gradient = output_of(&given[GRADIENT]),
+        .hessian = output_of(&given[HESSIAN]),
+        .log_sum_exp = output_of(&given[LOG_SUM_EXP]),
+        .arg_max = output_of(&given[ARG_MAX]),
         .accumulate = l->accumulates,
-        .entropy = output(c, ENTROPIES),
-        .target_gradient = output(c, TARGET_GRADIENT),
+        .entropy = output_of(&given[ENTROPIES]),
+        .target_gradient = output_of(&given[TARGET_GRADIENT]),
     };
     if (!c->job.hessian.data && p->loss->function)
         c->job.direction = (loss_input){0};
     c->options = p->options;
-    c->options.sample_weight = input(c, SAMPLE_WEIGHT);
-    c->options.class_weight = input(c, CLASS_WEIGHT);
-    c->options.pos_weights = input(c, POS_WEIGHTS);
-    c->options.levels = input(c, LEVELS);
+    c->options.sample_weight = input_of(&given[SAMPLE_WEIGHT]);
+    c->options.class_weight = input_of(&given[CLASS_WEIGHT]);
+    c->options.pos_weights = input_of(&given[POS_WEIGHTS]);
+    c->options.levels = input_of(&given[LEVELS]);
     return c;
 }
 
 void call_free(call *c)
 {
-    for (array a = 0; a < ARRAYS; a++) {
-        if (c->buffer[a].memory)
-            guarded_free(c->buffer[a].memory, c->buffer[a].bytes);
-        free(c->buffer[a].before);
-    }
+    for (array a = 0; a < ARRAYS; a++)
+        grid_free(&c->buffer[a]);
     free(c);
 }
 
@@ -205,18 +183,13 @@ double call_result(const call *c, array a, size_t row, size_t k)
     return load(c->buffer[a].view.type, address(c, a, row, k));
 }
 
-static bool is_unchanged(const buffer *b)
-{
-    return !b->memory || !memcmp(b->memory, b->before, b->bytes);
-}
-
 bool call_kept_inputs(const call *c)
 {
     bool kept = true;
     for (array a = 0; a < INPUTS; a++)
-        kept &= is_unchanged(&c->buffer[a]);
+        kept &= grid_is_unchanged(&c->buffer[a]);
     if (c->layout.accumulates)
-        kept &= is_unchanged(&c->buffer[GRADIENT]) && is_unchanged(&c->buffer[HESSIAN]);
+        kept &= grid_is_unchanged(&c->buffer[GRADIENT]) && grid_is_unchanged(&c->buffer[HESSIAN]);
     return kept;
 }
 
@@ -304,20 +277,17 @@ static const char *judge_output(call *c, array a, const expected *exact)
     const size_t rows = rows_of(p, extent_of(p, a));
     const size_t width = classes_of(p, extent_of(p, a));
     const loss_type type = c->buffer[a].view.type;
-    const bool in_place = a == GRADIENT && c->layout.overwritten;
-    const buffer *b = &c->buffer[in_place ? (array)__builtin_ctz(c->layout.overwritten) : a];
     for (size_t row = 0; row < rows; row++)
         for (size_t k = 0; k < width; k++, exact++) {
-            const unsigned char *item = address(c, a, row, k);
             const expected wanted = is_accumulated(c, a) ? added(p, *exact, prior(row, k)) : *exact;
-            const double share = error_share(load(type, item), wanted, type);
+            const double share = error_share(call_result(c, a, row, k), wanted, type);
             if (share > c->worst[a])
                 c->worst[a] = share;
             if (share > 1)
                 return describe_error(c, a, row, k, wanted);
-            if (b->memory) /* the one change that is allowed */
-                memcpy(b->before + (item - b->memory), item, traits(type)->bytes);
         }
+    const bool in_place = a == GRADIENT && c->layout.overwritten;
+    grid_remember_items(&c->buffer[in_place ? (array)__builtin_ctz(c->layout.overwritten) : a]);
     return NULL;
 }
 
@@ -329,7 +299,7 @@ const char *call_judge(call *c, const answer *exact)
             return fault;
     }
     for (array a = 0; a < ARRAYS; a++)
-        if (!is_unchanged(&c->buffer[a])) {
+        if (!grid_is_unchanged(&c->buffer[a])) {
             char text[64];
             (void)snprintf(text, sizeof text, "a stray write in or near %s", array_names[a]);
             return describe(c, text);

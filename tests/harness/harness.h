@@ -7,6 +7,7 @@
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H
 
+#include "harness/grid.h"
 #include "reference/reference.h"
 
 typedef enum arrangement {
@@ -36,20 +37,13 @@ typedef struct layout {
 layout layout_arranged(size_t inner, arrangement all);
 layout layout_random(const problem *p, uint64_t *state);
 
-typedef struct buffer {
-    unsigned char *memory; /* the array with its margins; NULL if absent */
-    unsigned char *before; /* a copy of that, from before the call */
-    size_t bytes;
-    loss_output view; /* with its type and strides spelled out */
-} buffer;
-
 /* A test may change the job and the options before it runs them. */
 typedef struct call {
     const problem *problem;
     layout layout;
     loss_job job;
     loss_options options;
-    buffer buffer[ARRAYS];
+    grid buffer[ARRAYS];
     double totals[3];
     double worst[ARRAYS]; /* after call_judge: the largest error, as a share of the one allowed */
 } call;

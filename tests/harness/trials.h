@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "harness/suite.h"
-#include "reference/trial.h"
+#include "harness/trial.h"
 
 /* Runs a shape with `count` seeds, or in quick mode a quarter of them, and a pool for the threads.
  * With LOSS_TEST_WORST set, it prints the worst errors as shares of their bounds. */

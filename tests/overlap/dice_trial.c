@@ -237,8 +237,8 @@ static void judge_row(trial *t, const dice_case *c, size_t row, double units)
 static void skip_samples(const grid *g, size_t samples, const void **data)
 {
     if (g)
-        *data =
-            (const char *)*data + (ptrdiff_t)(samples * traits(g->view.type)->bytes) * g->stride[0];
+        *data = (const char *)*data +
+                (ptrdiff_t)(samples * traits(g->view.type)->bytes) * g->view.stride[0];
 }
 
 static loss_status call_dice(const void *context, const loss_options *options)

@@ -1,7 +1,7 @@
 #ifndef TESTS_CTC_TRIAL_H
 #define TESTS_CTC_TRIAL_H
 
-#include "reference/trial.h"
+#include "harness/trial.h"
 
 /* The extents are the frames, the sequences and the classes. */
 trial_body ctc_trial;

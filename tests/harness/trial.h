@@ -3,25 +3,9 @@
 #ifndef TESTS_TRIAL_H
 #define TESTS_TRIAL_H
 
+#include "harness/grid.h"
 #include "reference/problem.h"
 #include "reference/real.h"
-
-/* An array of three axes, in memory that ends at a guard page. */
-typedef struct grid {
-    size_t extent[3], count;
-    loss_output view;
-    ptrdiff_t stride[3];
-    unsigned char *memory;
-    size_t bytes;
-    bool is_output;
-} grid;
-
-/* Items are numbered as if the grid were contiguous. Setting one rounds it to the grid's type. */
-double grid_get(const grid *g, size_t item);
-void grid_set(const grid *g, size_t item, double x);
-/* A grid of NULL is an absent array. */
-loss_input input_of(const grid *g);
-loss_output output_of(const grid *g);
 
 enum { MOST_GRIDS = 12 };
 

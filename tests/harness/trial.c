@@ -1,4 +1,4 @@
-#include "reference/trial.h"
+#include "harness/trial.h"
 
 #include <float.h>
 #include <math.h>
@@ -13,29 +13,6 @@ enum { POISON = 0x7B };
 
 #define REPORT(t, ...) ((t)->fault[0] ? 0 : snprintf((t)->fault, sizeof(t)->fault / 2, __VA_ARGS__))
 
-static unsigned char *address_of(const grid *g, size_t item)
-{
-    ptrdiff_t offset = 0;
-    for (int axis = 3; axis--; item /= g->extent[axis])
-        offset += (ptrdiff_t)(item % g->extent[axis]) * g->stride[axis];
-    return (unsigned char *)g->view.data + offset * (ptrdiff_t)traits(g->view.type)->bytes;
-}
-
-double grid_get(const grid *g, size_t item) { return load(g->view.type, address_of(g, item)); }
-
-void grid_set(const grid *g, size_t item, double x)
-{
-    store(g->view.type, address_of(g, item), round_to(g->view.type, x));
-}
-
-loss_output output_of(const grid *g) { return g ? g->view : (loss_output){0}; }
-
-loss_input input_of(const grid *g)
-{
-    const loss_output v = output_of(g);
-    return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1], v.stride[2]}};
-}
-
 bool one_in(trial *t, size_t n) { return random_below(&t->random, n) == 0; }
 double uniform(trial *t, double low, double high) { return random_between(&t->random, low, high); }
 
@@ -43,25 +20,17 @@ grid *add_input(trial *t, loss_type type, size_t a, size_t b, size_t c)
 {
     static const int orders[][3] = {{2, 1, 0}, {1, 2, 0}, {2, 0, 1}, {0, 1, 2}}; /* fastest first */
     grid *g = &t->grids[t->grid_count++];
-    *g = (grid){{a, b, c}, a * b * c, {.type = type, .strided = one_in(t, 2)}};
+    *g = (grid){{a, b, c}, .view = {.type = type, .strided = one_in(t, 2)}};
     const int *order = g->view.strided ? PICK(t, orders) : orders[0];
-    size_t reach = 1;
-    size_t first = 0;
+    ptrdiff_t reach = 1;
     for (int i = 0; i < 3; i++) {
-        const size_t step = reach + (g->view.strided && one_in(t, 4));
-        const size_t span = step * (g->extent[order[i]] - (g->extent[order[i]] > 0));
+        const ptrdiff_t n = (ptrdiff_t)g->extent[order[i]];
+        const ptrdiff_t step = reach + (g->view.strided && one_in(t, 4));
         const bool reversed = g->view.strided && one_in(t, 8);
-        g->stride[order[i]] = g->extent[order[i]] == 1 ? 0
-                              : reversed               ? -(ptrdiff_t)step
-                                                       : (ptrdiff_t)step;
-        first += reversed ? span : 0;
-        reach += span;
+        g->view.stride[order[i]] = n == 1 ? 0 : reversed ? -step : step;
+        reach += step * (n - (n > 0));
     }
-    if (g->view.strided)
-        memcpy(g->view.stride, g->stride, sizeof g->stride);
-    g->bytes = reach * traits(type)->bytes + one_in(t, 4); /* at times unaligned */
-    g->memory = memset(guarded_new(g->bytes), POISON, g->bytes);
-    g->view.data = g->memory + first * traits(type)->bytes;
+    grid_allocate(g, one_in(t, 4), POISON); /* at times unaligned */
     return g;
 }
 
@@ -90,7 +59,7 @@ void run_trial(trial_body *body, trial *t)
     t->epsilon = t->type == LOSS_FLOAT64 || t->options.flags ? DBL_EPSILON : FLT_EPSILON;
     body(t);
     for (size_t i = 0; i < t->grid_count; i++)
-        guarded_free(t->grids[i].memory, t->grids[i].bytes);
+        grid_free(&t->grids[i]);
     const size_t used = strlen(t->fault);
     if (used)
         (void)snprintf(t->fault + used, sizeof t->fault - used, " [%s, %zu x %zu x %zu, seed %llu]",
@@ -98,32 +67,25 @@ void run_trial(trial_body *body, trial *t)
                        (unsigned long long)t->seed);
 }
 
-/* Poisons an output's items. False if anything between them has been written. */
-static bool wipe(const grid *g)
-{
-    for (size_t i = 0; i < g->count; i++)
-        memset(address_of(g, i), POISON, traits(g->view.type)->bytes);
-    return g->memory[0] == POISON && memcmp(g->memory, g->memory + 1, g->bytes - 1) == 0;
-}
-
 bool call_twice(trial *t, loss_status (*entry)(const void *job, const loss_options *options),
                 const void *job)
 {
     if (t->spoil)
         t->spoil(t);
-    unsigned char *copies[MOST_GRIDS] = {0};
     const size_t count = t->grid_count;
     for (size_t i = 0; i < count; i++)
-        copies[i] = memcpy(allocate(t->grids[i].bytes, 1), t->grids[i].memory, t->grids[i].bytes);
+        grid_remember(&t->grids[i]);
 
     t->status = entry(job, &t->options);
     const double value = t->totals[0];
     for (size_t i = 0; i < count; i++) {
         const grid *g = &t->grids[i];
-        if (g->is_output)
-            memcpy(copies[i], g->memory, g->bytes);
-        if (g->is_output && !wipe(g))
+        if (!g->is_output)
+            continue;
+        grid_remember_items(g);
+        if (!grid_is_unchanged(g))
             (void)REPORT(t, "array %zu was written between its items", i);
+        memset(g->memory, POISON, g->bytes);
     }
     loss_options threaded = t->options;
     threaded.parallel_for = t->parallel_for;
@@ -132,9 +94,8 @@ bool call_twice(trial *t, loss_status (*entry)(const void *job, const loss_optio
         (void)REPORT(t, "threads change the status or the value");
     for (size_t i = 0; i < count; i++) {
         const grid *g = &t->grids[i];
-        if ((t->status == LOSS_OK || !g->is_output) && memcmp(copies[i], g->memory, g->bytes) != 0)
+        if ((t->status == LOSS_OK || !g->is_output) && !grid_is_unchanged(g))
             (void)REPORT(t, "array %zu changed in a second call, with threads", i);
-        free(copies[i]);
     }
     if (t->status != LOSS_OK && !t->spoil)
         (void)REPORT(t, "%s", loss_last_error());
@@ -196,7 +157,6 @@ reducer add_reduction(trial *t, size_t outer, size_t classes, size_t inner)
         for (size_t i = 0; i < w->count; i++)
             grid_set(w, i, one_in(t, 5) ? 0 : uniform(t, finds_divisor ? 0.1 : -2, 2));
         w->view.strided = true; /* which marks weights per element */
-        memcpy(w->view.stride, w->stride, sizeof w->stride);
         o->sample_weight = input_of(r.weights = w);
     }
     for (size_t i = 0; i < outer * classes * inner; i++)
