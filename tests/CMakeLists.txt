@@ -37,9 +37,14 @@ target_include_directories(loss-models PRIVATE . ../include ../src ${CHECK_INCLU
 target_compile_options(loss-models PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(loss-models PRIVATE PkgConfig::MPFR)
 
-add_executable(loss-tests harness/suite.c ${topics})
+# It links the library's own objects, to reach the probe of core/routes.h, which is not exported.
+get_target_property(kernel_objects loss SOURCES)
+list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
+add_executable(loss-tests harness/suite.c ${topics} $<TARGET_OBJECTS:loss> ${kernel_objects})
+add_dependencies(loss-tests loss)
+target_compile_definitions(loss-tests PRIVATE $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
 target_link_libraries(loss-tests PRIVATE
-  loss-models loss-reference loss PkgConfig::CHECK Threads::Threads)
+  loss-models loss-reference ${sleef_library} PkgConfig::CHECK Threads::Threads)
 
 # The manual's page of losses is compiled in, since an emulated machine has no source tree.
 file(READ ../docs/losses.md page HEX)
@@ -67,8 +72,6 @@ foreach(isa IN LISTS loss_isas)
 endforeach()
 
 # The library's own objects, with a switch in place of its choice of an instruction set.
-get_target_property(kernel_objects loss SOURCES)
-list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
 add_library(loss-switched STATIC EXCLUDE_FROM_ALL harness/isa_switch.c ${kernel_objects}
             "$<FILTER:$<TARGET_OBJECTS:loss>,EXCLUDE,/dispatch[.]c[.]o$>")
 target_include_directories(loss-switched PRIVATE . ../include ../src)

@@ -67,6 +67,34 @@ void verify(problem p, size_t inner)
     verify_in(p, layouts, p.loss->function ? COUNT(layouts) : 3);
 }
 
+static route_probe probe;
+
+void steer_route(route_id id, bool forced)
+{
+    *(forced ? &probe.forced : &probe.barred) |= ROUTE_BIT(id);
+    probe.taken = 0;
+    loss_route_probe = &probe;
+}
+
+bool route_ran(route_id id)
+{
+    probe.forced = probe.barred = 0;
+    loss_route_probe = NULL;
+    return probe.taken & ROUTE_BIT(id);
+}
+
+bool verify_route(route_id id, const problem *p, const layout *l)
+{
+    answer exact = reference(p);
+    steer_route(id, false);
+    require_no_fault(find_fault(p, &exact, l));
+    REQUIRE(!route_ran(id), "route %d ran though it was barred", id);
+    steer_route(id, true);
+    require_no_fault(find_fault(p, &exact, l));
+    answer_free(&exact);
+    return route_ran(id);
+}
+
 int main(void)
 {
     const char *requested = getenv("LOSS_ISA");

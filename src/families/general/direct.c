@@ -1,5 +1,6 @@
 #include "families/general/direct.h"
 
+#include "core/routes.h"
 #include "engine/options.h"
 #include "engine/values.h"
 #include "families/general/passes.h"
@@ -33,7 +34,8 @@ INLINE bool start_plan(const plain_job *job, role second, role output, const los
                        plan *p)
 {
     const loss_entry *loss = loss_find(job->function, job->activation);
-    if (!loss || !is_small_and_apart(job) || options->flags & LOSS_DOUBLE_ARITHMETIC ||
+    if (!route_is_wanted(ROUTE_DIRECT, true) || !loss || !is_small_and_apart(job) ||
+        options->flags & LOSS_DOUBLE_ARITHMETIC ||
         (job->classes == 1 && job->activation >= LOSS_SOFTMAX) ||
         loss_plan_options(loss, options, p) != LOSS_OK || p->options & SURVEYED_OPTIONS)
         return false;
@@ -72,7 +74,7 @@ bool loss_evaluate_plain(const plain_job *job, const loss_options *options)
         return false;
     if (p.family != &loss_pointwise_family) {
         plan_views(job, TARGET, GRADIENT, &p.batch);
-        return loss_complete(&p, job->totals) == LOSS_OK;
+        return loss_complete(&p, job->totals) == LOSS_OK && route_was_taken(ROUTE_DIRECT);
     }
     const uint64_t mode = loss_cpu_enter_kernel_mode();
     const outcome result = p.kernels->pointwise->evaluate_runs(
@@ -80,7 +82,7 @@ bool loss_evaluate_plain(const plain_job *job, const loss_options *options)
     loss_cpu_restore_mode(mode);
     if (!result.bad_data)
         loss_report(&p, result.sum, job->totals);
-    return !result.bad_data;
+    return !result.bad_data && route_was_taken(ROUTE_DIRECT);
 }
 
 /* Whether an array is absent, or row-major and of a type. */
@@ -128,5 +130,5 @@ bool loss_activate_if_plain(const loss_activation_job *job, const loss_options *
         !start_plan(&plain, UPSTREAM, output, options, &p))
         return false;
     plan_views(&plain, UPSTREAM, output, &p.batch);
-    return loss_family_of(&p)->run(&p, &(outcome){0}) == LOSS_OK;
+    return loss_family_of(&p)->run(&p, &(outcome){0}) == LOSS_OK && route_was_taken(ROUTE_DIRECT);
 }

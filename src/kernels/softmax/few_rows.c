@@ -1,4 +1,5 @@
 /* Softmax cross-entropy without a sheet: a row at a time, with its statistics in every lane. */
+#include "core/routes.h"
 #include "kernels/softmax/cross_entropy.h"
 
 #define FEW_ROWS 4
@@ -53,7 +54,7 @@ INLINE lane evaluate_row(const plan *p, const real *logits, size_t label, real *
 
 bool try_few_rows(const plan *p, outcome *result)
 {
-    if (!is_plain(p))
+    if (!is_plain(p) || !route_is_wanted(ROUTE_FEW_ROWS, true))
         return false;
     const block all = {0, p->batch.rows, 0, p->batch.classes};
     const real *logits = as_run(&p->batch.array[PREDICTION], &all);
@@ -73,5 +74,5 @@ bool try_few_rows(const plan *p, outcome *result)
     for (size_t i = 0, first = 0; i < all.rows; i++, first += all.classes)
         result->sum +=
             evaluate_row(p, logits + first, label[i], gradient ? gradient + first : NULL);
-    return true;
+    return route_was_taken(ROUTE_FEW_ROWS);
 }

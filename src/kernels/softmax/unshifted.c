@@ -1,5 +1,6 @@
 #include "kernels/softmax/unshifted.h"
 
+#include "core/routes.h"
 #include "kernels/rows/bands.h"
 
 /* Within these, no factor of the gradient overflows or underflows before the gradient does. */
@@ -8,21 +9,19 @@
 #define LARGEST_SCALE 0x1p60
 
 /* SLEEF's exp is slower than its exp2. Two passes fewer make up for that only across the lanes of
- * floats, and on long rows only with AVX-512. The inline exponential saves more than they do. */
-static bool pays(const sheet *s)
+ * floats. The inline exponential saves more than they do. */
+static bool suits(const sheet *s)
 {
 #ifdef LOSS_INLINE_EXP
     return false;
 #endif
-    return REAL_TYPE == LOSS_FLOAT32 && !s->panel && (LANES == 16 || has_short_lines(s));
+    const plan *p = s->plan;
+    return REAL_TYPE == LOSS_FLOAT32 && !s->panel && !s->segmented && !p->shard &&
+           p->parameters.temperature == 1 && !plan_has(p, BEST_CLASS) && !plan_has(p, LOG_SUM_EXP);
 }
 
-static bool suits(const sheet *s)
-{
-    const plan *p = s->plan;
-    return !s->segmented && !p->shard && p->parameters.temperature == 1 &&
-           !plan_has(p, BEST_CLASS) && !plan_has(p, LOG_SUM_EXP);
-}
+/* On long rows they do so only with AVX-512. */
+static bool pays(const sheet *s) { return LANES == 16 || has_short_lines(s); }
 
 static bool has_moderate_rows(const sheet *s, const real *labelled)
 {
@@ -59,7 +58,7 @@ static bool has_lost_digits(const sheet *s, const softmax *x)
 
 bool try_unshifted_scan(sheet *restrict s, statistics *restrict x, real *restrict unit)
 {
-    if (!pays(s) || !suits(s))
+    if (!suits(s) || !route_is_wanted(ROUTE_UNSHIFTED, pays(s)))
         return false;
     pick_labelled(s, PREDICTION, x->softmax.peak);
     if (!has_moderate_rows(s, x->softmax.peak))
@@ -83,7 +82,7 @@ bool try_unshifted_scan(sheet *restrict s, statistics *restrict x, real *restric
         put_column(x->target.mass, i, load(s->in.label_weight + i));
     }
     if (!any(extreme) && !(any(is_low) && has_lost_digits(s, &x->softmax)))
-        return true;
+        return route_was_taken(ROUTE_UNSHIFTED);
     reload(s);
     return false;
 }

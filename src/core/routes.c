@@ -1,0 +1,3 @@
+#include "core/routes.h"
+
+route_probe *loss_route_probe;

@@ -1,0 +1,44 @@
+/* A route is a second way to the same result, for calls where it is faster. Tests force or bar one,
+ * and see whether it ran. They link the library's objects, since no symbol of this is exported. */
+#ifndef LOSS_ROUTES_H
+#define LOSS_ROUTES_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef enum route_id {
+    ROUTE_DIRECT,    /* families/general/direct.c */
+    ROUTE_FEW_ROWS,  /* kernels/softmax/few_rows.c */
+    ROUTE_UNSHIFTED, /* kernels/softmax/unshifted.c */
+} route_id;
+
+#define ROUTE_BIT(id) (1U << (id))
+
+/* Sets of routes. */
+typedef struct route_probe {
+    unsigned forced, barred;
+    atomic_uint taken;
+} route_probe;
+
+/* NULL, unless a test has set it between calls. */
+extern route_probe *loss_route_probe;
+
+/* Whether to try a route, given whether it would be faster. Whether it is correct for the call is
+ * the route's own test, which no probe overrides. */
+static inline bool route_is_wanted(route_id id, bool pays)
+{
+    const route_probe *probe = loss_route_probe;
+    if (__builtin_expect(!probe, 1))
+        return pays;
+    return (pays || probe->forced & ROUTE_BIT(id)) && !(probe->barred & ROUTE_BIT(id));
+}
+
+/* A route ends with this once it has given the result. Returns true. */
+static inline bool route_was_taken(route_id id)
+{
+    if (__builtin_expect(!!loss_route_probe, 0))
+        loss_route_probe->taken |= ROUTE_BIT(id);
+    return true;
+}
+
+#endif
