@@ -1,9 +1,7 @@
 /* AVX-512's products of bfloat16, two to a lane. They are no part of the variant's instruction set,
- * so the compiler is not told of them. */
+ * so the compiler is not told of them. Kernels include this after simd/vec.h. */
 #ifndef LOSS_X86_PAIRS_H
 #define LOSS_X86_PAIRS_H
-
-#include "simd/vec.h"
 
 /* Zen 5 has twice the rate of floats in them. Intel's CPUs are untimed. */
 INLINE bool multiplies_pairs(void)

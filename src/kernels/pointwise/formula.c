@@ -1,15 +1,6 @@
 /* The parts of the elementwise loop that all formulas share. */
 #include "kernels/pointwise/formula.h"
 
-formula_kernel *formula_of(loss_id id)
-{
-    static formula_kernel *const table[LOSS_COUNT] = {
-#define FORMULA(name, ...) [ID_##name] = KERNEL(name),
-#include "catalogue/losses.def"
-    };
-    return table[id];
-}
-
 INLINE vec logarithm_at(const real *x, const real *factor, real *terms, size_t i, size_t n)
 {
     vec y = vlog1p(load(x + i));

@@ -189,4 +189,7 @@ INLINE void map_rows(const sheet *s, int from, mapping f, int to)
                 y.data + (ptrdiff_t)row * y.pitch);
 }
 
+#define report_matrix_sums VARIANT(report_matrix_sums)
+void report_matrix_sums(sheet *s, int which, real *sums);
+
 #endif

@@ -3,6 +3,7 @@
 #include "kernels/rows/separable.h"
 
 #include "kernels/io/check.h"
+#include "kernels/rows/bands.h"
 #include "kernels/rows/programs.h"
 
 INLINE mask takes_smoothing(const plan *p, strip at, line z, size_t j)

@@ -2,7 +2,6 @@
 #include "kernels/rows/sheet.h"
 
 #include "core/system.h"
-#include "kernels/rows/bands.h"
 
 /* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
 #define STACK_ROOM (32768 / sizeof(real))
@@ -205,16 +204,6 @@ void sweep(sheet *s, pass *run, void *columns, sweep_kind kind)
         defer(s, run, columns);
         s->replayed++;
     }
-}
-
-void report_matrix_sums(sheet *restrict s, int which, real *sums)
-{
-    if (has_short_lines(s)) {
-        fold_rows(s, which, (fold){0, plus, NULL}, sums, NULL);
-        return;
-    }
-    FOR_STRIPS (at, s)
-        report_row_sum(s, at, sums, sum_line(at, line_of(s, at, which), false));
 }
 
 outcome run_sheets(const plan *p, const chunk *c, void (*program)(sheet *s), unsigned matrices)

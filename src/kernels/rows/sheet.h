@@ -278,9 +278,6 @@ INLINE void report_sum(sheet *s, strip at, real *sums, const accumulator *sum)
     report_row_sum(s, at, sums, row_sum(at, lane_totals(sum)));
 }
 
-#define report_matrix_sums VARIANT(report_matrix_sums)
-void report_matrix_sums(sheet *s, int which, real *sums);
-
 INLINE void report_max(sheet *s, strip at, real *maxima, vec x)
 {
     x = row_max(at, x);

@@ -5,6 +5,7 @@
  * Only a row's leader, its one largest logit, can have a complement that vanishes. So the other
  * classes' exponentials are taken from the runner-up, where they cannot all underflow. */
 #include "kernels/io/check.h"
+#include "kernels/rows/bands.h"
 #include "kernels/rows/programs.h"
 #include "kernels/rows/separable.h"
 #include "kernels/softmax/brier.h"
