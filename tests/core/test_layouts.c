@@ -163,14 +163,14 @@ TEST_EACH(narrow_types_are_rounded_once, 2)
         z[i] = load(narrow, &(uint16_t){i * step});
     require_conversion(narrow, LOSS_FLOAT32, z, n);
     for (size_t k = 0; k < 6; k++) {
-        const loss_type wide = real_type(k);
+        const loss_type from = real_type(k);
         for (size_t i = 0; i < n; i++) {
             const double x = load(narrow, &(uint16_t){i * step});
             const int exponent = isfinite(x) ? ilogb(fmax(fabs(x), traits(narrow)->smallest)) : 0;
             const double tie = x + copysign(ldexp(traits(narrow)->epsilon, exponent - 1), x);
-            z[i] = round_to(wide, tie * (1 + nudges[k / 2] * traits(wide)->epsilon));
+            z[i] = round_to(from, tie * (1 + nudges[k / 2] * traits(from)->epsilon));
         }
-        require_conversion(wide, narrow, z, n);
+        require_conversion(from, narrow, z, n);
     }
     free(z);
 }

@@ -1,10 +1,7 @@
 /* Every tail, and each size at which the library changes its method. */
 #include "harness/suite.h"
 
-static const objective *softmax_ce(void)
-{
-    return find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
-}
+static const objective *const softmax_ce = &losses[ID_softmax_cross_entropy];
 
 static bool works_by_row(const objective *l)
 {
@@ -31,7 +28,7 @@ TEST_EACH(every_narrow_row, 2)
         const size_t rows = classes % 2 ? 17 : 35;
         if (skipped(classes - 1, 9))
             continue;
-        verify(problem_random(softmax_ce(), real_type(_i), quick() ? 3 : rows, classes,
+        verify(problem_random(softmax_ce, real_type(_i), quick() ? 3 : rows, classes,
                               classes % 3 ? LABELS : 0, classes),
                1);
     }
@@ -70,12 +67,12 @@ TEST_EACH(wide_softmax, 8)
 {
     const feature_set features[] = {LABELS, LABELS | SMOOTHING | CLASS_WEIGHTS, MASKS,
                                     LABELS | DIRECTED |
-                                        (softmax_ce()->entry->options & ~losses[ID_nll].features)};
+                                        (softmax_ce->entry->options & ~losses[ID_nll].features)};
     const size_t rows = quick() ? 1 : 2;
     if (skipped(_i, 7))
         return;
     const layout layouts[] = {{.outputs = BIT(VALUE) | BIT(GRADIENT)}, {rows}};
-    verify_in(problem_random(softmax_ce(), real_type(_i), rows, quick() ? 9000 : 250000,
+    verify_in(problem_random(softmax_ce, real_type(_i), rows, quick() ? 9000 : 250000,
                              features[_i / 2], _i),
               layouts, COUNT(layouts));
 }
@@ -85,7 +82,7 @@ TEST_EACH(many_rows_of_many_classes, 2)
 {
     const size_t rows = quick() ? 4 : 280;
     const layout layouts[] = {{rows}, {rows / 2, .outputs = BIT(VALUE) | BIT(GRADIENT)}};
-    verify_in(problem_random(softmax_ce(), real_type(_i), rows, 150, _i ? LABELS : 0, _i), layouts,
+    verify_in(problem_random(softmax_ce, real_type(_i), rows, 150, _i ? LABELS : 0, _i), layouts,
               COUNT(layouts));
 }
 

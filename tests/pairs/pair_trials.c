@@ -150,11 +150,11 @@ static void judge_cosine(trial *t, arrays *a, size_t row, double sign, double ma
     const real squares[] = {dot(a, 0, 0, row), dot(a, 1, 1, row)};
     const real norms = apply(mpfr_sqrt, mul(squares[0], squares[1]));
     const real c = is_zero(norms) ? number(0) : quotient(dot(a, 0, 1, row), norms);
-    const real excess = sign > 0 ? sub(number(1), c) : sub(c, number(margin));
-    const bool active = sign > 0 || !is_less(excess, number(0));
-    const long double allowance = sign > 0 ? 8 * magnitude(excess) + 8 * t->epsilon : 8;
-    judge_term(t, &a->reducer, a->terms, row, active ? excess : number(0), allowance);
-    if (sign < 0 && magnitude(excess) <= allowance * t->epsilon)
+    const real violation = sign > 0 ? sub(number(1), c) : sub(c, number(margin));
+    const bool active = sign > 0 || !is_less(violation, number(0));
+    const long double allowance = sign > 0 ? 8 * magnitude(violation) + 8 * t->epsilon : 8;
+    judge_term(t, &a->reducer, a->terms, row, active ? violation : number(0), allowance);
+    if (sign < 0 && magnitude(violation) <= allowance * t->epsilon)
         return; /* either side of the kink will do */
 
     const long double sine = sqrtl(magnitude(sub(number(1), mul(c, c))));
@@ -250,13 +250,13 @@ static void judge_triplet(trial *t, arrays *a, const loss_triplet_job *job, size
     for (size_t j = 0; j < 3; j++)
         d[j] = measure(a, job, row, ends[j][0], ends[j][1], slopes + j * a->length, &steepest[j]);
     const double swapped = !job->swap || is_less(d[1], d[2]) ? 0 : is_less(d[2], d[1]) ? 1 : 0.5;
-    const real excess = add(sub(d[0], d[swapped == 1 ? 2 : 1]), number(job->margin));
-    const bool active = !is_less(excess, number(0));
+    const real violation = add(sub(d[0], d[swapped == 1 ? 2 : 1]), number(job->margin));
+    const bool active = !is_less(violation, number(0));
     const double units = 8 * (job->p == 0 || isinf(job->p) ? 1 : fmax(job->p, 1 / job->p / job->p));
     const long double allowance = units * (magnitude(d[0]) + magnitude(d[1]) + job->margin);
-    judge_term(t, &a->reducer, a->terms, row, active ? excess : number(0), allowance);
+    judge_term(t, &a->reducer, a->terms, row, active ? violation : number(0), allowance);
 
-    const bool at_kink = magnitude(excess) <= allowance * t->epsilon ||
+    const bool at_kink = magnitude(violation) <= allowance * t->epsilon ||
                          (job->swap && magnitude(sub(d[1], d[2])) <= allowance * t->epsilon);
     const double share[] = {active, active * (swapped - 1), active * -swapped};
     for (int which = 0; which < 3 && !at_kink; which++)

@@ -58,7 +58,7 @@ probability sigmoid(const problem *p, real z)
                                  : (probability){large, small, log_large, log_small};
 }
 
-real excess(probability s, real part, real rest)
+real entropy_slope(probability s, real part, real rest)
 {
     return is_zero(rest) ? neg(times(part, s.c)) : sub(mul(add(part, rest), s.h), part);
 }
@@ -82,7 +82,7 @@ real entropy(coefficients k, real log_h, real log_c)
 
 term entropy_term(coefficients k, probability s)
 {
-    term t = make(entropy(k, s.log_h, s.log_c), excess(s, k.a, k.b),
+    term t = make(entropy(k, s.log_h, s.log_c), entropy_slope(s, k.a, k.b),
                   times(add(k.a, k.b), mul(s.h, s.c)));
     t.by_log = neg(k.a);
     return t;

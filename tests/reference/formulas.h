@@ -80,6 +80,6 @@ real entropy(coefficients k, real log_h, real log_c);
 /* Its derivatives by log h leave out b. */
 term entropy_term(coefficients k, probability s);
 /* total h - part, where total = part + rest. It is no difference when the rest is 0. */
-real excess(probability s, real part, real rest);
+real entropy_slope(probability s, real part, real rest);
 
 #endif

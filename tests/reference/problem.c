@@ -83,8 +83,8 @@ double option_or(const problem *p, size_t option, double otherwise)
 
 loss_type arithmetic(const problem *p)
 {
-    const bool wide = p->input[PREDICTION].type == LOSS_FLOAT64;
-    return wide || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
+    const bool in_double = p->input[PREDICTION].type == LOSS_FLOAT64;
+    return in_double || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
 
 size_t rows_of(const problem *p, extent e) { return e & PER_ROW ? p->rows : 1; }

@@ -60,10 +60,7 @@ static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_
                   shards);
 }
 
-static const objective *softmax_ce(void)
-{
-    return find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
-}
+static const objective *const softmax_ce = &losses[ID_softmax_cross_entropy];
 
 TEST_EACH(random_options_and_cuts, 8)
 {
@@ -76,8 +73,8 @@ TEST_EACH(random_options_and_cuts, 8)
         for (size_t i = 0; i < shards; i++)
             cuts[i + 1] = cuts[i] + 1 + random_below(&state, most);
         const size_t rows = 1 + random_below(&state, _i & 2 ? 4 : 20);
-        const problem p = problem_random(softmax_ce(), real_type(_i), rows, cuts[shards],
-                                         applicable(softmax_ce(), features), seed);
+        const problem p = problem_random(softmax_ce, real_type(_i), rows, cuts[shards],
+                                         applicable(softmax_ce, features), seed);
         layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
         l.accumulates = seed % 3 == 1 && !l.overwritten;
         verify_sharded(p, &l, cuts, shards);
@@ -87,7 +84,7 @@ TEST_EACH(random_options_and_cuts, 8)
 TEST_EACH(a_language_models_vocabulary, 2)
 {
     const size_t classes = quick() ? 900 : 50257;
-    verify_sharded(problem_random(softmax_ce(), real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
+    verify_sharded(problem_random(softmax_ce, real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
                    &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
 }
 
@@ -98,7 +95,7 @@ TEST_EACH(a_mean_ignores_the_scale_of_its_weights, 16)
     const feature_set features =
         ROW_WEIGHTS | CLASS_WEIGHTS | (_i & 4 ? LABELS : 0) | (_i & 8 ? SMOOTHING : 0);
     for (size_t i = 0; i < COUNT(exponents); i++) {
-        problem p = problem_random(softmax_ce(), real_type(_i), 5, 9, features, i);
+        problem p = problem_random(softmax_ce, real_type(_i), 5, 9, features, i);
         const answer exact = reference(&p);
         values *v = &p.input[weights];
         v->type = LOSS_FLOAT64;
@@ -125,7 +122,7 @@ static const double rows[][4] = {
 TEST(special_rows)
 {
     for (size_t i = 0; i < 4 * COUNT(rows); i++) {
-        problem p = problem_new(softmax_ce(), real_type(i), 1, 4);
+        problem p = problem_new(softmax_ce, real_type(i), 1, 4);
         memcpy(p.input[PREDICTION].data, rows[i / 4], sizeof *rows);
         problem_add(&p, LABEL, PER_ROW, LOSS_INT64);
         p.options.label_smoothing = i & 2 ? 0.1 : 0;

@@ -95,13 +95,13 @@ static bool add_output(binding *b, const field *f, const slot *first)
     if (!s)
         return false;
     const slot *model = f->shapes == OWN_AXES ? model_for(b, f) : NULL;
-    const bool wide = f->content == DOUBLES ||
-                      (f->content == MODEL && model && model->array.type == LOSS_FLOAT64);
+    const bool in_double = f->content == DOUBLES ||
+                           (f->content == MODEL && model && model->array.type == LOSS_FLOAT64);
     const ptrdiff_t *extent = shape_output(b, s, model);
 
     ptrdiff_t shape[MAX_DIMENSIONS];
     array made;
-    made.type = wide                     ? LOSS_FLOAT64
+    made.type = in_double                ? LOSS_FLOAT64
                 : f->content == INTEGERS ? LOSS_INT64
                 : b->type                ? b->type
                                          : first->array.type;

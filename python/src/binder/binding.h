@@ -111,6 +111,14 @@ static inline bool accumulates(const binding *b, const field *f)
     return b->accumulate && f->kind == FIELD_OUTPUT && f->content == MODEL;
 }
 
+/* Computes in double if a float cannot hold the input's values. Rounding them would change a
+ * difference that cancels: 1e8 - (1e8 + 1). */
+static inline void keep_digits(binding *b, const loss_input *x)
+{
+    if (x->type == LOSS_FLOAT64 || x->type == LOSS_INT32 || x->type == LOSS_INT64)
+        b->options.flags |= LOSS_DOUBLE_ARITHMETIC;
+}
+
 /* ---- failure.c ---- */
 
 /* The message is the argument's name, if there is one, and then the formatted text. */

@@ -68,11 +68,8 @@ static bool prepare_shard(binding *b)
 static loss_status run(binding *b)
 {
     const loss_call *c = job_of(b);
-    /* Rounding a wide target to float would change a difference that cancels: 1e8 - (1e8 + 1). */
-    const loss_type target = c->job.target.type;
-    if ((target == LOSS_FLOAT64 || target == LOSS_INT32 || target == LOSS_INT64) &&
-        has_trait(b, IS(residual) | IS(between_logits)))
-        b->options.flags |= LOSS_DOUBLE_ARITHMETIC;
+    if (has_trait(b, IS(residual) | IS(between_logits)))
+        keep_digits(b, &c->job.target);
     if (!b->in_order)
         return loss_evaluate(&c->job, &b->options);
     return slot_of(b, &c->statistics)

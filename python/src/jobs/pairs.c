@@ -1,13 +1,6 @@
 /* The losses of several predictions. */
 #include "binder/binding.h"
 
-/* Rounding a wide input to float would change a difference that cancels: 1e8 - (1e8 + 1). */
-static void keep_digits(binding *b, const loss_input *x)
-{
-    if (x->type == LOSS_FLOAT64 || x->type == LOSS_INT32 || x->type == LOSS_INT64)
-        b->options.flags |= LOSS_DOUBLE_ARITHMETIC;
-}
-
 #define JOB loss_gaussian_job
 
 static const field gaussian_fields[] = {

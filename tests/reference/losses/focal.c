@@ -10,7 +10,7 @@ static term focal(const problem *p, const element *e)
     const probability s = sigmoid(p, approach(e->z));
     const coefficients k = {number(e->t), minus(1, e->t)};
     const real ce = entropy(k, s.log_h, s.log_c);
-    const real ce1 = excess(s, k.a, k.b);
+    const real ce1 = entropy_slope(s, k.a, k.b);
     const real ce2 = mul(s.h, s.c);
     real log_m = e->t == 1 ? s.log_c : s.log_h;
     real rho = e->t == 1 ? neg(s.h) : s.c;
