@@ -13,27 +13,8 @@ typedef struct loss_call {
 
 static const field fields[] = {
     NAMED_LOSS,
-    INPUT(job.prediction, PER_ELEMENT, FLOATS),
-    INPUT(job.target, PER_ELEMENT | OR_LABELS),
-    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
-    INPUT(job.direction, PER_ELEMENT),
-    TOTALS(job.),
-    OUTPUT(job.terms, PER_TERM, .not_in_numpy = true),
-    OUTPUT(job.gradient, PER_ELEMENT, .keyword = "grad", .buffer = "out", .by_default = true,
-           .doc = "The gradient by the prediction."),
-    OUTPUT(job.hessian, PER_ELEMENT, .keyword = "hess", .buffer = "hess_out",
-           .doc = "The Hessian's diagonal or, given a direction, the whole Hessian times that."),
-    OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Each row's log-sum-exp."),
-    OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest logit."),
-    OUTPUT(job.entropy, PER_ROW, .doc = "The entropy of each row's softmax."),
-    OUTPUT(job.target_gradient, PER_ELEMENT, .keyword = "target_grad",
-           .doc = "The gradient by a teacher's logits."),
-    ACTIVATION,
-    AXIS,
-    DTYPE,
-    LABELS,
-    BATCH(job.outer),
-    {0},
+#include "catalogue/jobs/loss.def"
+    ACTIVATION, AXIS, DTYPE, HOLDS_LABELS, {0},
 };
 
 static const field shard_fields[] = {
@@ -87,11 +68,8 @@ static bool prepare_shard(binding *b)
 static loss_status run(binding *b)
 {
     const loss_call *c = job_of(b);
-    /* Rounding a wide target to float would change a difference that cancels: 1e8 - (1e8 + 1). */
-    const loss_type target = c->job.target.type;
-    if ((target == LOSS_FLOAT64 || target == LOSS_INT32 || target == LOSS_INT64) &&
-        has_trait(b, IS(residual) | IS(between_logits)))
-        b->options.flags |= LOSS_DOUBLE_ARITHMETIC;
+    if (has_trait(b, IS(residual) | IS(between_logits)))
+        keep_digits(b, &c->job.target);
     if (!b->in_order)
         return loss_evaluate(&c->job, &b->options);
     return slot_of(b, &c->statistics)
