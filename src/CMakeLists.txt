@@ -77,7 +77,7 @@ endif()
 
 target_include_directories(loss PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
 # Outputs are read as inputs, whose layout they share.
-target_compile_options(loss PRIVATE ${arithmetic_flags} -fno-strict-aliasing
+target_compile_options(loss PRIVATE ${arithmetic_flags} -fno-strict-aliasing -ftree-vectorize ${unswitch}
                        $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
 target_link_libraries(loss PRIVATE ${sleef_library} m Threads::Threads)
 if(MINGW) # so that the DLL needs none but those of Windows
