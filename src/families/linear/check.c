@@ -15,7 +15,8 @@ typedef struct arrays {
     size_t count;
 } arrays;
 
-static loss_status enrol(arrays *known, array a)
+/* Refuses an array that overlaps a known one, if either is an output. */
+static loss_status add_array(arrays *known, array a)
 {
     for (const array *b = known->all; b < known->all + known->count; b++)
         if ((a.is_output || b->is_output) && spans_meet(a.span, b->span) &&
@@ -55,12 +56,13 @@ static loss_status read_field(const model *m, const field *f, arrays *known)
     array a = {f->name, f->view, expected.shape, {0, 0}, expected.is_output};
     TRY(loss_check_size(a.shape));
     TRY(loss_make_view(&given, &expected, a.shape, f->view, &a.span));
-    if ((f->kind == INDEX || f->view == &m->column_x || (m->format != DENSE && f->view == &m->x)) &&
+    if ((f->kind == INDEX || f->view == &m->x_columns.values ||
+         (m->format != DENSE && f->view == &m->x)) &&
         f->rows > 1 && f->view->row_stride != (ptrdiff_t)loss_type_size(f->view->type))
         return REFUSE(f->name,
                       ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
                       given.stride[0]);
-    return enrol(known, a);
+    return add_array(known, a);
 }
 
 static loss_status read_fields(model *m, arrays *known)
@@ -78,11 +80,11 @@ static loss_status read_fields(model *m, arrays *known)
     TRY(job->name.data ? read_field(m, &(field){#name, &job->name, &(to), __VA_ARGS__}, known) \
                        : LOSS_OK)
     READ(x, m->x, dense ? n : job->nonzeros, dense ? d : 1, NUMBER);
-    READ(row_start, m->row_start, n + 1, 1, INDEX);
-    READ(column, m->column, job->nonzeros, 1, INDEX);
-    READ(column_start, m->column_start, d + 1, 1, INDEX);
-    READ(row, m->row, job->nonzeros, 1, INDEX);
-    READ(column_x, m->column_x, job->nonzeros, 1, NUMBER);
+    READ(row_start, m->x_rows.start, n + 1, 1, INDEX);
+    READ(column, m->x_rows.index, job->nonzeros, 1, INDEX);
+    READ(column_start, m->x_columns.start, d + 1, 1, INDEX);
+    READ(row, m->x_columns.index, job->nonzeros, 1, INDEX);
+    READ(column_x, m->x_columns.values, job->nonzeros, 1, NUMBER);
     READ(center, m->center, 1, d, NUMBER);
     READ(weight, g->weight, k, d, FLOATING);
     READ(bias, g->bias, 1, k, NUMBER);
@@ -95,33 +97,44 @@ static loss_status read_fields(model *m, arrays *known)
     READ(teacher_bias, m->teacher.bias, 1, k, NUMBER);
     READ(scores, m->scores, n, k, RESULT);
     READ(prediction, m->prediction, n, k, RESULT);
-    READ(weight_gradient, g->by[BY_WEIGHT].output, k, d, RESULT);
-    READ(bias_gradient, g->by[BY_BIAS].output, 1, k, RESULT);
+    READ(weight_gradient, g->by[BY_WEIGHT], k, d, RESULT);
+    READ(bias_gradient, g->by[BY_BIAS], 1, k, RESULT);
     READ(x_gradient, m->x_gradient, n, d, RESULT);
-    READ(weight_product, p->by[BY_WEIGHT].output, k, d, RESULT);
-    READ(bias_product, p->by[BY_BIAS].output, 1, k, RESULT);
-    READ(weight_diagonal, h->by[BY_WEIGHT].output, k, d, RESULT);
-    READ(bias_diagonal, h->by[BY_BIAS].output, 1, k, RESULT);
+    READ(weight_product, p->by[BY_WEIGHT], k, d, RESULT);
+    READ(bias_product, p->by[BY_BIAS], 1, k, RESULT);
+    READ(weight_diagonal, h->by[BY_WEIGHT], k, d, RESULT);
+    READ(bias_diagonal, h->by[BY_BIAS], 1, k, RESULT);
     READ(hessian, m->hessian.output, order, order, RESULT);
     READ(curvature, m->curvature, n, k, RESULT);
 #undef READ
     for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++) {
-        row_sum *by = each->by;
-        by[BY_WEIGHT].columns = d;
-        by[BY_BIAS].columns = 1;
-        by[BY_BIAS].output = transposed(by[BY_BIAS].output);
-        each->wanted = by[BY_WEIGHT].output.data || by[BY_BIAS].output.data;
+        each->by[BY_BIAS] = transposed(each->by[BY_BIAS]);
+        each->wanted = each->by[BY_WEIGHT].data || each->by[BY_BIAS].data;
     }
-    if (m->format == CSC)
-        m->column_x = m->x;
     if (order == 0)
         m->hessian.output.data = NULL;
     g->wanted |= m->x_gradient.data != NULL;
     return LOSS_OK;
 }
 
-/* Enrols the loss's arrays, whose shapes show in their strides. */
-static loss_status enrol_plan(const plan *p, arrays *known)
+static void complete_sparse_lines(model *m)
+{
+    const bool is_coo = m->format == COO;
+    const size_t entries = m->job->nonzeros;
+    m->x_rows.values = m->x;
+    if (m->format != CSR)
+        m->x_columns.values = m->x;
+    if (is_coo) {
+        m->x_rows.line = m->x_columns.index;
+        m->x_columns.line = m->x_rows.index;
+    }
+    m->x_rows.count = is_coo ? entries : m->rows;
+    m->x_columns.count = is_coo ? entries : m->features;
+    m->x_rows.nonzeros = m->x_columns.nonzeros = entries;
+}
+
+/* Adds the loss's arrays, whose shapes show in their strides. */
+static loss_status add_plan_arrays(const plan *p, arrays *known)
 {
     for (unsigned roles = p->batch.rows ? p->batch.roles : 0; roles;) {
         const role r = take_role(&roles);
@@ -133,7 +146,8 @@ static loss_status enrol_plan(const plan *p, arrays *known)
         span bytes = {(uintptr_t)v->data, (uintptr_t)v->data + loss_type_size(v->type)};
         for (int axis = 0; axis < 2; axis++)
             *(reach[axis] < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach[axis];
-        TRY(enrol(known, (array){role_name(p, r), v, s, bytes, p->batch.outputs & ROLE_BIT(r)}));
+        TRY(add_array(known,
+                      (array){role_name(p, r), v, s, bytes, p->batch.outputs & ROLE_BIT(r)}));
     }
     return LOSS_OK;
 }
@@ -141,20 +155,23 @@ static loss_status enrol_plan(const plan *p, arrays *known)
 static loss_status check_x(const model *m)
 {
     const loss_linear_job *job = m->job;
-    if (job->column_x.data && !(m->row_start.data && m->column_start.data))
+    if (job->column_x.data && !(m->x_rows.start.data && m->x_columns.start.data))
         return REFUSE("column_x", "needs both row_start and column_start");
-    if (m->format == DENSE && (m->column.data || job->nonzeros))
+    if (m->format == DENSE && (m->x_rows.index.data || job->nonzeros))
         return REFUSE(job->nonzeros ? "nonzeros" : "column", "is given, but row_start is NULL");
     if (m->format == DENSE)
         return m->x.data || m->rows == 0 || m->features == 0 ? LOSS_OK : REFUSE("x", "is NULL");
-    const bool needs_row = m->format == COO || m->column_start.data;
+    const bool needs_row = m->format == COO || m->x_columns.start.data;
     const bool needs_column = m->format != CSC;
-    if ((m->row.data && !needs_row) || (m->column.data && !needs_column))
+    if ((m->x_columns.index.data && !needs_row) || (m->x_rows.index.data && !needs_column))
         return REFUSE(needs_row ? "column" : "row", "is given, but %s is NULL",
                       needs_row ? "row_start" : "column_start");
-    if (job->nonzeros > 0 && ((needs_row && !m->row.data) || (needs_column && !m->column.data)))
-        return REFUSE(needs_row && !m->row.data ? "row" : "column", "is NULL, but x is sparse");
-    if (job->nonzeros > 0 && m->format == CSR && needs_row && !m->x.data != !m->column_x.data)
+    if (job->nonzeros > 0 &&
+        ((needs_row && !m->x_columns.index.data) || (needs_column && !m->x_rows.index.data)))
+        return REFUSE(needs_row && !m->x_columns.index.data ? "row" : "column",
+                      "is NULL, but x is sparse");
+    if (job->nonzeros > 0 && m->format == CSR && needs_row &&
+        !m->x.data != !m->x_columns.values.data)
         return REFUSE(m->x.data ? "column_x" : "x", "is NULL, but the other form of X has values");
     if (m->center.data)
         return REFUSE("center", "needs a dense x");
@@ -164,6 +181,23 @@ static loss_status check_x(const model *m)
     if (m->format != CSR && (job->hessian.data || job->weight_diagonal.data))
         return REFUSE(job->hessian.data ? "hessian" : "weight_diagonal", "needs a dense or CSR x");
     return LOSS_OK;
+}
+
+static loss_status check_teacher(const model *m)
+{
+    const loss_linear_job *job = m->job;
+    if (!has_teacher(m))
+        return job->teacher_features || job->teacher_x.data || job->teacher_bias.data
+                   ? REFUSE("teacher_weight", "is NULL, but other parts of a teacher are given")
+                   : LOSS_OK;
+    if (job->teacher_features == 0)
+        return REFUSE("teacher_features", "is 0, but a teacher needs at least one");
+    if (!job->teacher_x.data && m->rows > 0)
+        return REFUSE("teacher_x", "is NULL");
+    if (!job->function || job->target.data || job->label.data)
+        return REFUSE("teacher_weight", "gives the target, so it needs a function, and neither a "
+                                        "target nor a label");
+    return m->format == DENSE ? LOSS_OK : REFUSE("teacher_weight", "needs a dense x");
 }
 
 static loss_status check_presence(const model *m)
@@ -287,16 +321,18 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     arrays known;
     known.count = 0;
     TRY(read_fields(m, &known));
+    if (m->format != DENSE)
+        complete_sparse_lines(m);
     TRY(check_x(m));
-    TRY(loss_linear_check_teacher(m));
+    TRY(check_teacher(m));
     TRY(check_presence(m));
     TRY(plan_loss(m, options));
     TRY(check_work(m));
     if (job->function)
-        TRY(enrol_plan(&m->loss, &known));
+        TRY(add_plan_arrays(&m->loss, &known));
     if (!job->scratch)
         return LOSS_OK;
     const view scratch = matrix_at(job->scratch, 0, 1, LOSS_UINT8);
     const span bytes = {(uintptr_t)job->scratch, (uintptr_t)job->scratch + job->scratch_size};
-    return enrol(&known, (array){"scratch", &scratch, {1, job->scratch_size, 1}, bytes, true});
+    return add_array(&known, (array){"scratch", &scratch, {1, job->scratch_size, 1}, bytes, true});
 }

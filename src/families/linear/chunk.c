@@ -1,12 +1,13 @@
 /* Cuts a chunk of rows into tiles, and takes each through its steps while it is in the cache. */
 #include "families/linear/row_tile.h"
 
-#define FETCHED_BYTES 2048
+#define FETCHED_BYTES 2048 /* of each array, after which the CPU fetches ahead by itself */
 
-static void clear_skipped_rows(const model *m, size_t first_row, size_t rows)
+static void clear_skipped_rows(const row_tile *t, size_t first_row, size_t rows)
 {
+    const model *m = t->model;
     const plan *p = &m->loss;
-    if (rows == 0 || m->checks_only)
+    if (rows == 0 || t->pipeline->checks_only)
         return;
     if (plan_has(p, TERMS))
         m->kernels->clear(&p->batch.array[TERMS],
@@ -18,20 +19,21 @@ static void clear_skipped_rows(const model *m, size_t first_row, size_t rows)
 static void choose_rows(row_tile *t, model_chunk *c)
 {
     const model *m = t->model;
+    const route *r = &t->pipeline->route;
     t->list = NULL;
     t->is_first = c->next_row == 0;
     t->first_row = c->next_row;
-    if (!m->skips_rows) {
-        t->rows = smaller(m->tile_rows, c->end_row - c->next_row);
+    if (!r->skips_rows) {
+        t->rows = smaller(r->tile_rows, c->end_row - c->next_row);
         c->next_row += t->rows;
         return;
     }
-    size_t *list = (size_t *)(void *)(c->workspace + m->row_list);
+    size_t *list = (size_t *)(void *)(c->workspace + t->pipeline->dense.row_list);
     size_t unseen = c->next_row;
-    t->rows = m->kernels->list_rows(&m->loss, &c->next_row, c->end_row, m->tile_rows, list);
+    t->rows = m->kernels->list_rows(&m->loss, &c->next_row, c->end_row, r->tile_rows, list);
     for (size_t i = 0; i < t->rows; unseen = list[i++] + 1)
-        clear_skipped_rows(m, unseen, list[i] - unseen);
-    clear_skipped_rows(m, unseen, c->next_row - unseen);
+        clear_skipped_rows(t, unseen, list[i] - unseen);
+    clear_skipped_rows(t, unseen, c->next_row - unseen);
     if (t->rows > 0 && list[t->rows - 1] - list[0] >= t->rows)
         t->list = list;
     else if (t->rows > 0)
@@ -51,39 +53,73 @@ static void fetch_targets(const row_tile *t)
     }
 }
 
+static void fill_with_bias(const row_tile *t, view scores, view bias)
+{
+    const model *m = t->model;
+    if (t->pipeline->route.name == NARROW)
+        m->kernels->transfer(scores, bias, t->rows, m->outputs, 1, false);
+    else
+        loss_linear_transfer(
+            m, (transfer){transposed(scores), transposed(bias), m->outputs, t->rows, 1});
+}
+
+static loss_status find_scores(row_tile *t, int which)
+{
+    const model *m = t->model;
+    const derivative *d = &m->derivative[which];
+    const bool multiplies = d->weight.data && m->features > 0;
+    const bool offsets = which == GRADIENTS && m->offset.data;
+    const bool started = d->bias.data || m->format != DENSE || !multiplies;
+    if (d->bias.data)
+        fill_with_bias(t, t->scores[which], d->bias);
+    else if (started)
+        m->kernels->clear(&t->scores[which], &(block){0, t->rows, 0, m->outputs});
+    if (offsets)
+        read_rows(t, t->scores[which], m->offset, m->outputs, started);
+    if (!multiplies)
+        return LOSS_OK;
+    return m->format == DENSE ? loss_linear_dense_forward(t, which, started || offsets)
+                              : loss_linear_sparse_forward(t, which);
+}
+
 static loss_status run_tile(row_tile *t, model_chunk *c)
 {
     const model *m = t->model;
+    const bool checks_only = t->pipeline->checks_only;
     fetch_targets(t);
-    loss_linear_find_x(t);
+    if (m->format == DENSE)
+        loss_linear_find_x(t);
     if (finds_scores(m))
-        TRY(loss_linear_find_scores(t, GRADIENTS));
+        TRY(find_scores(t, GRADIENTS));
     if (m->derivative[PRODUCTS].wanted)
-        TRY(loss_linear_find_scores(t, PRODUCTS));
-    if (has_teacher(m) && !m->checks_only)
-        TRY(loss_linear_find_targets(t));
+        TRY(find_scores(t, PRODUCTS));
+    if (m->teacher.bias.data && !checks_only)
+        fill_with_bias(t, t->target, m->teacher.bias);
+    if (has_teacher(m) && !checks_only)
+        TRY(loss_linear_teacher_forward(t));
     /* A feature that is not finite shows in every score of its row. */
-    const int witness = finds_scores(m) ? GRADIENTS : PRODUCTS;
     t->x_is_finite =
-        m->features == 0 || (m->derivative[witness].weight.data &&
-                             m->kernels->column_is_finite(t->scores[witness], t->rows));
+        m->features == 0 || (reads_weights(m, first_scores(m)) &&
+                             m->kernels->column_is_finite(t->scores[first_scores(m)], t->rows));
     TRY(loss_linear_apply_loss(t, &c->sum));
-    if (m->checks_only)
+    if (checks_only)
         return LOSS_OK;
-    TRY(loss_linear_derive(t));
+    TRY(m->format == DENSE ? loss_linear_dense_backward(t) : loss_linear_sparse_backward(t));
     c->overwrites = false;
     return LOSS_OK;
 }
 
-void loss_linear_run_chunk(const model *m, model_chunk *c)
+void loss_linear_run_chunk(const pipeline *p, model_chunk *c)
 {
-    row_tile t = {.model = m, .chunk = c, .x = m->x};
+    row_tile t = {p->model, p, c, .x = p->model->x, .upcoming = p->scratch};
     for (int which = 0; which < DERIVATIVES; which++)
-        t.scores[which] = placed(m, c->workspace, m->derivative[which].by_scores);
-    t.curvature = placed(m, c->workspace, m->hessian.curvature);
-    memset(c->sums, 0, m->sums_bytes);
+        t.scores[which] = placed(p, c->workspace, p->scores[which]);
+    t.curvature = placed(p, c->workspace, p->curvature);
+    if (has_teacher(p->model))
+        t.target = placed(p, c->workspace, p->dense.teacher_scores);
+    memset(c->sums, 0, p->bytes[IN_SUMS]);
     do {
         choose_rows(&t, c);
         c->status = t.rows ? run_tile(&t, c) : LOSS_OK;
-    } while (c->status == LOSS_OK && c->next_row < c->end_row && !m->wide);
+    } while (c->status == LOSS_OK && c->next_row < c->end_row && p->route.name == NARROW);
 }

@@ -1,7 +1,7 @@
 /* Products that go to the caller's GEMM. It takes A and B in the type that they may be rounded to,
  * and C in the compute type. Where a matrix has another, the product goes in slices, which pass
  * through the scratch. */
-#include "families/linear/wide.h"
+#include "families/linear/pipeline.h"
 #include "runtime/cpu.h"
 
 /* The leading dimension of a row-major matrix, or 0 if it is not one that a BLAS takes. */
@@ -59,7 +59,7 @@ bool loss_linear_suits_gemm(const model *m, const product *p)
     return p->n > 1 && describe(p, &(loss_gemm_job){0});
 }
 
-static loss_status call(const model *m, const product *p)
+static loss_status run_gemm(const model *m, const product *p)
 {
     loss_gemm_job job;
     describe(p, &job);
@@ -77,11 +77,12 @@ static view converted(const model *m, view from, size_t rows, size_t columns, in
 {
     if (from.type == type)
         return from;
-    const size_t size = loss_type_size(type);
-    const view to = view_is_class_major(&from) ? matrix_at(space, size, rows * size, type)
-                                               : matrix_at(space, columns * size, size, type);
-    loss_linear_transfer(m, to, from, rows, columns, false);
-    return to;
+    const bool flips = !view_is_class_major(&from);
+    transfer t = flips ? (transfer){{0}, transposed(from), columns, rows, 1}
+                       : (transfer){{0}, from, rows, columns, 1};
+    t.to = matrix_at(space, loss_type_size(type), t.rows * loss_type_size(type), type);
+    loss_linear_transfer(m, t);
+    return flips ? transposed(t.to) : t.to;
 }
 
 typedef struct delivery {
@@ -99,10 +100,10 @@ static void deliver_rows(void *context, size_t begin, size_t end)
     d->model->kernels->deliver(d->whole, &rows, corner(d->sums, begin, 0));
 }
 
-/* The scratch has three squares of this side: for C, A and B. */
-static loss_status multiply_slice(const model *m, const product *whole, block slice, size_t side)
+/* The space has three squares of this side: for C, A and B. */
+static loss_status multiply_slice(const model *m, const product *whole, block slice, char *space,
+                                  size_t side)
 {
-    char *space = m->scratch + m->product_space;
     char *copies = space + side * side * m->size;
     const int type = operand_type(m, whole);
     const size_t copy_bytes = side * side * loss_type_size(type);
@@ -115,24 +116,25 @@ static loss_status multiply_slice(const model *m, const product *whole, block sl
         p.a = converted(m, corner(whole->a, slice.first_row, k), p.m, p.k, type, copies);
         p.b = converted(m, corner(whole->b, k, slice.first_class), p.k, p.n, type,
                         copies + copy_bytes);
-        TRY(call(m, &p));
+        TRY(run_gemm(m, &p));
     }
     if (stages)
-        loss_linear_share(m, p.m, deliver_rows, &(delivery){m, whole, slice, p.c});
+        loss_linear_parallel_for(m, p.m, deliver_rows, &(delivery){m, whole, slice, p.c});
     return LOSS_OK;
 }
 
-loss_status loss_linear_call_gemm(const model *m, const product *given)
+loss_status loss_linear_call_gemm(const pipeline *p, const product *given)
 {
+    const model *m = p->model;
     if (!needs_copies(m, given))
-        return call(m, given);
-    const product p = view_is_class_major(&given->c) ? flipped(*given) : *given;
-    const size_t area =
-        loss_linear_product_bytes(m) / (m->size + 2 * loss_type_size(operand_type(m, &p)));
-    const size_t side = (size_t)sqrt((double)area) / 64 * 64;
-    for (size_t i = 0; i < p.m; i += side)
-        for (size_t j = 0; j < p.n; j += side)
-            TRY(multiply_slice(m, &p, (block){i, smaller(side, p.m - i), j, smaller(side, p.n - j)},
-                               side));
+        return run_gemm(m, given);
+    const product whole = view_is_class_major(&given->c) ? flipped(*given) : *given;
+    const size_t cells = p->product_bytes / (m->size + 2 * loss_type_size(operand_type(m, &whole)));
+    const size_t side = (size_t)sqrt((double)cells) / LINE * LINE;
+    for (size_t i = 0; i < whole.m; i += side)
+        for (size_t j = 0; j < whole.n; j += side) {
+            const block slice = {i, smaller(side, whole.m - i), j, smaller(side, whole.n - j)};
+            TRY(multiply_slice(m, &whole, slice, p->scratch + p->product_space, side));
+        }
     return LOSS_OK;
 }

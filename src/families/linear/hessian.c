@@ -2,7 +2,35 @@
  * by the scores of outputs k and l, their block is the sum of c x x' over the rows. */
 #include "families/linear/row_tile.h"
 
-#define DENSE_PORTIONS 16
+#define FOLDED_HESSIAN (16 * MB) /* a larger one is not kept three times */
+
+void loss_linear_lay_out_hessian(pipeline *p)
+{
+    const model *m = p->model;
+    const size_t order = m->hessian.order;
+    const size_t cell = m->hessian.pairs * m->size;
+    const area a = hessian_bytes(m) > FOLDED_HESSIAN ? IN_SCRATCH : IN_SUMS;
+    hessian_layout *h = &p->hessian;
+    if (m->format == DENSE) {
+        const size_t pitch = pitch_for(order * m->size);
+        h->pair_stride = round_up(order, 2) * pitch;
+        h->sums = (place){a, reserve(p, a, m->hessian.pairs, h->pair_stride), pitch, m->size};
+    } else {
+        h->pair_stride = m->size;
+        h->sums = (place){a, reserve(p, a, order, order * cell), order * cell, cell};
+    }
+    h->units = reserve(p, IN_SCRATCH, 2, m->outputs) + m->outputs - 1;
+}
+
+/* Sums in the scratch lie just before the units. */
+void loss_linear_prepare_hessian(const pipeline *p)
+{
+    const hessian_layout *h = &p->hessian;
+    const size_t outputs = p->model->outputs;
+    const size_t first = h->sums.area == IN_SCRATCH ? h->sums.offset : h->units + 1 - outputs;
+    memset(p->scratch + first, 0, h->units + outputs - first);
+    p->scratch[h->units] = 1;
+}
 
 typedef struct shared_gram {
     const model *model;
@@ -20,32 +48,17 @@ static void add_portions(void *context, size_t begin, size_t end)
         (s->model->format == DENSE ? table->add_dense_gram : table->add_sparse_gram)(&g);
 }
 
-static view sums_in(const model *m, char *chunk_sums)
-{
-    return placed(m, m->hessian.home == IN_CHUNKS ? chunk_sums : m->scratch, m->hessian.sums);
-}
-
-void loss_linear_add_to_hessian(const row_tile *t)
+void loss_linear_add_to_hessian(const row_tile *t, sparse_lines sparse, size_t portions)
 {
     const model *m = t->model;
-    const hessian *h = &m->hessian;
-    const size_t portions = m->format != DENSE ? loss_linear_portions(t)
-                            : m->wide          ? DENSE_PORTIONS
-                                               : 1;
+    const hessian_layout *h = &t->pipeline->hessian;
     shared_gram s = {m,
-                     {t->x,
-                      sparse_rows(t),
-                      t->curvature,
-                      t->rows,
-                      m->features,
-                      h->pairs,
-                      h->order > m->features,
-                      sums_in(m, t->chunk->sums),
-                      h->pair_stride,
-                      {0, portions},
-                      t->upcoming,
-                      t->share}};
-    loss_linear_share(m, portions, add_portions, &s);
+                     {t->x, sparse, t->curvature, t->rows, m->features, m->hessian.pairs,
+                      .has_bias = m->hessian.order > m->features,
+                      .sums = placed(t->pipeline, t->chunk->sums, h->sums),
+                      .pair_stride = h->pair_stride, .portion = {0, portions},
+                      .upcoming = t->upcoming, .upcoming_bytes = t->upcoming_bytes}};
+    loss_linear_parallel_for(m, portions, add_portions, &s);
 }
 
 /* A block goes to the rows of output k's weights and bias, and to the columns of l's. */
@@ -64,16 +77,17 @@ static void deliver_block(const model *m, view sums, size_t k, size_t l)
         }
 }
 
-void loss_linear_deliver_hessian(const model *m, char *sums)
+void loss_linear_deliver_hessian(const pipeline *p, char *sums)
 {
+    const model *m = p->model;
     const hessian *h = &m->hessian;
     const size_t order = m->outputs * h->order;
     const bool has_zeros = m->rows == 0 || (!m->couples && m->outputs > 1);
     if (has_zeros && !m->job->accumulate)
         m->kernels->clear(&h->output, &(block){0, order, 0, order});
-    view pair = sums_in(m, sums);
+    view pair = placed(p, sums, p->hessian.sums);
     for (size_t k = 0; m->rows > 0 && k < m->outputs; k++)
-        for (size_t l = m->couples ? 0 : k; l <= k; l++, pair.data += h->pair_stride) {
+        for (size_t l = m->couples ? 0 : k; l <= k; l++, pair.data += p->hessian.pair_stride) {
             m->kernels->symmetrise(pair, h->order, m->format != DENSE);
             deliver_block(m, pair, k, l);
             if (l < k)

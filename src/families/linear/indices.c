@@ -8,9 +8,11 @@ static int64_t signed_index(const view *v, size_t i)
     return loss_read_integer(corner(*v, i, 0).data, v->type);
 }
 
-static loss_status check_starts(const model *m, const char *name, const view *starts, size_t lines)
+loss_status loss_linear_check_starts(const model *m, const sparse_lines *x)
 {
-    const size_t nonzeros = m->job->nonzeros;
+    const view *starts = &x->start;
+    const size_t lines = x->count;
+    const size_t nonzeros = x->nonzeros;
     if (m->kernels->ascend(*starts, lines + 1) && signed_index(starts, 0) >= 0 &&
         (uint64_t)signed_index(starts, lines) <= nonzeros)
         return LOSS_OK;
@@ -20,31 +22,33 @@ static loss_status check_starts(const model *m, const char *name, const view *st
            (uint64_t)signed_index(starts, i) <= nonzeros;
          i++)
         last = signed_index(starts, i);
-    return REJECT(name, at_row(i),
+    return REJECT(x == &m->x_rows ? "row_start" : "column_start", at_row(i),
                   "is %" PRId64 ", but must be from %" PRId64 "%s to %zu (nonzeros)",
                   signed_index(starts, i), last, i ? " (the one before)" : "", nonzeros);
 }
 
-static loss_status check_range(const model *m, const char *name, const view *indices, size_t first,
-                               size_t end, size_t limit)
+static loss_status check_range(const model *m, const sparse_lines *x)
 {
+    const view *indices = &x->index;
+    const size_t first = start_of(x, 0);
+    const size_t end = start_of(x, x->count);
+    const size_t limit = x == &m->x_rows ? m->features : m->rows;
     if (first == end || m->kernels->all_below(corner(*indices, first, 0), end - first, limit))
         return LOSS_OK;
     size_t i = first;
     while (i + 1 < end && (uint64_t)signed_index(indices, i) < limit)
         i++;
-    return REJECT(name, at_row(i), "is %" PRId64 ", but must be in [0, %zu)",
-                  signed_index(indices, i), limit);
+    return REJECT(x == &m->x_rows ? "column" : "row", at_row(i),
+                  "is %" PRId64 ", but must be in [0, %zu)", signed_index(indices, i), limit);
 }
 
 /* The square of a sum is not the sum of the squares. */
-static loss_status check_repeats(const model *m)
+loss_status loss_linear_check_repeats(const model *m, size_t *last_row)
 {
-    size_t *last_row = (size_t *)(void *)(m->scratch + m->last_seen);
     memset(last_row, 0xFF, m->features * sizeof *last_row);
-    for (size_t row = 0, i = index_in(&m->row_start, 0); row < m->rows; row++)
-        for (const size_t end = index_in(&m->row_start, row + 1); i < end; i++) {
-            const size_t column = index_in(&m->column, i);
+    for (size_t row = 0, i = start_of(&m->x_rows, 0); row < m->rows; row++)
+        for (const size_t end = start_of(&m->x_rows, row + 1); i < end; i++) {
+            const size_t column = index_in(&m->x_rows.index, i);
             if (last_row[column] == row)
                 return REJECT(
                     "column", at_row(i),
@@ -55,27 +59,8 @@ static loss_status check_repeats(const model *m)
     return LOSS_OK;
 }
 
-loss_status loss_linear_check_columns(const model *m)
+loss_status loss_linear_check_lines(const model *m, const sparse_lines *x)
 {
-    return check_range(m, "column", &m->column, index_in(&m->row_start, 0),
-                       index_in(&m->row_start, m->rows), m->features);
-}
-
-loss_status loss_linear_check_indices(const model *m)
-{
-    if (m->format == COO) {
-        TRY(check_range(m, "row", &m->row, 0, m->job->nonzeros, m->rows));
-        return check_range(m, "column", &m->column, 0, m->job->nonzeros, m->features);
-    }
-    if (m->sums_by_columns) {
-        TRY(check_starts(m, "column_start", &m->column_start, m->features));
-        TRY(check_range(m, "row", &m->row, index_in(&m->column_start, 0),
-                        index_in(&m->column_start, m->features), m->rows));
-    }
-    if (m->format == CSC)
-        return LOSS_OK;
-    TRY(check_starts(m, "row_start", &m->row_start, m->rows));
-    if (!m->checks_columns)
-        TRY(loss_linear_check_columns(m));
-    return m->job->weight_diagonal.data ? check_repeats(m) : LOSS_OK;
+    TRY(m->format == COO ? check_range(m, &m->x_columns) : loss_linear_check_starts(m, x));
+    return check_range(m, m->format == COO ? &m->x_rows : x);
 }

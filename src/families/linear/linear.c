@@ -2,20 +2,20 @@
  * of its own, which are folded in order into a compensated total: the error does not grow with the
  * rows, and the bits do not depend on the threads or on the size of a round. */
 #include "core/system.h"
-#include "families/linear/model.h"
+#include "families/linear/row_tile.h"
 #include "runtime/cpu.h"
 
 #define SMALL_SCRATCH 4096 /* bytes, which lie on the stack */
 
 typedef struct chunk_round {
-    const model *model;
+    const pipeline *pipeline;
     model_chunk chunks[MOST_WORKSPACES];
 } chunk_round;
 
 typedef struct progress {
     size_t next_row;
     bool overwrites;
-    double sum, excess;
+    double sum, compensation;
 } progress;
 
 static void run_chunks(void *context, size_t begin, size_t end)
@@ -23,76 +23,80 @@ static void run_chunks(void *context, size_t begin, size_t end)
     chunk_round *r = context;
     for (size_t i = begin; i < end; i++) {
         model_chunk c = r->chunks[i];
-        c.workspace =
-            workspace_at(r->model, begin); /* whose tiles are then in this thread's cache */
-        loss_linear_run_chunk(r->model, &c);
+        c.workspace = r->chunks[begin].workspace; /* whose tiles are in this thread's cache */
+        loss_linear_run_chunk(r->pipeline, &c);
         r->chunks[i] = c;
     }
 }
 
-static model_chunk chunk_from(const model *m, size_t row, size_t i, bool overwrites)
+static model_chunk chunk_from(const pipeline *p, size_t row, size_t i, bool overwrites)
 {
-    return (model_chunk){row, row + smaller(m->chunk_rows, m->rows - row), workspace_at(m, i),
-                         workspace_at(m, i), .overwrites = overwrites};
+    return (model_chunk){row, row + smaller(p->route.chunk_rows, p->model->rows - row),
+                         sums_at(p, i), sums_at(p, i) + p->bytes[IN_SUMS],
+                         .overwrites = overwrites};
 }
 
-static void fold_chunk(const model *m, const model_chunk *c, progress *done)
+static void fold_chunk(const pipeline *p, const model_chunk *c, progress *done)
 {
-    const double corrected = c->sum - done->excess;
+    const double corrected = c->sum - done->compensation;
     const double sum = done->sum + corrected;
     *done = (progress){c->next_row, c->overwrites, sum,
                        isfinite(sum) ? (sum - done->sum) - corrected : 0};
-    if (m->folds && !m->checks_only)
-        m->kernels->fold(m->scratch + m->total, m->scratch + m->excess, c->sums, m->sums_bytes);
+    if (p->route.most_chunks > 1 && !p->checks_only)
+        p->model->kernels->fold(p->scratch + p->total, p->scratch + p->compensation, c->sums,
+                                p->bytes[IN_SUMS]);
 }
 
-static loss_status run_rounds(const model *m, progress *done)
+static loss_status run_rounds(const pipeline *p, progress *done)
 {
+    const model *m = p->model;
     chunk_round r;
-    r.model = m;
+    r.pipeline = p;
     *done = (progress){.overwrites = !m->job->accumulate};
     while (done->next_row < m->rows) {
         size_t count = 0;
-        for (size_t row = done->next_row; row < m->rows && count < m->workspaces; count++) {
-            r.chunks[count] = chunk_from(m, row, count, done->overwrites);
+        for (size_t row = done->next_row; row < m->rows && count < p->workspaces; count++) {
+            r.chunks[count] = chunk_from(p, row, count, done->overwrites);
             row = r.chunks[count].end_row;
         }
-        loss_linear_share(m, count, run_chunks, &r);
+        loss_linear_parallel_for(m, count, run_chunks, &r);
         for (model_chunk *c = r.chunks; c < r.chunks + count; c++) {
             if (c->status != LOSS_OK && count > 1) { /* the message belongs on this thread */
-                *c = chunk_from(m, done->next_row, 0, done->overwrites);
-                loss_linear_run_chunk(m, c);
+                *c = chunk_from(p, done->next_row, 0, done->overwrites);
+                loss_linear_run_chunk(p, c);
             }
             TRY(c->status);
-            fold_chunk(m, c, done);
+            fold_chunk(p, c, done);
         }
     }
     return LOSS_OK;
 }
 
-static bool adds_by_tile(const model *m)
+static bool adds_by_tile(const pipeline *p)
 {
-    for (const derivative *d = m->derivative; d < m->derivative + DERIVATIVES; d++)
-        if (d->by[BY_WEIGHT].output.data && d->by[BY_WEIGHT].home == IN_OUTPUT)
+    for (int which = 0; which < DERIVATIVES; which++)
+        if (p->model->derivative[which].by[BY_WEIGHT].data &&
+            p->sums[which][BY_WEIGHT].area == IN_CALLER)
             return true;
-    return m->x_gradient.data;
+    return p->model->x_gradient.data;
 }
 
-static loss_status run(model *m)
+static loss_status run(pipeline *p)
 {
+    const model *m = p->model;
     const loss_linear_job *job = m->job;
     progress done;
     if (m->format != DENSE)
-        TRY(loss_linear_check_indices(m));
-    loss_linear_prepare(m);
+        TRY(loss_linear_check_sparse(p));
+    loss_linear_prepare(p);
     /* Only the scores can still be bad. If tiles add to outputs as they go, look at all first. */
-    m->checks_only = job->accumulate && m->loss.range[PREDICTION] != RANGE_ANY && adds_by_tile(m);
-    if (m->checks_only)
-        TRY(run_rounds(m, &done));
-    m->checks_only = false;
-    TRY(run_rounds(m, &done));
+    p->checks_only = job->accumulate && m->loss.range[PREDICTION] != RANGE_ANY && adds_by_tile(p);
+    if (p->checks_only)
+        TRY(run_rounds(p, &done));
+    p->checks_only = false;
+    TRY(run_rounds(p, &done));
 
-    loss_linear_deliver(m, done.overwrites);
+    loss_linear_deliver(p, done.overwrites);
     if (job->function)
         loss_report(&m->loss, done.sum, TOTALS_OF(job));
     if (job->value && job->l2 != 0 && m->features > 0)
@@ -102,14 +106,40 @@ static loss_status run(model *m)
     return LOSS_OK;
 }
 
+static loss_status run_in_scratch(model *m, pipeline *p)
+{
+    const loss_linear_job *job = m->job;
+    const size_t bytes = p->bytes[IN_SCRATCH];
+    if (job->scratch && job->scratch_size < bytes)
+        return REFUSE("scratch_size", "is %zu, but this job needs %zu bytes", job->scratch_size,
+                      bytes);
+    m->loss.batch.checks_first =
+        job->accumulate || p->route.skips_rows; /* then labels are checked */
+    if (job->function && (finds_scores(m) || m->couples))
+        TRY(m->loss.family->survey(&m->loss));
+
+    char small[SMALL_SCRATCH];
+    const bool allocates = !job->scratch && bytes > sizeof small;
+    char *own = allocates ? loss_allocate(bytes) : NULL;
+    char *scratch = allocates ? own : job->scratch ? job->scratch : small;
+    if (!scratch)
+        return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch", bytes);
+    p->scratch = scratch + -(uintptr_t)scratch % LINE;
+    m->caller_mode = loss_cpu_enter_kernel_mode();
+    const loss_status status = run(p);
+    loss_cpu_restore_mode(m->caller_mode);
+    loss_release(own);
+    return status;
+}
+
 static loss_status prepare(const loss_linear_job *job, const loss_options *options,
-                           loss_linear_job *spare_job, model *m)
+                           loss_linear_job *spare_job, model *m, pipeline *p)
 {
     loss_options spare_options;
     TRY(READ_STRUCT(job, *spare_job));
     TRY(loss_read_options(&options, &spare_options));
     TRY(loss_linear_check(job, options, m));
-    return loss_linear_lay_out(m);
+    return loss_linear_lay_out(m, p);
 }
 
 loss_status loss_linear_scratch_size(const loss_linear_job *job, const loss_options *options,
@@ -117,10 +147,11 @@ loss_status loss_linear_scratch_size(const loss_linear_job *job, const loss_opti
 {
     loss_linear_job spare_job;
     model m;
+    pipeline p;
     if (!bytes)
         return REFUSE("bytes", "is NULL");
-    TRY(prepare(job, options, &spare_job, &m));
-    *bytes = m.scratch_bytes;
+    TRY(prepare(job, options, &spare_job, &m, &p));
+    *bytes = p.bytes[IN_SCRATCH];
     return LOSS_OK;
 }
 
@@ -128,29 +159,7 @@ loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
 {
     loss_linear_job spare_job;
     model m;
-    TRY(prepare(job, options, &spare_job, &m));
-    job = m.job;
-    if (job->scratch && job->scratch_size < m.scratch_bytes)
-        return REFUSE("scratch_size", "is %zu, but this job needs %zu bytes", job->scratch_size,
-                      m.scratch_bytes);
-    m.checks_columns = m.format == CSR && m.features > 0 && !job->accumulate &&
-                       !job->weight_diagonal.data &&
-                       (finds_scores(&m) || job->weight_direction.data);
-    m.loss.batch.checks_first = job->accumulate || m.skips_rows; /* labels are then checked first */
-    if (job->function && (finds_scores(&m) || m.couples))
-        TRY(m.loss.family->survey(&m.loss));
-
-    char small[SMALL_SCRATCH];
-    const bool allocates = !job->scratch && m.scratch_bytes > sizeof small;
-    char *own = allocates ? loss_allocate(m.scratch_bytes) : NULL;
-    char *scratch = allocates ? own : job->scratch ? job->scratch : small;
-    if (!scratch)
-        return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch",
-                    m.scratch_bytes);
-    m.scratch = scratch + -(uintptr_t)scratch % 64;
-    m.caller_mode = loss_cpu_enter_kernel_mode();
-    const loss_status status = run(&m);
-    loss_cpu_restore_mode(m.caller_mode);
-    loss_release(own);
-    return status;
+    pipeline p;
+    TRY(prepare(job, options, &spare_job, &m, &p));
+    return run_in_scratch(&m, &p);
 }

@@ -141,9 +141,8 @@ loss_status loss_linear_moments(const loss_linear_job *job, double *mean, double
     TRY(loss_linear_check(&averaging, &in_double, &m));
     TRY(m.loss.family->survey(&m.loss));
     TRY(check_weights(&m.loss));
-    m.sums_by_columns = m.format == CSC;
     if (m.format != DENSE)
-        TRY(loss_linear_check_indices(&m));
+        TRY(loss_linear_check_lines(&m, lines_of(&m)));
     if (m.features == 0)
         return LOSS_OK;
 

@@ -30,6 +30,12 @@ static inline loss_status reject_cell(size_t row, size_t column, double value)
                   isfinite(value) ? "its distance from the feature's mean " : "");
 }
 
+/* The form of a sparse X that is read. */
+static inline const sparse_lines *lines_of(const model *m)
+{
+    return m->format == CSC ? &m->x_columns : &m->x_rows;
+}
+
 /* One pass over a sparse X whose indices are checked, and whose rows have some weight. */
 loss_status loss_linear_sparse_moments(const model *m, const moments *about);
 

@@ -2,20 +2,22 @@
 #ifndef LOSS_LINEAR_ROW_TILE_H
 #define LOSS_LINEAR_ROW_TILE_H
 
-#include "families/linear/model.h"
+#include "families/linear/pipeline.h"
 
 typedef struct row_tile {
     const model *model;
+    const pipeline *pipeline;
     const model_chunk *chunk;
     size_t first_row, rows;
     const size_t *list;          /* the rows' numbers, if some between them are left out */
     view x, scores[DERIVATIVES]; /* which the loss overwrites with its derivatives */
     view curvature;              /* for the Hessian */
+    view target;                 /* a teacher's scores */
     bool x_is_finite;
     bool is_first;        /* of the batch */
     size_t threads;       /* as many as were seen at work on a sparse tile */
     const char *upcoming; /* the next tile of X, of which each product fetches a share */
-    size_t share;
+    size_t upcoming_bytes;
 } row_tile;
 
 static inline size_t row_number(const row_tile *t, size_t i)
@@ -34,44 +36,51 @@ static inline size_t run_from(const row_tile *t, size_t i, size_t end)
     return n;
 }
 
-/* ---- products.c ---- */
+/* Copies or adds the tile's rows of a matrix that has all of the batch's. */
+static inline void read_rows(const row_tile *t, view to, view from, size_t columns, bool adds)
+{
+    for (size_t i = 0, n; i < t->rows; i += n) {
+        n = run_from(t, i, t->rows);
+        t->model->kernels->transfer(corner(to, i, 0), corner(from, row_number(t, i), 0), n, columns,
+                                    1, adds);
+    }
+}
 
+static inline view ones(const pipeline *p)
+{
+    return matrix_at(p->scratch + p->ones, p->model->size, 0, p->model->type);
+}
+
+/* ---- dense.c and sparse.c ---- */
+
+void loss_linear_lay_out_dense(pipeline *p);
+void loss_linear_lay_out_sparse(pipeline *p);
+/* Before the first tile. */
+void loss_linear_prepare_dense(const pipeline *p);
+loss_status loss_linear_check_sparse(const pipeline *p);
 /* Finds the tile's part of X, and copies it where the products cannot read it in place. */
 void loss_linear_find_x(row_tile *t);
-loss_status loss_linear_find_scores(row_tile *t, int which);
+/* Writes or adds X W' to the scores, or to the target a teacher's. */
+loss_status loss_linear_dense_forward(row_tile *t, int which, bool adds);
+loss_status loss_linear_teacher_forward(const row_tile *t);
+loss_status loss_linear_sparse_forward(row_tile *t, int which);
 /* Adds to every derivative by the model or by X, given those by the scores. */
-loss_status loss_linear_derive(row_tile *t);
-
-/* ---- teacher.c ---- */
-
-loss_status loss_linear_find_targets(const row_tile *t);
+loss_status loss_linear_dense_backward(row_tile *t);
+loss_status loss_linear_sparse_backward(row_tile *t);
+/* Completes a derivative by W after the last tile. */
+void loss_linear_finish_sparse(const pipeline *p, int which);
 
 /* ---- scores.c ---- */
 
 /* Makes predictions, adds the weighted terms to *sum, and turns scores into their derivatives. */
 loss_status loss_linear_apply_loss(const row_tile *t, double *sum);
 
-/* ---- sparse.c ---- */
-
-/* Adds X W' to the scores; and their derivatives' product with X to the sum by the weights. */
-loss_status loss_linear_sparse_forward(row_tile *t, int which);
-void loss_linear_sparse_backward(const row_tile *t, int which);
-/* How many threads should share a scatter, each of which reads all its entries. */
-size_t loss_linear_portions(const row_tile *t);
-/* Before the first and after the last backward product. */
-void loss_linear_open_ledger(const model *m, const derivative *d);
-void loss_linear_close_ledger(const model *m, const derivative *d);
-
-static inline sparse_lines sparse_rows(const row_tile *t)
-{
-    const model *m = t->model;
-    return (sparse_lines){m->x,         m->column, m->row_start,    {0},
-                          t->first_row, t->rows,   m->job->nonzeros};
-}
-
 /* ---- hessian.c ---- */
 
-void loss_linear_add_to_hessian(const row_tile *t);
-void loss_linear_deliver_hessian(const model *m, char *sums);
+void loss_linear_lay_out_hessian(pipeline *p);
+void loss_linear_prepare_hessian(const pipeline *p);
+/* The tile's rows are its dense X, or else `sparse`. Threads share so many portions. */
+void loss_linear_add_to_hessian(const row_tile *t, sparse_lines sparse, size_t portions);
+void loss_linear_deliver_hessian(const pipeline *p, char *sums);
 
 #endif

@@ -1,10 +1,10 @@
 /* Hands a tile's scores to the ordinary plans of the loss and the activation. It names no loss. */
 #include "families/linear/row_tile.h"
 
-#define MOST_GROUPS ((size_t)64)
-#define GROUP_SCORES 4096 /* at least */
+#define MOST_GROUPS ((size_t)64) /* balance the threads */
+#define GROUP_SCORES 4096        /* at least, to repay a plan */
 
-/* Groups of rows, in which threads share a wide model's tile. */
+/* Groups of rows, in which threads share a tile. */
 typedef struct groups {
     const row_tile *tile;
     size_t rows; /* of a group */
@@ -58,7 +58,8 @@ static bool find_coupled_curvature(const row_tile *t, const plan *part, size_t i
 {
     const model *m = t->model;
     for (size_t k = 0; k < m->outputs; k++) {
-        const view unit = matrix_at(m->scratch + m->hessian.unit - k, 0, 1, LOSS_UINT8);
+        const view unit =
+            matrix_at(t->pipeline->scratch + t->pipeline->hessian.units - k, 0, 1, LOSS_UINT8);
         if (!find_second(part, &unit, corner(t->curvature, i, k * (k + 1) / 2)))
             return false;
     }
@@ -88,10 +89,10 @@ static outcome evaluate(const row_tile *t, size_t i, size_t rows)
     plan part;
     plan_run(t, &m->loss, i, rows, &part);
     if (has_teacher(m))
-        plan_set(&part, TARGET, corner(placed(m, t->chunk->workspace, m->teacher.scores), i, 0));
+        plan_set(&part, TARGET, corner(t->target, i, 0));
     if (part.range[PREDICTION] != RANGE_ANY && !scores_are_in_range(&part))
         return bad;
-    if (m->checks_only)
+    if (t->pipeline->checks_only)
         return (outcome){0};
     if (m->couples && m->hessian.output.data && !find_coupled_curvature(t, &part, i))
         return bad;
@@ -116,16 +117,17 @@ static outcome evaluate_run(const row_tile *t, size_t i, size_t rows)
     const model *m = t->model;
     const size_t row = row_number(t, i);
     const view kept = corner(t->scores[m->couples ? GRADIENTS : DIAGONALS], i, 0);
-    const bool keeps = m->curvature.data && !m->checks_only;
+    const bool writes = !t->pipeline->checks_only;
+    const bool keeps = m->curvature.data && writes;
     if (!finds_scores(m))
         m->kernels->transfer(kept, corner(m->known_curvature, row, 0), rows, m->outputs, 1, false);
     if (!finds_scores(m) && !m->couples) {
         m->kernels->scale_by(corner(t->scores[PRODUCTS], i, 0), kept, rows, m->outputs);
         return (outcome){0};
     }
-    if (m->scores.data && !m->checks_only)
+    if (m->scores.data && writes)
         copy_scores(t, i, rows, m->scores);
-    if (m->prediction.data && !m->checks_only)
+    if (m->prediction.data && writes)
         predict(t, i, rows);
     if (keeps && m->couples)
         m->kernels->transfer(corner(m->curvature, row, 0), kept, rows, m->outputs, 1, false);
@@ -172,9 +174,11 @@ loss_status loss_linear_apply_loss(const row_tile *t, double *sum)
     const model *m = t->model;
     groups g;
     g.tile = t;
-    g.rows = m->wide ? larger(divide_up(t->rows, MOST_GROUPS), GROUP_SCORES / m->outputs) : t->rows;
+    g.rows = t->pipeline->route.name == NARROW
+                 ? t->rows
+                 : larger(divide_up(t->rows, MOST_GROUPS), GROUP_SCORES / m->outputs);
     const size_t count = divide_up(t->rows, g.rows);
-    loss_linear_share(m, count, evaluate_groups, &g);
+    loss_linear_parallel_for(m, count, evaluate_groups, &g);
     for (size_t group = 0; group < count; group++) {
         if (g.outcomes[group].bad_data)
             return diagnose(&g, group);

@@ -3,9 +3,105 @@
  * short vector does each run of rows get its own. */
 #include "families/linear/row_tile.h"
 
-#define MOST_RUNS ((size_t)64)
-#define RUN_WORK 8192        /* multiply-adds, at least */
-#define CHECKED_ENTRIES 4096 /* at a time, which then are in the cache */
+#define MOST_RUNS ((size_t)64)     /* of a gather, to balance the threads */
+#define RUN_WORK 8192              /* vector multiply-adds that repay a task */
+#define CHECKED_ENTRIES 4096       /* at a time, which then are in the cache */
+#define MOST_PORTIONS ((size_t)16) /* of a scatter, each of which reads all the entries */
+#define SHARED_RUNS 4              /* of work, that repay reading the entries again */
+#define STRIPES 128                /* of a scatter's indices, which spread the busy ones */
+#define LEAST_STRIPE 64            /* indices, to keep threads off each other's cache lines */
+#define PADDING_ENTRIES 8          /* for each feature, that repay padding its weights */
+#define COPIED_FEATURES 4          /* cost as much as one entry's strided access */
+#define CLEARED_COUNTS 256         /* in a row, cost as much as one at random */
+
+/* ---- Layout ---- */
+
+/* The bytes for a feature's outputs, in a copy of W or of a sum. Short rows that straddle cache
+ * lines take twice as long. */
+static size_t feature_pitch(const model *m)
+{
+    const size_t bytes = m->outputs * m->size;
+    const bool is_short = m->outputs > 1 && bytes < 2 * LINE;
+    return is_short && m->job->nonzeros / PADDING_ENTRIES >= m->features ? round_up(bytes, LINE)
+                                                                         : bytes;
+}
+
+/* Whether the kernels take a matrix of outputs x features where it lies. A gather writes it in
+ * order, and so needs no padding. */
+static bool serves(const model *m, const view *v, bool is_gathered)
+{
+    if (v->type != m->type)
+        return false;
+    if ((m->outputs == 1 ? v->class_stride : v->row_stride) == (ptrdiff_t)m->size)
+        return is_gathered || feature_pitch(m) == m->outputs * m->size;
+    return !is_gathered && m->format == CSR && m->job->nonzeros < m->features / COPIED_FEATURES;
+}
+
+/* Whole cache lines, since threads write to neighbouring slots. */
+static size_t slot_bytes(const model *m) { return round_up(2 * m->outputs * m->size, LINE); }
+
+/* A doubled scatter has room for the other too, which a smaller batch may take. */
+static void lay_out_scatter(pipeline *p, int which)
+{
+    const model *m = p->model;
+    const size_t slots = smaller(m->features, m->job->nonzeros / PLAIN_TERMS);
+    totals_layout *t = &p->sparse.totals[which];
+    t->used = reserve(p, IN_SCRATCH, 1, sizeof(atomic_size_t));
+    t->counts = reserve(p, IN_SCRATCH, m->features, 1);
+    t->slots = reserve(p, IN_SCRATCH, slots ? m->features : 0, sizeof(size_t));
+    t->indices = reserve(p, IN_SCRATCH, slots, sizeof(size_t));
+    t->sums = reserve(p, IN_SCRATCH, slots, slot_bytes(m));
+    p->sparse.doubled[which] =
+        reserve_columns(p, IN_SCRATCH, p->route.runs, pitch_for(2 * m->size * m->features));
+    p->sparse.doubled[which].row_stride = 2 * m->size;
+}
+
+void loss_linear_lay_out_sparse(pipeline *p)
+{
+    const model *m = p->model;
+    const bool gathers = p->route.name == GATHER;
+    for (int which = 0; which < DERIVATIVES; which++) {
+        const derivative *d = &m->derivative[which];
+        if (reads_weights(m, which) && !serves(m, &d->weight, false))
+            p->weights[which] = reserve_columns(p, IN_SCRATCH, m->features, feature_pitch(m));
+        if (d->by[BY_WEIGHT].data && !serves(m, &d->by[BY_WEIGHT], gathers))
+            p->sums[which][BY_WEIGHT] =
+                reserve_columns(p, IN_SCRATCH, m->features, feature_pitch(m));
+        if (d->by[BY_WEIGHT].data && !gathers)
+            lay_out_scatter(p, which);
+        if (d->by[BY_BIAS].data) /* the sum, its compensation, and the next rows' share */
+            p->sums[which][BY_BIAS] =
+                reserve_columns(p, IN_SUMS, 3, round_up(m->outputs * m->size, LINE));
+    }
+    p->sparse.last_row =
+        reserve(p, IN_SCRATCH, m->job->weight_diagonal.data ? m->features : 0, sizeof(size_t));
+}
+
+static void *in_scratch(const pipeline *p, size_t offset) { return p->scratch + offset; }
+
+static running_totals totals_of(const pipeline *p, int which)
+{
+    const totals_layout *t = &p->sparse.totals[which];
+    return (running_totals){in_scratch(p, t->used),  in_scratch(p, t->counts),
+                            in_scratch(p, t->slots), in_scratch(p, t->indices),
+                            in_scratch(p, t->sums),  slot_bytes(p->model)};
+}
+
+loss_status loss_linear_check_sparse(const pipeline *p)
+{
+    const model *m = p->model;
+    if (p->route.name == GATHER)
+        TRY(loss_linear_check_lines(m, &m->x_columns));
+    if (m->format == CSC)
+        return LOSS_OK;
+    TRY(p->route.checks_columns ? loss_linear_check_starts(m, &m->x_rows)
+                                : loss_linear_check_lines(m, &m->x_rows));
+    return m->job->weight_diagonal.data
+               ? loss_linear_check_repeats(m, in_scratch(p, p->sparse.last_row))
+               : LOSS_OK;
+}
+
+/* ---- Products ---- */
 
 typedef struct shared_product {
     const model *model;
@@ -91,7 +187,7 @@ static void scatter_doubled_runs(void *context, size_t begin, size_t end)
 }
 
 /* A parallel-for does not tell its threads, so they are counted as CSR's scores are gathered. */
-size_t loss_linear_portions(const row_tile *t)
+static size_t portions(const row_tile *t)
 {
     const size_t threads = t->threads ? t->threads : t->model->loss.threads.parallel_for ? 2 : 1;
     size_t count = 1;
@@ -100,83 +196,134 @@ size_t loss_linear_portions(const row_tile *t)
     return count;
 }
 
-/* X, for a product with a result for each column, or else for each row. */
-static sparse_lines lines_of(const row_tile *t, bool to_columns)
+/* Only CSR is cut into tiles. */
+static sparse_lines rows_of(const row_tile *t)
 {
-    const model *m = t->model;
-    const size_t nonzeros = m->job->nonzeros;
-    if (to_columns ? m->sums_by_columns : m->format == CSC)
-        return (sparse_lines){m->column_x, m->row, m->column_start, {0}, 0, m->features, nonzeros};
-    if (m->format == CSR)
-        return sparse_rows(t);
-    return (sparse_lines){
-        m->x,    to_columns ? m->column : m->row, {0}, to_columns ? m->row : m->column, 0, nonzeros,
-        nonzeros};
+    sparse_lines x = t->model->x_rows;
+    x.first = t->first_row;
+    x.count = t->model->format == CSR ? t->rows : x.count;
+    return x;
 }
 
-static void share(const row_tile *t, shared_product *s, bool gathers)
+static void gather(shared_product *s)
 {
     s->count = runs_in(&s->whole);
-    /* Long runs keep threads off each other's cache lines, and many spread the busy columns. */
-    const size_t indices = s->whole.accurate ? t->model->features : t->rows;
-    s->whole.run_bits = (unsigned)ilogb((double)larger(indices / 128, 64));
-    if (!gathers)
-        s->count = s->count < 4 ? 1 : loss_linear_portions(t);
-    loss_linear_share(t->model, s->count, gathers ? gather_runs : scatter_portions, s);
+    loss_linear_parallel_for(s->model, s->count, gather_runs, s);
+}
+
+static void scatter(const row_tile *t, shared_product *s, size_t indices)
+{
+    s->count = runs_in(&s->whole) < SHARED_RUNS ? 1 : portions(t);
+    s->whole.stripe_bits = (unsigned)ilogb((double)larger(indices / STRIPES, LEAST_STRIPE));
+    loss_linear_parallel_for(s->model, s->count, scatter_portions, s);
 }
 
 loss_status loss_linear_sparse_forward(row_tile *t, int which)
 {
     const model *m = t->model;
+    if (m->job->nonzeros == 0)
+        return LOSS_OK;
     shared_product s = {m,
-                        {lines_of(t, false), t->scores[which],
-                         transposed(weights_of(m, &m->derivative[which])), m->outputs},
-                        .checks = m->checks_columns && (which == GRADIENTS || !finds_scores(m))};
-    if (m->job->nonzeros > 0)
-        share(t, &s, m->format == CSR);
+                        {m->format == CSR ? rows_of(t) : m->x_columns, t->scores[which],
+                         transposed(weights_of(t->pipeline, which)), m->outputs},
+                        .checks = t->pipeline->route.checks_columns && which == first_scores(m)};
+    if (m->format == CSR)
+        gather(&s);
+    else
+        scatter(t, &s, t->rows);
     t->threads = s.most_busy;
-    return s.has_bad_column ? loss_linear_check_columns(m) : LOSS_OK;
+    return s.has_bad_column ? loss_linear_check_lines(m, &m->x_rows) : LOSS_OK;
 }
 
-static ledger *ledger_of(const model *m, const derivative *d)
+static view sum_by_feature(const pipeline *p, int which)
 {
-    return (ledger *)(void *)(m->scratch + d->ledger);
+    return transposed(running_sum(p, which, BY_WEIGHT, p->scratch));
 }
 
-static view sum_by_feature(const model *m, const derivative *d)
+/* This waits for the first scores, whose pass over X would push the sums out of the cache. */
+static void clear_sums(const pipeline *p, int which)
 {
-    return transposed(running_sum(m, &d->by[BY_WEIGHT], NULL));
+    const model *m = p->model;
+    if (p->sums[which][BY_WEIGHT].area == IN_SCRATCH || !m->job->accumulate)
+        loss_linear_transfer(m, (transfer){transposed(sum_by_feature(p, which)), .rows = m->outputs,
+                                           .columns = m->features});
+    if (p->route.name != SCATTER)
+        return;
+    const running_totals t = totals_of(p, which);
+    atomic_init(t.used, 0);
+    if (m->job->nonzeros >= m->features / CLEARED_COUNTS)
+        memset(t.counts, 0, m->features);
+    else /* only those that occur are read */
+        for (size_t i = 0; i < m->job->nonzeros; i++)
+            t.counts[smaller(index_in(&m->x_rows.index, i), m->features - 1)] = 0;
 }
 
-void loss_linear_sparse_backward(const row_tile *t, int which)
+static void derive_by_weight(const row_tile *t, int which)
 {
     const model *m = t->model;
-    const derivative *d = &m->derivative[which];
+    const pipeline *p = t->pipeline;
+    if (t->is_first)
+        clear_sums(p, which);
     if (m->job->nonzeros == 0)
         return;
-    if (t->first_row == 0)
-        loss_linear_open_ledger(m, d);
     shared_product s = {m,
-                        {lines_of(t, true), sum_by_feature(m, d), t->scores[which], m->outputs,
-                         .squares = which == DIAGONALS, .accurate = true, .guards = !t->x_is_finite,
-                         .ledger = ledger_of(m, d)},
-                        m->doubled_parts};
-    if (m->doubled_parts) {
-        s.whole.c = placed(m, m->scratch, d->doubled);
-        loss_linear_share(m, s.count, scatter_doubled_runs, &s);
+                        {rows_of(t), sum_by_feature(p, which), t->scores[which], m->outputs,
+                         .squares = which == DIAGONALS, .accurate = true,
+                         .guards = !t->x_is_finite}};
+    if (p->route.name == GATHER) {
+        s.whole.x = m->x_columns;
+        gather(&s);
+    } else if (p->route.name == SCATTER) {
+        s.whole.totals = totals_of(p, which);
+        scatter(t, &s, m->features);
     } else {
-        share(t, &s, m->sums_by_columns);
+        s.whole.c = placed(p, p->scratch, p->sparse.doubled[which]);
+        s.count = p->route.runs;
+        loss_linear_parallel_for(m, s.count, scatter_doubled_runs, &s);
     }
 }
 
-void loss_linear_close_ledger(const model *m, const derivative *d)
+/* A sparse tile is long, so even its own sum is compensated. */
+static void derive_by_bias(const row_tile *t, int which)
 {
-    if (m->rows == 0 || m->job->nonzeros == 0)
-        return;
-    if (m->doubled_parts)
-        m->kernels->add_doubled(sum_by_feature(m, d), placed(m, m->scratch, d->doubled),
-                                m->features, m->doubled_parts);
-    else if (!m->sums_by_columns)
-        m->kernels->settle(&(sparse_product){
-            .c = sum_by_feature(m, d), .outputs = m->outputs, .ledger = ledger_of(m, d)});
+    const model *m = t->model;
+    const view sum = running_sum(t->pipeline, which, BY_BIAS, t->chunk->sums);
+    const view share = corner(sum, 0, 2);
+    for (size_t i = 0; i < t->rows; i += MOST_TILE_ROWS) {
+        m->kernels->multiply(&(product){share, transposed(corner(t->scores[which], i, 0)),
+                                        ones(t->pipeline), m->outputs, 1,
+                                        smaller(MOST_TILE_ROWS, t->rows - i), .short_sums = true});
+        m->kernels->fold(sum.data, corner(sum, 0, 1).data, share.data, (size_t)sum.class_stride);
+    }
+}
+
+loss_status loss_linear_sparse_backward(row_tile *t)
+{
+    const model *m = t->model;
+    if (m->hessian.output.data)
+        loss_linear_add_to_hessian(t, rows_of(t), portions(t));
+    for (int which = 0; which < DERIVATIVES; which++) {
+        if (m->derivative[which].by[BY_WEIGHT].data && m->features > 0)
+            derive_by_weight(t, which);
+        if (m->derivative[which].by[BY_BIAS].data)
+            derive_by_bias(t, which);
+    }
+    if (!m->x_gradient.data || m->features == 0)
+        return LOSS_OK;
+    return loss_linear_multiply(
+        t->pipeline, &(product){corner(m->x_gradient, t->first_row, 0), t->scores[GRADIENTS],
+                                weights_of(t->pipeline, GRADIENTS), t->rows, m->features,
+                                m->outputs, .adds = m->job->accumulate});
+}
+
+void loss_linear_finish_sparse(const pipeline *p, int which)
+{
+    const model *m = p->model;
+    const view sum = sum_by_feature(p, which);
+    if (p->route.name == SCATTER)
+        m->kernels->add_totals(
+            &(sparse_product){.c = sum, .outputs = m->outputs, .totals = totals_of(p, which)});
+    if (p->route.name == DOUBLED_SCATTER)
+        m->kernels->add_doubled(sum, placed(p, p->scratch, p->sparse.doubled[which]), m->features,
+                                p->route.runs);
 }

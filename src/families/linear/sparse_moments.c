@@ -2,9 +2,9 @@
  * must be added before they are squared, and a cell that is not stored lies at -origin. */
 #include "families/linear/moments.h"
 
-#define MOST_PARTS ((size_t)16)
-#define PART_ENTRIES 16384 /* repay a task */
-#define SUMS_SHARE 16      /* entries for each sum that a part must clear and merge */
+#define MOST_PARTS ((size_t)16) /* balance the threads */
+#define PART_ENTRIES 16384      /* repay a task */
+#define SUMS_SHARE 16           /* entries for each sum that a part must clear and merge */
 #define NONE SIZE_MAX
 
 /* A sum in twice the precision, so that the difference of two is accurate. */
@@ -30,7 +30,6 @@ typedef struct part {
 typedef struct walk {
     const model *model;
     const double *origin;
-    const view *start, *index;
     size_t lines, length;
     size_t *head, *next; /* COO has no starts, so its entries are chained by row */
     double *weights;     /* of the rows, adding up to about 1 */
@@ -62,11 +61,12 @@ static size_t following(const walk *w, size_t entry)
 
 static void add_line(const walk *w, part *p, size_t line)
 {
-    const view x = w->model->x;
-    const view index = *w->index;
+    const sparse_lines *lines = lines_of(w->model);
+    const view x = lines->values;
+    const view index = lines->index;
     const bool is_column = w->model->format == CSC;
-    const size_t begin = w->next ? w->head[line] : index_in(w->start, line);
-    const size_t end = w->next ? NONE : index_in(w->start, line + 1);
+    const size_t begin = w->next ? w->head[line] : start_of(lines, line);
+    const size_t end = w->next ? NONE : start_of(lines, line + 1);
     for (size_t entry = begin; entry != end; entry = following(w, entry))
         p->cells[index_in(&index, entry)] += x.data ? value_in(&x, entry, 0) : 1;
 
@@ -103,7 +103,7 @@ static void chain_rows(walk *w)
 {
     memset(w->head, 0xFF, w->lines * sizeof *w->head);
     for (size_t entry = w->model->job->nonzeros; entry-- > 0;) {
-        size_t *head = &w->head[index_in(&w->model->row, entry)];
+        size_t *head = &w->head[index_in(&w->model->x_rows.line, entry)];
         w->next[entry] = *head;
         *head = entry;
     }
@@ -150,7 +150,7 @@ static loss_status run(walk *w, column_sums *sums, double *cells, const moments 
         chain_rows(w);
     for (size_t k = 0; k < w->part_count; k++)
         w->parts[k] = (part){.sums = sums + k * m->features, .cells = cells + k * w->length};
-    loss_linear_share(m, w->part_count, add_parts, w);
+    loss_linear_parallel_for(m, w->part_count, add_parts, w);
     for (const part *p = w->parts; p < w->parts + w->part_count; p++)
         if (p->bad_value != 0)
             return reject_cell(p->bad_row, p->bad_column, p->bad_value);
@@ -162,9 +162,8 @@ static loss_status run(walk *w, column_sums *sums, double *cells, const moments 
 loss_status loss_linear_sparse_moments(const model *m, const moments *about)
 {
     const size_t entries = m->job->nonzeros;
-    walk w = m->format == CSC
-                 ? (walk){m, about->origin, &m->column_start, &m->row, m->features, m->rows}
-                 : (walk){m, about->origin, &m->row_start, &m->column, m->rows, m->features};
+    walk w = m->format == CSC ? (walk){m, about->origin, m->features, m->rows}
+                              : (walk){m, about->origin, m->rows, m->features};
     const size_t paying = entries / SUMS_SHARE / larger(m->features, w.length);
     w.part_count = within(smaller(paying, entries / PART_ENTRIES), 1, MOST_PARTS);
 

@@ -5,14 +5,15 @@
 #include "kernels/linear/linear.h"
 
 /* Blocks are sized for 32 registers if vectors have 512 bits, and otherwise for 16. */
-#define ROOMY (sizeof(vec) == 64)
+#define MANY_REGISTERS (sizeof(vec) == 64)
 
 /* The most terms that a lane adds in a row. */
 #define SHORT_SUM ((size_t)64)
-#define LONG_SUM ((size_t)(ROOMY ? 128 : 256))
+#define LONG_SUM ((size_t)(MANY_REGISTERS ? 128 : 256))
 
-#define STEP_LINES ((size_t)(ROOMY ? 2 : 1)) /* of the cache: the most that a step fetches */
-#define NEAR_BYTES 8192                      /* cover the latency of memory */
+#define STEP_LINES \
+    ((size_t)(MANY_REGISTERS ? 2 : 1)) /* of the cache: the most that a step fetches */
+#define NEAR_BYTES 8192                /* cover the latency of memory */
 
 /* A prefetch that moves on by `pace` bytes with each step of a block. CPUs drop the requests that
  * come too fast, so lines are asked for twice: also `lead` bytes ahead of `address` in the outer
@@ -72,6 +73,31 @@ INLINE size_t block_rows(size_t left, size_t most)
     return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
 
-INLINE void put(char *to, lane x, bool adds) { *(real *)to = adds ? *(real *)to + x : x; }
+/* The outer form's block, of up to BLOCK_ROWS rows and BLOCK_VECTORS vectors, for any C. The lines
+ * of B have a whole vector at least. */
+#define BLOCK_ROWS ((size_t)6)
+#define BLOCK_VECTORS ((size_t)(MANY_REGISTERS ? 4 : 2))
+#define multiply_block VARIANT(multiply_block)
+void multiply_block(const operands *o, size_t rows);
+
+/* A block whose rows of C are not whole vectors in memory writes to a buffer, which is then put. */
+INLINE operands buffered(const operands *o, real *buffer, size_t pitch)
+{
+    operands whole = *o;
+    whole.c = (char *)buffer;
+    whole.c_row = (ptrdiff_t)(pitch * sizeof(real));
+    whole.adds = false;
+    return whole;
+}
+
+INLINE void put_block(const operands *o, const operands *whole, size_t rows)
+{
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
+        for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++) {
+            real *to = (real *)(o->c + i * o->c_row + j * o->c_column);
+            const lane x = ((const real *)(whole->c + i * whole->c_row))[j];
+            *to = o->adds ? *to + x : x;
+        }
+}
 
 #endif

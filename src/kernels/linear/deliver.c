@@ -1,8 +1,22 @@
-/* From a product's sums to a C of another type or layout. */
+/* From a product's sums to a compensated total, or to a C of another type or layout. */
 #include "kernels/io/convert.h"
-#include "kernels/linear/packed.h"
+#include "kernels/linear/linear.h"
+#include "simd/sum.h"
 
-#define ROWS_AHEAD 3
+#define ROWS_AHEAD 3 /* cover the latency of memory */
+
+void fold(void *sums, void *compensations, const void *parts, size_t bytes)
+{
+    real *sum = sums;
+    real *compensation = compensations;
+    for (size_t i = 0, count = bytes / sizeof(real); i < count; i += LANES) {
+        const size_t n = smaller(LANES, count - i);
+        accumulator a = {.sum = load_some(sum + i, n), .excess = load_some(compensation + i, n)};
+        add_block(&a, load_some((const real *)parts + i, n));
+        store_some(sum + i, a.sum, n);
+        store_some(compensation + i, a.excess, n);
+    }
+}
 
 static void add_to_sums(const char *from, int type, ptrdiff_t step, size_t n, real *sums)
 {

@@ -69,14 +69,14 @@ bool all_below(view indices, size_t count, size_t limit)
 
 bool ascend(view indices, size_t count)
 {
-    const stored_int32 *narrow = (const stored_int32 *)indices.data;
-    const stored_int64 *wide = (const stored_int64 *)indices.data;
+    const stored_int32 *int32s = (const stored_int32 *)indices.data;
+    const stored_int64 *int64s = (const stored_int64 *)indices.data;
     int falls = 0;
     if (indices.type == LOSS_INT32)
         for (size_t i = 1; i < count; i++)
-            falls |= narrow[i] < narrow[i - 1];
+            falls |= int32s[i] < int32s[i - 1];
     else
         for (size_t i = 1; i < count; i++)
-            falls |= wide[i] < wide[i - 1];
+            falls |= int64s[i] < int64s[i - 1];
     return !falls;
 }

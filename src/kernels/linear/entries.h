@@ -4,8 +4,8 @@
 
 #include "kernels/linear/linear.h"
 
-#define SEGMENT ((size_t)512)
-#define MOST_AHEAD ((size_t)128)
+#define SEGMENT ((size_t)512)    /* entries, whose copies stay in the L1 cache */
+#define MOST_AHEAD ((size_t)128) /* entries that cover the latency of memory */
 
 #define stage_values VARIANT(stage_values)
 #define stage_segment VARIANT(stage_segment)
@@ -103,48 +103,36 @@ INLINE entry_run next_step(entry_run s, int type)
 
 /* Walks along lines for as long as each is a segment as it lies. A loop around it calls nothing,
  * and so keeps its registers. */
-typedef struct walk {
+typedef struct cursor {
     entry_run all;
     const char *starts;
-    bool has_wide_starts;
+    bool has_int64_starts;
     size_t lines, entry;
     size_t readable; /* later indices may be unchecked */
-} walk;
+} cursor;
 
-INLINE walk walk_from(const sparse_product *p, size_t line)
+INLINE cursor cursor_at(const sparse_product *p, size_t line)
 {
     const sparse_lines *x = &p->x;
-    return (walk){{(const real *)x->values.data, x->index.data},
-                  corner(x->start, x->first, 0).data,
-                  x->start.type == LOSS_INT64,
-                  x->count,
-                  start_of(x, line),
-                  start_of(x, x->count)};
+    return (cursor){{(const real *)x->values.data, x->index.data},
+                    corner(x->start, x->first, 0).data,
+                    x->start.type == LOSS_INT64,
+                    x->count,
+                    start_of(x, line),
+                    start_of(x, x->count)};
 }
 
 /* Takes the next line, of n <= most entries, or returns false. */
-INLINE bool take_line(walk *w, size_t line, int type, size_t most, entry_run *s, size_t *n)
+INLINE bool take_line(cursor *w, size_t line, int type, size_t most, entry_run *s, size_t *n)
 {
     if (line == w->lines)
         return false;
-    const size_t end = w->has_wide_starts ? index_at(w->starts, line + 1, LOSS_INT64)
-                                          : index_at(w->starts, line + 1, LOSS_INT32);
+    const size_t end = w->has_int64_starts ? index_at(w->starts, line + 1, LOSS_INT64)
+                                           : index_at(w->starts, line + 1, LOSS_INT32);
     *n = end - w->entry;
     *s = (entry_run){w->all.values + w->entry, w->all.indices + w->entry * loss_type_size(type)};
     w->entry = end;
     return *n <= most && end + STEP <= w->readable;
-}
-
-/* ---- Sums ---- */
-
-/* Kahan's step. An infinite sum has no excess, and must not turn into NaN. */
-INLINE void add_compensated(real *sum, real *excess, lane x)
-{
-    const lane corrected = x - *excess;
-    const lane next = *sum + corrected;
-    const lane lost = (next - *sum) - corrected;
-    *excess = isnan(next - next) ? 0 : lost;
-    *sum = next;
 }
 
 INLINE bool row_is_zero(const view *v, size_t row, size_t columns)

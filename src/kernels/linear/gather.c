@@ -3,10 +3,20 @@
 #include "kernels/linear/entries.h"
 #include "simd/sum.h"
 
-#define MOST_VECTORS ((size_t)4)
+#define MOST_VECTORS ((size_t)4)    /* whose sums and totals stay in registers */
 #define ACCURATE_TERMS ((size_t)16) /* in one plain sum */
 
 /* ---- One output ---- */
+
+/* Kahan's step. An infinite sum has no compensation, and must not turn into NaN. */
+INLINE void add_compensated(real *sum, real *compensation, lane x)
+{
+    const lane corrected = x - *compensation;
+    const lane next = *sum + corrected;
+    const lane lost = (next - *sum) - corrected;
+    *compensation = isnan(next - next) ? 0 : lost;
+    *sum = next;
+}
 
 INLINE step_terms terms_at(entry_run s, int type, const real *b, ptrdiff_t stride)
 {
@@ -46,7 +56,7 @@ INLINE size_t gather_short_lines_by(const sparse_product *p, size_t line, int ty
     const real *b = (const real *)p->b.data;
     const view c = p->c;
     const size_t most = longest_segment(p);
-    walk w = walk_from(p, line);
+    cursor w = cursor_at(p, line);
     entry_run s;
     for (size_t n; take_line(&w, line, type, most, &s, &n); line++)
         *(real *)corner(c, line, 0).data += sum_of_segment(s, n, type, b, 1);
@@ -66,7 +76,7 @@ static void gather_line(const sparse_product *p, size_t line, size_t output)
     const real *b = (const real *)corner(p->b, 0, output).data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
     real *total = (real *)corner(p->c, line, output).data;
-    real excess = 0;
+    real compensation = 0;
     const size_t first = start_of(&p->x, line);
     const size_t end = start_of(&p->x, line + 1);
     if (first == end)
@@ -74,7 +84,7 @@ static void gather_line(const sparse_product *p, size_t line, size_t output)
     for (size_t entry = first, n; entry < end; entry += n) {
         n = smaller(longest_segment(p), end - entry);
         const entry_run s = stage_segment(p, entry, n, &spare);
-        add_compensated(total, &excess,
+        add_compensated(total, &compensation,
                         p->x.index.type == LOSS_INT32
                             ? sum_of_segment(s, n, LOSS_INT32, b, stride)
                             : sum_of_segment(s, n, LOSS_INT64, b, stride));

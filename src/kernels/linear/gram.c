@@ -4,7 +4,7 @@
 
 /* ---- Dense ---- */
 
-#define GRAM_ROWS ((size_t)(ROOMY ? 8 : 4))
+#define GRAM_ROWS ((size_t)(MANY_REGISTERS ? 8 : 4))
 #define GRAM_VECTORS ((size_t)3)
 
 /* H's rows and vectors at `c`. The scaled values of A are GRAM_ROWS to a step. */

@@ -2,7 +2,7 @@
  * in B. It serves a thin A, for which transposing B would cost more than summing across lanes. */
 #include "kernels/linear/blocks.h"
 
-#define INNER_ROWS ((size_t)(ROOMY ? 5 : 3))
+#define INNER_ROWS ((size_t)(MANY_REGISTERS ? 5 : 3))
 #define INNER_COLUMNS ((size_t)4)
 #define RESIDENT_BYTES 20480 /* of A at a time, which then stays in the L1 cache */
 
@@ -96,15 +96,10 @@ static __attribute__((noinline)) void any_inner_block(const operands *o, size_t 
 /* For any other C. */
 static void scattered_inner_block(const operands *o, size_t rows)
 {
-    ALIGNED real sums[INNER_ROWS][INNER_COLUMNS];
-    operands whole = *o;
-    whole.c = (char *)sums;
-    whole.c_row = sizeof sums[0];
-    whole.adds = false;
+    ALIGNED real sums[INNER_ROWS * INNER_COLUMNS];
+    const operands whole = buffered(o, sums, INNER_COLUMNS);
     any_inner_block(&whole, rows);
-    for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
-        for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++)
-            put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
+    put_block(o, &whole, rows);
 }
 
 void multiply_inner(const product *p)

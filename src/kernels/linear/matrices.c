@@ -1,7 +1,6 @@
 /* What linear models do to dense matrices, and their table of kernels. */
 #include "kernels/io/row_inputs.h"
 #include "kernels/linear/linear.h"
-#include "kernels/linear/packed.h"
 #include "simd/sum.h"
 
 #define MOST_INNER_ROWS 24          /* beyond, transposing B pays */
@@ -118,18 +117,6 @@ static void scale_by(view to, view by, size_t rows, size_t columns)
                 p.length);
 }
 
-static void fold(void *sums, void *excesses, const void *parts, size_t bytes)
-{
-    real *sum = sums;
-    real *excess = excesses;
-    for (size_t i = 0; i < bytes / sizeof(real); i += LANES) {
-        accumulator a = {.sum = load(sum + i), .excess = load(excess + i)};
-        add_block(&a, load((const real *)parts + i));
-        store(sum + i, a.sum);
-        store(excess + i, a.excess);
-    }
-}
-
 static double sum_of_squares(view v, size_t rows, size_t columns)
 {
     const bool flips = columns == 1 || view_is_class_major(&v);
@@ -179,9 +166,10 @@ static size_t list_rows(const plan *p, size_t *next, size_t end, size_t most, si
 
 extern const linear_kernels VARIANT(linear_kernels);
 const linear_kernels VARIANT(linear_kernels) = {
-    multiply_dense, gather,         scatter,          settle,         scatter_doubled,
-    add_doubled,    all_below,      ascend,           add_dense_gram, add_sparse_gram,
-    symmetrise,     transfer,       subtract_row,     scale_by,       zero_block,
-    fold,           sum_of_squares, column_is_finite, list_rows,      multiply_packed,
-    deliver,
+    multiply_dense,     gather,           scatter,    add_totals,
+    scatter_doubled,    add_doubled,      all_below,  ascend,
+    add_dense_gram,     add_sparse_gram,  symmetrise, transfer,
+    subtract_row,       scale_by,         zero_block, fold,
+    sum_of_squares,     column_is_finite, list_rows,  multiply_packed,
+    can_multiply_pairs, deliver,
 };

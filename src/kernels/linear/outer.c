@@ -2,17 +2,15 @@
  * packs if that pays. It takes any strides. */
 #include "kernels/linear/blocks.h"
 
-#define OUTER_ROWS ((size_t)6)
-#define OUTER_VECTORS ((size_t)(ROOMY ? 4 : 2))
-#define MOST_VECTORS ((size_t)4) /* for up to THIN_ROWS rows, to hide the latency of mul_add */
-#define THIN_ROWS ((size_t)(ROOMY ? 6 : 2))
+#define MOST_VECTORS ((size_t)4) /* for up to FEW_ROWS rows, to hide the latency of mul_add */
+#define FEW_ROWS ((size_t)(MANY_REGISTERS ? 6 : 2))
 #define PACKING_ROWS 24 /* from this many rows of A on, even a contiguous B is packed */
 
 /* The last vector moves back to end with the columns, and repeats what it overlaps. */
 INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
 {
     size_t at[MOST_VECTORS];
-    vec sum[OUTER_ROWS][MOST_VECTORS];
+    vec sum[BLOCK_ROWS][MOST_VECTORS];
     UNROLL (j, vectors) {
         at[j] = j + 1 < vectors ? j * LANES : o->columns - LANES;
         UNROLL (i, rows)
@@ -49,25 +47,28 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
 static __attribute__((noinline)) void any_outer_block(const operands *o, size_t rows)
 {
     const size_t vectors = divide_up(o->columns, LANES);
-    UNROLL (i, OUTER_ROWS)
+    UNROLL (i, BLOCK_ROWS)
         UNROLL (j, MOST_VECTORS)
-            if (rows == i + 1 && vectors == j + 1 && (j < OUTER_VECTORS || i < THIN_ROWS))
+            if (rows == i + 1 && vectors == j + 1 && (j < BLOCK_VECTORS || i < FEW_ROWS))
                 outer_block(o, i + 1, j + 1);
 }
 
 /* For rows of C that are not whole vectors in memory. */
-static void scattered_outer_block(const operands *o, size_t rows)
+static __attribute__((noinline)) void scattered_outer_block(const operands *o, size_t rows)
 {
-    ALIGNED real sums[OUTER_ROWS][MOST_VECTORS * LANES];
-    operands whole = *o;
-    whole.c = (char *)sums;
-    whole.c_row = sizeof sums[0];
-    whole.columns = o->columns < LANES ? LANES : o->columns;
-    whole.adds = false;
+    ALIGNED real sums[BLOCK_ROWS * MOST_VECTORS * LANES];
+    operands whole = buffered(o, sums, MOST_VECTORS * LANES);
+    whole.columns = larger(o->columns, LANES);
     any_outer_block(&whole, rows);
-    for (ptrdiff_t i = 0; i < (ptrdiff_t)rows; i++)
-        for (ptrdiff_t j = 0; j < (ptrdiff_t)o->columns; j++)
-            put(o->c + i * o->c_row + j * o->c_column, sums[i][j], o->adds);
+    put_block(o, &whole, rows);
+}
+
+void multiply_block(const operands *o, size_t rows)
+{
+    if (o->c_column == sizeof(real) && o->columns >= LANES)
+        any_outer_block(o, rows);
+    else
+        scattered_outer_block(o, rows);
 }
 
 /* The panel of B at (k, j) or, past the last column, the first one further down. */
@@ -82,13 +83,10 @@ static fetch fetch_next_panel(const product *p, size_t k, size_t j, size_t depth
 static void outer_panel(const product *p, size_t k, size_t j, operands *o)
 {
     for (size_t i = 0, rows; i < p->m; i += rows) {
-        rows = block_rows(p->m - i, OUTER_ROWS);
+        rows = block_rows(p->m - i, BLOCK_ROWS);
         o->a = corner(p->a, i, k).data;
         o->c = corner(p->c, i, j).data;
-        if (o->c_column == sizeof(real) && o->columns >= LANES)
-            any_outer_block(o, rows);
-        else
-            scattered_outer_block(o, rows);
+        multiply_block(o, rows);
         o->fetch.address += o->depth * o->fetch.pace;
     }
 }
@@ -96,9 +94,9 @@ static void outer_panel(const product *p, size_t k, size_t j, operands *o)
 void multiply_outer(const product *p)
 {
     ALIGNED real packed[LONG_SUM * MOST_VECTORS * LANES];
-    const size_t width = (p->m <= THIN_ROWS ? MOST_VECTORS : OUTER_VECTORS) * LANES;
+    const size_t width = (p->m <= FEW_ROWS ? MOST_VECTORS : BLOCK_VECTORS) * LANES;
     const size_t depth = p->short_sums ? SHORT_SUM : LONG_SUM;
-    const size_t steps = divide_up(p->m, OUTER_ROWS) * divide_up(p->n, width) * p->k;
+    const size_t steps = divide_up(p->m, BLOCK_ROWS) * divide_up(p->n, width) * p->k;
     const bool packs = p->b.class_stride != sizeof(real) || p->m >= PACKING_ROWS || p->n < LANES;
     operands o = {.a_row = p->a.row_stride,
                   .a_step = p->a.class_stride,

@@ -1,37 +1,33 @@
 /* Goto's product. A block of A is copied for the L2 cache, and a panel of B for the L1 cache,
  * converting both; a block of C stays in registers. Meanwhile the next of each is fetched. */
-#include "kernels/linear/packed.h"
-
 #include "kernels/linear/packing.h"
 
-#define BLOCK_ROWS ((size_t)6)
-#define BLOCK_VECTORS ((size_t)(ROOMY ? 4 : 2))
 #define PANEL (BLOCK_VECTORS * LANES)
 
-/* A walk over the cache lines of some runs of memory. */
-typedef struct walk {
+/* A prefetch of the cache lines of some runs of memory. */
+typedef struct prefetcher {
     uintptr_t run, offset, run_bytes, stride;
     size_t lines, pace; /* left; at each block */
-} walk;
+} prefetcher;
 
-static walk walk_over(view v, size_t rows, size_t columns, size_t blocks)
+static prefetcher prefetcher_of(view v, size_t rows, size_t columns, size_t blocks)
 {
     const bool flips = view_is_class_major(&v);
     const view runs = flips ? transposed(v) : v;
     if (LANES == 1 || rows == 0 || columns == 0 ||
         runs.class_stride != (ptrdiff_t)loss_type_size(v.type))
-        return (walk){0};
+        return (prefetcher){0};
     const bool aligned = ((uintptr_t)v.data | (uintptr_t)runs.row_stride) % 64 == 0;
     const size_t across =
         divide_up((flips ? rows : columns) * loss_type_size(v.type), 64) + !aligned;
     const size_t lines = across * (flips ? columns : rows);
-    return (walk){(uintptr_t)v.data,          0,     64 * across,
-                  (uintptr_t)runs.row_stride, lines, divide_up(lines, blocks)};
+    return (prefetcher){(uintptr_t)v.data,          0,     64 * across,
+                        (uintptr_t)runs.row_stride, lines, divide_up(lines, blocks)};
 }
 
-INLINE void fetch_some(walk *given)
+INLINE void fetch_some(prefetcher *given)
 {
-    walk w = *given;
+    prefetcher w = *given;
     const size_t count = smaller(w.pace, w.lines);
     for (size_t i = 0; i < count; i++) {
         prefetch_address(w.run + w.offset);
@@ -45,27 +41,26 @@ INLINE void fetch_some(walk *given)
     *given = w;
 }
 
-/* The last vector has `last` lanes. */
-INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, size_t last,
-                           bool in_pairs)
+/* Rows of a whole panel's width. */
+INLINE void panel_block(const operands *o, size_t rows, bool in_pairs)
 {
     vec sum[BLOCK_ROWS][BLOCK_VECTORS];
     UNROLL (i, rows) {
-        fetch_lines((uintptr_t)o->c + i * (uintptr_t)o->c_row,
-                    divide_up(vectors * sizeof(vec), 64));
-        fetch_lines((uintptr_t)o->c + i * (uintptr_t)o->c_row + vectors * sizeof(vec) - 1, 1);
-        UNROLL (j, vectors)
+        const uintptr_t c = (uintptr_t)o->c + i * (uintptr_t)o->c_row;
+        fetch_lines(c, divide_up(PANEL * sizeof(real), 64));
+        fetch_lines(c + PANEL * sizeof(real) - 1, 1);
+        UNROLL (j, BLOCK_VECTORS)
             sum[i][j] = splat(0);
     }
     const char *a = o->a;
     const real *b = (const real *)o->b;
     for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += PANEL) {
         vec line[BLOCK_VECTORS];
-        UNROLL (j, vectors)
+        UNROLL (j, BLOCK_VECTORS)
             line[j] = load_for(rows, b + j * LANES);
         UNROLL (i, rows) {
             const vec x = splat(*(const real *)(a + (ptrdiff_t)i * o->a_row));
-            UNROLL (j, vectors) /* NOLINTNEXTLINE(bugprone-branch-clone) */
+            UNROLL (j, BLOCK_VECTORS) /* NOLINTNEXTLINE(bugprone-branch-clone) */
                 sum[i][j] = in_pairs ? mul_add_pairs(x, line[j], sum[i][j])
                                      : mul_add(x, line[j], sum[i][j]);
         }
@@ -74,39 +69,28 @@ INLINE void multiply_block(const operands *o, size_t rows, size_t vectors, size_
     const operands out = *reread(o);
     UNROLL (i, rows) {
         real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
-        UNROLL (j, vectors) {
-            const size_t n = j + 1 < vectors ? LANES : last;
-            store_some(c + j * LANES,
-                       out.adds ? sum[i][j] + load_some(c + j * LANES, n) : sum[i][j], n);
-        }
+        UNROLL (j, BLOCK_VECTORS)
+            store(c + j * LANES, out.adds ? sum[i][j] + load(c + j * LANES) : sum[i][j]);
     }
 }
 
-INLINE void whole_block(const operands *o, bool in_pairs)
+/* A last panel is padded with zeros. */
+static __attribute__((noinline)) void block_of_pairs(const operands *o, size_t rows)
 {
-    if (HAS_PAIRS && in_pairs)
-        multiply_block(o, BLOCK_ROWS, BLOCK_VECTORS, LANES, true);
-    else
-        multiply_block(o, BLOCK_ROWS, BLOCK_VECTORS, LANES, false);
+    ALIGNED real sums[BLOCK_ROWS * PANEL];
+    const operands whole = o->columns < PANEL ? buffered(o, sums, PANEL) : *o;
+    UNROLL (i, BLOCK_ROWS)
+        if (rows == i + 1)
+            panel_block(&whole, i + 1, true);
+    if (o->columns < PANEL)
+        put_block(o, &whole, rows);
 }
 
-static __attribute__((noinline)) void edge_block(const operands *o, size_t rows, bool in_pairs)
-{
-    const size_t vectors = divide_up(o->columns, LANES);
-    const size_t last = o->columns - (vectors - 1) * LANES;
-    UNROLL (i, BLOCK_ROWS)
-        UNROLL (j, BLOCK_VECTORS)
-            if (rows == i + 1 && vectors == j + 1) {
-                if (HAS_PAIRS && in_pairs)
-                    multiply_block(o, i + 1, j + 1, last, true);
-                else
-                    multiply_block(o, i + 1, j + 1, last, false);
-            }
-}
+bool can_multiply_pairs(bool forced) { return forced ? has_pairs() : multiplies_pairs(); }
 
 void multiply_packed(const product *p, void *space)
 {
-    const bool in_pairs = p->rounding == LOSS_BFLOAT16 && multiplies_pairs();
+    const bool in_pairs = HAS_PAIRS && p->in_pairs;
     const size_t most_depth = (p->short_sums ? SHORT_SUM : PACKED_DEPTH) << in_pairs;
     const size_t step = round_up(divide_up(p->k, divide_up(p->k, most_depth)), 32);
     const size_t blocks = divide_up(p->m, BLOCK_ROWS);
@@ -120,7 +104,10 @@ void multiply_packed(const product *p, void *space)
     operands o = {.b = (const char *)panel,
                   .a_row = (ptrdiff_t)(by_depth ? sizeof(real) : pitch),
                   .a_step = (ptrdiff_t)(by_depth ? pitch : sizeof(real)),
-                  .c_row = p->c.row_stride};
+                  .b_line = PANEL * sizeof(real),
+                  .c_row = p->c.row_stride,
+                  .c_column = sizeof(real),
+                  .fetch = {(uintptr_t)panel}};
 
     for (size_t k = 0; k < p->k; k += step) {
         const size_t depth = smaller(step, p->k - k);
@@ -130,28 +117,30 @@ void multiply_packed(const product *p, void *space)
         o.adds = p->adds || k > 0;
         pack(&p->a, &(block){0, p->m, k, depth},
              &(tile){copy_of_a, (ptrdiff_t)(pitch / sizeof(real)), by_depth}, in_pairs);
-        walk next_a =
-            walk_over(corner(p->a, 0, next_k), p->m, next_depth, blocks * divide_up(p->n, PANEL));
+        prefetcher next_a = prefetcher_of(corner(p->a, 0, next_k), p->m, next_depth,
+                                          blocks * divide_up(p->n, PANEL));
         for (size_t j = 0; j < p->n; j += PANEL) {
             o.columns = smaller(PANEL, p->n - j);
-            if (o.columns % LANES)
+            if (o.columns < (in_pairs ? PANEL : LANES))
                 memset(panel, 0, o.depth * PANEL * sizeof(real));
             pack(&b, &(block){j, o.columns, k, depth}, &(tile){panel, PANEL, true}, in_pairs);
             const bool wraps = j + PANEL >= p->n;
             const size_t next_j = wraps ? 0 : j + PANEL;
-            walk next_b =
-                walk_over(corner(b, next_j, wraps ? next_k : k), smaller(PANEL, p->n - next_j),
-                          wraps ? next_depth : depth, blocks);
+            prefetcher next_b =
+                prefetcher_of(corner(b, next_j, wraps ? next_k : k), smaller(PANEL, p->n - next_j),
+                              wraps ? next_depth : depth, blocks);
             for (size_t i = 0, rows; i < p->m; i += rows) {
                 rows = block_rows(p->m - i, BLOCK_ROWS);
                 o.a = (const char *)copy_of_a + (ptrdiff_t)i * o.a_row;
                 o.c = corner(p->c, i, j).data;
                 fetch_some(&next_a);
                 fetch_some(&next_b);
-                if (rows == BLOCK_ROWS && o.columns == PANEL)
-                    whole_block(&o, in_pairs);
+                if (in_pairs)
+                    block_of_pairs(&o, rows);
+                else if (rows == BLOCK_ROWS && o.columns == PANEL)
+                    panel_block(&o, BLOCK_ROWS, false);
                 else
-                    edge_block(&o, rows, in_pairs);
+                    multiply_block(&o, rows);
             }
         }
     }

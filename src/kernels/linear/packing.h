@@ -7,16 +7,18 @@
 #ifdef PAIRS_HEADER
 #define HAS_PAIRS true
 #include PAIRS_HEADER
+INLINE bool has_pairs(void) { return __builtin_cpu_supports("avx512bf16"); }
 #else
 #define HAS_PAIRS false
 INLINE bool multiplies_pairs(void) { return false; }
+#define has_pairs multiplies_pairs
 #define pair_neighbours(first, second) ((first) + (second))
 #define pair_up pair_neighbours
 #define mul_add_pairs mul_add
 #endif
 
 /* Lanes that are summed in a row. A panel of B then has at most 32 KB. */
-#define PACKED_DEPTH ((size_t)(ROOMY ? 128 : 1024 / sizeof(lane)))
+#define PACKED_DEPTH ((size_t)(MANY_REGISTERS ? 128 : 1024 / sizeof(lane)))
 
 #define pack VARIANT(pack)
 

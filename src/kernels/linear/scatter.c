@@ -1,142 +1,61 @@
 /* C[index] += value B[line]: the gradient of CSR, the scores of CSC, and both of COO. */
 #include "kernels/linear/entries.h"
-#include "simd/sum.h"
 
 /* ---- In place, for any number of outputs ---- */
 
-#define HAS_ACCOUNT 128 /* in a ledger's count */
-_Static_assert(PLAIN_TERMS < HAS_ACCOUNT, "a count has 7 bits");
-#define MOST_VECTORS ((size_t)4)
+#define HAS_SLOT 128 /* in a row's count */
+_Static_assert(PLAIN_TERMS < HAS_SLOT, "a count has 7 bits");
 
-/* The forms of a row of C, besides so many vectors. */
-enum { ONE_VALUE = MOST_VECTORS + 1, LONG_ROW, STRIDED_ROW };
+typedef enum row_form { ONE_VALUE, ONE_VECTOR, VECTORS, STRIDED } row_form;
 
-/* Rows of C on their way to their totals. Each waits for a few later ones, while first its
- * account's number and then its totals arrive in the cache. */
-#define WAITING ((size_t)4)
-typedef struct deposits {
-    vec row[WAITING][MOST_VECTORS];
-    size_t index[WAITING];
-    bool is_first[WAITING];
-    size_t count;
-} deposits;
-
-INLINE real *totals_of(const sparse_product *p, size_t account)
+INLINE real *sums_in(const running_totals *t, size_t slot)
 {
-    return (real *)p->ledger->totals + 2 * account * p->outputs;
+    return (real *)(t->sums + slot * t->slot_bytes);
 }
 
-/* The values in the j-th of some vectors. */
-INLINE size_t width_of(size_t j, size_t vectors, size_t outputs)
+/* Moves a row of C into its totals. */
+static __attribute__((noinline)) void flush_row(const sparse_product *p, size_t index)
 {
-    return j + 1 < vectors ? LANES : outputs - j * LANES;
-}
-
-INLINE void open_account(const sparse_product *p, size_t index)
-{
-    ledger *l = p->ledger;
-    size_t *next = &l->portions[p->portion.number].next_account;
-    if (*next % ACCOUNT_BATCH == 0)
-        *next = atomic_fetch_add_explicit(&l->used, ACCOUNT_BATCH, memory_order_relaxed);
-    l->account[index] = *next;
-    l->holder[(*next)++] = index;
-}
-
-/* Adds values to the totals of a row of C, and clears them. */
-INLINE void credit(const sparse_product *p, size_t index, bool is_first, real *row, ptrdiff_t step,
-                   size_t form)
-{
-    const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
-    real *sums = totals_of(p, p->ledger->account[index]);
-    for (size_t j = 0; form <= MOST_VECTORS && j < form; j++, sums += LANES) {
-        const size_t n = width_of(j, form, outputs);
-        accumulator a = {0};
-        if (!is_first)
-            a = (accumulator){.sum = load_some(sums, n), .excess = load_some(sums + outputs, n)};
-        add_block(&a, load(row + j * LANES));
-        store_some(sums, a.sum, n);
-        store_some(sums + outputs, a.excess, n);
+    const running_totals *t = &p->totals;
+    if (t->counts[index] < HAS_SLOT) {
+        const size_t slot = atomic_fetch_add_explicit(t->used, 1, memory_order_relaxed);
+        t->slots[index] = slot;
+        t->indices[slot] = index;
+        memset(sums_in(t, slot), 0, t->slot_bytes);
     }
-    for (ptrdiff_t k = 0; form > MOST_VECTORS && k < (ptrdiff_t)outputs; k++) {
-        real sum = is_first ? 0 : sums[k];
-        real excess = is_first ? 0 : sums[outputs + k];
-        add_compensated(&sum, &excess, row[k * step]);
-        sums[k] = sum;
-        sums[outputs + k] = excess;
-        row[k * step] = 0;
+    t->counts[index] = HAS_SLOT;
+    real *sums = sums_in(t, t->slots[index]);
+    const size_t run = p->c.class_stride == sizeof(real) ? p->outputs : 1;
+    for (size_t k = 0; k < p->outputs; k += run) {
+        real *values = (real *)corner(p->c, index, k).data;
+        fold(sums + k, sums + p->outputs + k, values, run * sizeof(real));
+        fill(values, run, splat(0));
     }
 }
 
-INLINE void credit_waiting(const sparse_product *p, deposits *d, size_t i, size_t form)
+void add_totals(const sparse_product *p)
 {
-    i %= WAITING;
-    credit(p, d->index[i], d->is_first[i], (real *)d->row[i], 1, form);
-}
-
-/* Calls nothing, which would cost the loop around it its registers. */
-INLINE void deposit(const sparse_product *p, deposits *d, size_t index, size_t form)
-{
-    ledger *l = p->ledger;
-    real *row = (real *)corner(p->c, index, 0).data;
-    const bool is_first = l->counts[index] < HAS_ACCOUNT;
-    l->counts[index] = HAS_ACCOUNT;
-    if (is_first)
-        open_account(p, index);
-    if (form > ONE_VALUE) {
-        credit(p, index, is_first, row,
-               form == LONG_ROW ? 1 : p->c.class_stride / (ptrdiff_t)sizeof(real), form);
-        return;
-    }
-    const size_t i = d->count % WAITING;
-    if (d->count >= WAITING)
-        credit_waiting(p, d, i, form);
-    if (d->count >= WAITING / 2)
-        fetch_row(totals_of(p, l->account[d->index[(i + WAITING / 2) % WAITING]]), 0, 0,
-                  form == ONE_VALUE ? 1 : 2 * form * sizeof(vec), form != ONE_VALUE);
-    fetch_row(l->account, index, sizeof *l->account, 1, false);
-    d->count++;
-    d->index[i] = index;
-    d->is_first[i] = is_first;
-    const size_t vectors = form == ONE_VALUE ? 0 : form;
-    for (size_t j = 0; j < vectors; j++) {
-        d->row[i][j] = load_some(row + j * LANES, width_of(j, vectors, p->outputs));
-        store_some(row + j * LANES, splat(0), width_of(j, vectors, p->outputs));
-    }
-    if (form == ONE_VALUE) {
-        *(real *)d->row[i] = *row;
-        *row = 0;
-    }
-}
-
-void settle(const sparse_product *p)
-{
-    const ledger *l = p->ledger;
-    for (size_t i = 0; i < MOST_PORTIONS; i++)
-        for (size_t unused = l->portions[i].next_account; unused % ACCOUNT_BATCH; unused++)
-            l->holder[unused] = SIZE_MAX;
-    for (size_t account = 0, used = l->used; account < used; account++)
-        for (size_t k = 0; k < p->outputs && l->holder[account] != SIZE_MAX; k++)
-            *(real *)corner(p->c, l->holder[account], k).data += totals_of(p, account)[k];
+    const running_totals *t = &p->totals;
+    for (size_t slot = 0, used = *t->used; slot < used; slot++)
+        for (size_t k = 0; k < p->outputs; k++)
+            *(real *)corner(p->c, t->indices[slot], k).data += sums_in(t, slot)[k];
 }
 
 /* One line's entries, whose row of B is `b`. */
-INLINE void add_line(const sparse_product *p, deposits *d, size_t entry, size_t end, const real *b,
-                     int type, size_t form)
+INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const real *b, int type,
+                     row_form form)
 {
     const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
-    const size_t vectors = form <= MOST_VECTORS ? form
-                           : form == LONG_ROW   ? divide_up(outputs, LANES)
-                                                : 0;
-    const size_t row_bytes = vectors ? vectors * sizeof(vec) : sizeof(real);
+    const bool has_vectors = form == ONE_VECTOR || form == VECTORS;
+    const size_t last = form == VECTORS ? (outputs - 1) / LANES * LANES : 0; /* vector's start */
+    const size_t row_bytes = has_vectors ? (last + LANES) * sizeof(real) : sizeof(real);
     const size_t ahead = smaller(entries_ahead(row_bytes), p->x.nonzeros - end);
     const real *values = (const real *)p->x.values.data;
     const char *indices = p->x.index.data;
     const view c = p->c;
-    const bool straddles = vectors && rows_straddle(&c);
-    uint8_t *counts = p->accurate ? p->ledger->counts : NULL;
-    vec held[MOST_VECTORS];
-    for (size_t j = 0; form <= MOST_VECTORS && j < form; j++)
-        held[j] = load_some(b + j * LANES, width_of(j, vectors, outputs));
+    const bool straddles = has_vectors && rows_straddle(&c);
+    uint8_t *counts = p->totals.counts;
+    const vec tail = has_vectors ? load_some(b + last, outputs - last) : splat(0);
     for (; entry < end; entry++) {
         const size_t index = index_at(indices, entry, type);
         const size_t later = index_at(indices, entry + ahead, type);
@@ -144,53 +63,45 @@ INLINE void add_line(const sparse_product *p, deposits *d, size_t entry, size_t 
         fetch_entries(values, indices, entry, type);
         const lane x = values[entry];
         real *row = (real *)corner(c, index, 0).data;
-        for (size_t j = 0; j < vectors; j++) {
-            const size_t n = width_of(j, vectors, outputs);
-            const vec factor = form == LONG_ROW ? load_some(b + j * LANES, n) : held[j];
-            store_some(row + j * LANES, mul_add(splat(x), factor, load_some(row + j * LANES, n)),
-                       n);
-        }
-        for (size_t k = 0; vectors == 0 && k < outputs; k++)
+        for (size_t k = 0; k < last; k += LANES)
+            store(row + k, mul_add(splat(x), load(b + k), load(row + k)));
+        if (has_vectors)
+            store_some(row + last, mul_add(splat(x), tail, load_some(row + last, outputs - last)),
+                       outputs - last);
+        for (size_t k = 0; !has_vectors && k < outputs; k++)
             *(real *)corner(c, index, k).data += x * b[k];
         if (!counts)
             continue;
         if (form == ONE_VALUE)
             fetch_row(counts, later, 1, 1, false);
-        if (__builtin_expect(++counts[index] % HAS_ACCOUNT == PLAIN_TERMS, 0))
-            deposit(p, d, index, form);
+        if (__builtin_expect(++counts[index] % HAS_SLOT == PLAIN_TERMS, 0))
+            flush_row(p, index);
     }
 }
 
-/* For lines that have starts and values in place. `numbers`, if given, are their rows of B. */
-INLINE void add_lines(const sparse_product *p, const size_t *numbers, int type, size_t form)
+INLINE void add_lines(const sparse_product *p, const size_t *numbers, int type, row_form form)
 {
-    deposits d;
-    d.count = 0;
     for (size_t line = 0; line < p->x.count; line++) {
         const size_t row = numbers ? numbers[line] : line;
         if (!p->accurate || !row_is_zero(&p->b, row, p->outputs))
-            add_line(p, &d, start_of(&p->x, line), start_of(&p->x, line + 1),
+            add_line(p, start_of(&p->x, line), start_of(&p->x, line + 1),
                      (const real *)corner(p->b, row, 0).data, type, form);
     }
-    for (size_t i = d.count - smaller(d.count, WAITING); i < d.count; i++)
-        credit_waiting(p, &d, i, form);
 }
 
 INLINE void add_lines_by(const sparse_product *p, const size_t *numbers, int type)
 {
-    const size_t vectors = divide_up(p->outputs, LANES);
     if (p->outputs == 1)
         add_lines(p, numbers, type, ONE_VALUE);
     else if (p->c.class_stride != sizeof(real))
-        add_lines(p, numbers, type, STRIDED_ROW);
-    else if (vectors > MOST_VECTORS)
-        add_lines(p, numbers, type, LONG_ROW);
+        add_lines(p, numbers, type, STRIDED);
+    else if (p->outputs <= LANES)
+        add_lines(p, numbers, type, ONE_VECTOR);
     else
-        UNROLL (i, MOST_VECTORS)
-            if (vectors == i + 1)
-                add_lines(p, numbers, type, i + 1);
+        add_lines(p, numbers, type, VECTORS);
 }
 
+/* For lines that have starts and values in place. `numbers`, if given, are their rows of B. */
 static __attribute__((noinline)) void add_any_lines(const sparse_product *p, const size_t *numbers)
 {
     if (p->x.index.type == LOSS_INT32)
@@ -200,7 +111,8 @@ static __attribute__((noinline)) void add_any_lines(const sparse_product *p, con
 }
 
 /* A portion's share of some entries, as a small matrix. */
-#define COPIED ((size_t)1024)
+#define COPIED ((size_t)1024) /* entries, which stay in the L1 cache */
+#define FIRST_BYTES 256       /* of a row, fetched before the loop can fetch for itself */
 typedef struct copy_of_lines {
     real value[COPIED + 1];
     size_t index[COPIED + MOST_AHEAD];
@@ -212,8 +124,8 @@ typedef struct copy_of_lines {
 INLINE void keep_own(const sparse_product *p, const char *indices, int type, const real *values,
                      size_t n, size_t number, copy_of_lines *to)
 {
-    const size_t bits = (p->portion.count - 1) << p->run_bits;
-    const size_t own = p->portion.number << p->run_bits;
+    const size_t bits = (p->portion.count - 1) << p->stripe_bits;
+    const size_t own = p->portion.number << p->stripe_bits;
     size_t kept = to->start[to->lines];
     for (size_t i = 0; i < n; i++) {
         const size_t index = index_at(indices, i, type);
@@ -241,7 +153,7 @@ static void add_copy(const sparse_product *p, copy_of_lines *c)
                               .nonzeros = kept + MOST_AHEAD};
     for (size_t i = 0; i < smaller(kept, entries_ahead(p->outputs * sizeof(real))); i++)
         fetch_row(p->c.data, c->index[i], p->c.row_stride,
-                  smaller(p->outputs, MOST_VECTORS * LANES) * sizeof(real), false);
+                  smaller(p->outputs * sizeof(real), FIRST_BYTES), false);
     add_any_lines(&copied, c->number);
     c->lines = 0;
 }
@@ -327,7 +239,7 @@ INLINE size_t add_short_lines_by(const sparse_product *p, size_t line, int type)
 {
     const real *factors = (const real *)p->b.data;
     doubled *sums = (doubled *)(void *)p->c.data;
-    walk w = walk_from(p, line);
+    cursor w = cursor_at(p, line);
     entry_run s;
     for (size_t n; take_line(&w, line, type, SIZE_MAX, &s, &n); line++)
         if (factors[line] != 0)

@@ -25,6 +25,7 @@ typedef struct product {
     bool adds;
     bool short_sums; /* no more than 64 terms are added in a row */
     int rounding;    /* a 16-bit type to which a wide model may round A and B, or 0 */
+    bool in_pairs;   /* a packed product does so, to bfloat16 */
 
     /* What rounding drops from a C of 16 bits, in bfloat16 and in C's order: from an earlier
      * product, and for a later one. Either may be NULL. */
@@ -74,22 +75,19 @@ static inline size_t start_of(const sparse_lines *x, size_t i)
     return x->start.data ? index_in(&x->start, x->first + i) : x->first + i;
 }
 
-/* Keeps a scatter's sums accurate. After PLAIN_TERMS terms, a row of C moves into a compensated
- * total. Most rows never get so many, and cost a byte. A move costs two cache misses, so they are
- * as rare as 64 eps allows: 128 roundings, 5 of them for a term, its total and their delivery. */
+/* These keep a scatter's sums accurate. After PLAIN_TERMS terms, a row of C is flushed into a
+ * compensated total. Most rows never get so many, and cost a byte. A flush costs two cache misses,
+ * so they are as rare as 64 eps allows: 128 roundings, 5 of them for a term, its total and their
+ * delivery. */
 #define PLAIN_TERMS 108
-#define ACCOUNT_BATCH 32
-#define MOST_PORTIONS ((size_t)16) /* of a scatter, each of which reads all the entries */
-typedef struct ledger {
-    uint8_t *counts; /* for each row of C, from 0 */
-    size_t *account; /* for each row of C that has a total, its number */
-    size_t *holder;  /* for each total, that row */
-    char *totals;    /* each has the outputs' sums, and then their excesses */
-    _Alignas(64) atomic_size_t used;
-    struct {
-        _Alignas(64) size_t next_account; /* in the batch that it has taken */
-    } portions[MOST_PORTIONS];
-} ledger;
+typedef struct running_totals {
+    atomic_size_t *used; /* slots, from 0 */
+    uint8_t *counts;     /* for each row of C, from 0 */
+    size_t *slots;       /* for each row of C that has a total */
+    size_t *indices;     /* for each slot, that row */
+    char *sums;          /* in each slot, the outputs' sums and then their compensations */
+    size_t slot_bytes;
+} running_totals;
 
 /* One of `count` shares of some work, a power of 2. The shares write to different memory, and
  * their number changes no bit. */
@@ -103,12 +101,12 @@ typedef struct sparse_product {
     sparse_lines x;
     view c, b;
     size_t outputs;
-    bool squares;      /* the values */
-    bool accurate;     /* the error must not grow with the number of terms */
-    bool guards;       /* values may not be finite, and then do not count where B's row is 0 */
-    ledger *ledger;    /* for an accurate scatter */
-    portion portion;   /* of a scatter, which takes its indices */
-    unsigned run_bits; /* in runs of 2 to this power */
+    bool squares;          /* the values */
+    bool accurate;         /* the error must not grow with the number of terms */
+    bool guards;           /* values may not be finite, and then do not count where B's row is 0 */
+    running_totals totals; /* for an accurate scatter */
+    portion portion;       /* of a scatter, which takes its indices */
+    unsigned stripe_bits;  /* in stripes of 2 to this power */
 } sparse_product;
 
 /* H[p] += X' diag(c[p]) X for each column p of the curvature c. */
@@ -131,8 +129,8 @@ typedef struct linear_kernels {
     /* C[line] += value B[index], and C[index] += value B[line], for each entry. */
     void (*gather)(const sparse_product *p);
     void (*scatter)(const sparse_product *p);
-    /* Adds the ledger's totals to C, after the last scatter. */
-    void (*settle)(const sparse_product *p);
+    /* Adds the running totals to C, after the last scatter. */
+    void (*add_totals)(const sparse_product *p);
     /* A scatter for one output, whose C has sums of twice the size and precision. */
     void (*scatter_doubled)(const sparse_product *p);
     /* to += the total of some vectors of such sums, which are the columns of `sums`. */
@@ -155,8 +153,8 @@ typedef struct linear_kernels {
     /* to *= by, which is 0 where `by` is. They have the same strides, one of which is a value's. */
     void (*scale_by)(view to, view by, size_t rows, size_t columns);
     void (*clear)(const view *to, const block *b);
-    /* Kahan's sum += part, over a multiple of 64 bytes. */
-    void (*fold)(void *sum, void *excess, const void *part, size_t bytes);
+    /* Kahan's sum += part, for contiguous values. */
+    void (*fold)(void *sum, void *compensation, const void *part, size_t bytes);
     double (*sum_of_squares)(view v, size_t rows, size_t columns);
     bool (*column_is_finite)(view v, size_t rows);
 
@@ -166,6 +164,8 @@ typedef struct linear_kernels {
 
     /* For A and B of any type, and contiguous rows of C. The space is aligned to 64 bytes. */
     void (*multiply_packed)(const product *p, void *space);
+    /* Whether it should work in pairs: if the CPU can, and that is forced or known to be faster. */
+    bool (*can_multiply_pairs)(bool forced);
     /* Writes or adds contiguous rows of sums, which it spoils, to a block of a C of any type. */
     void (*deliver)(const product *p, const block *b, view sums);
 } linear_kernels;

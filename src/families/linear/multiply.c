@@ -1,24 +1,25 @@
-/* A wide model's products. C is cut into rectangles and, if those are few, the depth into parts,
- * whose sums are added in order. The cuts follow from the shape alone, so the bits do not depend on
- * which thread takes which task. */
-#include "families/linear/wide.h"
+/* Dense products that threads share. C is cut into rectangles and, if those are few, the depth into
+ * parts, whose sums are added in order. The cuts follow from the shape alone, so the bits do not
+ * depend on which thread takes which task. */
+#include "families/linear/pipeline.h"
 
-#include <stdatomic.h>
-
-#define MB ((size_t)1 << 20)
-#define MOST_COLUMNS ((size_t)768)
+#define MOST_COLUMNS ((size_t)768) /* of a rectangle, whose C then stays in the cache */
 #define LEAST_SIDE ((size_t)128)   /* of a rectangle that repays copying its operands */
 #define LEAST_DEPTH ((size_t)2048) /* of a part that repays its own sums */
-#define COLUMN_GRAIN ((size_t)64)
-#define ENOUGH_TASKS ((size_t)16)
-#define TASK_WORK 0x1p21 /* multiply-adds, at least: some tens of microseconds */
+#define COLUMN_GRAIN ((size_t)64)  /* whole panels of the packed product */
+#define DEPTH_GRAIN ((size_t)256)  /* whole blocks of its depth */
+#define ENOUGH_TASKS ((size_t)16)  /* to balance the threads */
+#define TASK_WORK 0x1p21           /* multiply-adds, at least: some tens of microseconds */
+#define LEAST_SPACE (4 * MB)       /* holds one thread's largest rectangle */
+#define MOST_SPACE (22 * MB)       /* with a wide tile, below 128 MiB of scratch */
+#define WORK_PER_BYTE 64           /* multiply-adds that repay a byte of fresh memory */
 
 typedef struct tasks {
     const model *model;
     product whole;
     size_t rows, columns, depth; /* of a task */
     size_t down, across, parts;
-    bool packs, stages;
+    bool packs, in_pairs, stages;
     char *sums, *spaces; /* of the parts; of the threads */
     size_t sums_bytes, space_bytes;
     atomic_size_t next;
@@ -29,12 +30,12 @@ static double work_of(size_t m, size_t n, size_t k)
     return (double)larger(m, THIN_ROWS) * (double)larger(n, THIN_ROWS) * (double)k;
 }
 
-/* The least holds one thread's largest rectangle. */
+/* It never shrinks as rows are added. */
 size_t loss_linear_product_bytes(const model *m)
 {
     const double bytes =
-        work_of(m->rows, m->outputs, larger(m->features, m->job->teacher_features)) / 64;
-    return (size_t)fmin(fmax(bytes, 4 * MB), 22 * MB) / MB * MB;
+        work_of(m->rows, m->outputs, larger(m->features, m->job->teacher_features)) / WORK_PER_BYTE;
+    return (size_t)fmin(fmax(bytes, LEAST_SPACE), MOST_SPACE) / MB * MB;
 }
 
 static size_t even_length(size_t length, size_t most, size_t grain)
@@ -47,11 +48,6 @@ static size_t rectangles(const tasks *t)
     return divide_up(t->whole.m, t->rows) * divide_up(t->whole.n, t->columns);
 }
 
-static size_t line_bytes(const model *m, size_t columns)
-{
-    return round_up(columns * m->size, 64) | 64;
-}
-
 static void cut(tasks *t, size_t bytes)
 {
     const product *p = &t->whole;
@@ -60,11 +56,11 @@ static void cut(tasks *t, size_t bytes)
     t->rows = even_length(p->m, PACKED_ROWS, 1);
     t->columns = even_length(p->n, runs_along_depth ? COLUMN_GRAIN : MOST_COLUMNS, COLUMN_GRAIN);
 
-    t->sums_bytes = p->m * line_bytes(t->model, p->n);
-    const size_t room = (bytes - 4 * MB) * 3 / 4 + MB / 4;
+    t->sums_bytes = p->m * pitch_for(p->n * t->model->size);
+    const size_t room = (bytes - LEAST_SPACE) * 3 / 4 + MB / 4; /* the rest is for threads */
     const size_t most_parts = larger(smaller(p->k / LEAST_DEPTH, room / t->sums_bytes), 1);
     const size_t parts = smaller(divide_up(wanted, rectangles(t)), most_parts);
-    t->depth = round_up(divide_up(p->k, parts), 256);
+    t->depth = round_up(divide_up(p->k, parts), DEPTH_GRAIN);
     t->parts = divide_up(p->k, t->depth);
 
     while (rectangles(t) * t->parts < wanted && larger(t->rows, t->columns) >= 2 * LEAST_SIDE)
@@ -79,7 +75,8 @@ static void cut(tasks *t, size_t bytes)
 static view sums_of(const tasks *t, size_t part)
 {
     const model *m = t->model;
-    return matrix_at(t->sums + part * t->sums_bytes, line_bytes(m, t->whole.n), m->size, m->type);
+    return matrix_at(t->sums + part * t->sums_bytes, pitch_for(t->whole.n * m->size), m->size,
+                     m->type);
 }
 
 static void run_task(const tasks *t, size_t index, char *space)
@@ -99,9 +96,9 @@ static void run_task(const tasks *t, size_t index, char *space)
                  smaller(t->depth, whole->k - k),
                  .adds = whole->adds && t->parts == 1 && !t->stages,
                  .short_sums = whole->short_sums,
-                 .rounding = whole->rounding};
+                 .in_pairs = t->in_pairs};
     if (t->stages)
-        p.c = matrix_at(space + PACKED_BYTES(t->rows), line_bytes(m, p.n), m->size, m->type);
+        p.c = matrix_at(space + PACKED_BYTES(t->rows), pitch_for(p.n * m->size), m->size, m->type);
     if (t->packs)
         m->kernels->multiply_packed(&p, space);
     else
@@ -132,35 +129,37 @@ static void add_parts(void *context, size_t begin, size_t end)
     }
 }
 
-static void share_product(const model *m, const product *given)
+static void multiply_on_threads(const pipeline *owner, const product *given)
 {
+    const model *m = owner->model;
     const bool flips = given->n == 1 || (given->m > 1 && view_is_class_major(&given->c));
     tasks t = {m, flips ? flipped(*given) : *given};
     const product *p = &t.whole;
-    const size_t bytes = loss_linear_product_bytes(m);
+    const size_t bytes = owner->product_bytes;
     cut(&t, bytes);
 
     t.packs = smaller(p->m, p->n) > THIN_ROWS || p->a.type != m->type || p->b.type != m->type;
+    t.in_pairs = owner->route.in_pairs && p->rounding == LOSS_BFLOAT16;
     t.stages = t.parts == 1 && (p->c.type != m->type || p->c.class_stride != (ptrdiff_t)m->size);
-    t.space_bytes = PACKED_BYTES(t.rows) + (t.stages ? t.rows * line_bytes(m, t.columns) : 0);
+    t.space_bytes = PACKED_BYTES(t.rows) + (t.stages ? t.rows * pitch_for(t.columns * m->size) : 0);
     const size_t taken = t.parts > 1 ? t.parts * t.sums_bytes : 0;
-    t.sums = m->scratch + m->product_space;
+    t.sums = owner->scratch + owner->product_space;
     t.spaces = t.sums + taken;
     const size_t count = t.down * t.across * t.parts;
-    loss_linear_share(m, smaller(count, (bytes - taken) / t.space_bytes), run_tasks, &t);
+    loss_linear_parallel_for(m, smaller(count, (bytes - taken) / t.space_bytes), run_tasks, &t);
     if (t.parts > 1)
-        loss_linear_share(m, smaller(ENOUGH_TASKS, p->m), add_parts, &t);
+        loss_linear_parallel_for(m, smaller(ENOUGH_TASKS, p->m), add_parts, &t);
 }
 
-loss_status loss_linear_multiply(const model *m, const product *p)
+loss_status loss_linear_multiply(const pipeline *p, const product *whole)
 {
-    if (p->n == 0)
+    if (whole->n == 0)
         return LOSS_OK;
-    if (!m->wide)
-        m->kernels->multiply(p);
-    else if (m->uses_gemm && loss_linear_suits_gemm(m, p))
-        return loss_linear_call_gemm(m, p);
+    if (p->route.name == NARROW)
+        p->model->kernels->multiply(whole);
+    else if (p->route.name == WIDE_ON_GEMM && loss_linear_suits_gemm(p->model, whole))
+        return loss_linear_call_gemm(p, whole);
     else
-        share_product(m, p);
+        multiply_on_threads(p, whole);
     return LOSS_OK;
 }
