@@ -90,16 +90,6 @@ static loss_status run(choices *c, linear_model *m)
     return status;
 }
 
-static void require_nothing_added(const linear_model *m)
-{
-    for (part p = WEIGHT_GRADIENT; p < PARTS && m->recipe.accumulates; p++) {
-        const matrix *a = &m->part[p];
-        for (size_t i = 0; a->memory && i < a->rows * a->columns; i++)
-            REQUIRE(model_result(m, p, i / a->columns, i % a->columns) == a->values[i],
-                    "a call that failed added to part %d: %s", p, loss_last_error());
-    }
-}
-
 /* The reference does not see edits. But all numbers are of moderate size, so two results must be
  * close if they are finite, and otherwise of the same kind. */
 static void require_close(const linear_model *m, const char *name, double result, double scalar)
@@ -120,8 +110,8 @@ static void compare(const linear_model *m, const linear_model *scalar)
     for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
         for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
             for (size_t j = 0; j < m->part[p].columns; j++)
-                require_close(m, "a derivative", model_result(m, p, i, j),
-                              model_result(scalar, p, i, j));
+                require_close(m, "a derivative", matrix_load(&m->part[p], i, j),
+                              matrix_load(&scalar->part[p], i, j));
 }
 
 FUZZ(linear, 2)
@@ -149,11 +139,11 @@ FUZZ(linear, 2)
 
         const loss_status status = run(&same, m);
         REQUIRE(status == LOSS_OK || changes, "%s", loss_last_error());
-        if (status != LOSS_OK)
+        if (status != LOSS_OK && r.accumulates)
             require_nothing_added(m);
         else if (!changes)
             model_judge(m);
-        else if (!spoilt && scalar && !takes_probabilities(r.loss))
+        else if (status == LOSS_OK && !spoilt && scalar && !takes_probabilities(r.loss))
             compare(m, scalar);
         if (scalar)
             model_free(m);

@@ -12,8 +12,18 @@ static double value_of(const matrix *a, size_t row, size_t column)
     return a->values[row * a->columns + column];
 }
 
+matrix matrix_new(size_t rows, size_t columns)
+{
+    return (matrix){rows, columns, .values = allocate(rows * columns + 1, sizeof(double))};
+}
+
+double matrix_load(const matrix *a, size_t row, size_t column)
+{
+    return load(a->view.type, address(a, row, column));
+}
+
 /* Gaps hold NaN, the memory ends at a guard page, and a scattered matrix is misaligned. */
-static void place(matrix *a, loss_type type, arrangement how)
+void matrix_place(matrix *a, loss_type type, arrangement how)
 {
     const size_t item = traits(type)->bytes;
     const size_t step = how == TRANSPOSED ? a->rows : how == SCATTERED ? 3 : 1;
@@ -46,8 +56,7 @@ static void draw_parts(linear_model *m)
     uint64_t state = r->seed;
     for (part p = 0; p < PARTS; p++) {
         matrix *a = &m->part[p];
-        *a = (matrix){shapes[p][0], shapes[p][1], .values = NULL};
-        a->values = allocate(a->rows * a->columns + 1, sizeof(double));
+        *a = matrix_new(shapes[p][0], shapes[p][1]);
         const int exponent = p == WEIGHT ? (unit ? -shrinks - 5 : -shrinks / 2 - 1)
                              : unit      ? -5
                                          : -3;
@@ -82,14 +91,14 @@ static bool is_idle(const problem *p, size_t row)
             p->input[LABEL].data[row] == (double)p->options.ignore_label);
 }
 
-static loss_output output(const matrix *a)
+loss_output matrix_output(const matrix *a)
 {
     return a->view.strided ? a->view : (loss_output){a->view.data, a->view.type};
 }
 
-static loss_input input(const matrix *a)
+loss_input matrix_input(const matrix *a)
 {
-    const loss_output v = output(a);
+    const loss_output v = matrix_output(a);
     return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1]}};
 }
 
@@ -111,7 +120,7 @@ static void compress(linear_model *m, sparse_format format, void *arrays[4])
     for (size_t line = 0; line < lines; line++) {
         for (size_t at = length; at-- > 0;) {
             const size_t i = by_column ? at : line, j = by_column ? line : at;
-            const double entry = load(r->x_type, address(&m->part[X], i, j));
+            const double entry = matrix_load(&m->part[X], i, j);
             const size_t copies = entry == 0 ? 0 : 1 + (repeats && j % 2);
             for (size_t copy = 0; copy < copies; copy++, count++) {
                 store(r->x_type, value + count * item, entry / (double)copies);
@@ -150,17 +159,17 @@ static void add_center(linear_model *m)
     }
 }
 
-/* As strict about its arguments as a BLAS. */
-static int gemm(void *context, const loss_gemm_job *g)
+int strict_gemm(void *calls, const loss_gemm_job *g)
 {
-    ((linear_model *)context)->gemm_calls++;
+    ++*(size_t *)calls;
     REQUIRE(g->m && g->n && g->k && g->ldc >= g->n && g->lda >= (g->transpose_a ? g->m : g->k) &&
                 g->ldb >= (g->transpose_b ? g->k : g->n),
             "a GEMM's dimensions are invalid");
     const size_t item = traits(g->type)->bytes;
+    const loss_type sums = g->type == LOSS_FLOAT64 ? LOSS_FLOAT64 : LOSS_FLOAT32;
     for (size_t i = 0; i < g->m; i++)
         for (size_t j = 0; j < g->n; j++) {
-            char *c = (char *)g->c + (i * g->ldc + j) * item;
+            char *c = (char *)g->c + (i * g->ldc + j) * traits(sums)->bytes;
             long double sum = 0;
             for (size_t l = 0; l < g->k; l++) {
                 const size_t a = g->transpose_a ? l * g->lda + i : i * g->lda + l;
@@ -168,10 +177,17 @@ static int gemm(void *context, const loss_gemm_job *g)
                 sum += (long double)load(g->type, (const char *)g->a + a * item) *
                        load(g->type, (const char *)g->b + b * item);
             }
-            sum = g->alpha * sum + (g->beta != 0 ? g->beta * load(g->type, c) : 0);
-            store(g->type, c, round_to(g->type, (double)sum));
+            sum = g->alpha * sum + (g->beta != 0 ? g->beta * load(sums, c) : 0);
+            store(sums, c, round_to(sums, (double)sum));
         }
     return 0;
+}
+
+void count_loops(void *calls, size_t count, loss_task task, void *context)
+{
+    ++*(size_t *)calls;
+    while (count--)
+        task(context, count, count + 1);
 }
 
 /* Where X is a narrower float, and so would decide the arithmetic and the default type. */
@@ -206,11 +222,10 @@ linear_model *model_new(const recipe *given)
     find_scores(m, DIRECTION, WEIGHT_DIRECTION, BIAS_DIRECTION);
     for (part p = 0; p < PARTS; p++)
         if (!(r->absent & BIT(p)))
-            place(&m->part[p], p == X ? r->x_type : r->type, r->arrangement[p]);
+            matrix_place(&m->part[p], p == X ? r->x_type : r->type, r->arrangement[p]);
     if (r->keeps_scores) {
-        m->scores = (matrix){r->rows, r->outputs,
-                             .values = allocate(r->rows * r->outputs + 1, sizeof(double))};
-        place(&m->scores, r->type, r->arrangement[X_GRADIENT]);
+        m->scores = matrix_new(r->rows, r->outputs);
+        matrix_place(&m->scores, r->type, r->arrangement[X_GRADIENT]);
     }
     if (r->centers && !r->indices && r->x_type != LOSS_BOOL)
         add_center(m);
@@ -230,10 +245,10 @@ linear_model *model_new(const recipe *given)
                                .rows = r->rows,
                                .features = r->features,
                                .outputs = r->outputs,
-                               .x = input(&m->part[X]),
-                               .weight = input(&m->part[WEIGHT]),
-                               .bias = input(&m->part[BIAS]),
-                               .offset = input(&m->part[OFFSET]),
+                               .x = matrix_input(&m->part[X]),
+                               .weight = matrix_input(&m->part[WEIGHT]),
+                               .bias = matrix_input(&m->part[BIAS]),
+                               .offset = matrix_input(&m->part[OFFSET]),
                                .target = loss->target,
                                .label = loss->label,
                                .l2 = r->l2,
@@ -241,20 +256,20 @@ linear_model *model_new(const recipe *given)
                                .sum = loss->sum,
                                .total_weight = loss->total_weight,
                                .terms = loss->terms,
-                               .weight_gradient = output(&m->part[WEIGHT_GRADIENT]),
-                               .bias_gradient = output(&m->part[BIAS_GRADIENT]),
-                               .x_gradient = output(&m->part[X_GRADIENT]),
-                               .weight_direction = input(&m->part[WEIGHT_DIRECTION]),
-                               .bias_direction = input(&m->part[BIAS_DIRECTION]),
-                               .weight_product = output(&m->part[WEIGHT_PRODUCT]),
-                               .bias_product = output(&m->part[BIAS_PRODUCT]),
-                               .gemm = r->uses_gemm ? gemm : NULL,
-                               .gemm_context = m,
+                               .weight_gradient = matrix_output(&m->part[WEIGHT_GRADIENT]),
+                               .bias_gradient = matrix_output(&m->part[BIAS_GRADIENT]),
+                               .x_gradient = matrix_output(&m->part[X_GRADIENT]),
+                               .weight_direction = matrix_input(&m->part[WEIGHT_DIRECTION]),
+                               .bias_direction = matrix_input(&m->part[BIAS_DIRECTION]),
+                               .weight_product = matrix_output(&m->part[WEIGHT_PRODUCT]),
+                               .bias_product = matrix_output(&m->part[BIAS_PRODUCT]),
+                               .gemm = r->uses_gemm ? strict_gemm : NULL,
+                               .gemm_context = &m->gemm_calls,
                                .center = {m->center, LOSS_FLOAT64},
-                               .hessian = output(&m->part[FULL_HESSIAN]),
-                               .weight_diagonal = output(&m->part[WEIGHT_DIAGONAL]),
-                               .bias_diagonal = output(&m->part[BIAS_DIAGONAL]),
-                               .scores = output(&m->scores)};
+                               .hessian = matrix_output(&m->part[FULL_HESSIAN]),
+                               .weight_diagonal = matrix_output(&m->part[WEIGHT_DIAGONAL]),
+                               .bias_diagonal = matrix_output(&m->part[BIAS_DIAGONAL]),
+                               .scores = matrix_output(&m->scores)};
     if (r->x_type != r->type && !is_integer(r->x_type))
         spell_out_types(m);
     if (r->indices && r->format == CSR_AND_CSC)
@@ -264,7 +279,7 @@ linear_model *model_new(const recipe *given)
     return m;
 }
 
-static void matrix_free(matrix *a)
+void matrix_free(matrix *a)
 {
     if (a->memory)
         guarded_free(a->memory, a->bytes);
@@ -306,9 +321,13 @@ loss_status model_run(linear_model *m)
     return status;
 }
 
-double model_result(const linear_model *m, part a, size_t row, size_t column)
+void require_nothing_added(const linear_model *m)
 {
-    return load(m->recipe.type, address(&m->part[a], row, column));
+    for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
+        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+            for (size_t j = 0; j < m->part[p].columns; j++)
+                REQUIRE(matrix_load(&m->part[p], i, j) == value_of(&m->part[p], i, j),
+                        "part %d [%zu, %zu] has changed: %s", p, i, j, loss_last_error());
 }
 
 bool models_have_same_bits(const linear_model *a, const linear_model *b)
@@ -358,7 +377,7 @@ static void require_within(const linear_model *m, part p, size_t i, size_t j, do
 {
     const recipe *r = &m->recipe;
     const type_traits *type = traits(r->type);
-    const double result = model_result(m, p, i, j);
+    const double result = matrix_load(&m->part[p], i, j);
     REQUIRE(fabsl(result - d.sum) <= d.tolerance + 16 * type->epsilon * d.size + type->smallest,
             "%s: part %d [%zu, %zu] is %.17g, not %.17Lg [%s, %s, %zu x %zu x %zu, seed %llu]",
             r->loss->name, p, i, j, result, d.sum, loss_isa(), type->name, r->rows, r->features,
@@ -438,7 +457,7 @@ static void judge_scores(const linear_model *m)
     const recipe *r = &m->recipe;
     for (size_t i = 0; i < r->rows; i++)
         for (size_t k = 0; k < r->outputs; k++) {
-            const double z = load(r->type, address(&m->scores, i, k));
+            const double z = matrix_load(&m->scores, i, k);
             const double exact = m->problem.input[PREDICTION].data[i * r->outputs + k];
             REQUIRE(z == exact || (!isfinite(z) && r->spoils_idle_rows && is_idle(&m->problem, i)),
                     "%s: scores[%zu, %zu] is %.17g, not %.17g", r->loss->name, i, k, z, exact);

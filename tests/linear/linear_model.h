@@ -57,6 +57,19 @@ typedef struct matrix {
     loss_output view;
 } matrix;
 
+/* Its values are 0, and it has no memory until it is placed. */
+matrix matrix_new(size_t rows, size_t columns);
+void matrix_place(matrix *a, loss_type type, arrangement how);
+void matrix_free(matrix *a);
+double matrix_load(const matrix *a, size_t row, size_t column);
+loss_input matrix_input(const matrix *a);
+loss_output matrix_output(const matrix *a);
+
+/* These count their calls in a size_t. The GEMM is as strict about its arguments as a BLAS, and the
+ * loop runs its tasks backwards. */
+int strict_gemm(void *calls, const loss_gemm_job *g);
+void count_loops(void *calls, size_t count, loss_task task, void *context);
+
 typedef struct linear_model {
     recipe recipe;
     problem problem;
@@ -71,10 +84,11 @@ typedef struct linear_model {
 linear_model *model_new(const recipe *given);
 void model_free(linear_model *m);
 loss_status model_run(linear_model *m);
-double model_result(const linear_model *m, part a, size_t row, size_t column);
 bool models_have_same_bits(const linear_model *a, const linear_model *b);
 /* Aborts the test unless every output of a model that has run is within the contract. */
 void model_judge(linear_model *m);
+/* Likewise, unless every derivative is as it was before the call. */
+void require_nothing_added(const linear_model *m);
 void verify_model(recipe r);
 
 #endif

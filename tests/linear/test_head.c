@@ -1,17 +1,9 @@
 /* Language-model heads, against plain loops in double: shapes that reach each cut of the wide
  * product, in each type and layout. Factors are small multiples of a power of 2, so that scores are
  * exact even in bfloat16 products. */
-#include "harness/suite.h"
+#include "linear/linear_model.h"
 
 #define IGNORED (-100)
-
-typedef struct table {
-    size_t rows, columns;
-    loss_output view;
-    double *values; /* row-major; for an output, the expected ones */
-    double *sizes;  /* the sums of their terms' magnitudes */
-    double *excess; /* Kahan's, or each small term would round at the size of an earlier value */
-} table;
 
 typedef struct head {
     size_t rows, features, outputs;
@@ -23,82 +15,46 @@ typedef struct head {
     bool summarises;
 } head;
 
-enum {
-    X,
-    W,
-    BY_X,
-    BY_W,
-    BIAS,
-    BY_BIAS,
-    TEACHER_X,
-    TEACHER_W,
-    TEACHER_BIAS,
-    LOG_SUM,
-    HEAD_ENTROPY,
-    ALL
-};
+enum { TEACHER_X = PARTS, TEACHER_W, TEACHER_BIAS, LOG_SUM, HEAD_ENTROPY, ALL };
 
-static char *place(const table *t, size_t i, size_t j)
+/* What a call should add to a value, and the sum of those terms' magnitudes. */
+typedef struct increment {
+    double sum, size;
+} increment;
+
+static matrix draw(size_t rows, size_t columns, loss_type type, bool flipped, double unit,
+                   uint64_t *state)
 {
-    const size_t index = i * (size_t)t->view.stride[0] + j * (size_t)t->view.stride[1];
-    return (char *)t->view.data + index * traits(t->view.type)->bytes;
+    matrix a = matrix_new(rows, columns);
+    for (size_t i = 0; i < rows * columns; i++)
+        a.values[i] = unit * ((double)random_below(state, 15) - 7);
+    matrix_place(&a, type, flipped ? TRANSPOSED : CONTIGUOUS);
+    return a;
 }
 
-static size_t bytes_of(const table *t)
-{
-    return t->rows * t->columns * traits(t->view.type)->bytes;
-}
-
-static table table_new(size_t rows, size_t columns, loss_type type, bool flipped, double unit,
-                       uint64_t *state)
-{
-    table t = {rows, columns, {NULL, type, 1, {flipped ? 1 : columns, flipped ? rows : 1}}};
-    t.view.data = guarded_new(bytes_of(&t));
-    t.values = allocate(rows * columns, sizeof(double));
-    t.sizes = allocate(rows * columns, sizeof(double));
-    t.excess = allocate(rows * columns, sizeof(double));
-    for (size_t i = 0; i < rows * columns; i++) {
-        t.values[i] = unit * ((double)random_below(state, 15) - 7);
-        store(type, place(&t, i / columns, i % columns), t.values[i]);
-    }
-    return t;
-}
-
-static void table_free(table *t)
-{
-    guarded_free(t->view.data, bytes_of(t));
-    free(t->values);
-    free(t->sizes);
-    free(t->excess);
-}
-
-static loss_input input(const table *t)
-{
-    return (loss_input){t->view.data, t->view.type, 1, {t->view.stride[0], t->view.stride[1]}};
-}
-
-static void new_tables(const head *h, table t[ALL])
+static void draw_all(const head *h, matrix t[ALL])
 {
     uint64_t state = h->rows + h->outputs;
     const loss_type sums = h->x_type == LOSS_FLOAT64 ? LOSS_FLOAT64 : LOSS_FLOAT32;
     const size_t taught = h->teacher_features ? h->teacher_features : 1;
     const double unit = h->features > 100 ? 0x1p-8 : 0x1p-4;
     const double before = h->accumulates ? 0x1p-8 : 0;
-    t[X] = table_new(h->rows, h->features, h->x_type, h->flipped & 1, 0.25, &state);
-    t[W] = table_new(h->outputs, h->features, h->weight_type, h->flipped & 2, unit, &state);
-    t[BY_X] = table_new(h->rows, h->features, h->x_type, h->flipped & 4, before, &state);
-    t[BY_W] = table_new(h->outputs, h->features, h->weight_type, h->flipped & 8, before, &state);
-    t[BIAS] = table_new(1, h->outputs, h->weight_type, false, 0.25, &state);
-    t[BY_BIAS] = table_new(1, h->outputs, h->weight_type, false, before, &state);
-    t[TEACHER_X] = table_new(h->rows, taught, h->x_type, h->flipped & 2, 0.25, &state);
-    t[TEACHER_W] = table_new(h->outputs, taught, h->weight_type, h->flipped & 1, 0x1p-4, &state);
-    t[TEACHER_BIAS] = table_new(1, h->outputs, h->weight_type, false, 0.25, &state);
-    t[LOG_SUM] = table_new(h->rows, 1, sums, false, 0, &state);
-    t[HEAD_ENTROPY] = table_new(h->rows, 1, sums, false, 0, &state);
+    t[X] = draw(h->rows, h->features, h->x_type, h->flipped & 1, 0.25, &state);
+    t[WEIGHT] = draw(h->outputs, h->features, h->weight_type, h->flipped & 2, unit, &state);
+    t[X_GRADIENT] = draw(h->rows, h->features, h->x_type, h->flipped & 4, before, &state);
+    t[WEIGHT_GRADIENT] =
+        draw(h->outputs, h->features, h->weight_type, h->flipped & 8, before, &state);
+    t[BIAS] = draw(1, h->outputs, h->weight_type, false, 0.25, &state);
+    t[BIAS_GRADIENT] = draw(1, h->outputs, h->weight_type, false, before, &state);
+    t[TEACHER_X] = draw(h->rows, taught, h->x_type, h->flipped & 2, 0.25, &state);
+    t[TEACHER_W] = draw(h->outputs, taught, h->weight_type, h->flipped & 1, 0x1p-4, &state);
+    t[TEACHER_BIAS] = draw(1, h->outputs, h->weight_type, false, 0.25, &state);
+    t[LOG_SUM] = draw(h->rows, 1, sums, false, 0, &state);
+    t[HEAD_ENTROPY] = draw(h->rows, 1, sums, false, 0, &state);
 }
 
 /* A row's softmax. Returns its log-sum-exp. */
-static double softmax(const table *x, const table *w, const table *bias, size_t row, double *p)
+static double softmax(const matrix *x, const matrix *w, const matrix *bias, size_t row, double *p)
 {
     double sum = 0;
     for (size_t k = 0; k < w->rows; k++) {
@@ -124,27 +80,25 @@ static double divergence(loss_function function, double p, double q, double *slo
                                             : q * log(q / p);
 }
 
-static void add(table *t, size_t index, double term, double size)
+static void add(increment *to, double term, double size)
 {
-    const double corrected = term - t->excess[index], sum = t->values[index] + corrected;
-    t->excess[index] = (sum - t->values[index]) - corrected;
-    t->values[index] = sum;
-    t->sizes[index] += size;
+    *to = (increment){to->sum + term, to->size + size};
 }
 
 /* Returns the sum of the terms. */
-static double expect(const head *h, table t[ALL], const int64_t *labels, int64_t *best)
+static double expect(const head *h, const matrix t[ALL], increment *added[ALL],
+                     const int64_t *labels, int64_t *best)
 {
     const size_t d = h->features;
     double *q = allocate(3 * h->outputs, sizeof(double)), *p = q + h->outputs;
     double *slope = p + h->outputs, sum = 0;
     for (size_t i = 0; i < h->rows; i++) {
-        add(&t[LOG_SUM], i, softmax(&t[X], &t[W], &t[BIAS], i, q), 1);
+        add(&added[LOG_SUM][i], softmax(&t[X], &t[WEIGHT], &t[BIAS], i, q), 1);
         if (h->teacher_features)
             softmax(&t[TEACHER_X], &t[TEACHER_W], &t[TEACHER_BIAS], i, p);
         double mean = 0;
         for (size_t k = 0; k < h->outputs; k++) {
-            add(&t[HEAD_ENTROPY], i, -q[k] * log(q[k]), q[k]);
+            add(&added[HEAD_ENTROPY][i], -q[k] * log(q[k]), q[k]);
             best[i] = q[k] > q[best[i]] ? (int64_t)k : best[i];
             slope[k] = labels[i] == (int64_t)k ? -1 / q[k] : 0;
             if (labels[i] != IGNORED)
@@ -155,11 +109,11 @@ static double expect(const head *h, table t[ALL], const int64_t *labels, int64_t
         }
         for (size_t k = 0; k < h->outputs && labels[i] != IGNORED; k++) {
             const double g = q[k] * (slope[k] - mean), size = q[k] * (fabs(slope[k]) + 1);
-            add(&t[BY_BIAS], k, g, size);
+            add(&added[BIAS_GRADIENT][k], g, size);
             for (size_t j = 0; j < d; j++) {
-                const double x = t[X].values[i * d + j], w = t[W].values[k * d + j];
-                add(&t[BY_W], k * d + j, g * x, size * fabs(x));
-                add(&t[BY_X], i * d + j, g * w, size * fabs(w));
+                const double x = t[X].values[i * d + j], w = t[WEIGHT].values[k * d + j];
+                add(&added[WEIGHT_GRADIENT][k * d + j], g * x, size * fabs(x));
+                add(&added[X_GRADIENT][i * d + j], g * w, size * fabs(w));
             }
         }
     }
@@ -167,39 +121,20 @@ static double expect(const head *h, table t[ALL], const int64_t *labels, int64_t
     return sum;
 }
 
-static void judge(const table *t, const char *name, double relative)
+static void judge(const matrix *a, const increment *added, const char *name, double relative)
 {
-    const type_traits *type = traits(t->view.type);
-    for (size_t i = 0; i < t->rows * t->columns; i++) {
-        const double found = load(t->view.type, place(t, i / t->columns, i % t->columns));
+    const type_traits *type = traits(a->view.type);
+    for (size_t i = 0; i < a->rows * a->columns; i++) {
+        const double found = matrix_load(a, i / a->columns, i % a->columns);
+        const double exact = a->values[i] + added[i].sum;
         const double bound =
-            relative * t->sizes[i] + type->epsilon * (fabs(t->values[i]) + type->smallest);
-        REQUIRE(fabs(found - t->values[i]) <= bound, "%s[%zu] is %.9g, not %.9g", name, i, found,
-                t->values[i]);
+            relative * added[i].size + type->epsilon * (fabs(exact) + type->smallest);
+        REQUIRE(fabs(found - exact) <= bound, "%s[%zu] is %.9g, not %.9g", name, i, found, exact);
     }
 }
 
-static double element(const void *data, loss_type type, size_t index)
-{
-    return load(type, (const char *)data + index * traits(type)->bytes);
-}
-
-static int plain_gemm(void *calls, const loss_gemm_job *g)
-{
-    const loss_type sums = g->type == LOSS_FLOAT64 ? LOSS_FLOAT64 : LOSS_FLOAT32;
-    ++*(size_t *)calls;
-    for (size_t i = 0; i < g->m; i++)
-        for (size_t j = 0; j < g->n; j++) {
-            double sum = g->beta ? element(g->c, sums, i * g->ldc + j) : 0;
-            for (size_t k = 0; k < g->k; k++)
-                sum += element(g->a, g->type, g->transpose_a ? k * g->lda + i : i * g->lda + k) *
-                       element(g->b, g->type, g->transpose_b ? j * g->ldb + k : k * g->ldb + j);
-            store(sums, (char *)g->c + (i * g->ldc + j) * traits(sums)->bytes, round_to(sums, sum));
-        }
-    return 0;
-}
-
-static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *best, size_t threads)
+static double run(const head *h, matrix t[ALL], const int64_t *labels, int64_t *best,
+                  size_t threads)
 {
     double sum;
     size_t calls = 0;
@@ -212,22 +147,22 @@ static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *b
                            h->rows,
                            h->features,
                            h->outputs,
-                           .x = input(&t[X]),
-                           .weight = input(&t[W]),
-                           .bias = input(&t[BIAS]),
+                           .x = matrix_input(&t[X]),
+                           .weight = matrix_input(&t[WEIGHT]),
+                           .bias = matrix_input(&t[BIAS]),
                            .value = &sum,
-                           .weight_gradient = t[BY_W].view,
-                           .bias_gradient = t[BY_BIAS].view,
-                           .x_gradient = t[BY_X].view,
-                           .gemm = h->lends_gemm ? plain_gemm : NULL,
+                           .weight_gradient = matrix_output(&t[WEIGHT_GRADIENT]),
+                           .bias_gradient = matrix_output(&t[BIAS_GRADIENT]),
+                           .x_gradient = matrix_output(&t[X_GRADIENT]),
+                           .gemm = h->lends_gemm ? strict_gemm : NULL,
                            .gemm_context = &calls};
     options.reduction = LOSS_SUM;
     if (h->teacher_features) {
         job.function = h->function;
         job.teacher_features = h->teacher_features;
-        job.teacher_x = input(&t[TEACHER_X]);
-        job.teacher_weight = input(&t[TEACHER_W]);
-        job.teacher_bias = input(&t[TEACHER_BIAS]);
+        job.teacher_x = matrix_input(&t[TEACHER_X]);
+        job.teacher_weight = matrix_input(&t[TEACHER_W]);
+        job.teacher_bias = matrix_input(&t[TEACHER_BIAS]);
         for (size_t i = 0; i < h->rows; i++)
             weights[i] = labels[i] != IGNORED;
         options.sample_weight = (loss_input){h->ignores ? weights : NULL, LOSS_FLOAT32};
@@ -236,8 +171,8 @@ static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *b
         options.ignore_label = h->ignores ? IGNORED : 0;
     }
     if (h->summarises) {
-        job.log_sum_exp = t[LOG_SUM].view;
-        job.entropy = t[HEAD_ENTROPY].view;
+        job.log_sum_exp = matrix_output(&t[LOG_SUM]);
+        job.entropy = matrix_output(&t[HEAD_ENTROPY]);
         job.arg_max.data = best;
     }
     loss_pool *pool;
@@ -256,35 +191,39 @@ static double run(const head *h, table t[ALL], const int64_t *labels, int64_t *b
 
 static void verify_head(head h)
 {
-    table t[ALL], alone[ALL];
-    new_tables(&h, t);
-    new_tables(&h, alone);
+    matrix t[ALL] = {0}, alone[ALL] = {0};
+    increment *added[ALL];
+    draw_all(&h, t);
+    draw_all(&h, alone);
     int64_t *labels = allocate(3 * h.rows, sizeof *labels), *best = labels + h.rows;
     for (size_t i = 0; i < h.rows; i++)
         labels[i] = h.ignores && i % 5 == 1 ? IGNORED : (int64_t)(i * 7919 % h.outputs);
     const double sum = run(&h, t, labels, best, 3);
     REQUIRE(run(&h, alone, labels, best, 1) == sum, "the value depends on the threads");
-    for (size_t i = 0; i < ALL; i++)
-        REQUIRE(!memcmp(t[i].view.data, alone[i].view.data, bytes_of(&t[i])),
-                "table %zu depends on the threads", i);
+    for (size_t i = 0; i < ALL; i++) {
+        REQUIRE(!t[i].memory || !memcmp(t[i].memory, alone[i].memory, t[i].bytes),
+                "matrix %zu depends on the threads", i);
+        added[i] = allocate(t[i].rows * t[i].columns + 1, sizeof(increment));
+    }
 
     const double exact = 32 * traits(t[LOG_SUM].view.type)->epsilon;
-    const double total = expect(&h, t, labels, best + h.rows);
+    const double total = expect(&h, t, added, labels, best + h.rows);
     const double sloppy = exact + (double)(h.rows + h.outputs) * 0x1p-53; /* the reference's own */
     const bool rounds = h.x_type == LOSS_BFLOAT16 || h.lends_gemm;
     const double rounded = sloppy + (rounds ? traits(h.x_type)->epsilon : 0);
     ck_assert_double_eq_tol(sum, total, sloppy * (total + (double)h.rows));
-    judge(&t[BY_X], "x_gradient", rounded);
-    judge(&t[BY_W], "weight_gradient", rounded);
-    judge(&t[BY_BIAS], "bias_gradient", rounded);
+    judge(&t[X_GRADIENT], added[X_GRADIENT], "x_gradient", rounded);
+    judge(&t[WEIGHT_GRADIENT], added[WEIGHT_GRADIENT], "weight_gradient", rounded);
+    judge(&t[BIAS_GRADIENT], added[BIAS_GRADIENT], "bias_gradient", rounded);
     if (h.summarises) {
-        judge(&t[LOG_SUM], "log_sum_exp", 8 * sloppy);
-        judge(&t[HEAD_ENTROPY], "entropy", 8 * sloppy);
+        judge(&t[LOG_SUM], added[LOG_SUM], "log_sum_exp", 8 * sloppy);
+        judge(&t[HEAD_ENTROPY], added[HEAD_ENTROPY], "entropy", 8 * sloppy);
         ck_assert_mem_eq(best, best + h.rows, h.rows * sizeof *best);
     }
     for (size_t i = 0; i < ALL; i++) {
-        table_free(&t[i]);
-        table_free(&alone[i]);
+        matrix_free(&t[i]);
+        matrix_free(&alone[i]);
+        free(added[i]);
     }
     free(labels);
 }

@@ -226,13 +226,6 @@ TEST_EACH(scratch_is_bounded_whatever_the_rows, 4)
     }
 }
 
-static void backwards(void *calls, size_t count, loss_task task, void *context)
-{
-    ++*(size_t *)calls;
-    while (count--)
-        task(context, count, count + 1);
-}
-
 static void require_same_bits_on_threads(recipe r)
 {
     r.reuses_curvature = false; /* whose two calls need different scratch */
@@ -243,7 +236,7 @@ static void require_same_bits_on_threads(recipe r)
         loss_pool *pool;
         size_t calls = 0;
         REQUIRE_OK(loss_pool_create(threads, &pool));
-        m->call->options.parallel_for = threads == 1 ? backwards : loss_pool_parallel_for;
+        m->call->options.parallel_for = threads == 1 ? count_loops : loss_pool_parallel_for;
         m->call->options.parallel_context = threads == 1 ? (void *)&calls : pool;
         REQUIRE_OK(loss_linear_scratch_size(&m->job, &m->call->options, &m->job.scratch_size));
         unsigned char *scratch = guarded_new(m->job.scratch_size + threads);
@@ -444,9 +437,7 @@ TEST_EACH(long_sums_stay_accurate, 3)
 static int count_rows(void *rows, const loss_gemm_job *g)
 {
     *(size_t *)rows += g->m;
-    for (size_t i = 0; i < g->m; i++)
-        memset((float *)g->c + i * g->ldc, 0, g->n * sizeof(float));
-    return 0;
+    return strict_gemm(&(size_t){0}, g);
 }
 
 TEST(ignored_rows_are_not_multiplied)

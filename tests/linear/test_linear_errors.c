@@ -9,15 +9,6 @@ static void require_failure(loss_status status, loss_status wanted, const char *
     REQUIRE(strstr(loss_last_error(), words), "\"%s\" is not in: %s", words, loss_last_error());
 }
 
-static void require_nothing_added(const linear_model *m)
-{
-    for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
-        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
-            for (size_t j = 0; j < m->part[p].columns; j++)
-                REQUIRE(model_result(m, p, i, j) == m->part[p].values[i * m->part[p].columns + j],
-                        "part %d [%zu, %zu] has changed", p, i, j);
-}
-
 /* Runs a model that is valid but for what `change` does to it, its `job` or its `options`. */
 #define FAILS(r, change, status, words)               \
     do {                                              \
