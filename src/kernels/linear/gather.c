@@ -110,6 +110,7 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
     segment_copy spare;
     const char *b = corner(p->b, 0, output).data;
     const char *index = p->x.index.data;
+    const char *values = p->x.values.data;
     const ptrdiff_t stride = p->b.row_stride;
     const size_t most = p->accurate ? ACCURATE_TERMS : SEGMENT;
     const bool straddles = rows_straddle(&p->b);
@@ -122,12 +123,14 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
                 (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail)};
         for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
             n = smaller(most, end - entry);
-            const real *x = in_place ? (const real *)p->x.values.data + entry
-                                     : stage_segment(p, entry, n, &spare).values;
+            const real *x =
+                in_place ? (const real *)values + entry : stage_segment(p, entry, n, &spare).values;
             const size_t ahead = smaller(entries_ahead(sizeof(vec)), p->x.nonzeros - entry - n);
-            vec sum[MOST_VECTORS] = {0};
+            vec sum[MOST_VECTORS];
+            UNROLL (j, vectors)
+                sum[j] = splat(0);
             for (size_t i = 0; i < n; i++) {
-                fetch_entries(p->x.values.data, index, entry + i, type);
+                fetch_entries(values, index, entry + i, type);
                 fetch_row(b, index_at(index, entry + i + ahead, type), stride,
                           vectors * sizeof(vec), straddles);
                 const real *row =

@@ -75,15 +75,15 @@ INLINE void panel_block(const operands *o, size_t rows, bool in_pairs)
 }
 
 /* A last panel is padded with zeros. */
-static __attribute__((noinline)) void block_of_pairs(const operands *o, size_t rows)
+static __attribute__((noinline)) void edge_of_pairs(const operands *o, size_t rows)
 {
     ALIGNED real sums[BLOCK_ROWS * PANEL];
-    const operands whole = o->columns < PANEL ? buffered(o, sums, PANEL) : *o;
+    const operands padded = buffered(o, sums, PANEL);
     UNROLL (i, BLOCK_ROWS)
         if (rows == i + 1)
-            panel_block(&whole, i + 1, true);
+            panel_block(o->columns < PANEL ? &padded : o, i + 1, true);
     if (o->columns < PANEL)
-        put_block(o, &whole, rows);
+        put_block(o, &padded, rows);
 }
 
 bool can_multiply_pairs(bool forced) { return forced ? has_pairs() : multiplies_pairs(); }
@@ -135,10 +135,13 @@ void multiply_packed(const product *p, void *space)
                 o.c = corner(p->c, i, j).data;
                 fetch_some(&next_a);
                 fetch_some(&next_b);
-                if (in_pairs)
-                    block_of_pairs(&o, rows);
-                else if (rows == BLOCK_ROWS && o.columns == PANEL)
+                const bool is_whole = rows == BLOCK_ROWS && o.columns == PANEL;
+                if (is_whole && in_pairs)
+                    panel_block(&o, BLOCK_ROWS, true);
+                else if (is_whole)
                     panel_block(&o, BLOCK_ROWS, false);
+                else if (in_pairs)
+                    edge_of_pairs(&o, rows);
                 else
                     multiply_block(&o, rows);
             }

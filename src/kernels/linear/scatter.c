@@ -41,9 +41,10 @@ void add_totals(const sparse_product *p)
             *(real *)corner(p->c, t->indices[slot], k).data += sums_in(t, slot)[k];
 }
 
-/* One line's entries, whose row of B is `b`. */
-INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const real *b, int type,
-                     row_form form)
+/* Some of a line's entries, whose row of B is `b`. Returns the end, or the first entry that has
+ * left its row due for a flush: a call in this loop would cost it its registers. */
+INLINE size_t add_entries(const sparse_product *p, size_t entry, size_t end, const real *b,
+                          int type, row_form form)
 {
     const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
     const bool has_vectors = form == ONE_VECTOR || form == VECTORS;
@@ -53,18 +54,21 @@ INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const re
     const real *values = (const real *)p->x.values.data;
     const char *indices = p->x.index.data;
     const view c = p->c;
+    const char *ends = c.data + last * sizeof(real);
     const bool straddles = has_vectors && rows_straddle(&c);
     uint8_t *counts = p->totals.counts;
     const vec tail = has_vectors ? load_some(b + last, outputs - last) : splat(0);
     for (; entry < end; entry++) {
         const size_t index = index_at(indices, entry, type);
         const size_t later = index_at(indices, entry + ahead, type);
-        fetch_row(c.data, later, c.row_stride, row_bytes, straddles);
+        fetch_row(ends, later, c.row_stride, has_vectors ? sizeof(vec) : 1, straddles);
         fetch_entries(values, indices, entry, type);
         const lane x = values[entry];
         real *row = (real *)corner(c, index, 0).data;
-        for (size_t k = 0; k < last; k += LANES)
+        for (size_t k = 0; k < last; k += LANES) {
+            fetch_row((const real *)c.data + k, later, c.row_stride, 1, false);
             store(row + k, mul_add(splat(x), load(b + k), load(row + k)));
+        }
         if (has_vectors)
             store_some(row + last, mul_add(splat(x), tail, load_some(row + last, outputs - last)),
                        outputs - last);
@@ -75,17 +79,22 @@ INLINE void add_line(const sparse_product *p, size_t entry, size_t end, const re
         if (form == ONE_VALUE)
             fetch_row(counts, later, 1, 1, false);
         if (__builtin_expect(++counts[index] % HAS_SLOT == PLAIN_TERMS, 0))
-            flush_row(p, index);
+            break;
     }
+    return entry;
 }
 
 INLINE void add_lines(const sparse_product *p, const size_t *numbers, int type, row_form form)
 {
     for (size_t line = 0; line < p->x.count; line++) {
         const size_t row = numbers ? numbers[line] : line;
-        if (!p->accurate || !row_is_zero(&p->b, row, p->outputs))
-            add_line(p, start_of(&p->x, line), start_of(&p->x, line + 1),
-                     (const real *)corner(p->b, row, 0).data, type, form);
+        if (p->accurate && row_is_zero(&p->b, row, p->outputs))
+            continue;
+        const real *b = (const real *)corner(p->b, row, 0).data;
+        const size_t end = start_of(&p->x, line + 1);
+        for (size_t entry = start_of(&p->x, line);
+             (entry = add_entries(p, entry, end, b, type, form)) < end; entry++)
+            flush_row(p, index_at(p->x.index.data, entry, type));
     }
 }
 
