@@ -102,48 +102,52 @@ loss_input matrix_input(const matrix *a)
     return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1]}};
 }
 
-/* Indices descend within a line, and where they may repeat, every other entry is given as two
- * halves. An X of 0 and 1 may have no values. */
-static void compress(linear_model *m, sparse_format format, void *arrays[4])
+void compress(const matrix *x, compression how, void *arrays[4], loss_linear_job *job)
 {
-    const recipe *r = &m->recipe;
-    const bool by_column = format == CSC || (format == COO && r->seed % 2);
-    const size_t lines = by_column ? r->features : r->rows,
-                 length = by_column ? r->rows : r->features;
-    const bool repeats = !is_integer(r->x_type) && r->absent & BIT(WEIGHT_DIAGONAL);
-    const size_t item = traits(r->x_type)->bytes, index = traits(r->indices)->bytes;
+    const sparse_format format = how.format;
+    const bool by_column = format == CSC || (format == COO && how.by_column);
+    const size_t lines = by_column ? x->columns : x->rows,
+                 length = by_column ? x->rows : x->columns;
+    const loss_type type = x->view.type, row_type = how.row_type ? how.row_type : how.indices;
+    const size_t item = traits(type)->bytes, index = traits(how.indices)->bytes;
     char *value = arrays[0] = allocate(2 * lines * length + 1, item);
-    char *row = arrays[1] = allocate(2 * lines * length + 1, index);
+    char *row = arrays[1] = allocate(2 * lines * length + 1, traits(row_type)->bytes);
     char *column = arrays[2] = allocate(2 * lines * length + 1, index);
     char *start = arrays[3] = allocate(lines + 1, index);
     size_t count = 0;
     for (size_t line = 0; line < lines; line++) {
         for (size_t at = length; at-- > 0;) {
             const size_t i = by_column ? at : line, j = by_column ? line : at;
-            const double entry = matrix_load(&m->part[X], i, j);
-            const size_t copies = entry == 0 ? 0 : 1 + (repeats && j % 2);
+            const double entry = matrix_load(x, i, j);
+            const size_t copies = entry == 0 ? 0 : 1 + (how.repeats && (i + j) % 2);
             for (size_t copy = 0; copy < copies; copy++, count++) {
-                store(r->x_type, value + count * item, entry / (double)copies);
-                store(r->indices, row + count * index, (double)i);
-                store(r->indices, column + count * index, (double)j);
+                store(type, value + count * item, entry / (double)copies);
+                store(row_type, row + count * traits(row_type)->bytes, (double)i);
+                store(how.indices, column + count * index, (double)j);
             }
         }
-        store(r->indices, start + (line + 1) * index, (double)count);
+        store(how.indices, start + (line + 1) * index, (double)count);
     }
-    loss_linear_job *job = &m->job;
     job->nonzeros = count;
-    job->x = (loss_input){r->x_type == LOSS_BOOL ? NULL : value, r->x_type};
-    job->row = (loss_input){format == CSR ? NULL : row, r->indices};
-    job->column = (loss_input){format == CSC ? NULL : column, r->indices};
+    job->x = (loss_input){type == LOSS_BOOL ? NULL : value, type};
+    job->row = (loss_input){format == CSR ? NULL : row, row_type};
+    job->column = (loss_input){format == CSC ? NULL : column, how.indices};
     if (format != COO)
-        *(format == CSR ? &job->row_start : &job->column_start) = (loss_input){start, r->indices};
+        *(format == CSR ? &job->row_start : &job->column_start) = (loss_input){start, how.indices};
 }
 
-static void compress_both_ways(linear_model *m)
+static void make_sparse(linear_model *m)
 {
-    compress(m, CSC, m->sparse + 4);
+    const recipe *r = &m->recipe;
+    compression how = {r->format == CSR_AND_CSC ? CSC : r->format, r->indices,
+                       .by_column = r->seed % 2,
+                       .repeats = !is_integer(r->x_type) && r->absent & BIT(WEIGHT_DIAGONAL)};
+    compress(&m->part[X], how, m->sparse, &m->job);
+    if (r->format != CSR_AND_CSC)
+        return;
     const loss_linear_job by_columns = m->job;
-    compress(m, CSR, m->sparse);
+    how.format = CSR;
+    compress(&m->part[X], how, m->sparse + 4, &m->job);
     m->job.row = by_columns.row;
     m->job.column_x = by_columns.x;
 }
@@ -272,10 +276,8 @@ linear_model *model_new(const recipe *given)
                                .scores = matrix_output(&m->scores)};
     if (r->x_type != r->type && !is_integer(r->x_type))
         spell_out_types(m);
-    if (r->indices && r->format == CSR_AND_CSC)
-        compress_both_ways(m);
-    else if (r->indices)
-        compress(m, r->format, m->sparse);
+    if (r->indices)
+        make_sparse(m);
     return m;
 }
 

@@ -65,6 +65,17 @@ double matrix_load(const matrix *a, size_t row, size_t column);
 loss_input matrix_input(const matrix *a);
 loss_output matrix_output(const matrix *a);
 
+typedef struct compression {
+    sparse_format format;
+    loss_type indices, row_type; /* the latter if it differs */
+    bool by_column;              /* is the order of COO */
+    bool repeats;                /* every other entry is given as two halves */
+} compression;
+
+/* Gives a job a placed matrix as its sparse X, in arrays for the caller to free. Indices descend
+ * within a line, and bools have no values. */
+void compress(const matrix *x, compression how, void *arrays[4], loss_linear_job *job);
+
 /* These count their calls in a size_t. The GEMM is as strict about its arguments as a BLAS, and the
  * loop runs its tasks backwards. */
 int strict_gemm(void *calls, const loss_gemm_job *g);

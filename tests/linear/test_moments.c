@@ -1,5 +1,5 @@
 /* The features' means and variances, in every form of X, against their definitions in MPFR. */
-#include "harness/suite.h"
+#include "linear/linear_model.h"
 
 #include <float.h>
 #include <mpfr.h>
@@ -11,7 +11,8 @@ enum { NOISE, TIMESTAMP, CONSTANT, ZERO, RARE, LAST_BIT, TINY, ALMOST_FULL, HUGE
 
 typedef struct table {
     size_t rows, features;
-    double *cells, *weights; /* the latter may be NULL */
+    matrix x;
+    double *weights; /* may be NULL */
     void *arrays[4];
     loss_linear_job job;
     loss_options options;
@@ -34,10 +35,10 @@ static double draw_cell(size_t kind, size_t row, uint64_t *state)
 static table table_new(size_t rows, size_t features, bool weighted)
 {
     uint64_t state = rows;
-    table t = {rows, features, allocate(rows * features + 1, sizeof(double)),
+    table t = {rows, features, matrix_new(rows, features),
                weighted ? allocate(rows + 1, sizeof(double)) : NULL};
     for (size_t i = 0; i < rows * features; i++)
-        t.cells[i] = draw_cell(i % features % KINDS, i / features, &state);
+        t.x.values[i] = draw_cell(i % features % KINDS, i / features, &state);
     for (size_t i = 0; weighted && i < rows; i++)
         t.weights[i] = i % 7 == 3 ? 0
                        : i == 2   ? 1e-12
@@ -50,46 +51,19 @@ static void table_free(table *t)
 {
     for (size_t i = 0; i < COUNT(t->arrays); i++)
         free(t->arrays[i]);
-    free(t->cells);
+    matrix_free(&t->x);
     free(t->weights);
 }
 
-/* Indices descend within a line, and the doubles of odd rows are given as two halves. Sparse bools
- * have no values. */
 static void store_table(table *t, form how, loss_type type)
 {
-    const bool by_column = how == BY_COLUMNS || how == AS_CSC || how == AS_COO;
-    const bool sparse = how >= AS_CSR;
-    const size_t lines = by_column ? t->features : t->rows;
-    const size_t length = by_column ? t->rows : t->features;
-    char *value = t->arrays[0] = allocate(2 * lines * length + 1, traits(type)->bytes);
-    int32_t *row = t->arrays[1] = allocate(2 * lines * length + 1, sizeof *row);
-    int64_t *column = t->arrays[2] = allocate(2 * lines * length + 1, sizeof *column);
-    int64_t *start = t->arrays[3] = allocate(lines + 1, sizeof *start);
-    size_t count = 0;
-    for (size_t line = 0; line < lines; start[++line] = (int64_t)count)
-        for (size_t k = 0; k < length; k++) {
-            const size_t at = sparse ? length - 1 - k : k;
-            const size_t i = by_column ? at : line, j = by_column ? line : at;
-            const double cell = t->cells[i * t->features + j];
-            const size_t copies = !sparse ? 1 : cell == 0 ? 0 : 1 + (type == LOSS_FLOAT64 && i % 2);
-            for (size_t copy = 0; copy < copies; copy++, count++) {
-                store(type, value + count * traits(type)->bytes, cell / (double)copies);
-                row[count] = (int32_t)i;
-                column[count] = (int64_t)j;
-            }
-        }
-    t->job = (loss_linear_job){sizeof t->job,
-                               .rows = t->rows,
-                               .features = t->features,
-                               .nonzeros = sparse ? count : 0,
-                               .x = {sparse && type == LOSS_BOOL ? NULL : value, type},
-                               .row_start = {how == AS_CSR ? start : NULL},
-                               .column_start = {how == AS_CSC ? start : NULL},
-                               .row = {how > AS_CSR ? row : NULL, LOSS_INT32},
-                               .column = {how == AS_CSR || how == AS_COO ? column : NULL}};
-    if (how == BY_COLUMNS)
-        t->job.x = (loss_input){value, type, 1, {1, (ptrdiff_t)t->rows}};
+    matrix_place(&t->x, type, how == BY_COLUMNS ? TRANSPOSED : CONTIGUOUS);
+    t->job = (loss_linear_job){sizeof t->job, .rows = t->rows, .features = t->features,
+                               .x = matrix_input(&t->x)};
+    const compression sparse = {(sparse_format)(how - AS_CSR), LOSS_INT64, LOSS_INT32,
+                                .by_column = true, .repeats = type == LOSS_FLOAT64};
+    if (how >= AS_CSR)
+        compress(&t->x, sparse, t->arrays, &t->job);
 }
 
 /* The sums are exact, so the variance may be (W sum w x^2 - (sum w x)^2) / W^2. */
@@ -103,7 +77,7 @@ static void define_moments(const table *t, size_t j, double center, double *mean
         mpfr_set_d(term, t->weights ? t->weights[i] : 1, MPFR_RNDN);
         for (size_t power = 0; power < 3 && !mpfr_zero_p(term); power++) {
             mpfr_add(sum[power], sum[power], term, MPFR_RNDN);
-            mpfr_mul_d(term, term, t->cells[i * t->features + j], MPFR_RNDN);
+            mpfr_mul_d(term, term, t->x.values[i * t->features + j], MPFR_RNDN);
         }
     }
     mpfr_div(term, sum[1], sum[0], MPFR_RNDN);
@@ -149,7 +123,7 @@ TEST_EACH(moments_whatever_the_offsets, 4 * 2 * FORMS)
         return;
     table t = table_new(shape[0], shape[1], _i % 2);
     for (size_t i = 3; t.weights && i < t.rows; i += 14)
-        t.cells[i * t.features + i % t.features] = NAN;
+        t.x.values[i * t.features + i % t.features] = NAN;
     store_table(&t, (form)(_i / 2 % FORMS), LOSS_FLOAT64);
     verify_table(&t);
 }
@@ -160,7 +134,7 @@ TEST_EACH(moments_of_every_type, LOSS_BOOL *FORMS)
     table t = table_new(70, 5, true);
     uint64_t state = 1;
     for (size_t i = 0; i < t.rows * t.features; i++)
-        t.cells[i] = i % 5 ? (double)random_below(&state, type == LOSS_BOOL ? 2 : 200) : 1;
+        t.x.values[i] = i % 5 ? (double)random_below(&state, type == LOSS_BOOL ? 2 : 200) : 1;
     store_table(&t, (form)(_i % FORMS), type);
     verify_table(&t);
 }
@@ -183,13 +157,6 @@ TEST_EACH(weights_have_any_scale, 2 * FORMS)
     verify_table(&t);
 }
 
-static void backwards(void *calls, size_t count, loss_task task, void *context)
-{
-    ++*(size_t *)calls;
-    while (count--)
-        task(context, count, count + 1);
-}
-
 TEST_EACH(threads_change_no_bit_of_the_moments, FORMS)
 {
     table t = table_new(1000, 45, true);
@@ -199,7 +166,7 @@ TEST_EACH(threads_change_no_bit_of_the_moments, FORMS)
     loss_pool *pool;
     REQUIRE_OK(loss_pool_create(3, &pool));
     for (int pooled = 0; pooled < 2; pooled++) {
-        t.options.parallel_for = pooled ? loss_pool_parallel_for : backwards;
+        t.options.parallel_for = pooled ? loss_pool_parallel_for : count_loops;
         t.options.parallel_context = pooled ? (void *)pool : &calls;
         double *shared = moments_of(&t);
         ck_assert_mem_eq(serial, shared, 2 * t.features * sizeof *shared);
@@ -237,8 +204,8 @@ TEST_EACH(a_cell_that_is_not_finite_is_named, 3 * FORMS)
     const size_t which = (size_t)_i / FORMS;
     table t = table_new(20, KINDS, true);
     for (size_t i = 0; i < t.rows; i++)
-        t.cells[i * KINDS + RARE] = i == 3 ? NAN : -1.5e308; /* row 3 has no weight */
-    t.cells[9 * KINDS + RARE] = (const double[]){NAN, -INFINITY, 1.5e308}[which];
+        t.x.values[i * KINDS + RARE] = i == 3 ? NAN : -1.5e308; /* row 3 has no weight */
+    t.x.values[9 * KINDS + RARE] = (const double[]){NAN, -INFINITY, 1.5e308}[which];
     store_table(&t, (form)(_i % FORMS), LOSS_FLOAT64);
     require_failure(&t, LOSS_INVALID_DATA,
                     (const char *[]){"x[9, 4] is nan, but must be finite", "x[9, 4] is -inf",
@@ -260,9 +227,10 @@ TEST_EACH(bad_jobs_have_no_moments, FORMS)
     t.weights[1] = INFINITY;
     require_failure(&t, LOSS_INVALID_DATA, "sample_weight[1] is inf");
     t.weights[1] = 1;
-    ((int32_t *)t.arrays[1])[0] = 7;
-    ((int64_t *)t.arrays[2])[0] = 7;
-    if (_i >= AS_CSR)
+    if (_i >= AS_CSR) {
+        ((int32_t *)t.arrays[1])[0] = 7;
+        ((int64_t *)t.arrays[2])[0] = 7;
         require_failure(&t, LOSS_INVALID_DATA, "[0] is 7");
+    }
     table_free(&t);
 }
