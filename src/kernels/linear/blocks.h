@@ -46,7 +46,6 @@ typedef struct operands {
     ptrdiff_t a_row, a_step, b_line, c_row, c_column;
     size_t depth, columns;
     bool adds;
-    bool in_turn; /* the inner form takes one column of B after another */
     fetch fetch;
 } operands;
 

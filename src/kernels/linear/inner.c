@@ -6,10 +6,6 @@
 #define INNER_COLUMNS ((size_t)4)
 #define RESIDENT_BYTES 20480 /* of A at a time, which then stays in the L1 cache */
 
-/* Up to so many rows of A and vectors along k, a block takes the columns of B in turn. */
-#define IN_TURN_ROWS ((size_t)3)
-#define IN_TURN_VECTORS ((size_t)32)
-
 /* The sum across the lanes of each of GROUP vectors. */
 INLINE piece sum_each(const vec *given)
 {
@@ -34,26 +30,24 @@ typedef struct dots {
     fetch ahead;
 } dots;
 
-INLINE void inner_step(dots *d, size_t rows, size_t first, size_t columns, ptrdiff_t k,
-                       size_t count)
+INLINE void inner_step(dots *d, size_t rows, ptrdiff_t k, size_t count)
 {
     vec a[INNER_ROWS];
     UNROLL (i, rows)
         a[i] = load_some(d->a[i] + k, count);
-    UNROLL (j, columns) {
-        const real *at = d->b[first + j] + k;
+    UNROLL (j, INNER_COLUMNS) {
+        const real *at = d->b[j] + k;
         const vec b = count == LANES ? load_for(rows, at) : load_partial(at, count);
         fetch_lines((uintptr_t)at + d->ahead.lead, 1);
         UNROLL (i, rows)
-            d->sum[i][first + j] = mul_add(a[i], b, d->sum[i][first + j]);
+            d->sum[i][j] = mul_add(a[i], b, d->sum[i][j]);
     }
-    fetch_lines(d->ahead.address, smaller(columns, STEP_LINES));
+    fetch_lines(d->ahead.address, STEP_LINES);
     d->ahead.address += d->ahead.pace;
 }
 
-/* Takes `together` columns of B at a time. For a C whose rows have INNER_COLUMNS contiguous values;
- * columns past the last repeat it. */
-INLINE void inner_block(const operands *o, size_t rows, size_t together)
+/* For a C whose rows have INNER_COLUMNS contiguous values; columns past the last repeat it. */
+INLINE void inner_block(const operands *o, size_t rows)
 {
     const size_t tail = o->depth % LANES;
     const size_t whole = o->depth - tail;
@@ -66,12 +60,10 @@ INLINE void inner_block(const operands *o, size_t rows, size_t together)
         UNROLL (i, rows)
             d.sum[i][j] = splat(0);
     }
-    UNROLL (j, INNER_COLUMNS / together) {
-        for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES)
-            inner_step(&d, rows, j * together, together, k, LANES);
-        if (tail)
-            inner_step(&d, rows, j * together, together, 0, tail);
-    }
+    for (ptrdiff_t k = -(ptrdiff_t)whole; k != 0; k += LANES)
+        inner_step(&d, rows, k, LANES);
+    if (tail)
+        inner_step(&d, rows, 0, tail);
 
     const operands out = *reread(o);
     UNROLL (i, rows)
@@ -87,10 +79,8 @@ INLINE void inner_block(const operands *o, size_t rows, size_t together)
 static __attribute__((noinline)) void any_inner_block(const operands *o, size_t rows)
 {
     UNROLL (i, INNER_ROWS)
-        if (rows == i + 1 && i < IN_TURN_ROWS && o->in_turn)
-            inner_block(o, i + 1, 1);
-        else if (rows == i + 1)
-            inner_block(o, i + 1, INNER_COLUMNS);
+        if (rows == i + 1)
+            inner_block(o, i + 1);
 }
 
 /* For any other C. */
@@ -104,13 +94,8 @@ static void scattered_inner_block(const operands *o, size_t rows)
 
 void multiply_inner(const product *p)
 {
-    /* With so little arithmetic, memory sets the pace. Its prefetchers lose track of short columns
-     * that are read side by side. */
-    const bool in_turn =
-        p->upcoming_bytes && p->m <= IN_TURN_ROWS && p->k <= IN_TURN_VECTORS * LANES;
-    const size_t sweeps = in_turn ? INNER_COLUMNS : 1;
     const size_t blocks = divide_up(p->m, INNER_ROWS) * divide_up(p->n, INNER_COLUMNS);
-    const size_t steps = blocks * sweeps * divide_up(p->k, LANES);
+    const size_t steps = blocks * divide_up(p->k, LANES);
     const size_t block_bytes = INNER_COLUMNS * stride_size(p->b.class_stride);
     const size_t lead = block_bytes ? round_up(NEAR_BYTES, block_bytes) : 0;
     const size_t resident = RESIDENT_BYTES / sizeof(vec) / p->m;
@@ -120,7 +105,6 @@ void multiply_inner(const product *p)
                   .b_line = p->b.class_stride,
                   .c_row = p->c.row_stride,
                   .c_column = p->c.class_stride,
-                  .in_turn = in_turn,
                   .fetch = fetch_upcoming(p, steps, lead)};
     for (size_t k = 0; k < p->k; k += depth) {
         o.depth = smaller(depth, p->k - k);
@@ -136,7 +120,7 @@ void multiply_inner(const product *p)
                     any_inner_block(&o, rows);
                 else
                     scattered_inner_block(&o, rows);
-                o.fetch.address += sweeps * divide_up(o.depth, LANES) * o.fetch.pace;
+                o.fetch.address += divide_up(o.depth, LANES) * o.fetch.pace;
             }
         }
     }
