@@ -1,8 +1,6 @@
 /* Cuts a chunk of rows into tiles, and takes each through its steps while it is in the cache. */
 #include "families/linear/row_tile.h"
 
-#define FETCHED_BYTES 2048 /* of each array, after which the CPU fetches ahead by itself */
-
 static void clear_skipped_rows(const row_tile *t, size_t first_row, size_t rows)
 {
     const model *m = t->model;
@@ -40,19 +38,6 @@ static void choose_rows(row_tile *t, model_chunk *c)
         t->first_row = list[0];
 }
 
-/* The start of the loss's arrays arrives while the scores are found. */
-static void fetch_targets(const row_tile *t)
-{
-    const plan *p = &t->model->loss;
-    const unsigned per_row = ROLE_BIT(TARGET) | ROLE_BIT(LABEL) | ROLE_BIT(SAMPLE_WEIGHT);
-    for (unsigned roles = p->batch.roles & per_row; roles;) {
-        const view *v = &p->batch.array[take_role(&roles)];
-        const ptrdiff_t bytes = (ptrdiff_t)(t->rows - 1) * v->row_stride;
-        for (ptrdiff_t i = 0; i <= bytes && i < FETCHED_BYTES; i += 64)
-            __builtin_prefetch(view_at(v, t->first_row, 0) + i);
-    }
-}
-
 static void fill_with_bias(const row_tile *t, view scores, view bias)
 {
     const model *m = t->model;
@@ -86,7 +71,6 @@ static loss_status run_tile(row_tile *t, model_chunk *c)
 {
     const model *m = t->model;
     const bool checks_only = t->pipeline->checks_only;
-    fetch_targets(t);
     if (m->format == DENSE)
         loss_linear_find_x(t);
     if (finds_scores(m))

@@ -3,8 +3,6 @@
 #include "kernels/linear/linear.h"
 #include "simd/sum.h"
 
-#define ROWS_AHEAD 3 /* cover the latency of memory */
-
 void fold(void *sums, void *compensations, const void *parts, size_t bytes)
 {
     real *sum = sums;
@@ -44,31 +42,10 @@ static void deliver_run(const product *p, size_t row, size_t column, size_t n, r
     write_run(dropped, n, p->residue_after + place, LOSS_BFLOAT16, sizeof(uint16_t));
 }
 
-static void fetch_run(const char *from, size_t bytes)
-{
-    for (size_t i = 0; i < bytes + 63; i += 64)
-        prefetch(from, (ptrdiff_t)i);
-}
-
-/* A block's rows are too short for the CPU to fetch them by itself. */
-static void fetch_row(const product *p, size_t row, const block *b)
-{
-    const char *residue = p->residue_before ? p->residue_before : p->residue_after;
-    const size_t size = loss_type_size(p->c.type);
-    if (p->c.class_stride == (ptrdiff_t)size)
-        fetch_run(corner(p->c, row, b->first_class).data, b->classes * size);
-    if (residue)
-        fetch_run(residue + (row * p->n + b->first_class) * sizeof(uint16_t),
-                  b->classes * sizeof(uint16_t));
-}
-
 void deliver(const product *p, const block *b, view sums)
 {
-    for (size_t i = 0; i < b->rows; i++) {
-        if (i + ROWS_AHEAD < b->rows)
-            fetch_row(p, b->first_row + i + ROWS_AHEAD, b);
+    for (size_t i = 0; i < b->rows; i++)
         for (size_t j = 0; j < b->classes; j += TILE)
             deliver_run(p, b->first_row + i, b->first_class + j, smaller(TILE, b->classes - j),
                         (real *)corner(sums, i, j).data);
-    }
 }
