@@ -128,6 +128,7 @@ static loss_status run_in_scratch(model *m, pipeline *p)
     m->caller_mode = loss_cpu_enter_kernel_mode();
     const loss_status status = run(p);
     loss_cpu_restore_mode(m->caller_mode);
+    p->scratch = NULL;
     loss_release(own);
     return status;
 }

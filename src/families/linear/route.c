@@ -79,7 +79,7 @@ static void cut_narrow_rows(const model *m, size_t row_bytes, route *r)
                               : has_few_weights && ROW_GRAIN * row_bytes > NARROW_TILE
                                   ? ROW_GRAIN
                                   : 2 * ROW_GRAIN;
-    const size_t fitting = NARROW_TILE / row_bytes;
+    const size_t fitting = NARROW_TILE / larger(row_bytes, 1);
     r->tile_rows = within(fitting - fitting % (2 * ROW_GRAIN), least_tile, MOST_TILE_ROWS);
 
     /* Reading X costs about as much as 3 more outputs, and the loss as 16 more features. */

@@ -86,7 +86,7 @@ static __attribute__((noinline)) void edge_of_pairs(const operands *o, size_t ro
         put_block(o, &padded, rows);
 }
 
-bool can_multiply_pairs(bool forced) { return forced ? has_pairs() : multiplies_pairs(); }
+bool can_multiply_pairs(bool forced) { return multiplies_pairs() || (forced && has_pairs()); }
 
 void multiply_packed(const product *p, void *space)
 {

@@ -11,7 +11,7 @@ INLINE bool has_pairs(void) { return __builtin_cpu_supports("avx512bf16"); }
 #else
 #define HAS_PAIRS false
 INLINE bool multiplies_pairs(void) { return false; }
-#define has_pairs multiplies_pairs
+INLINE bool has_pairs(void) { return false; }
 #define pair_neighbours(first, second) ((first) + (second))
 #define pair_up pair_neighbours
 #define mul_add_pairs mul_add
