@@ -3,10 +3,20 @@
 #include "kernels/linear/entries.h"
 #include "simd/sum.h"
 
-#define MOST_VECTORS ((size_t)4)
+#define MOST_VECTORS ((size_t)4)    /* whose sums and totals stay in registers */
 #define ACCURATE_TERMS ((size_t)16) /* in one plain sum */
 
 /* ---- One output ---- */
+
+/* Kahan's step. An infinite sum has no compensation, and must not turn into NaN. */
+INLINE void add_compensated(real *sum, real *compensation, lane x)
+{
+    const lane corrected = x - *compensation;
+    const lane next = *sum + corrected;
+    const lane lost = (next - *sum) - corrected;
+    *compensation = isnan(next - next) ? 0 : lost;
+    *sum = next;
+}
 
 INLINE step_terms terms_at(entry_run s, int type, const real *b, ptrdiff_t stride)
 {
@@ -46,7 +56,7 @@ INLINE size_t gather_short_lines_by(const sparse_product *p, size_t line, int ty
     const real *b = (const real *)p->b.data;
     const view c = p->c;
     const size_t most = longest_segment(p);
-    walk w = walk_from(p, line);
+    cursor w = cursor_at(p, line);
     entry_run s;
     for (size_t n; take_line(&w, line, type, most, &s, &n); line++)
         *(real *)corner(c, line, 0).data += sum_of_segment(s, n, type, b, 1);
@@ -66,7 +76,7 @@ static void gather_line(const sparse_product *p, size_t line, size_t output)
     const real *b = (const real *)corner(p->b, 0, output).data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
     real *total = (real *)corner(p->c, line, output).data;
-    real excess = 0;
+    real compensation = 0;
     const size_t first = start_of(&p->x, line);
     const size_t end = start_of(&p->x, line + 1);
     if (first == end)
@@ -74,7 +84,7 @@ static void gather_line(const sparse_product *p, size_t line, size_t output)
     for (size_t entry = first, n; entry < end; entry += n) {
         n = smaller(longest_segment(p), end - entry);
         const entry_run s = stage_segment(p, entry, n, &spare);
-        add_compensated(total, &excess,
+        add_compensated(total, &compensation,
                         p->x.index.type == LOSS_INT32
                             ? sum_of_segment(s, n, LOSS_INT32, b, stride)
                             : sum_of_segment(s, n, LOSS_INT64, b, stride));
@@ -100,6 +110,7 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
     segment_copy spare;
     const char *b = corner(p->b, 0, output).data;
     const char *index = p->x.index.data;
+    const char *values = p->x.values.data;
     const ptrdiff_t stride = p->b.row_stride;
     const size_t most = p->accurate ? ACCURATE_TERMS : SEGMENT;
     const bool straddles = rows_straddle(&p->b);
@@ -112,12 +123,14 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
                 (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail)};
         for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
             n = smaller(most, end - entry);
-            const real *x = in_place ? (const real *)p->x.values.data + entry
-                                     : stage_segment(p, entry, n, &spare).values;
+            const real *x =
+                in_place ? (const real *)values + entry : stage_segment(p, entry, n, &spare).values;
             const size_t ahead = smaller(entries_ahead(sizeof(vec)), p->x.nonzeros - entry - n);
-            vec sum[MOST_VECTORS] = {0};
+            vec sum[MOST_VECTORS];
+            UNROLL (j, vectors)
+                sum[j] = splat(0);
             for (size_t i = 0; i < n; i++) {
-                fetch_entries(p->x.values.data, index, entry + i, type);
+                fetch_entries(values, index, entry + i, type);
                 fetch_row(b, index_at(index, entry + i + ahead, type), stride,
                           vectors * sizeof(vec), straddles);
                 const real *row =
