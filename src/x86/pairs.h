@@ -3,11 +3,9 @@
 #ifndef LOSS_X86_PAIRS_H
 #define LOSS_X86_PAIRS_H
 
+INLINE bool has_pairs(void) { return __builtin_cpu_supports("avx512bf16"); }
 /* Zen 5 has twice the rate of floats in them. Intel's CPUs are untimed. */
-INLINE bool multiplies_pairs(void)
-{
-    return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-}
+INLINE bool pairs_pay(void) { return __builtin_cpu_is("amd"); }
 
 /* Rounds two vectors of consecutive values to nearest even, and keeps their order. */
 INLINE vec pair_neighbours(vec first, vec second)

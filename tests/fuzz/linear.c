@@ -64,15 +64,15 @@ static void edit(choices *c, linear_model *m)
         const grid *labels = &m->call->buffer[LABEL];
         if (labels->memory)
             grid_remember(labels);
-    } else if (a->view.type >= LOSS_INT32) {
+    } else if (a->grid.view.type >= LOSS_INT32) {
         return;
     } else if (a == &m->part[X] && j->nonzeros) {
         void *entry = item(j->x.data, m->recipe.x_type, (ptrdiff_t)choose(c, j->nonzeros));
         store(m->recipe.x_type, entry, CHOOSE_FROM(c, operands));
-    } else if (a->memory && a->rows && a->columns) {
-        const ptrdiff_t row = (ptrdiff_t)choose(c, a->rows) * a->view.stride[0];
-        const ptrdiff_t column = (ptrdiff_t)choose(c, a->columns) * a->view.stride[1];
-        store(a->view.type, item(a->view.data, a->view.type, row + column),
+    } else if (a->grid.memory && a->rows && a->columns) {
+        const ptrdiff_t row = (ptrdiff_t)choose(c, a->rows) * a->grid.view.stride[0];
+        const ptrdiff_t column = (ptrdiff_t)choose(c, a->columns) * a->grid.view.stride[1];
+        store(a->grid.view.type, item(a->grid.view.data, a->grid.view.type, row + column),
               CHOOSE_FROM(c, operands));
     }
 }
@@ -108,7 +108,7 @@ static void compare(const linear_model *m, const linear_model *scalar)
     for (size_t i = 0; i < COUNT(m->call->totals); i++)
         require_close(m, "a total", m->call->totals[i], scalar->call->totals[i]);
     for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
-        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+        for (size_t i = 0; m->part[p].grid.memory && i < m->part[p].rows; i++)
             for (size_t j = 0; j < m->part[p].columns; j++)
                 require_close(m, "a derivative", matrix_load(&m->part[p], i, j),
                               matrix_load(&scalar->part[p], i, j));

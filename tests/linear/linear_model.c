@@ -1,12 +1,5 @@
 #include "linear/linear_model.h"
 
-static unsigned char *address(const matrix *a, size_t row, size_t column)
-{
-    const ptrdiff_t offset =
-        (ptrdiff_t)row * a->view.stride[0] + (ptrdiff_t)column * a->view.stride[1];
-    return (unsigned char *)a->view.data + offset * (ptrdiff_t)traits(a->view.type)->bytes;
-}
-
 static double value_of(const matrix *a, size_t row, size_t column)
 {
     return a->values[row * a->columns + column];
@@ -19,26 +12,22 @@ matrix matrix_new(size_t rows, size_t columns)
 
 double matrix_load(const matrix *a, size_t row, size_t column)
 {
-    return load(a->view.type, address(a, row, column));
+    return load(a->grid.view.type, grid_at(&a->grid, row, column, 0));
 }
 
 /* Gaps hold NaN, the memory ends at a guard page, and a scattered matrix is misaligned. */
 void matrix_place(matrix *a, loss_type type, arrangement how)
 {
-    const size_t item = traits(type)->bytes;
     const size_t step = how == TRANSPOSED ? a->rows : how == SCATTERED ? 3 : 1;
     const size_t pitch = how == TRANSPOSED ? 1 : a->columns * step + (how == PADDED ? 5 : 0);
-    const size_t last = a->rows && a->columns ? (a->rows - 1) * pitch + (a->columns - 1) * step : 0;
     const ptrdiff_t sign = how == REVERSED ? -1 : 1;
-    a->bytes = (last + 1) * item + (how == SCATTERED);
-    a->memory = memset(guarded_new(a->bytes), 0xff, a->bytes);
-    a->view = (loss_output){a->memory + (how == REVERSED ? last * item : 0),
-                            type,
-                            how != CONTIGUOUS,
-                            {sign * (ptrdiff_t)pitch, sign * (ptrdiff_t)step}};
+    a->grid = (grid){
+        {a->rows, a->columns, 1},
+        .view = {NULL, type, how != CONTIGUOUS, {sign * (ptrdiff_t)pitch, sign * (ptrdiff_t)step}}};
+    grid_allocate(&a->grid, how == SCATTERED, 0xff);
     for (size_t i = 0; i < a->rows; i++)
         for (size_t j = 0; j < a->columns; j++)
-            store(type, address(a, i, j), value_of(a, i, j));
+            store(type, grid_at(&a->grid, i, j, 0), value_of(a, i, j));
 }
 
 static bool is_integer(loss_type type) { return type >= LOSS_INT32; }
@@ -91,24 +80,13 @@ static bool is_idle(const problem *p, size_t row)
             p->input[LABEL].data[row] == (double)p->options.ignore_label);
 }
 
-loss_output matrix_output(const matrix *a)
-{
-    return a->view.strided ? a->view : (loss_output){a->view.data, a->view.type};
-}
-
-loss_input matrix_input(const matrix *a)
-{
-    const loss_output v = matrix_output(a);
-    return (loss_input){v.data, v.type, v.strided, {v.stride[0], v.stride[1]}};
-}
-
 void compress(const matrix *x, compression how, void *arrays[4], loss_linear_job *job)
 {
     const sparse_format format = how.format;
     const bool by_column = format == CSC || (format == COO && how.by_column);
     const size_t lines = by_column ? x->columns : x->rows,
                  length = by_column ? x->rows : x->columns;
-    const loss_type type = x->view.type, row_type = how.row_type ? how.row_type : how.indices;
+    const loss_type type = x->grid.view.type, row_type = how.row_type ? how.row_type : how.indices;
     const size_t item = traits(type)->bytes, index = traits(how.indices)->bytes;
     char *value = arrays[0] = allocate(2 * lines * length + 1, item);
     char *row = arrays[1] = allocate(2 * lines * length + 1, traits(row_type)->bytes);
@@ -159,7 +137,7 @@ static void add_center(linear_model *m)
     for (size_t j = 0; j < x->columns; j++) {
         m->center[j] = (double)(j % 5);
         for (size_t i = 0; i < x->rows; i++)
-            store(x->view.type, address(x, i, j), value_of(x, i, j) + m->center[j]);
+            store(x->grid.view.type, grid_at(&x->grid, i, j, 0), value_of(x, i, j) + m->center[j]);
     }
 }
 
@@ -236,7 +214,7 @@ linear_model *model_new(const recipe *given)
     for (size_t i = 0; r->spoils_idle_rows && !is_integer(r->x_type) && i < r->rows; i++)
         for (size_t j = 0; j < r->features && is_idle(&m->problem, i); j++)
             if (r->indices ? value_of(&m->part[X], i, j) != 0 : j == i % r->features)
-                store(r->x_type, address(&m->part[X], i, j), i % 2 ? NAN : INFINITY);
+                store(r->x_type, grid_at(&m->part[X].grid, i, j, 0), i % 2 ? NAN : INFINITY);
 
     layout l = layout_arranged(1, r->arrangement[OFFSET]);
     l.outputs = BIT(TERMS) * (r->seed % 2) | BIT(VALUE) | BIT(SUM) | BIT(TOTAL_WEIGHT);
@@ -249,10 +227,10 @@ linear_model *model_new(const recipe *given)
                                .rows = r->rows,
                                .features = r->features,
                                .outputs = r->outputs,
-                               .x = matrix_input(&m->part[X]),
-                               .weight = matrix_input(&m->part[WEIGHT]),
-                               .bias = matrix_input(&m->part[BIAS]),
-                               .offset = matrix_input(&m->part[OFFSET]),
+                               .x = input_of(&m->part[X].grid),
+                               .weight = input_of(&m->part[WEIGHT].grid),
+                               .bias = input_of(&m->part[BIAS].grid),
+                               .offset = input_of(&m->part[OFFSET].grid),
                                .target = loss->target,
                                .label = loss->label,
                                .l2 = r->l2,
@@ -260,20 +238,20 @@ linear_model *model_new(const recipe *given)
                                .sum = loss->sum,
                                .total_weight = loss->total_weight,
                                .terms = loss->terms,
-                               .weight_gradient = matrix_output(&m->part[WEIGHT_GRADIENT]),
-                               .bias_gradient = matrix_output(&m->part[BIAS_GRADIENT]),
-                               .x_gradient = matrix_output(&m->part[X_GRADIENT]),
-                               .weight_direction = matrix_input(&m->part[WEIGHT_DIRECTION]),
-                               .bias_direction = matrix_input(&m->part[BIAS_DIRECTION]),
-                               .weight_product = matrix_output(&m->part[WEIGHT_PRODUCT]),
-                               .bias_product = matrix_output(&m->part[BIAS_PRODUCT]),
+                               .weight_gradient = output_of(&m->part[WEIGHT_GRADIENT].grid),
+                               .bias_gradient = output_of(&m->part[BIAS_GRADIENT].grid),
+                               .x_gradient = output_of(&m->part[X_GRADIENT].grid),
+                               .weight_direction = input_of(&m->part[WEIGHT_DIRECTION].grid),
+                               .bias_direction = input_of(&m->part[BIAS_DIRECTION].grid),
+                               .weight_product = output_of(&m->part[WEIGHT_PRODUCT].grid),
+                               .bias_product = output_of(&m->part[BIAS_PRODUCT].grid),
                                .gemm = r->uses_gemm ? strict_gemm : NULL,
                                .gemm_context = &m->gemm_calls,
                                .center = {m->center, LOSS_FLOAT64},
-                               .hessian = matrix_output(&m->part[FULL_HESSIAN]),
-                               .weight_diagonal = matrix_output(&m->part[WEIGHT_DIAGONAL]),
-                               .bias_diagonal = matrix_output(&m->part[BIAS_DIAGONAL]),
-                               .scores = matrix_output(&m->scores)};
+                               .hessian = output_of(&m->part[FULL_HESSIAN].grid),
+                               .weight_diagonal = output_of(&m->part[WEIGHT_DIAGONAL].grid),
+                               .bias_diagonal = output_of(&m->part[BIAS_DIAGONAL].grid),
+                               .scores = output_of(&m->scores.grid)};
     if (r->x_type != r->type && !is_integer(r->x_type))
         spell_out_types(m);
     if (r->indices)
@@ -283,8 +261,7 @@ linear_model *model_new(const recipe *given)
 
 void matrix_free(matrix *a)
 {
-    if (a->memory)
-        guarded_free(a->memory, a->bytes);
+    grid_free(&a->grid);
     free(a->values);
 }
 
@@ -326,7 +303,7 @@ loss_status model_run(linear_model *m)
 void require_nothing_added(const linear_model *m)
 {
     for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
-        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+        for (size_t i = 0; m->part[p].grid.memory && i < m->part[p].rows; i++)
             for (size_t j = 0; j < m->part[p].columns; j++)
                 REQUIRE(matrix_load(&m->part[p], i, j) == value_of(&m->part[p], i, j),
                         "part %d [%zu, %zu] has changed: %s", p, i, j, loss_last_error());
@@ -336,8 +313,8 @@ bool models_have_same_bits(const linear_model *a, const linear_model *b)
 {
     bool same = calls_have_same_bits(a->call, b->call);
     for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
-        same &=
-            !a->part[p].memory || !memcmp(a->part[p].memory, b->part[p].memory, a->part[p].bytes);
+        same &= !a->part[p].grid.memory ||
+                !memcmp(a->part[p].grid.memory, b->part[p].grid.memory, a->part[p].grid.bytes);
     return same;
 }
 
@@ -428,7 +405,7 @@ static void judge_diagonal(const linear_model *m)
     answer exact = hessian_column(m, m->recipe.outputs);
     for (size_t k = 0; k < m->recipe.outputs; k++)
         for (size_t a = 0; a <= d; a++)
-            if (m->part[a < d ? WEIGHT_DIAGONAL : BIAS_DIAGONAL].memory)
+            if (m->part[a < d ? WEIGHT_DIAGONAL : BIAS_DIAGONAL].grid.memory)
                 require_second(m, a < d ? WEIGHT_DIAGONAL : BIAS_DIAGONAL, a < d ? k : 0,
                                a < d ? a : k,
                                expect_second(m, exact.output[HESSIAN], k, a, a, true));
@@ -480,13 +457,13 @@ void model_judge(linear_model *m)
     require_no_fault(call_judge(m->call, &exact));
 
     for (part p = WEIGHT_GRADIENT; p <= BIAS_PRODUCT; p++)
-        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
+        for (size_t i = 0; m->part[p].grid.memory && i < m->part[p].rows; i++)
             for (size_t j = 0; j < m->part[p].columns; j++)
                 require_within(m, p, i, j, expect(m, &exact, p, i, j));
     answer_free(&exact);
-    if (m->part[WEIGHT_DIAGONAL].memory || m->part[BIAS_DIAGONAL].memory)
+    if (m->part[WEIGHT_DIAGONAL].grid.memory || m->part[BIAS_DIAGONAL].grid.memory)
         judge_diagonal(m);
-    if (m->part[FULL_HESSIAN].memory)
+    if (m->part[FULL_HESSIAN].grid.memory)
         judge_hessian(m);
     if (r->keeps_scores)
         judge_scores(m);

@@ -51,10 +51,9 @@ typedef struct recipe {
 } recipe;
 
 typedef struct matrix {
-    size_t rows, columns, bytes;
+    size_t rows, columns;
     double *values; /* row-major; for an output, those before the call */
-    unsigned char *memory;
-    loss_output view;
+    grid grid;
 } matrix;
 
 /* Its values are 0, and it has no memory until it is placed. */
@@ -62,8 +61,6 @@ matrix matrix_new(size_t rows, size_t columns);
 void matrix_place(matrix *a, loss_type type, arrangement how);
 void matrix_free(matrix *a);
 double matrix_load(const matrix *a, size_t row, size_t column);
-loss_input matrix_input(const matrix *a);
-loss_output matrix_output(const matrix *a);
 
 typedef struct compression {
     sparse_format format;

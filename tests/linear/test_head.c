@@ -123,7 +123,7 @@ static double expect(const head *h, const matrix t[ALL], increment *added[ALL],
 
 static void judge(const matrix *a, const increment *added, const char *name, double relative)
 {
-    const type_traits *type = traits(a->view.type);
+    const type_traits *type = traits(a->grid.view.type);
     for (size_t i = 0; i < a->rows * a->columns; i++) {
         const double found = matrix_load(a, i / a->columns, i % a->columns);
         const double exact = a->values[i] + added[i].sum;
@@ -147,22 +147,22 @@ static double run(const head *h, matrix t[ALL], const int64_t *labels, int64_t *
                            h->rows,
                            h->features,
                            h->outputs,
-                           .x = matrix_input(&t[X]),
-                           .weight = matrix_input(&t[WEIGHT]),
-                           .bias = matrix_input(&t[BIAS]),
+                           .x = input_of(&t[X].grid),
+                           .weight = input_of(&t[WEIGHT].grid),
+                           .bias = input_of(&t[BIAS].grid),
                            .value = &sum,
-                           .weight_gradient = matrix_output(&t[WEIGHT_GRADIENT]),
-                           .bias_gradient = matrix_output(&t[BIAS_GRADIENT]),
-                           .x_gradient = matrix_output(&t[X_GRADIENT]),
+                           .weight_gradient = output_of(&t[WEIGHT_GRADIENT].grid),
+                           .bias_gradient = output_of(&t[BIAS_GRADIENT].grid),
+                           .x_gradient = output_of(&t[X_GRADIENT].grid),
                            .gemm = h->lends_gemm ? strict_gemm : NULL,
                            .gemm_context = &calls};
     options.reduction = LOSS_SUM;
     if (h->teacher_features) {
         job.function = h->function;
         job.teacher_features = h->teacher_features;
-        job.teacher_x = matrix_input(&t[TEACHER_X]);
-        job.teacher_weight = matrix_input(&t[TEACHER_W]);
-        job.teacher_bias = matrix_input(&t[TEACHER_BIAS]);
+        job.teacher_x = input_of(&t[TEACHER_X].grid);
+        job.teacher_weight = input_of(&t[TEACHER_W].grid);
+        job.teacher_bias = input_of(&t[TEACHER_BIAS].grid);
         for (size_t i = 0; i < h->rows; i++)
             weights[i] = labels[i] != IGNORED;
         options.sample_weight = (loss_input){h->ignores ? weights : NULL, LOSS_FLOAT32};
@@ -171,8 +171,8 @@ static double run(const head *h, matrix t[ALL], const int64_t *labels, int64_t *
         options.ignore_label = h->ignores ? IGNORED : 0;
     }
     if (h->summarises) {
-        job.log_sum_exp = matrix_output(&t[LOG_SUM]);
-        job.entropy = matrix_output(&t[HEAD_ENTROPY]);
+        job.log_sum_exp = output_of(&t[LOG_SUM].grid);
+        job.entropy = output_of(&t[HEAD_ENTROPY].grid);
         job.arg_max.data = best;
     }
     loss_pool *pool;
@@ -198,15 +198,19 @@ static void verify_head(head h)
     int64_t *labels = allocate(3 * h.rows, sizeof *labels), *best = labels + h.rows;
     for (size_t i = 0; i < h.rows; i++)
         labels[i] = h.ignores && i % 5 == 1 ? IGNORED : (int64_t)(i * 7919 % h.outputs);
+    steer_route(ROUTE_BFLOAT16, true);
     const double sum = run(&h, t, labels, best, 3);
     REQUIRE(run(&h, alone, labels, best, 1) == sum, "the value depends on the threads");
+    const bool ran_in_pairs = route_ran(ROUTE_BFLOAT16);
+    ck_assert(!ran_in_pairs || h.x_type == LOSS_BFLOAT16);
     for (size_t i = 0; i < ALL; i++) {
-        REQUIRE(!t[i].memory || !memcmp(t[i].memory, alone[i].memory, t[i].bytes),
+        REQUIRE(!t[i].grid.memory ||
+                    !memcmp(t[i].grid.memory, alone[i].grid.memory, t[i].grid.bytes),
                 "matrix %zu depends on the threads", i);
         added[i] = allocate(t[i].rows * t[i].columns + 1, sizeof(increment));
     }
 
-    const double exact = 32 * traits(t[LOG_SUM].view.type)->epsilon;
+    const double exact = 32 * traits(t[LOG_SUM].grid.view.type)->epsilon;
     const double total = expect(&h, t, added, labels, best + h.rows);
     const double sloppy = exact + (double)(h.rows + h.outputs) * 0x1p-53; /* the reference's own */
     const bool rounds = h.x_type == LOSS_BFLOAT16 || h.lends_gemm;

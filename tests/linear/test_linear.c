@@ -351,7 +351,7 @@ TEST(sparse_equals_dense)
     const recipe r = {SQUARED, LOSS_FLOAT64, 50, 30, 5, SUMMED | LABELS, .indices = LOSS_INT32};
     linear_model *sparse = model_new(&r);
     linear_model *dense = model_new(&r);
-    dense->job.x.data = dense->part[X].view.data;
+    dense->job.x.data = dense->part[X].grid.view.data;
     dense->job.row_start.data = dense->job.column.data = NULL;
     dense->job.nonzeros = 0;
     REQUIRE_OK(model_run(sparse));

@@ -39,8 +39,8 @@ TEST(bad_linear_jobs)
     REFUSED(r, job->function = 0, "predictions alone");
     REFUSED(r, job->weight_direction.data = job->bias_direction.data = NULL, "directions");
     REFUSED(r, job->weight_product.data = job->bias_product.data = NULL, "products");
-    REFUSED(r, job->weight_gradient.data = m->part[WEIGHT].view.data, "overlaps weight");
-    REFUSED(r, job->scores.data = m->part[OFFSET].view.data, "overlaps offset");
+    REFUSED(r, job->weight_gradient.data = m->part[WEIGHT].grid.view.data, "overlaps weight");
+    REFUSED(r, job->scores.data = m->part[OFFSET].grid.view.data, "overlaps offset");
     REFUSED(r, job->target.data = job->x_gradient.data, "overlaps x_gradient");
     REFUSED(r, (job->scratch = scratch, job->scratch_size = 8), "scratch_size is 8");
     REFUSED(r, job->known_curvature = job->offset, "nothing else");
@@ -93,7 +93,7 @@ TEST(bad_sparse_matrices_of_other_kinds)
 
 static void set_offset(linear_model *m, size_t row, float value)
 {
-    ((float *)m->part[OFFSET].view.data)[row * m->recipe.outputs] = value;
+    ((float *)m->part[OFFSET].grid.view.data)[row * m->recipe.outputs] = value;
 }
 
 /* The fault is in the last chunk, and is found on a thread of the pool or after other tiles. */

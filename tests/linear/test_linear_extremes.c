@@ -69,8 +69,9 @@ TEST_EACH(the_scale_of_weights_changes_no_mean, 3 * 4)
     ck_assert_double_eq(*m[1]->job.value, *m[0]->job.value);
     ck_assert_double_eq(*m[1]->job.sum, ldexp(*m[0]->job.sum, exponent));
     for (part p = WEIGHT_GRADIENT; p < PARTS; p++)
-        REQUIRE(!m[0]->part[p].memory ||
-                    !memcmp(m[0]->part[p].memory, m[1]->part[p].memory, m[0]->part[p].bytes),
+        REQUIRE(!m[0]->part[p].grid.memory ||
+                    !memcmp(m[0]->part[p].grid.memory, m[1]->part[p].grid.memory,
+                            m[0]->part[p].grid.bytes),
                 "part %d", p);
     model_free(m[0]);
     model_free(m[1]);

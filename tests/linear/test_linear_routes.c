@@ -1,6 +1,5 @@
 /* Each route is forced by a shape on either side of its threshold, and known by what only it does.
  */
-#define _DEFAULT_SOURCE /* for putenv */
 #include "linear/linear_model.h"
 
 typedef enum route { NARROW, WIDE, WIDE_ON_GEMM, SCATTER, DOUBLED_SCATTER, GATHER } route;
@@ -102,15 +101,8 @@ TEST_EACH(sparse_routes, COUNT(sparse_cases))
     ck_assert_float_eq(gradient[0], c->route == SCATTER ? 0 : c->route == DOUBLED_SCATTER ? 1 : 2);
 }
 
-/* For the whole suite, since the library reads it once. */
-__attribute__((constructor)) static void force_bfloat16_products(void)
-{
-    static char setting[] = "LOSS_BFLOAT16_PRODUCTS=1";
-    putenv(setting);
-}
-
 /* Only that product rounds the weights. */
-TEST(the_bfloat16_product_runs_wherever_it_can)
+TEST_EACH(the_bfloat16_product_runs_wherever_it_is_forced, 2)
 {
     enum { ROWS = 32, OUTPUTS = 1025 };
     static float scores[ROWS * OUTPUTS];
@@ -123,11 +115,13 @@ TEST(the_bfloat16_product_runs_wherever_it_can)
                                  .x = {&one, LOSS_BFLOAT16, 1},
                                  .weight = {&w, LOSS_FLOAT32, 1},
                                  .scores = {scores, LOSS_FLOAT32}};
+    steer_route(ROUTE_BFLOAT16, _i);
     REQUIRE_OK(loss_linear(&job, NULL));
-    bool can = strcmp(loss_isa(), "avx512") == 0;
+    bool can = _i && strcmp(loss_isa(), "avx512") == 0;
 #if defined __x86_64__ || defined __i386__
     can = can && __builtin_cpu_supports("avx512bf16");
 #endif
+    ck_assert_int_eq(route_ran(ROUTE_BFLOAT16), can);
     for (size_t i = 0; i < COUNT(scores); i++)
         REQUIRE(scores[i] == (can ? 1 : w), "score %zu is %.9g", i, scores[i]);
 }

@@ -59,7 +59,7 @@ static void store_table(table *t, form how, loss_type type)
 {
     matrix_place(&t->x, type, how == BY_COLUMNS ? TRANSPOSED : CONTIGUOUS);
     t->job = (loss_linear_job){sizeof t->job, .rows = t->rows, .features = t->features,
-                               .x = matrix_input(&t->x)};
+                               .x = input_of(&t->x.grid)};
     const compression sparse = {(sparse_format)(how - AS_CSR), LOSS_INT64, LOSS_INT32,
                                 .by_column = true, .repeats = type == LOSS_FLOAT64};
     if (how >= AS_CSR)

@@ -1,8 +1,6 @@
 /* Chooses a job's route, and cuts its rows into chunks and tiles. */
 #include "families/linear/route.h"
 
-#include <stdlib.h>
-
 /* Of all the matrices that a tile has beside X. */
 static size_t score_bytes_in_a_row(const model *m)
 {
@@ -60,17 +58,6 @@ static bool may_skip_rows(const model *m)
            !m->prediction.data && !m->curvature.data && finds_scores(m);
 }
 
-/* The variable lets any CPU that has the instruction test it and time it. */
-static bool multiplies_in_pairs(const model *m)
-{
-    static atomic_int forced = -1;
-    if (forced < 0) {
-        const char *value = getenv("LOSS_BFLOAT16_PRODUCTS");
-        forced = value && strcmp(value, "1") == 0;
-    }
-    return m->kernels->can_multiply_pairs(forced);
-}
-
 static void cut_narrow_rows(const model *m, size_t row_bytes, route *r)
 {
     const bool has_few_weights = m->outputs <= ROW_GRAIN && !m->hessian.output.data;
@@ -102,7 +89,7 @@ static route dense_route(const model *m)
     r.skips_rows = has_costly_rows && may_skip_rows(m);
     r.x_by_column =
         !is_wide && !has_hessian && (m->features < FEW_FEATURES || view_is_class_major(&m->x));
-    r.in_pairs = is_wide && multiplies_in_pairs(m);
+    r.in_pairs = is_wide && m->kernels->can_multiply_pairs();
 
     const bool lies_by_row = m->x.class_stride == (ptrdiff_t)m->size && !r.x_by_column;
     const bool lies_by_column = m->x.row_stride == (ptrdiff_t)m->size;

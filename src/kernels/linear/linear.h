@@ -36,7 +36,7 @@ void add_dense_gram(const gram *g);
 void add_sparse_gram(const gram *g);
 void symmetrise(view sums, size_t order, bool sparse);
 void multiply_packed(const product *p, void *space);
-bool can_multiply_pairs(bool forced);
+bool can_multiply_pairs(void);
 void deliver(const product *p, const block *b, view sums);
 
 /* A short loop with a constant count, unrolled so that arrays indexed by it live in registers. With

@@ -1,5 +1,6 @@
 /* Goto's product. A block of A is copied for the L2 cache, and a panel of B for the L1 cache,
  * converting both; a block of C stays in registers. Meanwhile the next of each is fetched. */
+#include "core/routes.h"
 #include "kernels/linear/packing.h"
 
 #define PANEL (BLOCK_VECTORS * LANES)
@@ -86,11 +87,14 @@ static __attribute__((noinline)) void edge_of_pairs(const operands *o, size_t ro
         put_block(o, &padded, rows);
 }
 
-bool can_multiply_pairs(bool forced) { return multiplies_pairs() || (forced && has_pairs()); }
+bool can_multiply_pairs(void)
+{
+    return has_pairs() && route_is_wanted(ROUTE_BFLOAT16, pairs_pay());
+}
 
 void multiply_packed(const product *p, void *space)
 {
-    const bool in_pairs = HAS_PAIRS && p->in_pairs;
+    const bool in_pairs = HAS_PAIRS && p->in_pairs && route_was_taken(ROUTE_BFLOAT16);
     const size_t most_depth = (p->short_sums ? SHORT_SUM : PACKED_DEPTH) << in_pairs;
     const size_t step = round_up(divide_up(p->k, divide_up(p->k, most_depth)), 32);
     const size_t blocks = divide_up(p->m, BLOCK_ROWS);

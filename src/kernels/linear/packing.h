@@ -7,10 +7,9 @@
 #ifdef PAIRS_HEADER
 #define HAS_PAIRS true
 #include PAIRS_HEADER
-INLINE bool has_pairs(void) { return __builtin_cpu_supports("avx512bf16"); }
 #else
 #define HAS_PAIRS false
-INLINE bool multiplies_pairs(void) { return false; }
+INLINE bool pairs_pay(void) { return false; }
 INLINE bool has_pairs(void) { return false; }
 #define pair_neighbours(first, second) ((first) + (second))
 #define pair_up pair_neighbours

@@ -164,8 +164,8 @@ typedef struct linear_kernels {
 
     /* For A and B of any type, and contiguous rows of C. The space is aligned to 64 bytes. */
     void (*multiply_packed)(const product *p, void *space);
-    /* Whether it should work in pairs: if the CPU can, and that is forced or known to be faster. */
-    bool (*can_multiply_pairs)(bool forced);
+    /* Whether it should work in pairs: if the CPU can, and that is faster. */
+    bool (*can_multiply_pairs)(void);
     /* Writes or adds contiguous rows of sums, which it spoils, to a block of a C of any type. */
     void (*deliver)(const product *p, const block *b, view sums);
 } linear_kernels;
