@@ -4,6 +4,9 @@
 #include "module.h"
 #include "numpy.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 typedef void (*torch_task)(int64_t begin, int64_t end, void *context);
 
 static struct {
@@ -104,6 +107,27 @@ static PyObject *is_one(PyObject *Py_UNUSED(module), PyObject *object)
     return PyBool_FromLong(single && loss_read_value(a.data, a.type) == 1);
 }
 
+/* For a new, dense tensor, or None. NumPy does this for its arrays: faults on small pages would
+ * take a tenth of a head's time. */
+static PyObject *advise_huge_pages(PyObject *Py_UNUSED(module), PyObject *object)
+{
+#ifdef MADV_HUGEPAGE
+    enum { LEAST_BYTES = 32 << 20 }; /* from here glibc maps fresh pages for every allocation */
+    array a;
+    size_t bytes = view_tensor(object, &a) ? loss_type_size(a.type) : 0;
+    PyErr_Clear();
+    for (int d = 0; bytes && d < a.ndim; d++)
+        bytes *= (size_t)a.shape[d];
+    if (bytes >= LEAST_BYTES) {
+        const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+        (void)madvise(a.data + -(uintptr_t)a.data % page, bytes - 2 * page, MADV_HUGEPAGE);
+    }
+#else
+    (void)object;
+#endif
+    return Py_NewRef(Py_None);
+}
+
 /* In PyTorch the mean of nothing is NaN, and a float sum that overflows is infinite. */
 static PyObject *result_of(binding *b)
 {
@@ -135,8 +159,10 @@ static PyObject *call_on_tensors(PyObject *self, PyObject *const *values, Py_ssi
 
 bool add_torch_front(PyObject *module)
 {
-    static PyMethodDef methods[] = {
-        METHOD("bind_torch", bind_torch, METH_VARARGS), METHOD("is_one", is_one, METH_O), {0}};
+    static PyMethodDef methods[] = {METHOD("bind_torch", bind_torch, METH_VARARGS),
+                                    METHOD("is_one", is_one, METH_O),
+                                    METHOD("advise_huge_pages", advise_huge_pages, METH_O),
+                                    {0}};
     for (const signature *s = signatures; s; s = s->next)
         if (s->torch && !add_entry(module, s, false, call_on_tensors))
             return false;

@@ -66,7 +66,7 @@ def test_no_gradient_is_computed_unless_one_can_be_asked_for(gradients_filled):
 
 
 def test_summed_losses_do_not_all_keep_a_gradient(gradients_filled, monkeypatch):
-    monkeypatch.setattr(_eager, "_MOST_WAITING", 1 << 19)
+    monkeypatch.setattr(_eager, "_MOST_PENDING", 1 << 19)
     input, target = variable_batch(shape=(100, 1000))
     for _ in range(2):  # the backward pass ends the wait
         gradients_filled.clear()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, empty_like, float16, scalar_tensor
 
+from libloss.torch import _learned
 from libloss.torch._loss import Call, Gradients
 
 _CPU = torch.device("cpu")
@@ -37,7 +38,10 @@ def by_libloss(
             gradients[i] = new_gradient(call, tensors[i])
     if upstream is not None:  # autograd may hand over a lazy zero or negation
         options = {**options, "sample_weight": upstream.clone()}
-    value = call.loss.job(gradients, terms, options, *tensors)
+    if call.learns_temperature:
+        value = _learned.job(call.loss, gradients, terms, options, *tensors)
+    else:
+        value = call.loss.job(gradients, terms, options, *tensors)
     output = scalar_tensor(value, dtype=call.dtype, device=_CPU) if terms is None else terms
     return output, gradients, value
 

@@ -9,7 +9,7 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
-from libloss.torch._private import is_leaving, is_transformed, is_vectorised
+from libloss.torch._private import is_exported, is_transformed, is_vectorised
 from libloss.torch._strict import allow_fallback
 
 
@@ -21,9 +21,12 @@ def by_formula(call: Call, tensors: Tensors, reason: str) -> Tensor:
     taps: list[Tensor] = []
     if not loss.is_head:
         tensors = _widened(tensors)
-        if is_grad_enabled() and not is_leaving():
+        if is_grad_enabled() and not is_exported():
             tensors, taps = _tapped(call, tensors)
-    result = _divided(functools.partial(formula, *tensors), call.options)
+    options = call.options
+    if call.learns_temperature:
+        tensors, options = tensors[:-1], {**options, "temperature": tensors[-1]}
+    result = _divided(functools.partial(formula, *tensors), options)
     for tap in taps:
         result = result + torch.where(result == 0, 0, tap)
     return result.to(call.dtype)

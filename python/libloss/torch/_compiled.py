@@ -53,7 +53,8 @@ def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tenso
     numbers = [*(fixed or ()), *(() if varying is None else varying.unbind())]
     options = dict(zip(names.split(), numbers, strict=True))
     options.update((k, v or None) for k, v in (word.split("=") for word in words.split()))
-    call = Call(LOSSES[name], dtype, tuple(dims or ()), options)
+    loss = LOSSES[name]
+    call = Call(loss, dtype, tuple(dims or ()), options, len(present) > len(loss.tensors))
     return call, _spread(tensors, present), needs, upstream
 
 

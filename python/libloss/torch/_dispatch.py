@@ -16,10 +16,8 @@ from libloss.torch._by_pytorch import by_formula, by_original
 from libloss.torch._loss import Call, Divisor, Loss, Options, OutType, Tensors
 from libloss.torch._private import (
     dispatch_modes,
-    is_exporting,
     is_forward_mode,
-    is_leaving,
-    is_tracing,
+    is_exported,
     is_transformed,
 )
 from libloss.torch._strict import allow_fallback
@@ -122,10 +120,10 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
         reason = "a transform of torch.func is active"
     elif is_forward_mode():
         reason = "forward-mode differentiation is active"
-    elif is_exporting() if compiling else is_tracing():
+    elif is_exported():
         reason = "the graph is being exported or traced"
     elif learned and reason is None:
-        if _learned.covers(call, tensors[0], learned):
+        if _learned.covers(loss, options, tensors[0], learned):
             call, tensors = _learned.rewritten(call, tensors, learned)
             options, differentiate = call.options, True
             tensors = _ordinary(loss, tensors, None, True, compiling)
@@ -143,7 +141,7 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
             options[name] = options[name].item()
     try:
         if differentiate:
-            return _eager.apply(call, *tensors)
+            return _eager.LibLoss.apply(call, *tensors)
         return by_libloss(call, tensors, ())[0]
     except ValueError as error:
         if not (reason := refused_data(call, error)):
@@ -179,7 +177,7 @@ def _is_foreign(tensor: Any) -> bool:
     """Whether its memory is not simply its values. An exporter's stand-ins pass for ordinary."""
     if not isinstance(tensor, Tensor) or tensor.layout is not strided or tensor.is_nested:
         return True
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ and not is_leaving()
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ and not is_exported()
 
 
 def run_original(function: Callable[..., Tensor], tensors: Tensors, *rest: Any) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from libloss.torch._private import dispatch_modes, is_forward_mode, is_leaving, is_transformed
+from libloss.torch._private import dispatch_modes, is_forward_mode, is_exported, is_transformed
 
 _RULE = "divisor must be positive and finite, or 0 where every term is ignored"
 
@@ -30,14 +30,16 @@ def checked(divisor: Any, reduction: str) -> float | Tensor:
 
 
 def _is_recorded() -> bool:
-    return is_compiling() or is_transformed() or is_leaving() or dispatch_modes()
+    return is_compiling() or is_transformed() or is_exported() or dispatch_modes()
 
 
 def divide(total: Tensor, divisor: float | Tensor) -> Tensor:
     if not isinstance(divisor, Tensor):
         return total / divisor
     values = total.detach(), divisor.detach()
-    if is_leaving() or not (total.is_cpu and divisor.is_cpu):  # which cannot wait to raise an error
+    if is_exported() or not (
+        total.is_cpu and divisor.is_cpu
+    ):  # which cannot wait to raise an error
         is_zero = divisor == 0
         total = torch.where(_is_valid(*values), total, math.nan)
     else:

@@ -6,7 +6,7 @@ a multiplication in place unless the upstream gradient is 1.
 
 import math
 import weakref
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -15,30 +15,21 @@ from libloss._core import is_one
 from libloss.torch._by_libloss import by_libloss, scaled
 from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
 from libloss.torch._loss import Call, Tensors
-from libloss.torch._private import bare_apply, saved_tensor_hooks
+from libloss.torch._private import saved_tensor_hooks
 
-# A gradient that waits for its backward pass doubles what its input holds. Past this many bytes of
+# A gradient that is kept for its backward pass doubles what its input holds. Past this many bytes of
 # them, as when losses are summed, a call leaves its gradient to the backward pass.
-_MOST_WAITING = 32 << 20
-_LEAST_COUNTED = 1 << 18
+_MOST_PENDING = 32 << 20
+_LEAST_COUNTED = 1 << 18  # below this, counting would cost a noticeable part of the call
+
+# The inputs whose gradients are kept: aliases, which only their nodes in a graph refer to.
+_pending: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
-class _Waiting:
-    """Counts a gradient for as long as it lives."""
-
-    _inputs: ClassVar[dict[int, tuple[int, int]]] = {}  # the address and bytes of each
-
-    def __init__(self, input: Tensor) -> None:
-        self._inputs[id(self)] = input.data_ptr(), input.nbytes
-
-    def __del__(self) -> None:
-        del self._inputs[id(self)]
-
-    @classmethod
-    def bytes_beside(cls, input: Tensor) -> int:
-        """Losses of one input hold it only once, and PyTorch's would each hold as much again."""
-        own = input.data_ptr()
-        return sum(size for address, size in cls._inputs.copy().values() if address != own)
+def _pending_bytes(input: Tensor) -> int:
+    """Losses of one input hold it only once, and PyTorch's would each hold as much again."""
+    aliases = (reference() for reference in _pending.valuerefs())  # a copy, for other threads' sake
+    return sum(t.nbytes for t in aliases if t is not None and t.data_ptr() != input.data_ptr())
 
 
 class LibLoss(torch.autograd.Function):
@@ -50,17 +41,20 @@ class LibLoss(torch.autograd.Function):
             ctx.save_for_backward(*tensors, _versions(tensors))
         else:
             ctx.save_for_backward(*tensors)
-        input = tensors[0]
-        is_large = input.nbytes > _LEAST_COUNTED and not call.loss.is_head
+        input, alias = tensors[0], None
+        is_counted = input.nbytes > _LEAST_COUNTED and not call.loss.is_head
         if (
             hooked
-            or (call.loss.waits_for_upstream and call.waits_for_upstream(input))
-            or (is_large and _Waiting.bytes_beside(input) > _MOST_WAITING)
+            or call.waits_for_upstream(input)
+            or (is_counted and _pending_bytes(input) > _MOST_PENDING)
         ):
             ctx.state = call, None, None, None
             return by_libloss(call, tensors, ())[0]
         output, gradients, value = by_libloss(call, tensors, ctx.needs_input_grad[1:])
-        ctx.state = call, gradients, value, _Waiting(input) if is_large else None
+        if is_counted:
+            alias = input.detach()
+            _pending[id(alias)] = alias
+        ctx.state = call, gradients, value, alias
         return output
 
     @staticmethod
@@ -88,8 +82,6 @@ class LibLoss(torch.autograd.Function):
         return None, *gradients
 
 
-apply = bare_apply(LibLoss)
-
 # Autograd does not check the versions of tensors that pass through hooks. So those versions pass
 # through the hooks too, where a checkpoint recomputes them with the tensors. They say nothing of a
 # copy that a hook made, which no forward pass has seen and nobody can have changed.
@@ -107,9 +99,10 @@ def _versions(tensors: Tensors) -> Tensor:
 
 def _saved(ctx: Any) -> Tensors:
     loss, saved = ctx.state[0].loss, ctx.saved_tensors
-    tensors = saved[: len(loss.tensors)]
+    tensors = saved[: len(ctx.needs_input_grad) - 1]
     if len(saved) > len(tensors):
-        for name, tensor, version in zip(loss.tensors, tensors, saved[-1].tolist(), strict=True):
+        # A learned temperature has no name here, and is a copy.
+        for name, tensor, version in zip(loss.tensors, tensors, saved[-1].tolist(), strict=False):
             if _version(tensor) > version and tensor.untyped_storage() in _seen:
                 raise RuntimeError(
                     "one of the variables needed for gradient computation has been modified by an "

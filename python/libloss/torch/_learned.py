@@ -1,6 +1,5 @@
 """A learned temperature T in the library. A loss of z / T has dL/dT = -sum(z dL/dz) / T."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -8,55 +7,37 @@ import torch
 from torch import Tensor
 
 from libloss.torch._formulas import soften
-from libloss.torch._loss import LOSSES, Call, Gradients, Loss, Options, Tensors
+from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
 from libloss.torch._strict import allow_fallback
 
-_SUFFIX = " with a learned temperature"
 _BLOCK = 1 << 18  # elements: a copy of them stays in the cache
 
 
-def tempered(loss: Loss, logits: tuple[int, ...]) -> None:
-    """Declares that the option `temperature` divides these of the loss's variables, and does
-    nothing else. Registers the loss that has it as one more tensor."""
-
-    def job(gradients: Gradients, terms: Tensor | None, options: Options, *given: Any) -> float:
-        *tensors, temperature = given
-        *wanted, by_temperature = gradients
-        options = {**options, "temperature": temperature.item()}
-        if by_temperature is None:
-            return loss.job(wanted, terms, options, *tensors)
-        # The sum cancels, and so needs gradients that were not rounded to 16 bits.
-        found = [*wanted]
-        scaled = [i for i in logits if tensors[i] is not None]
-        for i in scaled:
-            if (gradient := wanted[i]) is None or gradient.element_size() == 2:
-                wide = torch.promote_types(tensors[i].dtype, torch.float32)
-                found[i] = torch.empty_like(tensors[i], dtype=wide)
-        value = loss.job(found, terms, options, *tensors)
-        total = sum(_dot(found[i], tensors[i]) for i in scaled)
-        by_temperature.copy_(
-            temperature.new_tensor(-total / options["temperature"], dtype=torch.float64)
-        )
-        for gradient, wide_gradient in zip(wanted, found, strict=True):
-            if gradient is not None and wide_gradient is not None and gradient is not wide_gradient:
-                gradient.copy_(wide_gradient)
-        return value
-
-    def formula(*tensors: Any, **options: Any) -> Tensor:
-        assert loss.formula is not None
-        return loss.formula(*tensors[:-1], temperature=tensors[-1], **options)
-
-    def waits(options: Options, input: Tensor) -> bool:
-        return options["reduction"] == "none"
-
-    dataclasses.replace(
-        loss,
-        name=loss.name + _SUFFIX,
-        tensors=(*loss.tensors, "temperature"),
-        job=job,
-        formula=formula,
-        waits_for_upstream=waits,
+def job(
+    loss: Loss, gradients: Gradients, terms: Tensor | None, options: Options, *given: Any
+) -> float:
+    """The loss's job, with the temperature as one more tensor."""
+    *tensors, temperature = given
+    *wanted, by_temperature = gradients
+    options = {**options, "temperature": temperature.item()}
+    if by_temperature is None:
+        return loss.job(wanted, terms, options, *tensors)
+    # The sum cancels, and so needs gradients that were not rounded to 16 bits.
+    found = [*wanted]
+    scaled = [i for i in loss.logits if tensors[i] is not None]
+    for i in scaled:
+        if (gradient := wanted[i]) is None or gradient.element_size() == 2:
+            wide = torch.promote_types(tensors[i].dtype, torch.float32)
+            found[i] = torch.empty_like(tensors[i], dtype=wide)
+    value = loss.job(found, terms, options, *tensors)
+    total = sum(_dot(found[i], tensors[i]) for i in scaled)
+    by_temperature.copy_(
+        temperature.new_tensor(-total / options["temperature"], dtype=torch.float64)
     )
+    for gradient, wide_gradient in zip(wanted, found, strict=True):
+        if gradient is not None and wide_gradient is not None and gradient is not wide_gradient:
+            gradient.copy_(wide_gradient)
+    return value
 
 
 def _dot(gradient: Any, logits: Tensor) -> float:
@@ -71,11 +52,11 @@ def _dot(gradient: Any, logits: Tensor) -> float:
     return total
 
 
-def covers(call: Call, input: Tensor, learned: list[str]) -> bool:
+def covers(loss: Loss, options: Options, input: Tensor, learned: list[str]) -> bool:
     """Whether `rewritten` can take a call in which these options need gradients."""
-    if call.loss.name + _SUFFIX not in LOSSES:
+    if not loss.logits:
         return False
-    if call.loss.is_head and (call.options.get("softcap") is not None or input.element_size() == 2):
+    if loss.is_head and (options.get("softcap") is not None or input.element_size() == 2):
         return False
     return all(name in ("temperature", "softcap") for name in learned)
 
@@ -91,5 +72,4 @@ def rewritten(call: Call, tensors: Any, learned: list[str]) -> tuple[Call, Tenso
     if "temperature" in learned:
         # A copy, since the parameter may have changed by the backward pass.
         tensors = [*tensors, options.pop("temperature").to("cpu", copy=True)]
-        loss = LOSSES[loss.name + _SUFFIX]
-    return Call(loss, call.dtype, call.dims, options), tensors
+    return Call(loss, call.dtype, call.dims, options, "temperature" in learned), tensors

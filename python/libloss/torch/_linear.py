@@ -1,9 +1,7 @@
 """What the losses of a head share: its checks, its job, and whose matrix products that uses."""
 
-import ctypes
 import functools
 import math
-import mmap
 from typing import Any
 
 import torch
@@ -116,18 +114,10 @@ def _gemm(
             (out.add_ if beta else out.copy_)(left @ right)
 
 
-def _ask_for_huge_pages(new: Tensor | None) -> None:
-    """As NumPy does. Faults on small pages would take a tenth of a head's time."""
-    if new is not None and new.nbytes >= 32 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
-        start = ctypes.c_void_p(new.data_ptr() + -new.data_ptr() % mmap.PAGESIZE)
-        length = ctypes.c_size_t(new.nbytes - 2 * mmap.PAGESIZE)
-        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
-
-
 def run_head(loss: str, options: Options, head: Any, gradients: Gradients, **more: Any) -> float:
     """`head` is the input, the weight and the bias, and `gradients` are by those."""
     input, weight, bias = head
-    _ask_for_huge_pages(gradients[1])
+    _core.advise_huge_pages(gradients[1])
     return _core.tensor_linear(
         loss,
         options,

@@ -14,7 +14,7 @@ Dims = tuple[int, ...]
 Divisor = float | Tensor | None
 OutType = torch.dtype | None
 
-LOSSES: dict[str, "Loss"] = {}
+LOSSES: dict[str, "Loss"] = {}  # by name, since an operator takes no Python object
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +24,7 @@ class Loss:
         return run(RECORD, tensors, options, divisor, out_dtype)
 
     That gives it the eager, compiled, checkpointed and fallback routes, mixed types, subclasses
-    and strictness. Export it in __init__.py, and test it with `assert_routes_agree`. For a
-    temperature that can be learned, see `_learned.tempered`.
+    and strictness. Export it in __init__.py, and test it with `assert_routes_agree`.
     """
 
     name: str
@@ -54,6 +53,9 @@ class Loss:
     promoted: int = 2
     # A head's variables are factors of a matrix product. They and their gradients keep their types.
     is_head: bool = False
+    # The variables that the option `temperature` divides, if it does nothing else. The library can
+    # then differentiate by the temperature.
+    logits: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         LOSSES[self.name] = self
@@ -67,6 +69,7 @@ class Call:
     dtype: torch.dtype  # of the result
     dims: Dims
     options: Options
+    learns_temperature: bool = False  # which then follows the loss's tensors, and is no option
 
     def terms_shape(self, input: Tensor) -> list[int]:
         return [length for dim, length in enumerate(input.shape) if dim not in self.dims]
@@ -77,5 +80,7 @@ class Call:
         return upstream
 
     def waits_for_upstream(self, input: Any) -> bool:
+        if self.learns_temperature:
+            return self.options["reduction"] == "none"
         waits = self.loss.waits_for_upstream
         return waits is not None and waits(self.options, input)

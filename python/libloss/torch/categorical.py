@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, int64, nn
 
-from libloss.torch import _jobs, _learned
+from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import (
     check_nonnegative,
@@ -166,8 +166,8 @@ CROSS_ENTROPY = Loss(
     _cross_entropy_formula,
     F.cross_entropy,
     extras=EXTRAS,
+    logits=(0,),
 )
-_learned.tempered(CROSS_ENTROPY, logits=(0,))
 
 
 def cross_entropy(

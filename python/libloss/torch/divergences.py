@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from libloss._core import tensor_loss
-from libloss.torch import _learned
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
@@ -69,7 +68,7 @@ def _formula(terms_of: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _described(name: str, loss: str, logits: int, terms_of: Callable[..., Tensor]) -> Loss:
-    described = Loss(
+    return Loss(
         name,
         (*("input", "target")[:logits], "weight"),
         lambda options, *tensors: (options["axis"],),
@@ -78,9 +77,8 @@ def _described(name: str, loss: str, logits: int, terms_of: Callable[..., Tensor
         extras=("temperature", "beta"),
         variables=logits,
         promoted=logits,
+        logits=tuple(range(logits)),
     )
-    _learned.tempered(described, logits=tuple(range(logits)))
-    return described
 
 
 def _kl_terms(student: Tensor, teacher: Tensor) -> Tensor:

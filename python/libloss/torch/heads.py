@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from libloss.torch import _learned, _linear
+from libloss.torch import _linear
 from libloss.torch._dispatch import run
 from libloss.torch._jobs import dense
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
@@ -105,8 +105,8 @@ LINEAR_CROSS_ENTROPY = Loss(
     waits_for_upstream=_waits_for_upstream,
     promoted=4,
     is_head=True,
+    logits=(0, 2),  # which are linear in the input and the bias
 )
-_learned.tempered(LINEAR_CROSS_ENTROPY, logits=(0, 2))  # which are linear in the input and the bias
 
 
 def linear_cross_entropy(

@@ -11,7 +11,7 @@ from libloss.torch import _linear
 from libloss.torch._by_pytorch import backward_reason
 from libloss.torch._dispatch import as_number
 from libloss.torch._formulas import log_softmax, soften, times, without_idle_rows
-from libloss.torch._private import dispatch_modes, is_forward_mode, is_leaving, is_transformed
+from libloss.torch._private import dispatch_modes, is_forward_mode, is_exported, is_transformed
 from libloss.torch._strict import allow_fallback
 from libloss.torch.categorical import labelled
 
@@ -76,7 +76,7 @@ def linear_log_probs(
 
 
 def _uncovered(tensors: Sequence[Any], numbers: Sequence[Any]) -> str | None:
-    if is_transformed() or is_forward_mode() or is_leaving():
+    if is_transformed() or is_forward_mode() or is_exported():
         return "the call is transformed, exported or traced"
     for t in tensors:
         is_foreign = t is not None and type(t).__torch_dispatch__ is not Tensor.__torch_dispatch__
