@@ -50,7 +50,7 @@ def linear(
                        a second model whose scores are the target, which is then None
     out, bias_out, input_out
                        buffers for the three gradients, which accumulate=True adds to
-    blas               whether over 1,024 outputs use NumPy's BLAS; by default, not on x86
+    blas               whether over 1,024 outputs use SciPy's BLAS; by default, not on x86
     """
     given = ... if target is None else target
     if type(X) is np.ndarray and X.dtype.char in "fd":

@@ -1,80 +1,57 @@
-/* numpy.matmul cannot add to its output, so its BLAS is called directly. */
+/* numpy.matmul cannot add to its output, and NumPy has no interface to its BLAS. SciPy has one. */
 #include "blas.h"
 
 #include "core/storage.h"
 
-#include <dlfcn.h>
+/* Fortran's, which takes every argument by reference. */
+typedef void (*fortran_gemm)(const char *transpose_a, const char *transpose_b, const int *m,
+                             const int *n, const int *k, const void *alpha, const void *a,
+                             const int *lda, const void *b, const int *ldb, const void *beta,
+                             void *c, const int *ldc);
 
-enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 };
+static fortran_gemm sgemm, dgemm;
 
-/* CBLAS, for one width of integers and one floating type. */
-#define GEMM_TYPE(integer, real)                                                                  \
-    void (*)(int, int, int, integer, integer, integer, real, const void *, integer, const void *, \
-             integer, real, void *, integer)
-#define GEMM_ARGUMENTS(job)                                                                        \
-    ROW_MAJOR, (job)->transpose_a ? TRANSPOSE : NO_TRANSPOSE,                                      \
-        (job)->transpose_b ? TRANSPOSE : NO_TRANSPOSE, (job)->m, (job)->n, (job)->k, (job)->alpha, \
-        (job)->a, (job)->lda, (job)->b, (job)->ldb, (job)->beta, (job)->c, (job)->ldc
-
-static void *sgemm, *dgemm;
-
-static int gemm_64(void *Py_UNUSED(context), const loss_gemm_job *job)
+/* A row-major C = A B is the column-major C' = B' A'. */
+static int gemm(void *Py_UNUSED(context), const loss_gemm_job *job)
 {
-    if (job->type == LOSS_FLOAT32)
-        ((GEMM_TYPE(int64_t, float))sgemm)(GEMM_ARGUMENTS(job));
-    else
-        ((GEMM_TYPE(int64_t, double))dgemm)(GEMM_ARGUMENTS(job));
-    return 0;
-}
-
-static int gemm_32(void *Py_UNUSED(context), const loss_gemm_job *job)
-{
-    if ((job->m | job->n | job->k | job->lda | job->ldb | job->ldc) > INT32_MAX)
+    if ((job->m | job->n | job->k | job->lda | job->ldb | job->ldc) > INT_MAX)
         return 1;
+    const int m = (int)job->m, n = (int)job->n, k = (int)job->k;
+    const int lda = (int)job->lda, ldb = (int)job->ldb, ldc = (int)job->ldc;
+    const char *a = job->transpose_a ? "T" : "N", *b = job->transpose_b ? "T" : "N";
     if (job->type == LOSS_FLOAT32)
-        ((GEMM_TYPE(int32_t, float))sgemm)(GEMM_ARGUMENTS(job));
+        sgemm(b, a, &n, &m, &k, &(float){(float)job->alpha}, job->b, &ldb, job->a, &lda,
+              &(float){(float)job->beta}, job->c, &ldc);
     else
-        ((GEMM_TYPE(int32_t, double))dgemm)(GEMM_ARGUMENTS(job));
+        dgemm(b, a, &n, &m, &k, &job->alpha, job->b, &ldb, job->a, &lda, &job->beta, job->c, &ldc);
     return 0;
 }
 
-/* A library's handle also finds the symbols of what it links. */
-static loss_gemm find_gemm(const char *path, bool wide)
+/* The capsule's name is the function's signature, which says whether its integers are ints. */
+static fortran_gemm find(const char *name)
 {
-    /* NumPy 2's wheels, NumPy 1's, and the builds of conda and the distributions. */
-    static const char *const names[][2] = {
-        {"scipy_cblas_sgemm64_", "scipy_cblas_dgemm64_"},
-        {"cblas_sgemm64_", "cblas_dgemm64_"},
-        {"cblas_sgemm", "cblas_dgemm"},
-    };
-    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-    for (size_t i = wide ? 0 : 2; library && i < (wide ? 2 : 3); i++) {
-        sgemm = dlsym(library, names[i][0]);
-        dgemm = dlsym(library, names[i][1]);
-        if (sgemm && dgemm)
-            return wide ? gemm_64 : gemm_32;
-    }
-    return NULL;
+    static const char start[] = "void (char *, char *, int *,";
+    PyObject *blas = PyImport_ImportModule("scipy.linalg.cython_blas");
+    PyObject *table = blas ? PyObject_GetAttrString(blas, "__pyx_capi__") : NULL;
+    PyObject *capsule = table ? PyDict_GetItemString(table, name) : NULL;
+    const char *declared = capsule ? PyCapsule_GetName(capsule) : NULL;
+    const bool fits = declared && strncmp(declared, start, sizeof start - 1) == 0;
+    void *function = fits ? PyCapsule_GetPointer(capsule, declared) : NULL;
+    PyErr_Clear();
+    Py_XDECREF(table);
+    Py_XDECREF(blas);
+    return (fortran_gemm)function;
 }
 
-loss_gemm numpy_gemm(void)
+loss_gemm scipy_gemm(void)
 {
     static bool searched;
-    static loss_gemm found;
-    if (searched)
-        return found;
-
-    PyObject *module = PyImport_ImportModule("numpy.linalg._umath_linalg");
-    PyObject *path = module ? PyModule_GetFilenameObject(module) : NULL;
-    PyObject *wide = path ? PyObject_GetAttrString(module, "_ilp64") : NULL;
-    const char *name = wide ? PyUnicode_AsUTF8AndSize(path, NULL) : NULL;
-    found = name ? find_gemm(name, wide == Py_True) : NULL;
-    searched = true;
-    PyErr_Clear();
-    Py_XDECREF(wide);
-    Py_XDECREF(path);
-    Py_XDECREF(module);
-    return found;
+    if (!searched) {
+        sgemm = find("sgemm");
+        dgemm = find("dgemm");
+        searched = true;
+    }
+    return sgemm && dgemm ? gemm : NULL;
 }
 
 /* (the bytes spanned, shape, strides) for a rows x columns operand of a product. */

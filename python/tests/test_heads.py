@@ -1,5 +1,8 @@
 """Heads in NumPy: a teacher's scores as the target, and each row's summaries."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
@@ -41,3 +44,18 @@ def test_summaries_of_ignored_rows_too():
     logs = log_softmax(X @ W.T, axis=1)
     np.testing.assert_allclose(found.entropy, -(np.exp(logs) * logs).sum(1), rtol=1e-13)
     assert found.value == pytest.approx(-logs[np.arange(40), labels][labels != 1].mean())
+
+
+@pytest.mark.parametrize("has_scipy", [True, False])
+def test_blas_is_scipys_and_without_scipy_the_librarys(has_scipy):
+    """Two products that sum in different orders differ in some last bit."""
+    program = f"""
+import sys, numpy as np, libloss
+if not {has_scipy}:
+    sys.modules["scipy"] = None
+X, W = (np.random.default_rng(n).normal(size=(n, 3000)) for n in (40, 1100))
+own, chosen = (libloss.linear_predict(X, W, blas=blas) for blas in (False, True))
+np.testing.assert_allclose(chosen, own, atol=1e-10)
+assert np.array_equal(chosen, own) != {has_scipy}
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -207,7 +207,7 @@ static bool prepare(binding *b)
         b->work *= b->length['p' - 'a'] / 8 + 1;
     c->job.gemm_context = c->gemm;
     if (c->gemm || uses_blas(b, c, (size_t)scores[1]))
-        c->job.gemm = c->gemm ? call_gemm : numpy_gemm();
+        c->job.gemm = c->gemm ? call_gemm : scipy_gemm();
     return true;
 }
 
