@@ -9,7 +9,7 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
-from libloss.torch._private import is_exported, is_transformed, is_vectorised
+from libloss.torch._modes import is_exported, is_transformed, is_vectorised
 from libloss.torch._strict import allow_fallback
 
 

@@ -40,10 +40,11 @@ def apply(
         list(fixed.values()) if fixed else None,
         torch.stack(list(varying.values())) if varying else None,
     )
-    return output, _spread(gradients, needs)
+    return output, spread(gradients, needs)
 
 
-def _spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
+def spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
+    """With None in the places that are not present."""
     return [tensors[sum(present[:i])] if here else None for i, here in enumerate(present)]
 
 
@@ -55,7 +56,7 @@ def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tenso
     options.update((k, v or None) for k, v in (word.split("=") for word in words.split()))
     loss = LOSSES[name]
     call = Call(loss, dtype, tuple(dims or ()), options, len(present) > len(loss.tensors))
-    return call, _spread(tensors, present), needs, upstream
+    return call, spread(tensors, present), needs, upstream
 
 
 def _new_outputs(*inputs: Any) -> list[Tensor]:
@@ -107,7 +108,7 @@ def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
     if reason := backward_reason(upstream):
         gradients = differentiate_by_formula(call, tensors, needs, upstream, reason)[1]
     elif ready:
-        gradients = _spread([scaled(g, call.per_element(upstream)) for g in ready], needs)
+        gradients = spread([scaled(g, call.per_element(upstream)) for g in ready], needs)
     else:
         gradients = apply(call, tensors, needs, upstream)[1]
     return [g for g, t in zip(gradients, tensors, strict=True) if t is not None], *[None] * 10

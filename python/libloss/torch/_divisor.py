@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from libloss.torch._private import dispatch_modes, is_forward_mode, is_exported, is_transformed
+from libloss.torch._modes import is_exported, is_forward_mode, is_transformed, needs_operator
 
 _RULE = "divisor must be positive and finite, or 0 where every term is ignored"
 
@@ -30,7 +29,7 @@ def checked(divisor: Any, reduction: str) -> float | Tensor:
 
 
 def _is_recorded() -> bool:
-    return is_compiling() or is_transformed() or is_exported() or dispatch_modes()
+    return needs_operator() or is_transformed() or is_exported()
 
 
 def divide(total: Tensor, divisor: float | Tensor) -> Tensor:

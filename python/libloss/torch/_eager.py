@@ -15,7 +15,7 @@ from libloss._core import is_one
 from libloss.torch._by_libloss import by_libloss, scaled
 from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
 from libloss.torch._loss import Call, Tensors
-from libloss.torch._private import saved_tensor_hooks
+from libloss.torch._modes import saved_tensor_hooks
 
 # A gradient that is kept for its backward pass doubles what its input holds. Past this many bytes of
 # them, as when losses are summed, a call leaves its gradient to the backward pass.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from libloss.torch._private import is_transformed
+from libloss.torch._modes import is_transformed
 
 
 def is_readable(tensor: Tensor | None) -> TypeGuard[Tensor]:

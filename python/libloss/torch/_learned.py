@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from libloss.torch._arguments import materialised
 from libloss.torch._formulas import soften
 from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
 from libloss.torch._strict import allow_fallback
@@ -72,4 +73,5 @@ def rewritten(call: Call, tensors: Any, learned: list[str]) -> tuple[Call, Tenso
     if "temperature" in learned:
         # A copy, since the parameter may have changed by the backward pass.
         tensors = [*tensors, options.pop("temperature").to("cpu", copy=True)]
+    tensors = [materialised(t, is_saved=True) for t in tensors]
     return Call(loss, call.dtype, call.dims, options, "temperature" in learned), tensors

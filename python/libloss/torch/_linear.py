@@ -91,6 +91,11 @@ def weighted(options: Options, weight: Tensor | None) -> Options:
     return options | {"sample_weight": weight}
 
 
+def waits_for_upstream(options: Options, input: Tensor) -> bool:
+    """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
+    return options["reduction"] == "none" or input.dtype is torch.float16
+
+
 def _lends_gemm(dtype: torch.dtype) -> bool:
     """The library's own product is timed on x86, where only AMX's tiles would beat it."""
     if _core.isa() not in ("avx2", "avx512"):

@@ -23,8 +23,8 @@ class Loss:
 
         return run(RECORD, tensors, options, divisor, out_dtype)
 
-    That gives it the eager, compiled, checkpointed and fallback routes, mixed types, subclasses
-    and strictness. Export it in __init__.py, and test it with `assert_routes_agree`.
+    That gives it every route of `_dispatch.route`, checkpointing, mixed types, subclasses and
+    strictness. Export it in __init__.py, and test it with `assert_routes_agree`.
     """
 
     name: str

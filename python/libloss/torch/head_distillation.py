@@ -50,10 +50,6 @@ def _formula(*tensors: Any, beta: float, **options: Any) -> Tensor:
     return distillation_js_div(sides[0], sides[1], beta=beta, **options)
 
 
-def _waits_for_upstream(options: Options, input: Tensor) -> bool:
-    return options["reduction"] == "none" or input.dtype is torch.float16
-
-
 LINEAR_DISTILLATION = Loss(
     "linear_distillation",
     (
@@ -66,7 +62,7 @@ LINEAR_DISTILLATION = Loss(
     _formula,
     extras=("temperature",),
     variables=6,
-    waits_for_upstream=_waits_for_upstream,
+    waits_for_upstream=_linear.waits_for_upstream,
     promoted=3,
     is_head=True,
 )

@@ -88,11 +88,6 @@ def _original(input: Tensor, linear_weight: Tensor, target: Tensor, **options: A
     return cross_entropy(logits, target, **options)
 
 
-def _waits_for_upstream(options: Options, input: Tensor) -> bool:
-    """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
-    return options["reduction"] == "none" or input.dtype is torch.float16
-
-
 LINEAR_CROSS_ENTROPY = Loss(
     "linear_cross_entropy",
     ("input", "linear_weight", "linear_bias", "target", "weight"),
@@ -102,7 +97,7 @@ LINEAR_CROSS_ENTROPY = Loss(
     _original,
     extras=EXTRAS,
     variables=3,
-    waits_for_upstream=_waits_for_upstream,
+    waits_for_upstream=_linear.waits_for_upstream,
     promoted=4,
     is_head=True,
     logits=(0, 2),  # which are linear in the input and the bias

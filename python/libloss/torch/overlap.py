@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss._core import DICE_STATISTICS, tensor_dice
-from libloss.torch._arguments import Weights, as_weights, require_tensors
-from libloss.torch._dispatch import WIDENED_INTEGERS, run
+from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
+from libloss.torch._dispatch import run
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._refusals import final

@@ -12,7 +12,7 @@ from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_t
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
-from libloss.torch._private import is_transformed
+from libloss.torch._modes import is_transformed
 
 
 def _broadcast(*tensors: Any) -> tuple[Any, ...]:

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from libloss.torch import _linear
+from libloss.torch._arguments import as_number, is_dense, materialised
 from libloss.torch._by_pytorch import backward_reason
-from libloss.torch._dispatch import as_number
+from libloss.torch._compiled import spread
 from libloss.torch._formulas import log_softmax, soften, times, without_idle_rows
-from libloss.torch._private import dispatch_modes, is_forward_mode, is_exported, is_transformed
+from libloss.torch._modes import needs_operator, unsupported_mode
 from libloss.torch._strict import allow_fallback
 from libloss.torch.categorical import labelled
 
@@ -63,9 +64,9 @@ def linear_log_probs(
     else:
         # As tensors, numbers may follow a schedule without a compilation for each value.
         one = torch.ones((), dtype=torch.float64, device="cpu")
-        held = (n if n is None else one * n for n in numbers)
-        scores: Any = _Scores
-        results = scores.apply(*map(_ordinary, tensors), *held, ignore_index, entropy)
+        varying = (n if n is None else one * n for n in numbers)
+        saved = (materialised(t, torch.is_grad_enabled()) for t in tensors)
+        results = _Scores.apply(*saved, *varying, ignore_index, entropy)
     log_prob, entropies, log_sum_exp = (r.to(out_dtype or r.dtype) for r in results[:3])
     return LogProbs(
         log_prob.view(target.shape),
@@ -76,23 +77,13 @@ def linear_log_probs(
 
 
 def _uncovered(tensors: Sequence[Any], numbers: Sequence[Any]) -> str | None:
-    if is_transformed() or is_forward_mode() or is_exported():
-        return "the call is transformed, exported or traced"
-    for t in tensors:
-        is_foreign = t is not None and type(t).__torch_dispatch__ is not Tensor.__torch_dispatch__
-        if is_foreign or (t is not None and not (t.is_cpu and t.layout is torch.strided)):
-            return "a tensor is not an ordinary dense one on the CPU"
+    if reason := unsupported_mode():
+        return reason
+    if not all(t is None or (is_dense(t) and t.is_cpu) for t in tensors):
+        return "a tensor is not an ordinary dense one on the CPU"
     if torch.is_grad_enabled() and any(getattr(n, "requires_grad", False) for n in numbers):
         return "temperature or softcap needs a gradient"
     return _linear.uncovered(*tensors[:3])
-
-
-def _ordinary(tensor: Tensor | None) -> Tensor | None:
-    """A lazy negation's memory has the wrong sign, and autograd saves no inference tensor."""
-    if tensor is None or is_compiling():
-        return tensor
-    is_saved = torch.is_grad_enabled() and tensor.is_inference()
-    return tensor.clone() if is_saved else tensor.resolve_neg()
 
 
 def _formula(
@@ -185,16 +176,12 @@ def _differentiate(
         "softmax_cross_entropy",
         _options(temperature, softcap) | {"reduction": "sum", "ignore_index": -1},
         head,
-        _spread(found, needs),
+        spread(found, needs),
         label=labels.masked_fill(a == 0, 0).masked_fill_(is_idle, -1),
         sample_weight=-a,
         entropy_weight=b,
     )
     return found
-
-
-def _spread(tensors: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
-    return [tensors[sum(needs[:i])] if need else None for i, need in enumerate(needs)]
 
 
 _score_operator = torch.library.custom_op("libloss::log_probs", _score, mutates_args=())
@@ -205,14 +192,10 @@ _differentiate_operator = torch.library.custom_op(
 _differentiate_operator.register_fake(_new_gradients)
 
 
-def _is_recorded() -> bool:
-    return is_compiling() or bool(dispatch_modes())
-
-
 class _Scores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        results = (_score_operator if _is_recorded() else _score)(*arguments)
+        results = (_score_operator if needs_operator() else _score)(*arguments)
         ctx.save_for_backward(*arguments[:6])
         ctx.ignore_index, ctx.has_entropy = arguments[6:]
         ctx.mark_non_differentiable(results[2], results[3])
@@ -236,8 +219,8 @@ class _Scores(torch.autograd.Function):
                     create_graph=create_graph,
                 )
         else:
-            function: Any = _differentiate_operator if _is_recorded() else _differentiate
+            function: Any = _differentiate_operator if needs_operator() else _differentiate
             found = function(
                 head, needs, *rest, by_log_prob, by_entropy if ctx.has_entropy else None
             )
-        return *_spread(found, needs), *[None] * 5
+        return *spread(found, needs), *[None] * 5

@@ -50,3 +50,17 @@ def is_exported() -> bool:
     from libloss.torch._exporting import is_exporting
 
     return is_exporting()
+
+
+def unsupported_mode() -> str | None:
+    """Why only PyTorch's operators can run now, if so."""
+    if is_transformed():
+        return "a transform of torch.func is active"
+    if is_forward_mode():
+        return "forward-mode differentiation is active"
+    return "the graph is being exported or traced" if is_exported() else None
+
+
+def needs_operator() -> bool:
+    """Whether a compiler or a dispatch mode is recording, which sees only operators."""
+    return is_compiling() or bool(dispatch_modes())
