@@ -393,6 +393,14 @@ def test_modules_are_subclasses_of_pytorchs(name):
     assert issubclass(getattr(lt, name), getattr(torch.nn, name))
 
 
+@pytest.mark.parametrize("name", [n for n in lt.__all__ if n.endswith("Loss")])
+def test_a_module_hands_on_every_option_that_it_shares_with_its_function(name):
+    kind = getattr(lt, name)
+    module = kind(3, 2) if name == "LinearCrossEntropyLoss" else kind()
+    taken = inspect.signature(kind._functional).parameters
+    assert set(kind._keywords) == {option for option in taken if hasattr(module, option)}
+
+
 @pytest.mark.parametrize(
     "name",
     [name for name in lt.__all__ if name.lower().endswith("loss")] + ["cross_entropy", "kl_div"],

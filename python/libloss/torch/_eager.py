@@ -17,8 +17,8 @@ from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
 from libloss.torch._loss import Call, Tensors
 from libloss.torch._modes import saved_tensor_hooks
 
-# A gradient that is kept for its backward pass doubles what its input holds. Past this many bytes of
-# them, as when losses are summed, a call leaves its gradient to the backward pass.
+# A gradient that is kept for its backward pass doubles what its input holds. Past this many bytes
+# of them, as when losses are summed, a call leaves its gradient to the backward pass.
 _MOST_PENDING = 32 << 20
 _LEAST_COUNTED = 1 << 18  # below this, counting would cost a noticeable part of the call
 

@@ -19,8 +19,10 @@ from libloss.torch._formulas import (
     without_idle_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
+from libloss.torch._module import TargetModule
 
 EXTRAS = ("softcap", "temperature", "z_loss")
+KEYWORDS = ("weight", "reduction", "ignore_index", "label_smoothing", *EXTRAS)  # of its modules
 _TENSORS = ("input", "target", "weight")
 _LABELS = (int64, torch.int32, torch.uint8)
 _pytorchs_nll = F.nll_loss
@@ -97,14 +99,11 @@ def nll_loss(
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
-class NLLLoss(nn.NLLLoss):
+class NLLLoss(TargetModule, nn.NLLLoss):
     """`torch.nn.NLLLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = {"ignore_index": self.ignore_index, "reduction": self.reduction}
-        return run(NLL, (input, target, self.weight), options, divisor, out_dtype)
+    _functional = nll_loss
+    _keywords = ("weight", "ignore_index", "reduction")
 
 
 def _cross_entropy_formula(
@@ -198,14 +197,11 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
-def module_options(module: nn.Module) -> dict[str, Any]:
-    """The keywords of `cross_entropy` that a module holds."""
-    names = ("weight", "reduction", "ignore_index", "label_smoothing", *EXTRAS)
-    return {name: getattr(module, name) for name in names}
-
-
-class CrossEntropyLoss(nn.CrossEntropyLoss):
+class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss):
     """`torch.nn.CrossEntropyLoss`, with the extras of `cross_entropy`."""
+
+    _functional = cross_entropy
+    _keywords = KEYWORDS
 
     def __init__(
         self,
@@ -222,9 +218,3 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
         self.softcap, self.temperature, self.z_loss = softcap, temperature, z_loss
-
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = module_options(self)
-        return cross_entropy(input, target, divisor=divisor, out_dtype=out_dtype, **options)

@@ -1,10 +1,10 @@
 """The entropy of a softmax, and divergences between a student's and a teacher's, from logits."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from libloss._core import tensor_loss
 from libloss.torch._arguments import Weights, as_weights, require_tensors
@@ -20,6 +20,7 @@ from libloss.torch._formulas import (
     without_idle_rows,
 )
 from libloss.torch._loss import Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import LossModule
 from libloss.torch.elementwise import batch_mean
 
 
@@ -173,21 +174,21 @@ def distillation_js_div(
     return _run_on_rows(DISTILLATION_JS, (input, target, weight), dim, options, divisor, out_dtype)
 
 
-class _RowLoss(nn.Module):
+class _RowLoss(LossModule):
+    _keywords: ClassVar[tuple[str, ...]] = ("temperature", "dim", "reduction")
+
     def __init__(
         self, *, temperature: float | Tensor = 1.0, dim: int = -1, reduction: str = "mean"
     ) -> None:
         super().__init__()
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
-    def _options(self, weight: Weights, divisor: Divisor, out_dtype: OutType) -> Options:
-        held = {"temperature": self.temperature, "dim": self.dim, "reduction": self.reduction}
-        return {**held, "weight": weight, "divisor": divisor, "out_dtype": out_dtype}
-
 
 class EntropyLoss(_RowLoss):
     """`entropy` as a module."""
 
+    _functional = entropy
+
     def forward(
         self,
         input: Tensor,
@@ -196,12 +197,10 @@ class EntropyLoss(_RowLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return entropy(input, **self._options(weight, divisor, out_dtype))
+        return self._evaluate(input, weight=weight, divisor=divisor, out_dtype=out_dtype)
 
 
-class DistillationKLDivLoss(_RowLoss):
-    """`distillation_kl_div` as a module."""
-
+class _DistillationLoss(_RowLoss):
     def forward(
         self,
         input: Tensor,
@@ -211,25 +210,21 @@ class DistillationKLDivLoss(_RowLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return distillation_kl_div(input, target, **self._options(weight, divisor, out_dtype))
+        return self._evaluate(input, target, weight=weight, divisor=divisor, out_dtype=out_dtype)
 
 
-class DistillationJSDivLoss(_RowLoss):
+class DistillationKLDivLoss(_DistillationLoss):
+    """`distillation_kl_div` as a module."""
+
+    _functional = distillation_kl_div
+
+
+class DistillationJSDivLoss(_DistillationLoss):
     """`distillation_js_div` as a module."""
+
+    _functional = distillation_js_div
+    _keywords = ("beta", *_RowLoss._keywords)
 
     def __init__(self, beta: float = 0.5, **options: Any) -> None:
         super().__init__(**options)
         self.beta = beta
-
-    def forward(
-        self,
-        input: Tensor,
-        target: Tensor,
-        *,
-        weight: Weights = None,
-        divisor: Divisor = None,
-        out_dtype: OutType = None,
-    ) -> Tensor:
-        return distillation_js_div(
-            input, target, self.beta, **self._options(weight, divisor, out_dtype)
-        )

@@ -13,6 +13,7 @@ from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import LossModule, TargetModule
 
 _PAIR = ("input", "target")
 _WEIGHTED = (*_PAIR, "weight")
@@ -152,37 +153,23 @@ def huber_loss(
     return run(HUBER, (input, target, weight), options, divisor, out_dtype)
 
 
-class MSELoss(nn.MSELoss):
+class MSELoss(TargetModule, nn.MSELoss):
     """`torch.nn.MSELoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return mse_loss(
-            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
-        )
+    _functional = mse_loss
 
 
-class L1Loss(nn.L1Loss):
+class L1Loss(TargetModule, nn.L1Loss):
     """`torch.nn.L1Loss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return l1_loss(
-            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
-        )
+    _functional = l1_loss
 
 
-class HuberLoss(nn.HuberLoss):
+class HuberLoss(TargetModule, nn.HuberLoss):
     """`torch.nn.HuberLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return huber_loss(
-            input, target, self.reduction, self.delta, divisor=divisor, out_dtype=out_dtype
-        )
+    _functional = huber_loss
+    _keywords = ("reduction", "delta")
 
 
 def _covers_smooth_l1(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -233,20 +220,11 @@ def smooth_l1_loss(
     return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
 
 
-class SmoothL1Loss(nn.SmoothL1Loss):
+class SmoothL1Loss(TargetModule, nn.SmoothL1Loss):
     """`torch.nn.SmoothL1Loss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return smooth_l1_loss(
-            input,
-            target,
-            reduction=self.reduction,
-            beta=self.beta,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = smooth_l1_loss
+    _keywords = ("reduction", "beta")
 
 
 def _covers_poisson(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -287,8 +265,11 @@ def poisson_nll_loss(
     return run(POISSON, (input, target), options, divisor, out_dtype)
 
 
-class PoissonNLLLoss(nn.PoissonNLLLoss):
+class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss):
     """`torch.nn.PoissonNLLLoss`."""
+
+    _functional = poisson_nll_loss
+    _keywords = ("log_input", "full", "eps", "reduction")
 
     def forward(
         self,
@@ -298,16 +279,7 @@ class PoissonNLLLoss(nn.PoissonNLLLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return poisson_nll_loss(
-            log_input,
-            target,
-            self.log_input,
-            self.full,
-            eps=self.eps,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+        return self._evaluate(log_input, target, divisor=divisor, out_dtype=out_dtype)
 
 
 # ---- Probabilities -------------------------------------------------------------------------------
@@ -351,20 +323,11 @@ def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
     return input.shape[0]
 
 
-class KLDivLoss(nn.KLDivLoss):
+class KLDivLoss(TargetModule, nn.KLDivLoss):
     """`torch.nn.KLDivLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return kl_div(
-            input,
-            target,
-            reduction=self.reduction,
-            log_target=self.log_target,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = kl_div
+    _keywords = ("reduction", "log_target")
 
 
 _pytorchs_bce = F.binary_cross_entropy
@@ -404,20 +367,11 @@ def binary_cross_entropy(
     return run(BCE, (input, target, weight), options, divisor, out_dtype)
 
 
-class BCELoss(nn.BCELoss):
+class BCELoss(TargetModule, nn.BCELoss):
     """`torch.nn.BCELoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return binary_cross_entropy(
-            input,
-            target,
-            self.weight,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = binary_cross_entropy
+    _keywords = ("weight", "reduction")
 
 
 # ---- Logits --------------------------------------------------------------------------------------
@@ -455,21 +409,11 @@ def binary_cross_entropy_with_logits(
     return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
 
 
-class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
+class BCEWithLogitsLoss(TargetModule, nn.BCEWithLogitsLoss):
     """`torch.nn.BCEWithLogitsLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return binary_cross_entropy_with_logits(
-            input,
-            target,
-            self.weight,
-            reduction=self.reduction,
-            pos_weight=self.pos_weight,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = binary_cross_entropy_with_logits
+    _keywords = ("weight", "reduction", "pos_weight")
 
 
 def _focal_terms(input: Tensor, target: Tensor, gamma: Any, alpha: Any) -> Tensor:
@@ -516,22 +460,12 @@ def sigmoid_focal_loss(
     return run(SIGMOID_FOCAL, (inputs, targets), options, divisor, out_dtype)
 
 
-class SigmoidFocalLoss(nn.Module):
+class SigmoidFocalLoss(TargetModule):
     """`sigmoid_focal_loss` as a module, which like the others gives the mean by default."""
+
+    _functional = sigmoid_focal_loss
+    _keywords = ("alpha", "gamma", "reduction")
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "mean") -> None:
         super().__init__()
         self.alpha, self.gamma, self.reduction = alpha, gamma, reduction
-
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return sigmoid_focal_loss(
-            input,
-            target,
-            self.alpha,
-            self.gamma,
-            self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )

@@ -11,12 +11,8 @@ from libloss.torch import _linear
 from libloss.torch._dispatch import run
 from libloss.torch._jobs import dense
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
-from libloss.torch.categorical import (
-    EXTRAS,
-    covers,
-    cross_entropy,
-    module_options,
-)
+from libloss.torch._module import LossModule
+from libloss.torch.categorical import EXTRAS, KEYWORDS, covers, cross_entropy
 
 _pytorchs_function = getattr(F, "linear_cross_entropy", None)
 _PytorchsModule: Any = getattr(nn, "LinearCrossEntropyLoss", nn.Module)
@@ -152,9 +148,11 @@ def linear_cross_entropy(
     return loss.view(rows + loss.shape[1:]) if rows is not None and reduction == "none" else loss
 
 
-class LinearCrossEntropyLoss(_PytorchsModule):
+class LinearCrossEntropyLoss(LossModule, _PytorchsModule):
     """`torch.nn.LinearCrossEntropyLoss`, also where PyTorch is too old to have it."""
 
+    _functional = linear_cross_entropy
+    _keywords = (*KEYWORDS, "options", "shift")
     shift = 0  # for a module that was stored without one
 
     def __init__(
@@ -197,15 +195,8 @@ class LinearCrossEntropyLoss(_PytorchsModule):
         self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
     ) -> Tensor:
         shape = (self.num_classes, *self.out_features)
-        bias = self.linear.bias
-        return linear_cross_entropy(
-            input,
-            self.linear.weight.reshape(*shape, self.linear.in_features),
-            target,
-            linear_bias=None if bias is None else bias.reshape(shape),
-            options=self.options,
-            shift=self.shift,
-            divisor=divisor,
-            out_dtype=out_dtype,
-            **module_options(self),
+        weight = self.linear.weight.reshape(*shape, self.linear.in_features)
+        bias = None if self.linear.bias is None else self.linear.bias.reshape(shape)
+        return self._evaluate(
+            input, weight, target, linear_bias=bias, divisor=divisor, out_dtype=out_dtype
         )

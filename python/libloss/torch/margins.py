@@ -11,6 +11,7 @@ from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run, run_original
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import PairModule, TargetModule, TripletModule
 from libloss.torch.elementwise import BCE_WITH_LOGITS, covers
 
 _PAIR = ("input", "target")
@@ -93,15 +94,10 @@ def soft_margin_loss(
     return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
 
 
-class SoftMarginLoss(nn.SoftMarginLoss):
+class SoftMarginLoss(TargetModule, nn.SoftMarginLoss):
     """`torch.nn.SoftMarginLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return soft_margin_loss(
-            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
-        )
+    _functional = soft_margin_loss
 
 
 # ---- The mean of a row's binary cross-entropies --------------------------------------------------
@@ -157,20 +153,11 @@ def multilabel_soft_margin_loss(
     return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
+class MultiLabelSoftMarginLoss(TargetModule, nn.MultiLabelSoftMarginLoss):
     """`torch.nn.MultiLabelSoftMarginLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return multilabel_soft_margin_loss(
-            input,
-            target,
-            self.weight,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = multilabel_soft_margin_loss
+    _keywords = ("weight", "reduction")
 
 
 # ---- Hinges --------------------------------------------------------------------------------------
@@ -245,20 +232,11 @@ def hinge_embedding_loss(
     return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
 
 
-class HingeEmbeddingLoss(nn.HingeEmbeddingLoss):
+class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss):
     """`torch.nn.HingeEmbeddingLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return hinge_embedding_loss(
-            input,
-            target,
-            self.margin,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = hinge_embedding_loss
+    _keywords = ("margin", "reduction")
 
 
 def _covers_ranking(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
@@ -327,27 +305,11 @@ def margin_ranking_loss(
     return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
 
 
-class MarginRankingLoss(nn.MarginRankingLoss):
+class MarginRankingLoss(PairModule, nn.MarginRankingLoss):
     """`torch.nn.MarginRankingLoss`."""
 
-    def forward(
-        self,
-        input1: Tensor,
-        input2: Tensor,
-        target: Tensor,
-        *,
-        divisor: Divisor = None,
-        out_dtype: OutType = None,
-    ) -> Tensor:
-        return margin_ranking_loss(
-            input1,
-            input2,
-            target,
-            self.margin,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = margin_ranking_loss
+    _keywords = ("margin", "reduction")
 
 
 # ---- PyTorch's own -------------------------------------------------------------------------------
@@ -371,15 +333,10 @@ def multilabel_margin_loss(
     return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
 
 
-class MultiLabelMarginLoss(nn.MultiLabelMarginLoss):
+class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss):
     """`torch.nn.MultiLabelMarginLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return multilabel_margin_loss(
-            input, target, reduction=self.reduction, divisor=divisor, out_dtype=out_dtype
-        )
+    _functional = multilabel_margin_loss
 
 
 def triplet_margin_with_distance_loss(
@@ -406,26 +363,8 @@ def triplet_margin_with_distance_loss(
     )
 
 
-class TripletMarginWithDistanceLoss(nn.TripletMarginWithDistanceLoss):
+class TripletMarginWithDistanceLoss(TripletModule, nn.TripletMarginWithDistanceLoss):
     """`torch.nn.TripletMarginWithDistanceLoss`."""
 
-    def forward(
-        self,
-        anchor: Tensor,
-        positive: Tensor,
-        negative: Tensor,
-        *,
-        divisor: Divisor = None,
-        out_dtype: OutType = None,
-    ) -> Tensor:
-        return triplet_margin_with_distance_loss(
-            anchor,
-            positive,
-            negative,
-            distance_function=self.distance_function,
-            margin=self.margin,
-            swap=self.swap,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = triplet_margin_with_distance_loss
+    _keywords = ("distance_function", "margin", "swap", "reduction")

@@ -18,6 +18,7 @@ from libloss.torch._formulas import (
     without_idle_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import TargetModule
 
 _TENSORS = ("input", "target", "weight")
 _SATURATED = 1e4  # exp(-x) is 0 here in any type
@@ -78,9 +79,11 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
-class SoftmaxFocalLoss(nn.Module):
+class SoftmaxFocalLoss(TargetModule):
     """`softmax_focal_loss` as a module."""
 
+    _functional = softmax_focal_loss
+    _keywords = ("gamma", "weight", "ignore_index", "reduction")
     weight: Tensor | None
 
     def __init__(
@@ -94,20 +97,6 @@ class SoftmaxFocalLoss(nn.Module):
         super().__init__()
         self.register_buffer("weight", as_weights(weight))
         self.gamma, self.ignore_index, self.reduction = gamma, ignore_index, reduction
-
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return softmax_focal_loss(
-            input,
-            target,
-            self.gamma,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
 
 
 _MARGIN_JOBS = {1: _jobs.categorical("multi_margin"), 2: _jobs.categorical("squared_multi_margin")}
@@ -174,11 +163,8 @@ def multi_margin_loss(
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-class MultiMarginLoss(nn.MultiMarginLoss):
+class MultiMarginLoss(TargetModule, nn.MultiMarginLoss):
     """`torch.nn.MultiMarginLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = {"p": self.p, "margin": self.margin, "reduction": self.reduction}
-        return run(MULTI_MARGIN, (input, target, self.weight), options, divisor, out_dtype)
+    _functional = multi_margin_loss
+    _keywords = ("p", "margin", "weight", "reduction")

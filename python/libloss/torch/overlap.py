@@ -5,13 +5,14 @@ from typing import Any
 import torch
 import torch.distributed
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from libloss._core import DICE_STATISTICS, tensor_dice
 from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
+from libloss.torch._module import LossModule
 from libloss.torch._refusals import final
 
 
@@ -216,9 +217,14 @@ def dice_loss(
     return run(SPLIT_DICE, (input, target, weight, statistics), options, None, out_dtype)
 
 
-class DiceLoss(nn.Module):
+class DiceLoss(LossModule):
     """`dice_loss` as a module."""
 
+    _functional = dice_loss
+    _keywords = (
+        *("activation", "smooth", "alpha", "beta", "per_sample", "skip_absent", "weight"),
+        *("ignore_index", "ce_weight", "include_background", "squared"),
+    )
     weight: Tensor | None
     include_background, squared = True, False  # for modules that were pickled without them
 
@@ -247,20 +253,4 @@ class DiceLoss(nn.Module):
     def forward(
         self, input: Tensor, target: Tensor, *, group: Any = None, out_dtype: OutType = None
     ) -> Tensor:
-        return dice_loss(
-            input,
-            target,
-            self.activation,
-            self.smooth,
-            self.alpha,
-            self.beta,
-            self.per_sample,
-            self.skip_absent,
-            self.weight,
-            self.ignore_index,
-            self.ce_weight,
-            include_background=self.include_background,
-            squared=self.squared,
-            group=group,
-            out_dtype=out_dtype,
-        )
+        return self._evaluate(input, target, group=group, out_dtype=out_dtype)

@@ -13,6 +13,7 @@ from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._modes import is_transformed
+from libloss.torch._module import LossModule, PairModule, TripletModule
 
 
 def _broadcast(*tensors: Any) -> tuple[Any, ...]:
@@ -102,8 +103,11 @@ def gaussian_nll_loss(
     return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
 
 
-class GaussianNLLLoss(nn.GaussianNLLLoss):
+class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss):
     """`torch.nn.GaussianNLLLoss`."""
+
+    _functional = gaussian_nll_loss
+    _keywords = ("full", "eps", "reduction")
 
     def forward(
         self,
@@ -114,16 +118,7 @@ class GaussianNLLLoss(nn.GaussianNLLLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return gaussian_nll_loss(
-            input,
-            target,
-            var,
-            self.full,
-            self.eps,
-            self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+        return self._evaluate(input, target, var, divisor=divisor, out_dtype=out_dtype)
 
 
 # ---- Cosine embedding ----------------------------------------------------------------------------
@@ -192,27 +187,11 @@ def cosine_embedding_loss(
     return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
 
 
-class CosineEmbeddingLoss(nn.CosineEmbeddingLoss):
+class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss):
     """`torch.nn.CosineEmbeddingLoss`."""
 
-    def forward(
-        self,
-        input1: Tensor,
-        input2: Tensor,
-        target: Tensor,
-        *,
-        divisor: Divisor = None,
-        out_dtype: OutType = None,
-    ) -> Tensor:
-        return cosine_embedding_loss(
-            input1,
-            input2,
-            target,
-            self.margin,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = cosine_embedding_loss
+    _keywords = ("margin", "reduction")
 
 
 # ---- Triplet margin ------------------------------------------------------------------------------
@@ -287,27 +266,8 @@ def triplet_margin_loss(
     return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
 
 
-class TripletMarginLoss(nn.TripletMarginLoss):
+class TripletMarginLoss(TripletModule, nn.TripletMarginLoss):
     """`torch.nn.TripletMarginLoss`."""
 
-    def forward(
-        self,
-        anchor: Tensor,
-        positive: Tensor,
-        negative: Tensor,
-        *,
-        divisor: Divisor = None,
-        out_dtype: OutType = None,
-    ) -> Tensor:
-        return triplet_margin_loss(
-            anchor,
-            positive,
-            negative,
-            self.margin,
-            self.p,
-            self.eps,
-            self.swap,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+    _functional = triplet_margin_loss
+    _keywords = ("margin", "p", "eps", "swap", "reduction")

@@ -13,6 +13,7 @@ from libloss.torch import _divisor
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import LossModule
 from libloss.torch._refusals import final
 
 Lengths = Tensor | Sequence[int] | int
@@ -135,8 +136,11 @@ def ctc_loss(
     return _divisor.divide(mean * lengths[1].numel(), divisor).to(out_dtype or log_probs.dtype)
 
 
-class CTCLoss(nn.CTCLoss):
+class CTCLoss(LossModule, nn.CTCLoss):
     """`torch.nn.CTCLoss`, with `ctc_loss`'s `from_logits`."""
+
+    _functional = ctc_loss
+    _keywords = ("blank", "reduction", "zero_infinity", "from_logits")
 
     def __init__(
         self,
@@ -159,15 +163,5 @@ class CTCLoss(nn.CTCLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return ctc_loss(
-            log_probs,
-            targets,
-            input_lengths,
-            target_lengths,
-            self.blank,
-            self.reduction,
-            self.zero_infinity,
-            from_logits=self.from_logits,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
+        tensors = log_probs, targets, input_lengths, target_lengths
+        return self._evaluate(*tensors, divisor=divisor, out_dtype=out_dtype)

@@ -1,0 +1,64 @@
+"""The bases of the modules, which hold a function's options."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from libloss.torch._loss import Divisor, OutType
+
+
+class LossModule(nn.Module):
+    """Comes before PyTorch's module among a class's bases, and leaves `__init__` to that."""
+
+    _functional: ClassVar[Callable[..., Tensor]]
+    _keywords: ClassVar[tuple[str, ...]] = ("reduction",)  # those that are the module's attributes
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Copies a shared `forward`. torch.compile allows each code object only eight graphs."""
+        super().__init_subclass__(**options)
+        if "_functional" in vars(cls) and "forward" not in vars(cls):
+            shared: Any = cls.forward
+            own = FunctionType(shared.__code__.replace(), shared.__globals__)
+            own.__kwdefaults__, own.__annotations__ = shared.__kwdefaults__, shared.__annotations__
+            own.__qualname__ = f"{cls.__qualname__}.forward"
+            cls.forward = own
+
+    def _evaluate(self, *tensors: Any, **keywords: Any) -> Tensor:
+        for name in self._keywords:
+            keywords[name] = getattr(self, name)
+        return type(self)._functional(*tensors, **keywords)
+
+
+class TargetModule(LossModule):
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
+    ) -> Tensor:
+        return self._evaluate(input, target, divisor=divisor, out_dtype=out_dtype)
+
+
+class PairModule(LossModule):
+    def forward(
+        self,
+        input1: Tensor,
+        input2: Tensor,
+        target: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return self._evaluate(input1, input2, target, divisor=divisor, out_dtype=out_dtype)
+
+
+class TripletModule(LossModule):
+    def forward(
+        self,
+        anchor: Tensor,
+        positive: Tensor,
+        negative: Tensor,
+        *,
+        divisor: Divisor = None,
+        out_dtype: OutType = None,
+    ) -> Tensor:
+        return self._evaluate(anchor, positive, negative, divisor=divisor, out_dtype=out_dtype)
