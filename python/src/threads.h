@@ -10,7 +10,7 @@ extern PyMethodDef thread_methods[];
  * limit. */
 int default_threads(void);
 
-/* Lends the job a pool, which stays alive until the call ends. */
+/* Gives the job a pool, which stays alive until the call ends. */
 bool lend_threads(binding *b);
 
 #endif

@@ -37,21 +37,21 @@ static PyObject *bind_torch(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_NewRef(Py_None);
 }
 
-typedef struct lent_task {
+typedef struct wrapped_task {
     loss_task run;
     void *context;
-} lent_task;
+} wrapped_task;
 
-static void run_lent_task(int64_t begin, int64_t end, void *context)
+static void run_wrapped_task(int64_t begin, int64_t end, void *context)
 {
-    const lent_task *task = context;
+    const wrapped_task *task = context;
     task->run(task->context, (size_t)begin, (size_t)end);
 }
 
 /* torch_parallel_for fails only if a task throws, which C cannot. */
 static void on_torch_threads(void *Py_UNUSED(context), size_t count, loss_task run, void *context)
 {
-    torch.parallel_for(0, (int64_t)count, 1, run_lent_task, &(lent_task){run, context});
+    torch.parallel_for(0, (int64_t)count, 1, run_wrapped_task, &(wrapped_task){run, context});
 }
 
 static loss_type type_of_tensor(const dlpack_tensor *tensor)

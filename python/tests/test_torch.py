@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 import math
-import subprocess
 import sys
 
 import pytest
@@ -17,8 +16,11 @@ from torch_support import (
     assert_near,
     batch,
     compare,
+    kl,
     labels,
     normal,
+    reduced,
+    run_program,
     torch,
     uniform,
 )
@@ -261,7 +263,7 @@ loss = libloss.torch.binary_cross_entropy_with_logits(z, torch.zeros_like(z))
 assert math.isclose(loss, 2.3414, rel_tol=1e-4)
 assert len(os.listdir("/proc/self/task")) == threads
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    run_program(program)
 
 
 # ---- What goes to PyTorch ------------------------------------------------------------------------
@@ -489,9 +491,8 @@ def test_bad_extras_are_named(options):
 def test_distillation(dim, reduction):
     def reference(student, teacher, temperature, dim, reduction):
         p, q = (torch.softmax(z / temperature, dim) for z in (teacher, student))
-        terms = (p * (p / q).log()).sum(dim)
-        total = {"none": None, "sum": 1, "mean": terms.numel(), "batchmean": 3}[reduction]
-        return terms if total is None else terms.sum() / total
+        terms = kl(p, q, dim)
+        return terms.sum() / 3 if reduction == "batchmean" else reduced(terms, reduction)
 
     options = {"temperature": 2.0, "dim": dim, "reduction": reduction}
     data = normal(3, 4, 7), normal(3, 4, 7, seed=5)
@@ -515,7 +516,7 @@ def test_focal_loss(alpha, reduction):
         miss = torch.where(t == 1, torch.sigmoid(-z), torch.sigmoid(z))
         terms = -torch.log1p(-miss) * miss**gamma
         terms = terms * torch.where(t == 1, alpha, 1 - alpha) if alpha >= 0 else terms
-        return terms if reduction == "none" else getattr(terms, reduction)()
+        return reduced(terms, reduction)
 
     options = {"alpha": alpha, "gamma": 1.5, "reduction": reduction}
     data = normal(9, 5), uniform(9, 5) > 0.5

@@ -75,6 +75,8 @@ def test_summed_losses_do_not_all_keep_a_gradient(gradients_filled, monkeypatch)
         assert [address is not None for address in gradients_filled] == [True, True, False, False]
         (gradient,) = torch.autograd.grad(sum(losses), input)
         assert_near(gradient, 4 * expected_gradient(input, target), 1e-12)
+    lt.cross_entropy(input * 1, target)  # and so does dropping the graph
+    assert not _eager._pending
 
 
 def test_a_retained_graph_is_unaffected_by_earlier_gradients():
@@ -193,6 +195,14 @@ def test_every_loss_compiles(compiled, name):
     function = compiled(getattr(lt, name))
     for reduction in ("mean", "none"):
         compare(function, getattr(F, name), *batch(name), reduction=reduction, covered=None)
+
+
+def test_modules_do_not_share_the_compilers_limit_on_recompiling(compiled):
+    names = "MSE L1 Huber SmoothL1 KLDiv BCE BCEWithLogits SigmoidFocal SoftMargin CrossEntropy"
+    data = uniform(4, 3, seed=3), uniform(4, 3)
+    for name in names.split():
+        module = getattr(lt, name + "Loss")()
+        assert_near(compiled(module)(*data), module(*data), 1e-12)
 
 
 def test_extras_compile(compiled):

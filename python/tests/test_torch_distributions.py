@@ -5,38 +5,36 @@ import math
 
 import pytest
 from torch_routes import assert_routes_agree
-from torch_support import REDUCTIONS, F, assert_near, compare, labels, normal, torch, uniform
+from torch_support import (
+    REDUCTIONS,
+    F,
+    assert_near,
+    compare,
+    js,
+    kl,
+    labels,
+    normal,
+    reduced,
+    torch,
+    uniform,
+)
 
 import libloss.torch as lt
 
 INF = math.inf
 
 
-def kl(p, q):
-    return (p * (p / q).log()).sum(1)
-
-
-def js(q, p):
-    m = 0.3 * p + 0.7 * q
-    return 0.3 * kl(p, m) + 0.7 * kl(q, m)
-
-
 # The function, its module, how many tensors of logits it takes, and its terms.
 ROW_LOSSES = {
-    "entropy": (lt.entropy, lt.EntropyLoss, 1, lambda q: -kl(q, 1)),
-    "kl": (lt.distillation_kl_div, lt.DistillationKLDivLoss, 2, lambda q, p: kl(p, q)),
+    "entropy": (lt.entropy, lt.EntropyLoss, 1, lambda q: -kl(q, 1, dim=1)),
+    "kl": (lt.distillation_kl_div, lt.DistillationKLDivLoss, 2, lambda q, p: kl(p, q, dim=1)),
     "js": (
         functools.partial(lt.distillation_js_div, beta=0.3),
         functools.partial(lt.DistillationJSDivLoss, 0.3),
         2,
-        js,
+        functools.partial(js, beta=0.3, dim=1),
     ),
 }
-
-
-def reduced(terms, reduction, weight):
-    total = (terms := terms * weight).sum()
-    return {"none": terms, "sum": total, "mean": total / weight.sum()}[reduction]
 
 
 def logits(count, dtype=torch.float64):
@@ -93,7 +91,7 @@ def test_swapped_sides_give_the_reverse_kl():
     student, teacher = logits(2)
     compare(
         lambda s: lt.distillation_kl_div(teacher, s, dim=1),
-        lambda s: kl(s.softmax(1), teacher.softmax(1)).mean(),
+        lambda s: kl(s.softmax(1), teacher.softmax(1), dim=1).mean(),
         student,
     )
 
@@ -102,10 +100,10 @@ def test_swapped_sides_give_the_reverse_kl():
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_softmax_focal(gamma, reduction):
     def reference(input, target, gamma, weight, reduction):
-        surprise = F.cross_entropy(input, target, reduction="none")
+        nll = F.cross_entropy(input, target, reduction="none")
         kept = target >= 0
-        miss = torch.where(kept, 1 - (-surprise).exp(), 1)
-        return reduced(miss**gamma * surprise, reduction, weight[target * kept] * kept)
+        miss = torch.where(kept, 1 - (-nll).exp(), 1)
+        return reduced(miss**gamma * nll, reduction, weight[target * kept] * kept)
 
     (input,), target, weight = logits(1), labels(6, 5, 3), uniform(7)
     options = {"gamma": gamma, "weight": weight, "reduction": reduction}

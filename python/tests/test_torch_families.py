@@ -10,9 +10,11 @@ from torch_support import (
     RELATIVE_ERROR,
     F,
     assert_near,
+    assert_raises_pytorchs_errors,
     compare,
     labels,
     normal,
+    op_infos,
     torch,
     uniform,
 )
@@ -31,9 +33,7 @@ VARIABLES = {
 
 
 def op_info(name):
-    pytest.importorskip("expecttest")
-    op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
-    return next(op for op in op_db if op.name == f"nn.functional.{name}")
+    return next(op for op in op_infos() if op.name == f"nn.functional.{name}")
 
 
 def on_logits(ctc_loss):
@@ -60,10 +60,7 @@ def test_pytorchs_samples(name, dtype):
 
 @pytest.mark.parametrize("name", ["gaussian_nll_loss", "triplet_margin_loss"])
 def test_pytorchs_errors(name):
-    for error in op_info(name).error_inputs("cpu"):
-        sample = error.sample_input
-        with pytest.raises(error.error_type, match=error.error_regex):
-            getattr(lt, name)(sample.input, *sample.args, **sample.kwargs)
+    assert_raises_pytorchs_errors(getattr(lt, name), op_info(name))
 
 
 # ---- CTC -----------------------------------------------------------------------------------------

@@ -3,7 +3,20 @@
 import math
 
 import pytest
-from torch_support import REDUCTIONS, RELATIVE_ERROR, F, assert_near, compare, labels, normal, torch
+from torch_support import (
+    REDUCTIONS,
+    RELATIVE_ERROR,
+    F,
+    assert_near,
+    compare,
+    js,
+    kl,
+    labels,
+    linear_layer,
+    normal,
+    reduced,
+    torch,
+)
 
 import libloss.torch as lt
 
@@ -17,9 +30,7 @@ def _no_fallback():
 
 
 def head(features=9, dtype=torch.float64, seed=0, classes=CLASSES):
-    x = normal(3, 11, features, dtype=dtype, seed=seed)
-    w = normal(classes, features, seed=seed + 5) / features**0.5
-    return x, w.to(dtype), normal(classes, dtype=dtype, seed=seed + 6)
+    return linear_layer((3, 11), features, classes, dtype, seed)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
@@ -131,15 +142,7 @@ def distilled(x, w, b, teacher_x, teacher_w, teacher_b, **options):
 
 def expected_divergence(*heads, beta, temperature=1.0, weight=None, reduction="mean"):
     q, p = ((F.linear(*part) / temperature).softmax(-1) for part in (heads[:3], heads[3:]))
-    m = beta * p + (1 - beta) * q
-
-    def kl(a, b):
-        return (a * (a / b).log()).sum(-1)
-
-    terms = {0: kl(p, q), 1: kl(q, p)}.get(beta, beta * kl(p, m) + (1 - beta) * kl(q, m))
-    weight = torch.ones_like(terms) if weight is None else weight
-    terms = terms * weight
-    return {"mean": terms.sum() / weight.sum(), "sum": terms.sum(), "none": terms}[reduction]
+    return reduced({0: kl(p, q), 1: kl(q, p)}.get(beta, js(q, p, beta)), reduction, weight)
 
 
 @pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)

@@ -1,7 +1,8 @@
 """linear_cross_entropy agrees with a linear layer and cross_entropy, in bounded memory."""
 
-import subprocess
+import re
 import sys
+from pathlib import Path
 
 import pytest
 from torch_support import (
@@ -11,7 +12,9 @@ from torch_support import (
     assert_near,
     compare,
     labels,
+    linear_layer,
     normal,
+    run_program,
     torch,
     uniform,
 )
@@ -28,11 +31,6 @@ def unfused(x, w, b, target, **options):
     return F.cross_entropy(F.linear(x, w, b), target, **options)
 
 
-def model(rows, features, classes, dtype=torch.float64):
-    x, w = normal(rows, features, dtype=dtype), normal(classes, features, seed=5) / features**0.5
-    return x, w.to(dtype), normal(classes, dtype=dtype, seed=6)
-
-
 def same(*arguments, **options):
     # In 16 bits the logits, their gradient and the result are each rounded, as in PyTorch.
     error = RELATIVE_ERROR[arguments[0].dtype] * 2
@@ -47,28 +45,28 @@ def test_labels_and_dense_targets(shape, reduction, dtype):
     options = {"weight": uniform(classes, dtype=dtype), "label_smoothing": 0.1}
     dense = (3 * normal(rows, classes)).softmax(1).to(dtype)
     for target in (labels(classes, rows), dense):
-        loss = same(*model(*shape, dtype), target, reduction=reduction, **options)
+        loss = same(*linear_layer(*shape, dtype), target, reduction=reduction, **options)
         assert loss.dtype == dtype
 
 
 @pytest.mark.parametrize(("dense", "reduction"), [(False, "mean"), (True, "none")])
-@pytest.mark.parametrize("lends", [False, True])
-def test_bfloat16_keeps_its_accuracy_over_many_tiles(monkeypatch, lends, reduction, dense):
-    monkeypatch.setattr(_linear, "_lends_gemm", lambda dtype: lends)
+@pytest.mark.parametrize("by_pytorch", [False, True])
+def test_bfloat16_keeps_its_accuracy_over_many_tiles(monkeypatch, by_pytorch, reduction, dense):
+    monkeypatch.setattr(_linear, "_uses_pytorchs_gemm", lambda dtype: by_pytorch)
     rows, classes, dtype = 2200, 1030, torch.bfloat16
     target = normal(rows, classes).softmax(1).to(dtype) if dense else labels(classes, rows)
     options = {"weight": uniform(classes, dtype=dtype), "label_smoothing": 0.1}
-    same(*model(rows, 32, classes, dtype), target, reduction=reduction, **options)
+    same(*linear_layer(rows, 32, classes, dtype), target, reduction=reduction, **options)
 
 
 def test_a_lazily_zero_upstream_gradient():
-    x, w, b = model(9, 4, 5)
+    x, w, b = linear_layer(9, 4, 5)
     fused(x, w.requires_grad_(), b, labels(5, 9), reduction="none").sgn().sum().backward()
     assert (w.grad == 0).all()
 
 
 def test_transposed_operands():
-    x, w, b = model(130, 40, 1500)
+    x, w, b = linear_layer(130, 40, 1500)
     same(x.T.contiguous().T, w.T.contiguous().T, b, labels(1500, 130))
 
 
@@ -77,12 +75,12 @@ def test_extras():
         return lt.cross_entropy(F.linear(x, w, b), target, **options)
 
     options = {"softcap": 2.0, "temperature": 0.7, "z_loss": 0.1, "divisor": 50}
-    compare(fused, reference, *model(33, 7, 200), labels(200, 33), variables=3, **options)
+    compare(fused, reference, *linear_layer(33, 7, 200), labels(200, 33), variables=3, **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_ignored_rows_are_not_multiplied(dtype):
-    x, w, b = model(12, 7, 300, dtype)
+    x, w, b = linear_layer(12, 7, 300, dtype)
     target = labels(300, 12)
     x[target == -100] = torch.nan
     fused(x.requires_grad_(), w.requires_grad_(), b, target).backward()
@@ -99,7 +97,7 @@ def test_ignored_rows_are_not_multiplied(dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_nan_reaches_the_head_only_from_a_row_that_counts(counts, dtype):
-    x, w, b = model(2, 7, 3, dtype)
+    x, w, b = linear_layer(2, 7, 3, dtype)
     x[0, 0] = torch.nan
     terms = fused(x, w.requires_grad_(), b, torch.arange(2), reduction="none")
     terms[0 if counts else 1].backward()
@@ -108,10 +106,10 @@ def test_a_nan_reaches_the_head_only_from_a_row_that_counts(counts, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_pytorch_can_multiply_and_a_frozen_head_costs_no_product(monkeypatch, dtype):
-    monkeypatch.setattr(_linear, "_lends_gemm", lambda dtype: True)
+    monkeypatch.setattr(_linear, "_uses_pytorchs_gemm", lambda dtype: True)
 
     def multiply_adds(frozen):
-        x, w, b = model(256, 128, 2000, dtype)
+        x, w, b = linear_layer(256, 128, 2000, dtype)
         x.requires_grad_(), w.requires_grad_(not frozen)
         with torch.profiler.profile(record_shapes=True) as profile:
             fused(x, w, b, torch.arange(256)).backward()
@@ -126,7 +124,7 @@ def test_pytorch_can_multiply_and_a_frozen_head_costs_no_product(monkeypatch, dt
 
 def test_autocast_multiplies_in_bfloat16_and_keeps_a_float_gradient():
     with torch.autocast("cpu"):
-        data = (*model(33, 16, 200, torch.float32), labels(200, 33))
+        data = (*linear_layer(33, 16, 200, torch.float32), labels(200, 33))
         loss = compare(fused, unfused, *data, variables=3, error=2**-6)
     assert loss.dtype == torch.float32
 
@@ -156,7 +154,17 @@ def test_module(out_features):
 def test_a_label_out_of_range(label, dtype):
     weight = torch.tensor([0, 1, 1, 1, 0], dtype=dtype)
     with pytest.raises(IndexError, match=str(label)):
-        fused(*model(2, 3, 5, dtype), torch.tensor([0, label]), weight=weight)
+        fused(*linear_layer(2, 3, 5, dtype), torch.tensor([0, label]), weight=weight)
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs THP")
+def test_a_large_gradient_is_advised_to_have_huge_pages():
+    x, w = torch.zeros(1, 1024), torch.zeros(9000, 1024, requires_grad=True)
+    lt.linear_cross_entropy(x, w, torch.tensor([0])).backward()
+    middle, maps = w.grad[4500].data_ptr(), Path("/proc/self/smaps").read_text()
+    ranges = re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps)
+    (flags,) = (flags for start, end, flags in ranges if int(start, 16) <= middle < int(end, 16))
+    assert "hg" in flags.split()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -179,4 +187,4 @@ for case in cases:
     step(2048, *case)
     assert megabytes("VmHWM") - before < 128, (case, megabytes("VmHWM") - before)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    run_program(program)

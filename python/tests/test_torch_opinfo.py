@@ -6,16 +6,15 @@ from torch_support import (
     RELATIVE_ERROR,
     F,
     assert_near,
+    assert_raises_pytorchs_errors,
     compare,
+    op_infos,
     ran_on_libloss,
     torch,
     widen,
 )
 
 import libloss.torch as lt
-
-pytest.importorskip("expecttest")
-op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 
 MARGINS = ["soft_margin_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss"]
 # The first one's samples have targets outside [0, 1], and the others are PyTorch's own.
@@ -28,7 +27,7 @@ NAMES = {
     f"nn.functional.{name}": name
     for name in (*LOSSES, "linear_cross_entropy", *MARGINS, *UNCOVERED)
 }
-OPS = [op for op in op_db if op.name in NAMES and not op.variant_test_name]
+OPS = [op for op in op_infos() if op.name in NAMES and not op.variant_test_name]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -72,7 +71,4 @@ def test_the_multilabel_samples_with_targets_that_libloss_takes():
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.error_inputs_func], ids=lambda op: op.name)
 def test_error_inputs(op):
-    for error in op.error_inputs("cpu"):
-        sample = error.sample_input
-        with pytest.raises(error.error_type, match=error.error_regex or None):
-            getattr(lt, NAMES[op.name])(sample.input, *sample.args, **sample.kwargs)
+    assert_raises_pytorchs_errors(getattr(lt, NAMES[op.name]), op)

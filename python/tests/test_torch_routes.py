@@ -3,12 +3,10 @@
 import functools
 import math
 import random
-import subprocess
-import sys
 
 import pytest
 from torch_routes import ROUTES, assert_routes_agree, compiled, eager
-from torch_support import LOSSES, F, assert_near, batch, normal, torch, uniform
+from torch_support import LOSSES, F, assert_near, batch, normal, run_program, torch, uniform
 
 import libloss.torch as lt
 
@@ -333,4 +331,4 @@ with lt.strict():
     torch.testing.assert_close(torch.autograd.grad(2 * lt.cross_entropy(x, y), x)[0], 2 * expected)
 torch.testing.assert_close(torch.func.grad(lt.cross_entropy)(x, y), expected)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    run_program(program)

@@ -1,5 +1,8 @@
 """What the PyTorch tests share. Importing it skips a test module where PyTorch is missing."""
 
+import subprocess
+import sys
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -49,6 +52,45 @@ def batch(name, shape=(9, 5), dtype=torch.float64):
     if name in ELEMENTWISE:
         return normal(*shape, dtype=dtype), uniform(*shape, dtype=dtype)
     return normal(*shape, dtype=dtype), labels(shape[1], shape[0], *shape[2:])
+
+
+def linear_layer(rows, features, classes, dtype=torch.float64, seed=0):
+    """An input of shape (*rows, features), a weight and a bias."""
+    x = normal(*rows if isinstance(rows, tuple) else [rows], features, dtype=dtype, seed=seed)
+    w = normal(classes, features, seed=seed + 5) / features**0.5
+    return x, w.to(dtype), normal(classes, dtype=dtype, seed=seed + 6)
+
+
+def reduced(terms, reduction, weight=None):
+    weight = torch.ones_like(terms) if weight is None else weight
+    total = (terms := terms * weight).sum()
+    return {"none": terms, "sum": total, "mean": total / weight.sum()}[reduction]
+
+
+def kl(p, q, dim=-1):
+    return (p * (p / q).log()).sum(dim)
+
+
+def js(q, p, beta, dim=-1):
+    m = beta * p + (1 - beta) * q
+    return beta * kl(p, m, dim) + (1 - beta) * kl(q, m, dim)
+
+
+def op_infos():
+    """PyTorch's own samples and errors for each of its functions."""
+    pytest.importorskip("expecttest")
+    return pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+
+
+def assert_raises_pytorchs_errors(function, op):
+    for error in op.error_inputs("cpu"):
+        sample = error.sample_input
+        with pytest.raises(error.error_type, match=error.error_regex or None):
+            function(sample.input, *sample.args, **sample.kwargs)
+
+
+def run_program(source):
+    subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def ran_on_libloss(loss):

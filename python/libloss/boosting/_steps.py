@@ -15,7 +15,7 @@ from libloss.boosting._start import initial_score
 # The least that a secant spans, in typical residuals. XGBoost's default rate is 3 times as high.
 _NEAREST = {"lightgbm": 1 / 2, "xgboost": 1 / 6}
 _SAMPLED_ROWS = 10_000
-_LEAST_BAND = 20  # fewer rows with a score of their own may all be outliers
+_LEAST_BIN = 20  # fewer rows with a score of their own may all be outliers
 
 
 def for_robust_loss(
@@ -72,13 +72,13 @@ def _balance(hess: Array, weight: Array, score: Array) -> Array:
     would all lie under the floor, which would cut their steps short. A factor depends on a row's
     score and not on its target, so an outlier gains nothing from it.
     """
-    band = np.rint(np.arcsinh(np.nan_to_num(score))).astype(np.intp)  # wider away from 0
-    band -= band.min()
-    rows, weights, sums = (np.bincount(band, each) for each in (weight != 0, weight, hess))
+    bins = np.rint(np.arcsinh(np.nan_to_num(score))).astype(np.intp)  # wider away from 0
+    bins -= bins.min()
+    rows, weights, sums = (np.bincount(bins, each) for each in (weight != 0, weight, hess))
     factor = np.ones(len(rows))
     wanted = weights * _mean_per_weight(hess, weight) / 2
-    np.divide(wanted, sums, out=factor, where=(rows >= _LEAST_BAND) & (sums > 0))
-    by_row: Array = np.maximum(factor, 1)[band]
+    np.divide(wanted, sums, out=factor, where=(rows >= _LEAST_BIN) & (sums > 0))
+    by_row: Array = np.maximum(factor, 1)[bins]
     return by_row
 
 

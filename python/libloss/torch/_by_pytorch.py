@@ -18,17 +18,17 @@ def by_formula(call: Call, tensors: Tensors, reason: str) -> Tensor:
     loss = call.loss
     formula = _formula(loss, reason)
     allow_fallback(loss.name, reason)
-    taps: list[Tensor] = []
+    zeros: list[Tensor] = []
     if not loss.is_head:
         tensors = _widened(tensors)
         if is_grad_enabled() and not is_exported():
-            tensors, taps = _tapped(call, tensors)
+            tensors, zeros = _masked(call, tensors)
     options = call.options
     if call.learns_temperature:
         tensors, options = tensors[:-1], {**options, "temperature": tensors[-1]}
     result = _divided(functools.partial(formula, *tensors), options)
-    for tap in taps:
-        result = result + torch.where(result == 0, 0, tap)
+    for zero in zeros:
+        result = result + torch.where(result == 0, 0, zero)
     return result.to(call.dtype)
 
 
@@ -71,7 +71,7 @@ def _divided(function: Callable[..., Tensor], options: Options) -> Tensor:
     return function(**summed) / divisor
 
 
-class _Tap(torch.autograd.Function):
+class _GradientMask(torch.autograd.Function):
     """Gives a tensor, and zeros to add to the loss. Through those it learns the upstream gradient,
     so that a term which the caller leaves out gives the tensor 0, and not 0 times NaN."""
 
@@ -92,7 +92,7 @@ class _Tap(torch.autograd.Function):
         return torch.where(left_out & gradient.isnan(), 0, gradient), None
 
 
-class _DualTap(_Tap):
+class _DualGradientMask(_GradientMask):
     """With a forward derivative, which the compiler cannot trace."""
 
     @staticmethod
@@ -100,18 +100,18 @@ class _DualTap(_Tap):
         return tangent.view_as(tangent), tangent.new_zeros(ctx.shape)
 
 
-def _tapped(call: Call, tensors: Any) -> tuple[Tensors, list[Tensor]]:
+def _masked(call: Call, tensors: Any) -> tuple[Tensors, list[Tensor]]:
     if is_compiling() and is_transformed():  # where a custom function cannot be vectorised
         return tensors, []
-    tap: Any = _Tap if is_compiling() else _DualTap
-    tapped, taps = [*tensors], []
+    mask: Any = _GradientMask if is_compiling() else _DualGradientMask
+    masked, zeros = [*tensors], []
     hidden = is_transformed()  # vmap does not say which tensors need gradients
     for i, tensor in enumerate(tensors):
         is_like_input = tensor is not None and tensor.shape == tensors[0].shape
         if is_like_input and tensor.is_floating_point() and (tensor.requires_grad or hidden):
-            tapped[i], zeros = tap.apply(tensor, call)
-            taps.append(zeros)
-    return tapped, taps
+            masked[i], zero = mask.apply(tensor, call)
+            zeros.append(zero)
+    return masked, zeros
 
 
 def backward_reason(upstream: Tensor) -> str | None:

@@ -15,7 +15,7 @@ from libloss.torch._by_libloss import by_libloss, refused_data
 from libloss.torch._by_pytorch import by_formula, by_original
 from libloss.torch._eager import LibLoss
 from libloss.torch._loss import Call, Dims, Divisor, Loss, Options, OutType, Tensors
-from libloss.torch._modes import needs_operator, unsupported_mode
+from libloss.torch._modes import dispatch_modes, unsupported_mode
 from libloss.torch._strict import allow_fallback
 
 # The library runs the first three: by itself, in an autograd function, or in a custom operator. The
@@ -24,7 +24,7 @@ Route = Literal["direct", "autograd", "operator", "formula", "original"]
 
 
 def route(
-    loss: Loss, arguments: Arguments, options: Options, learned: list[str]
+    loss: Loss, arguments: Arguments, options: Options, learned: list[str], compiling: bool
 ) -> tuple[Route, str, Dims]:
     """Who runs a call, why, and the input's dimensions that its terms lack. It reads no values.
     The options in `learned` need gradients."""
@@ -37,11 +37,11 @@ def route(
     dims = loss.covers(options, *arguments.tensors)
     if isinstance(dims, str):
         return "original", dims, ()
-    if reason := unsupported_mode() or arguments.obstacle:
+    if reason := unsupported_mode(compiling) or arguments.obstacle:
         return "formula", reason, dims
     if learned and not _learned.covers(loss, options, arguments.tensors[0], learned):
         return "formula", f"{learned[0]} needs a gradient", dims
-    if needs_operator():
+    if compiling or dispatch_modes():
         return "operator", "a compiler or a dispatch mode is recording", dims
     if arguments.needs_gradient or learned:
         return "autograd", "a gradient is needed", dims
@@ -55,7 +55,7 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
     if arguments.has_subclass:
         return _unwrapped(loss, tensors, options, divisor, out_dtype)
     constant, learned = read_options(options)
-    who, why, dims = route(loss, arguments, options, learned)
+    who, why, dims = route(loss, arguments, options, learned, compiling)
 
     if dtype is None:
         original = functools.partial(by_original, loss, tensors, dtype=None, reason=why)

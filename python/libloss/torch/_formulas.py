@@ -61,7 +61,7 @@ def magnitude(weight: Tensor) -> Tensor | float:
     return torch.where(largest > 0, largest, 1)
 
 
-def soften(logits: Tensor, softcap: Any, temperature: Any) -> Tensor:
+def cap_and_scale(logits: Tensor, softcap: Any, temperature: Any) -> Tensor:
     """Logits that are not finite stay out of a learned option's gradient, which would be NaN."""
     check_positive("softcap", softcap)
     check_positive("temperature", temperature)
@@ -90,7 +90,7 @@ def log_softmax(logits: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return below - log_sum, (peak + log_sum).squeeze(dim)
 
 
-def without_idle_rows(logits: Tensor, idle: Tensor, dim: int) -> Tensor:
-    """Zeros in the place of each idle row that has no softmax."""
+def without_inactive_rows(logits: Tensor, inactive: Tensor, dim: int) -> Tensor:
+    """Zeros in the place of each row that is ignored or weighs 0, and has no softmax."""
     broken = ~logits.detach().amax(dim).isfinite()
-    return torch.where((idle & broken).unsqueeze(dim), 0, logits)
+    return torch.where((inactive & broken).unsqueeze(dim), 0, logits)

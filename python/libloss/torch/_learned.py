@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from libloss.torch._arguments import materialised
-from libloss.torch._formulas import soften
+from libloss.torch._formulas import cap_and_scale
 from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
 from libloss.torch._strict import allow_fallback
 
@@ -69,7 +69,7 @@ def rewritten(call: Call, tensors: Any, learned: list[str]) -> tuple[Call, Tenso
         # Where the cap saturates, the gradient by z has lost the gradient by the capped logits.
         allow_fallback(loss.name, f"{learned[0]} needs a gradient through the soft cap")
         logits = tensors[0].to(torch.promote_types(tensors[0].dtype, torch.float32))
-        tensors = [soften(logits, options.pop("softcap"), None), *tensors[1:]]
+        tensors = [cap_and_scale(logits, options.pop("softcap"), None), *tensors[1:]]
     if "temperature" in learned:
         # A copy, since the parameter may have changed by the backward pass.
         tensors = [*tensors, options.pop("temperature").to("cpu", copy=True)]

@@ -1,4 +1,4 @@
-"""What the losses of a head share: its checks, its job, and whose matrix products that uses."""
+"""What the losses of a head share: its checks, its job, and the choice of a matrix product."""
 
 import functools
 import math
@@ -65,7 +65,7 @@ def uncovered(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
 def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """On the CPU they are in float32 or wider, as the library's are, even under autocast.
 
-    A row that is not finite spoils its logits, and through them the head only if it counts.
+    A row that is not finite has NaN logits, which reach the head's gradient only if it counts.
     """
     if input.is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
@@ -75,8 +75,8 @@ def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_finite = input.isfinite()
     bias = None if bias is None else bias.flatten().to(input.dtype)
     flat = F.linear(torch.where(is_finite, input, 0), weight.flatten(0, -2).to(input.dtype), bias)
-    spoiled = torch.where(is_finite.all(-1, keepdim=True), 0, math.nan).to(flat.dtype)
-    return (flat + spoiled).unflatten(-1, weight.shape[:-1])
+    nans = torch.where(is_finite.all(-1, keepdim=True), 0, math.nan).to(flat.dtype)
+    return (flat + nans).unflatten(-1, weight.shape[:-1])
 
 
 def weighted(options: Options, weight: Tensor | None) -> Options:
@@ -96,7 +96,7 @@ def waits_for_upstream(options: Options, input: Tensor) -> bool:
     return options["reduction"] == "none" or input.dtype is torch.float16
 
 
-def _lends_gemm(dtype: torch.dtype) -> bool:
+def _uses_pytorchs_gemm(dtype: torch.dtype) -> bool:
     """The library's own product is timed on x86, where only AMX's tiles would beat it."""
     if _core.isa() not in ("avx2", "avx512"):
         return True
@@ -132,6 +132,6 @@ def run_head(loss: str, options: Options, head: Any, gradients: Gradients, **mor
         x_gradient=gradients[0],
         weight_gradient=gradients[1],
         bias_gradient=gradients[2],
-        gemm=functools.partial(_gemm, input.dtype) if _lends_gemm(input.dtype) else None,
+        gemm=functools.partial(_gemm, input.dtype) if _uses_pytorchs_gemm(input.dtype) else None,
         **more,
     )

@@ -52,13 +52,15 @@ def is_exported() -> bool:
     return is_exporting()
 
 
-def unsupported_mode() -> str | None:
+def unsupported_mode(compiling: bool) -> str | None:
     """Why only PyTorch's operators can run now, if so."""
     if is_transformed():
         return "a transform of torch.func is active"
     if is_forward_mode():
         return "forward-mode differentiation is active"
-    return "the graph is being exported or traced" if is_exported() else None
+    if is_exported() if compiling else is_tracing():
+        return "the graph is being exported or traced"
+    return None
 
 
 def needs_operator() -> bool:

@@ -10,13 +10,13 @@ from torch import Tensor, int64, nn
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import (
+    cap_and_scale,
     check_nonnegative,
     log_softmax,
     magnitude,
     reduce,
-    soften,
     times,
-    without_idle_rows,
+    without_inactive_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
 from libloss.torch._module import TargetModule
@@ -136,16 +136,16 @@ def _cross_entropy_formula(
         present = (input != -math.inf).to(input.dtype)
         smooth = by_class * label_smoothing * present / present.sum(dim, keepdim=True).clamp(min=1)
         spread = smooth if spread is None else spread + smooth
-    idle: Any = True if is_dense else label_weights(target, weight, ignore_index) == 0
+    inactive: Any = True if is_dense else label_weights(target, weight, ignore_index) == 0
     if spread is not None:
-        idle = (spread == 0).all(dim) & idle
+        inactive = (spread == 0).all(dim) & inactive
     if z_loss is not None:
-        idle = idle & (z_loss == 0)
+        inactive = inactive & (z_loss == 0)
     if not is_dense:
         ignored = target.long() == ignore_index
-        idle = idle | ignored
+        inactive = inactive | ignored
 
-    logits = soften(without_idle_rows(input, idle, dim), softcap, temperature)
+    logits = cap_and_scale(without_inactive_rows(input, inactive, dim), softcap, temperature)
     logs, log_sum_exp = log_softmax(logits, dim)
     terms: Any = 0 if spread is None else times(spread, -logs).sum(dim)
     if z_loss is not None:

@@ -11,13 +11,13 @@ from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import (
+    cap_and_scale,
     check,
     log_softmax,
     magnitude,
     reduce,
-    soften,
     times,
-    without_idle_rows,
+    without_inactive_rows,
 )
 from libloss.torch._loss import Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
@@ -55,8 +55,8 @@ def _formula(terms_of: Callable[..., Tensor]) -> Callable[..., Tensor]:
         logits, weight = [z.to(tensors[0].dtype) for z in tensors[:-1]], tensors[-1]
         if weight is not None:
             weight = weight.to(tensors[0].dtype)
-            logits = [without_idle_rows(z, weight == 0, axis) for z in logits]
-        logs = [log_softmax(soften(z, None, temperature), axis)[0] for z in logits]
+            logits = [without_inactive_rows(z, weight == 0, axis) for z in logits]
+        logs = [log_softmax(cap_and_scale(z, None, temperature), axis)[0] for z in logits]
         terms = terms_of(*logs, **options).sum(axis)
         terms = terms - terms.detach().clamp(max=0)  # rounding may leave it negative
         if weight is None:

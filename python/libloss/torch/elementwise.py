@@ -56,9 +56,9 @@ def _weighted(
         data = [t if t is None else t.to(input.dtype) for t in (input, target, *more)]
         if weight is None:
             return reduce(terms(*data, **options), reduction)
-        idle = weight == 0
+        inactive = weight == 0
         data = [
-            t if t is None else torch.where(idle & ~((t >= low) & (t <= high)), 0.5, t)
+            t if t is None else torch.where(inactive & ~((t >= low) & (t <= high)), 0.5, t)
             for t in data
         ]
         weight = weight.to(input.dtype)

@@ -15,7 +15,7 @@ from libloss.torch._formulas import (
     magnitude,
     reduce,
     times,
-    without_idle_rows,
+    without_inactive_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import TargetModule
@@ -38,10 +38,10 @@ def _focal_formula(
     if weight is not None and reduction == "mean":
         weight = weight.to(input.dtype) / magnitude(weight.to(input.dtype))
     weights = categorical.label_weights(target, weight, ignore_index).to(input.dtype)
-    logs = log_softmax(without_idle_rows(input, weights == 0, dim), dim)[0]
-    surprise = categorical.labelled(logs, target, None, ignore_index)[0]
-    miss = -(-surprise.clamp(max=_SATURATED)).expm1()
-    terms = torch.where(miss == 0, 1, miss) ** gamma * surprise
+    logs = log_softmax(without_inactive_rows(input, weights == 0, dim), dim)[0]
+    nll = categorical.labelled(logs, target, None, ignore_index)[0]
+    miss = -(-nll.clamp(max=_SATURATED)).expm1()
+    terms = torch.where(miss == 0, 1, miss) ** gamma * nll
     return reduce(times(weights, terms), reduction, weights)
 
 
@@ -124,12 +124,12 @@ def _margin_formula(
     input: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, p: int, margin: Any
 ) -> Tensor:
     place = target.unsqueeze(-1)
-    idle = torch.zeros_like(input, dtype=torch.bool).scatter(-1, place, 1)
+    inactive = torch.zeros_like(input, dtype=torch.bool).scatter(-1, place, 1)
     weights = input.new_ones(()) if weight is None else weight.gather(0, target.flatten())
     if weight is not None:
         weights = weights.view(target.shape)
-        idle = idle | (weights == 0).unsqueeze(-1)
-    hinges = (input - input.gather(-1, place) + margin).masked_fill(idle, 0).relu()
+        inactive = inactive | (weights == 0).unsqueeze(-1)
+    hinges = (input - input.gather(-1, place) + margin).masked_fill(inactive, 0).relu()
     return reduce(weights * (hinges**p).mean(-1), reduction)
 
 

@@ -152,8 +152,8 @@ def _cosine_formula(
     a, b = a / a.norm(dim=-1, keepdim=True), b / b.norm(dim=-1, keepdim=True)
     is_zero = (a_size == 0) | (b_size == 0)
     gap = torch.where(is_zero, 1, (a - b).square().sum(-1) / 2)
-    excess = (torch.where(is_zero, 0, (a * b).sum(-1)) - margin).relu()
-    return reduce(torch.where(target == 1, gap, torch.where(target == -1, excess, 0)), reduction)
+    hinge = (torch.where(is_zero, 0, (a * b).sum(-1)) - margin).relu()
+    return reduce(torch.where(target == 1, gap, torch.where(target == -1, hinge, 0)), reduction)
 
 
 COSINE_EMBEDDING = Loss(

@@ -11,7 +11,7 @@ from libloss.torch import _linear
 from libloss.torch._arguments import as_number, is_dense, materialised
 from libloss.torch._by_pytorch import backward_reason
 from libloss.torch._compiled import spread
-from libloss.torch._formulas import log_softmax, soften, times, without_idle_rows
+from libloss.torch._formulas import cap_and_scale, log_softmax, times, without_inactive_rows
 from libloss.torch._modes import needs_operator, unsupported_mode
 from libloss.torch._strict import allow_fallback
 from libloss.torch.categorical import labelled
@@ -77,7 +77,7 @@ def linear_log_probs(
 
 
 def _uncovered(tensors: Sequence[Any], numbers: Sequence[Any]) -> str | None:
-    if reason := unsupported_mode():
+    if reason := unsupported_mode(is_compiling()):
         return reason
     if not all(t is None or (is_dense(t) and t.is_cpu) for t in tensors):
         return "a tensor is not an ordinary dense one on the CPU"
@@ -96,8 +96,8 @@ def _formula(
     ignore_index: int,
 ) -> tuple[Tensor, ...]:
     logits = _linear.logits(input, weight, bias).to(_result_type(input))
-    logits = without_idle_rows(logits, target.long() == ignore_index, 1)
-    logs, log_sum_exp = log_softmax(soften(logits, softcap, temperature), 1)
+    logits = without_inactive_rows(logits, target.long() == ignore_index, 1)
+    logs, log_sum_exp = log_softmax(cap_and_scale(logits, softcap, temperature), 1)
     entropy = -times(logs.exp(), logs).sum(1)
     log_prob = 0 - labelled(logs, target, None, ignore_index)[0]
     return log_prob, entropy, log_sum_exp.detach(), logits.argmax(1)
@@ -170,14 +170,14 @@ def _differentiate(
     labels = target.long()
     a = by_log_prob.masked_fill(labels == ignore_index, 0)
     b = None if by_entropy is None else by_entropy.clone()
-    is_idle = a == 0 if b is None else (a == 0) & (b == 0)
+    is_inactive = a == 0 if b is None else (a == 0) & (b == 0)
     found = _new_gradients(head, needs)
     _linear.run_head(
         "softmax_cross_entropy",
         _options(temperature, softcap) | {"reduction": "sum", "ignore_index": -1},
         head,
         spread(found, needs),
-        label=labels.masked_fill(a == 0, 0).masked_fill_(is_idle, -1),
+        label=labels.masked_fill(a == 0, 0).masked_fill_(is_inactive, -1),
         sample_weight=-a,
         entropy_weight=b,
     )

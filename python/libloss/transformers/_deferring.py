@@ -21,7 +21,7 @@ from transformers.utils import ModelOutput
 
 from libloss.transformers._logits import DeferredLogits, HeadInput
 
-# Other code might need real logits for what no stand-in notices, such as an autograd function.
+# Other code might need real logits for what no proxy notices, such as an autograd function.
 _KNOWN_WRAPPERS = "transformers.", "accelerate.", "torch.amp.", __name__
 
 
@@ -155,7 +155,7 @@ def _run_deferring(forward: Callable[..., Any], model: Any, args: Any, kwargs: A
         return forward(model, *args, **kwargs)
     outer, _call.head = _call.head, head
     try:
-        return _settled(forward(model, *args, **kwargs))
+        return _materialised(forward(model, *args, **kwargs))
     finally:
         _call.head = outer
 
@@ -176,7 +176,7 @@ def _defer_input(head: nn.Module, args: tuple[Any, ...]) -> tuple[HeadInput] | N
 
 
 def _is_plain(head: Any) -> bool:
-    """Whether it is a product and nothing else, whose stand-ins nobody is waiting to see."""
+    """Whether it is a product and nothing else, whose proxies nobody is waiting to see."""
     return (
         type(head) is nn.Linear
         and type(head.weight) in (Tensor, nn.Parameter)
@@ -187,9 +187,9 @@ def _is_plain(head: Any) -> bool:
     )
 
 
-def _settled(output: Any) -> Any:
+def _materialised(output: Any) -> Any:
     if isinstance(output, DeferredLogits):
         return output.result()
     if isinstance(output, ModelOutput):
-        return type(output)(**{name: _settled(value) for name, value in output.items()})
-    return tuple(map(_settled, output)) if type(output) is tuple else output
+        return type(output)(**{name: _materialised(value) for name, value in output.items()})
+    return tuple(map(_materialised, output)) if type(output) is tuple else output

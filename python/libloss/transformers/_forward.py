@@ -8,8 +8,8 @@ from libloss.transformers._deferring import defer
 
 class Forward:
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The module is still empty, and pickle will fill it later. A class lent to it until then
-        # is the only way to act at that moment.
+        # The module is still empty, and pickle will fill it later. A temporary class is the
+        # only way to act at that moment.
         is_model = "model" in state
         module = state["model" if is_model else "head"]
         plain = type(module)
