@@ -1,9 +1,7 @@
-"""What the losses of a head share: its checks, its job, and whose matrix products that uses."""
+"""What the losses of a head share: its checks, its job, and the choice of a matrix product."""
 
-import ctypes
 import functools
 import math
-import mmap
 from typing import Any
 
 import torch
@@ -67,7 +65,7 @@ def uncovered(input: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
 def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """On the CPU they are in float32 or wider, as the library's are, even under autocast.
 
-    A row that is not finite spoils its logits, and through them the head only if it counts.
+    A row that is not finite has NaN logits, which reach the head's gradient only if it counts.
     """
     if input.is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
@@ -77,8 +75,8 @@ def logits(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_finite = input.isfinite()
     bias = None if bias is None else bias.flatten().to(input.dtype)
     flat = F.linear(torch.where(is_finite, input, 0), weight.flatten(0, -2).to(input.dtype), bias)
-    spoiled = torch.where(is_finite.all(-1, keepdim=True), 0, math.nan).to(flat.dtype)
-    return (flat + spoiled).unflatten(-1, weight.shape[:-1])
+    nans = torch.where(is_finite.all(-1, keepdim=True), 0, math.nan).to(flat.dtype)
+    return (flat + nans).unflatten(-1, weight.shape[:-1])
 
 
 def weighted(options: Options, weight: Tensor | None) -> Options:
@@ -93,7 +91,12 @@ def weighted(options: Options, weight: Tensor | None) -> Options:
     return options | {"sample_weight": weight}
 
 
-def _lends_gemm(dtype: torch.dtype) -> bool:
+def waits_for_upstream(options: Options, input: Tensor) -> bool:
+    """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
+    return options["reduction"] == "none" or input.dtype is torch.float16
+
+
+def _uses_pytorchs_gemm(dtype: torch.dtype) -> bool:
     """The library's own product is timed on x86, where only AMX's tiles would beat it."""
     if _core.isa() not in ("avx2", "avx512"):
         return True
@@ -116,18 +119,10 @@ def _gemm(
             (out.add_ if beta else out.copy_)(left @ right)
 
 
-def _ask_for_huge_pages(new: Tensor | None) -> None:
-    """As NumPy does. Faults on small pages would take a tenth of a head's time."""
-    if new is not None and new.nbytes >= 32 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
-        start = ctypes.c_void_p(new.data_ptr() + -new.data_ptr() % mmap.PAGESIZE)
-        length = ctypes.c_size_t(new.nbytes - 2 * mmap.PAGESIZE)
-        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
-
-
 def run_head(loss: str, options: Options, head: Any, gradients: Gradients, **more: Any) -> float:
     """`head` is the input, the weight and the bias, and `gradients` are by those."""
     input, weight, bias = head
-    _ask_for_huge_pages(gradients[1])
+    _core.advise_huge_pages(gradients[1])
     return _core.tensor_linear(
         loss,
         options,
@@ -137,6 +132,6 @@ def run_head(loss: str, options: Options, head: Any, gradients: Gradients, **mor
         x_gradient=gradients[0],
         weight_gradient=gradients[1],
         bias_gradient=gradients[2],
-        gemm=functools.partial(_gemm, input.dtype) if _lends_gemm(input.dtype) else None,
+        gemm=functools.partial(_gemm, input.dtype) if _uses_pytorchs_gemm(input.dtype) else None,
         **more,
     )

@@ -7,20 +7,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, int64, nn
 
-from libloss.torch import _jobs, _learned
+from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import (
+    cap_and_scale,
     check_nonnegative,
     log_softmax,
     magnitude,
     reduce,
-    soften,
     times,
-    without_idle_rows,
+    without_inactive_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
+from libloss.torch._module import TargetModule
 
 EXTRAS = ("softcap", "temperature", "z_loss")
+KEYWORDS = ("weight", "reduction", "ignore_index", "label_smoothing", *EXTRAS)  # of its modules
 _TENSORS = ("input", "target", "weight")
 _LABELS = (int64, torch.int32, torch.uint8)
 _pytorchs_nll = F.nll_loss
@@ -97,14 +99,11 @@ def nll_loss(
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
-class NLLLoss(nn.NLLLoss):
+class NLLLoss(TargetModule, nn.NLLLoss):
     """`torch.nn.NLLLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = {"ignore_index": self.ignore_index, "reduction": self.reduction}
-        return run(NLL, (input, target, self.weight), options, divisor, out_dtype)
+    _functional = nll_loss
+    _keywords = ("weight", "ignore_index", "reduction")
 
 
 def _cross_entropy_formula(
@@ -137,16 +136,16 @@ def _cross_entropy_formula(
         present = (input != -math.inf).to(input.dtype)
         smooth = by_class * label_smoothing * present / present.sum(dim, keepdim=True).clamp(min=1)
         spread = smooth if spread is None else spread + smooth
-    idle: Any = True if is_dense else label_weights(target, weight, ignore_index) == 0
+    inactive: Any = True if is_dense else label_weights(target, weight, ignore_index) == 0
     if spread is not None:
-        idle = (spread == 0).all(dim) & idle
+        inactive = (spread == 0).all(dim) & inactive
     if z_loss is not None:
-        idle = idle & (z_loss == 0)
+        inactive = inactive & (z_loss == 0)
     if not is_dense:
         ignored = target.long() == ignore_index
-        idle = idle | ignored
+        inactive = inactive | ignored
 
-    logits = soften(without_idle_rows(input, idle, dim), softcap, temperature)
+    logits = cap_and_scale(without_inactive_rows(input, inactive, dim), softcap, temperature)
     logs, log_sum_exp = log_softmax(logits, dim)
     terms: Any = 0 if spread is None else times(spread, -logs).sum(dim)
     if z_loss is not None:
@@ -166,8 +165,8 @@ CROSS_ENTROPY = Loss(
     _cross_entropy_formula,
     F.cross_entropy,
     extras=EXTRAS,
+    logits=(0,),
 )
-_learned.tempered(CROSS_ENTROPY, logits=(0,))
 
 
 def cross_entropy(
@@ -198,14 +197,11 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
-def module_options(module: nn.Module) -> dict[str, Any]:
-    """The keywords of `cross_entropy` that a module holds."""
-    names = ("weight", "reduction", "ignore_index", "label_smoothing", *EXTRAS)
-    return {name: getattr(module, name) for name in names}
-
-
-class CrossEntropyLoss(nn.CrossEntropyLoss):
+class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss):
     """`torch.nn.CrossEntropyLoss`, with the extras of `cross_entropy`."""
+
+    _functional = cross_entropy
+    _keywords = KEYWORDS
 
     def __init__(
         self,
@@ -222,9 +218,3 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
         self.softcap, self.temperature, self.z_loss = softcap, temperature, z_loss
-
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = module_options(self)
-        return cross_entropy(input, target, divisor=divisor, out_dtype=out_dtype, **options)

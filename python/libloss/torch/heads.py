@@ -7,16 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from libloss.torch import _learned, _linear
+from libloss.torch import _linear
 from libloss.torch._dispatch import run
 from libloss.torch._jobs import dense
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
-from libloss.torch.categorical import (
-    EXTRAS,
-    covers,
-    cross_entropy,
-    module_options,
-)
+from libloss.torch._module import LossModule
+from libloss.torch.categorical import EXTRAS, KEYWORDS, covers, cross_entropy
 
 _pytorchs_function = getattr(F, "linear_cross_entropy", None)
 _PytorchsModule: Any = getattr(nn, "LinearCrossEntropyLoss", nn.Module)
@@ -88,11 +84,6 @@ def _original(input: Tensor, linear_weight: Tensor, target: Tensor, **options: A
     return cross_entropy(logits, target, **options)
 
 
-def _waits_for_upstream(options: Options, input: Tensor) -> bool:
-    """A head's gradient is a sum over rows: it cannot be weighted by row or widened afterwards."""
-    return options["reduction"] == "none" or input.dtype is torch.float16
-
-
 LINEAR_CROSS_ENTROPY = Loss(
     "linear_cross_entropy",
     ("input", "linear_weight", "linear_bias", "target", "weight"),
@@ -102,11 +93,11 @@ LINEAR_CROSS_ENTROPY = Loss(
     _original,
     extras=EXTRAS,
     variables=3,
-    waits_for_upstream=_waits_for_upstream,
+    waits_for_upstream=_linear.waits_for_upstream,
     promoted=4,
     is_head=True,
+    logits=(0, 2),  # which are linear in the input and the bias
 )
-_learned.tempered(LINEAR_CROSS_ENTROPY, logits=(0, 2))  # which are linear in the input and the bias
 
 
 def linear_cross_entropy(
@@ -157,9 +148,11 @@ def linear_cross_entropy(
     return loss.view(rows + loss.shape[1:]) if rows is not None and reduction == "none" else loss
 
 
-class LinearCrossEntropyLoss(_PytorchsModule):
+class LinearCrossEntropyLoss(LossModule, _PytorchsModule):
     """`torch.nn.LinearCrossEntropyLoss`, also where PyTorch is too old to have it."""
 
+    _functional = linear_cross_entropy
+    _keywords = (*KEYWORDS, "options", "shift")
     shift = 0  # for a module that was stored without one
 
     def __init__(
@@ -202,15 +195,8 @@ class LinearCrossEntropyLoss(_PytorchsModule):
         self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
     ) -> Tensor:
         shape = (self.num_classes, *self.out_features)
-        bias = self.linear.bias
-        return linear_cross_entropy(
-            input,
-            self.linear.weight.reshape(*shape, self.linear.in_features),
-            target,
-            linear_bias=None if bias is None else bias.reshape(shape),
-            options=self.options,
-            shift=self.shift,
-            divisor=divisor,
-            out_dtype=out_dtype,
-            **module_options(self),
+        weight = self.linear.weight.reshape(*shape, self.linear.in_features)
+        bias = None if self.linear.bias is None else self.linear.bias.reshape(shape)
+        return self._evaluate(
+            input, weight, target, linear_bias=bias, divisor=divisor, out_dtype=out_dtype
         )

@@ -15,9 +15,10 @@ from libloss.torch._formulas import (
     magnitude,
     reduce,
     times,
-    without_idle_rows,
+    without_inactive_rows,
 )
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._module import TargetModule
 
 _TENSORS = ("input", "target", "weight")
 _SATURATED = 1e4  # exp(-x) is 0 here in any type
@@ -37,10 +38,10 @@ def _focal_formula(
     if weight is not None and reduction == "mean":
         weight = weight.to(input.dtype) / magnitude(weight.to(input.dtype))
     weights = categorical.label_weights(target, weight, ignore_index).to(input.dtype)
-    logs = log_softmax(without_idle_rows(input, weights == 0, dim), dim)[0]
-    surprise = categorical.labelled(logs, target, None, ignore_index)[0]
-    miss = -(-surprise.clamp(max=_SATURATED)).expm1()
-    terms = torch.where(miss == 0, 1, miss) ** gamma * surprise
+    logs = log_softmax(without_inactive_rows(input, weights == 0, dim), dim)[0]
+    nll = categorical.labelled(logs, target, None, ignore_index)[0]
+    miss = -(-nll.clamp(max=_SATURATED)).expm1()
+    terms = torch.where(miss == 0, 1, miss) ** gamma * nll
     return reduce(times(weights, terms), reduction, weights)
 
 
@@ -78,9 +79,11 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
-class SoftmaxFocalLoss(nn.Module):
+class SoftmaxFocalLoss(TargetModule):
     """`softmax_focal_loss` as a module."""
 
+    _functional = softmax_focal_loss
+    _keywords = ("gamma", "weight", "ignore_index", "reduction")
     weight: Tensor | None
 
     def __init__(
@@ -94,20 +97,6 @@ class SoftmaxFocalLoss(nn.Module):
         super().__init__()
         self.register_buffer("weight", as_weights(weight))
         self.gamma, self.ignore_index, self.reduction = gamma, ignore_index, reduction
-
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        return softmax_focal_loss(
-            input,
-            target,
-            self.gamma,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            divisor=divisor,
-            out_dtype=out_dtype,
-        )
 
 
 _MARGIN_JOBS = {1: _jobs.categorical("multi_margin"), 2: _jobs.categorical("squared_multi_margin")}
@@ -135,12 +124,12 @@ def _margin_formula(
     input: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, p: int, margin: Any
 ) -> Tensor:
     place = target.unsqueeze(-1)
-    idle = torch.zeros_like(input, dtype=torch.bool).scatter(-1, place, 1)
+    inactive = torch.zeros_like(input, dtype=torch.bool).scatter(-1, place, 1)
     weights = input.new_ones(()) if weight is None else weight.gather(0, target.flatten())
     if weight is not None:
         weights = weights.view(target.shape)
-        idle = idle | (weights == 0).unsqueeze(-1)
-    hinges = (input - input.gather(-1, place) + margin).masked_fill(idle, 0).relu()
+        inactive = inactive | (weights == 0).unsqueeze(-1)
+    hinges = (input - input.gather(-1, place) + margin).masked_fill(inactive, 0).relu()
     return reduce(weights * (hinges**p).mean(-1), reduction)
 
 
@@ -174,11 +163,8 @@ def multi_margin_loss(
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-class MultiMarginLoss(nn.MultiMarginLoss):
+class MultiMarginLoss(TargetModule, nn.MultiMarginLoss):
     """`torch.nn.MultiMarginLoss`."""
 
-    def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
-    ) -> Tensor:
-        options = {"p": self.p, "margin": self.margin, "reduction": self.reduction}
-        return run(MULTI_MARGIN, (input, target, self.weight), options, divisor, out_dtype)
+    _functional = multi_margin_loss
+    _keywords = ("p", "margin", "weight", "reduction")
