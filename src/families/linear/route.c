@@ -22,19 +22,17 @@ static size_t score_bytes_in_a_row(const model *m)
 #define ROW_PADDING 256        /* bytes, at most, that align a wide tile's rows */
 #define COLUMN_RUN KB          /* of a column of X at a time, for the CPU to fetch ahead */
 #define ROW_GRAIN ((size_t)32) /* whole vectors of rows, which repay a pass over few weights */
-#define SKIPPING_WEIGHTS                                                     \
-    (128 * KB) /* whose product with a row costs more than moving the others \
-                */
+/* Of weights, whose product with a row costs more than moving the other rows. */
+#define SKIPPING_WEIGHTS (128 * KB)
 
 /* A chunk's sums are plain, so it is short: at most 52 partial sums of 64 terms. With 4 additions
  * across the lanes and 8 to fold and deliver, that is 128 roundings, or 64 eps. */
 #define MOST_CHUNK_ROWS 1024
 #define MOST_CHUNK_ROWS_BY_COLUMN 2560 /* whose tiles are long */
 #define LEAST_CHUNK_ROWS 256           /* repay clearing and folding its sums */
-#define LEAST_CHUNK_WORK                                                       \
-    ((size_t)1 << 17)    /* multiply-adds that repay a task: some microseconds \
-                          */
-#define ENOUGH_CHUNKS 16 /* to balance the threads */
+#define ENOUGH_CHUNKS 16               /* to balance the threads */
+/* Multiply-adds that repay a task: some microseconds. */
+#define LEAST_CHUNK_WORK ((size_t)1 << 17)
 
 static route_name dense_route_name(const model *m, size_t row_bytes)
 {
