@@ -82,13 +82,9 @@ INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings
 INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddings *e,
                            double *term)
 {
-    static const int ends[3][2] = {{ANCHOR, POSITIVE}, {ANCHOR, NEGATIVE}, {POSITIVE, NEGATIVE}};
-    distance sides[3];
-    for (int k = 0; k < (job->swap ? 3 : 2); k++)
-        sides[k] = measure(kind, job, e, ends[k][0], ends[k][1]);
-    const distance near = sides[0];
-    const distance far = sides[1];
-    const distance swapped = sides[job->swap ? 2 : 1];
+    const distance near = measure(kind, job, e, ANCHOR, POSITIVE);
+    const distance far = measure(kind, job, e, ANCHOR, NEGATIVE);
+    const distance swapped = job->swap ? measure(kind, job, e, POSITIVE, NEGATIVE) : far;
     if (kind == EUCLIDEAN && !(is_moderate_square(near.sum) && is_moderate_square(far.sum) &&
                                is_moderate_square(swapped.sum)))
         return false;

@@ -167,7 +167,7 @@ void KERNEL(binary_cross_entropy)(formula_tile *e)
         stage(e, 0, odds_of_probability);
         if (wants_loss(e))
             stage(e, 1, log_odds);
-        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES | LONG);
+        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES);
     } else {
         if (wants_loss(e)) {
             stage(e, 0, log_h);
