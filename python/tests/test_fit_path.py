@@ -1,10 +1,13 @@
 """Paths of penalties."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from fit_support import LOGISTIC, SOFTMAX, assert_optimal, correlated, targets, text
 
 import libloss
+from libloss.fitting._design import Design
 
 pytestmark = pytest.mark.filterwarnings("error")
 SQUARED = "half_squared_error"
@@ -107,3 +110,16 @@ def test_a_cell_that_is_not_finite_is_named(shape, penalties, rng):
     X[7, 2] = np.nan
     with pytest.raises(ValueError, match=r"\[7, 2\]"):
         libloss.fit_path(X, X[:, 0], SQUARED, penalties)
+
+
+@pytest.mark.parametrize("loss", [LOGISTIC, SOFTMAX])
+def test_words_too_rare_for_a_weight_are_dropped(loss, rng, monkeypatch):
+    kept, columns = [], Design.columns
+    monkeypatch.setattr(Design, "columns", lambda x, i: kept.append(len(i)) or columns(x, i))
+    X = text(rng, 600, 5000) * rng.choice([-1, 1], 5000)
+    y, penalties = targets(rng, X, loss), np.geomspace(0.05, 1e-3, 8)
+    path = libloss.fit_path(X, y, loss, penalties)
+    assert 0 < kept[0] < kept[-1] < 2500
+    for l1, weight, bias in zip(penalties, path.weight, path.bias, strict=True):
+        fitted = SimpleNamespace(converged=True, weight=weight, bias=bias)
+        assert_optimal(fitted, X, y, loss, l1=l1, tolerance=1e-5)

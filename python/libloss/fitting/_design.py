@@ -74,11 +74,11 @@ class Design:
     def row_lines(self) -> Lines:
         return lines_of(self.by_rows.matrix)
 
-    def squared_sums(self, by_row: Array) -> Array:
-        """(X * X).T @ by_row, for a sparse X."""
+    def sums_of(self, function: np.ufunc, by_row: Array) -> Array:
+        """function(X).T @ by_row, for a sparse X."""
         m = self.matrix
-        squares = type(m)((np.square(m.data, dtype=float), m.indices, m.indptr), m.shape)
-        return np.asarray(squares.T @ by_row)
+        mapped = type(m)((function(m.data, dtype=float), m.indices, m.indptr), m.shape)
+        return np.asarray(mapped.T @ by_row)
 
     @cached_property
     def _as_csr(self) -> Design:

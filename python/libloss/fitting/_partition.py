@@ -204,7 +204,7 @@ class Partition:
         design = self.design(setup)
         if design.is_sparse:
             rows = self.rows_at(setup, theta)
-            sums = _joined(design.squared_sums(rows.hess).T, rows.hess.sum(axis=0))
+            sums = _joined(design.sums_of(np.square, rows.hess).T, rows.hess.sum(axis=0))
             return rows.total_weight, sums
         r = self._pass(setup, design, theta, {"value": False, "grad": False, "diagonal": True})
         return r.total_weight, _joined(r.diagonal_weight, r.diagonal_bias)
@@ -264,7 +264,7 @@ class Partition:
             sums = self.sums(setup, np.zeros(rows), weight, hessian=True).hessian
         elif design.is_sparse:
             by_row = np.ones(rows) if weight is None else weight.astype(float)
-            sums = np.append(design.squared_sums(by_row), total)[:, None]
+            sums = np.append(design.sums_of(np.square, by_row), total)[:, None]
         else:
             r = self.sums(setup, np.zeros(rows), weight, diagonal=True)
             sums = _joined(r.diagonal_weight, r.diagonal_bias)

@@ -13,9 +13,11 @@ from libloss.fitting._gram_path import on_gram
 from libloss.fitting._interior import best_constant
 from libloss.fitting._methods import choose
 from libloss.fitting._optimality import Outcome, slopes
+from libloss.fitting._screening import Screened, can_screen
 
 if TYPE_CHECKING:
     from libloss._convert import Array
+    from libloss.fitting._methods import Method
     from libloss.fitting._objective import Objective
     from libloss.fitting._optimality import Progress
 
@@ -80,12 +82,12 @@ def follow(
             thetas[order[start:done, None], chosen, 0], values[order[start:done]] = stretch, found
             show(start, done, "coordinate descent on XᵀX")
 
-    method = None
+    method: Method | None = None
     for number, i in enumerate(order.tolist()[done:], done):
         penalty, progress.steps = float(penalties[i]), 0
         each = objective.changed(l1=objective.l1 * penalty, l2=objective.l2 * penalty)
         if method is None or not penalty:  # without a penalty, another method may suit
-            method = choose(each, progress)
+            method = Screened(each, progress) if can_screen(each) else choose(each, progress)
         before = [(penalties[j], thetas[j]) for j in order[max(number - 2, 0) : number]]
         guess = _extended(each, before, penalty) if before else constant
         thetas[i], values[i], failures[i], _ = method.minimize(each, [guess])
