@@ -88,7 +88,7 @@ def draw_profiles(path: Path, groups: dict[str, list[Record]], cpu: str) -> None
         axes.set_xticks(ticks, [f"{t}×" for t in ticks])
         axes.minorticks_off()
         axes.grid(color="#eeeeee")
-    figure.axes[0].legend(loc="upper left", bbox_to_anchor=(0.02, 0.93), frameon=False)
+    figure.axes[-1].legend(loc="center right", frameon=False)
     figure.supxlabel(
         f"Within this factor of the fastest time for each. {cpu}.", color=FAINT, fontsize=9
     )
