@@ -42,6 +42,10 @@ set(unswitch $<$<C_COMPILER_ID:GNU>:-funswitch-loops>)
 file(GLOB row_sources kernels/rows/*.c kernels/softmax/*.c)
 set_source_files_properties(${row_sources} PROPERTIES COMPILE_OPTIONS ${unswitch})
 
+# GCC 12 vectorises the scalar loop over a block's rows with a load from the row after the last.
+set_source_files_properties(kernels/linear/gram.c PROPERTIES COMPILE_OPTIONS
+  $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-vectorize>)
+
 function(loss_add_kernels isa header)
   if(NOT isa IN_LIST loss_isas)
     return()

@@ -94,7 +94,7 @@ def test_centered_data_keep_their_center(rng):
     X = correlated(rng, 100, 3) + 50
     y, center = targets(rng, X, "huber"), np.array([49.0, 50, 51])
     result = libloss.fit(libloss.LinearData(X).centered(center), y, SQUARED)
-    exact = np.linalg.lstsq(np.c_[X - center, np.ones(100)], y)[0]
+    exact = np.linalg.lstsq(np.c_[X - center, np.ones(100)], y, None)[0]
     np.testing.assert_allclose(np.append(result.weight, result.bias), exact, rtol=1e-9)
 
 

@@ -1,6 +1,7 @@
 """python/src/dlpack.h declares what the DLPack header that PyTorch ships does."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 from torch_support import torch
@@ -31,5 +32,6 @@ def test_the_declarations_match_pytorchs_header():
     source += '#include "ATen/dlpack.h"\n'
     source += "".join(f'static_assert({fact}, "");\n' for fact in facts)
     folders = Path(__file__).parents[1] / "src", Path(torch.__file__).with_name("include")
+    folders += (Path(sys.prefix, "include"),)  # where conda has PyTorch's
     command = ["cc", "-fsyntax-only", "-include", "assert.h", *(f"-I{f}" for f in folders)]
     subprocess.run([*command, "-xc", "-"], input=source, text=True, check=True)
