@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
+from layouts import assert_in_c, same_members
 from reference import assert_close
 
 import libloss
@@ -345,17 +346,11 @@ def test_the_declarations_match_jaxs_header():
         facts += [f"XLA_{name} == (int)XLA_FFI_{kind}_{name}" for name in names.split()]
     for ours, description in STRUCTS.items():
         theirs, *members = description.split()
-        for member in members:
-            a, b = member.split("=") if "=" in member else (member, member)
-            facts.append(f"offsetof({ours}, {a}) == offsetof(XLA_FFI_{theirs}, {b})")
-            facts.append(f"sizeof(({ours} *)0)->{a} == sizeof((XLA_FFI_{theirs} *)0)->{b}")
+        facts += same_members(ours, f"XLA_FFI_{theirs}", members)
         if theirs.endswith("_Args"):
             facts.append(f"sizeof({ours}) >= XLA_FFI_{theirs}_STRUCT_SIZE")
     source = '#include "xla.h"\n#include "xla/ffi/api/c_api.h"\n'
-    source += "".join(f'static_assert({fact}, "");\n' for fact in facts)
-    includes = f"-I{ROOT / 'python/src'}", f"-I{jax.ffi.include_dir()}"
-    command = ["cc", "-fsyntax-only", "-include", "assert.h", *includes, "-xc", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
+    assert_in_c(source, facts, jax.ffi.include_dir())
 
 
 def test_every_loss_gives_numpys_result(rng):
