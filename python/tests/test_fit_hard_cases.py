@@ -189,3 +189,17 @@ def test_other_packages_names_get_a_hint():
         libloss.fit([[0], [1]], [0, 1], "logistic")
     with pytest.raises(TypeError, match="no option 'alpha'; use l2 or l1"):
         libloss.fit([[0], [1]], [0, 1], "mse", alpha=1)
+
+
+def test_whitening_takes_one_copy_of_x(rng, capsys):
+    X = correlated(rng, 30_000, 150)
+    y, counts = targets(rng, X, "huber"), rng.integers(1, 3, 30_000) * (np.arange(30_000) % 50 > 0)
+    X[:, -1] = X[:, 0]
+    tracemalloc.start()
+    result = libloss.fit(X, y, "l1", sample_weight=counts, verbose=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "whitened" in capsys.readouterr().out
+    assert peak < 2 * X.nbytes
+    plain = libloss.fit(X[:, :-1], y, "l1", sample_weight=counts)
+    np.testing.assert_allclose(result.value, plain.value, rtol=1e-7)

@@ -3,6 +3,7 @@ under an L1 penalty one more row for each weight."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,8 @@ from libloss.fitting._quadratic import FLAT, diagonal_of
 if TYPE_CHECKING:
     from libloss._convert import Array
     from libloss.fitting._objective import Objective
+
+BLOCK = 4096  # rows at a time, so that the whitened matrix is the only copy of X
 
 
 class Stack:
@@ -51,6 +54,16 @@ class Stack:
             force[:-1, 0] += (weight * by_row)[self.rows :] * self.sizes
         return r.hessian, force
 
+    def blocks(self) -> Iterator[tuple[slice, Array]]:
+        """A as dense arrays of a few rows, each with its place."""
+        design, ones = self.part.design(self.setup), float(self.intercept)
+        counted = np.arange(design.shape[0])[self.counted]
+        for i in range(0, self.rows, BLOCK):
+            x = design.rows(counted[i : i + BLOCK]).dense()
+            yield slice(i, i + len(x)), np.column_stack([x, np.full(len(x), ones)])
+        if self.objective.has_corners:
+            yield slice(self.rows, None), np.column_stack([np.diag(self.sizes), 0 * self.sizes])
+
     def spread(self, vector: Array) -> Array:
         """Over all the data's rows."""
         if isinstance(self.counted, slice):
@@ -71,13 +84,10 @@ class Whitened:
         objective, center = stack.objective, stack.setup.center
         if center is not None and stack.setup.columns is not None:
             center = center[stack.setup.columns]
-        x = stack.part.design(stack.setup).dense()[stack.counted]
-        each = np.eye(x.shape[1], x.shape[1] + 1)
-        matrix = np.column_stack([x, np.full(len(x), float(objective.intercept))])
-        if objective.has_corners:
-            matrix = np.vstack([matrix, each * stack.sizes[:, None]])
-        weighted = np.vstack([matrix * np.sqrt(weight)[:, None], each * objective.l2**0.5])
-        r = scipy.linalg.qr(weighted, True, mode="raw", check_finite=False)[1]
+        r = np.eye(len(stack.sizes), len(stack.sizes) + 1) * objective.l2**0.5
+        for rows, block in stack.blocks():
+            both = np.vstack([block * np.sqrt(weight[rows, None]), r])
+            r = scipy.linalg.qr(both, True, mode="raw", check_finite=False)[1]
         sizes = np.linalg.norm(r, axis=0)
         if center is not None:  # X was rounded before it was centered
             sizes[:-1] += abs(center) * sizes[-1] * (sizes[:-1] > 0)
@@ -87,7 +97,9 @@ class Whitened:
         self.basis = np.zeros((len(sizes), rank))
         self.basis[order[:rank]] = scipy.linalg.solve_triangular(r[:rank, :rank], np.eye(rank))
         self.basis /= sizes[:, None]
-        self.matrix = matrix @ self.basis
+        self.matrix = np.empty((len(weight), rank))
+        for rows, block in stack.blocks():
+            self.matrix[rows] = block @ self.basis
         self.ridge = objective.l2 * self.basis[:-1].T @ self.basis[:-1]
 
     def parameters(self, point: Array) -> Array:
@@ -100,5 +112,8 @@ class Whitened:
         return np.asarray(vector @ self.matrix)[:, None]
 
     def system(self, point: Array, weight: Array, by_row: Array) -> tuple[Array, Array]:
-        root = self.matrix * np.sqrt(weight)[:, None]
-        return root.T @ root + self.ridge, self.transposed(weight * by_row) + self.ridge @ point
+        hessian = self.ridge.copy()
+        for i in range(0, len(weight), BLOCK):
+            root = self.matrix[i : i + BLOCK] * np.sqrt(weight[i : i + BLOCK, None])
+            hessian += root.T @ root
+        return hessian, self.transposed(weight * by_row) + self.ridge @ point
