@@ -12,7 +12,7 @@ foreach(isa IN LISTS loss_isas)
   add_library(solvers_${isa} OBJECT ${solver_kernels})
   foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
     set_property(TARGET solvers_${isa} PROPERTY ${property}
-                 $<TARGET_PROPERTY:loss_${isa}_f64,${property}>)
+                 $<TARGET_PROPERTY:loss_${isa}_f64_kernels,${property}>)
   endforeach()
   set_target_properties(solvers_${isa} PROPERTIES C_VISIBILITY_PRESET hidden)
   target_include_directories(solvers_${isa} PRIVATE src)

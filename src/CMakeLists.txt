@@ -20,9 +20,6 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c core/*.c engine/*.c families
 list(FILTER sources EXCLUDE REGEX portable_cpu)
 add_library(loss ${sources})
 
-# Compiled once for each instruction set and type.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.c)
-
 # The error bounds count every rounding, so these follow, and override, a packager's flags.
 set(arithmetic_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND processor_family STREQUAL x86)
@@ -32,15 +29,19 @@ endif()
 # GCC would store and reload a vector around each call to SLEEF, which chains the calls together.
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
 
+# The kernels are compiled once for each instruction set and type, in three groups with flags of
+# their own: a precompiled header would override a single file's.
+file(GLOB_RECURSE kernels_sources CONFIGURE_DEPENDS kernels/*.c)
+file(GLOB formulas_sources kernels/pointwise/formulas/*.c)
+file(GLOB rows_sources kernels/rows/*.c kernels/softmax/*.c)
+list(REMOVE_ITEM kernels_sources ${formulas_sources} ${rows_sources})
+
 # On x86, GCC leaves a bundle's independent chains one after another unless it is asked to mix them.
-file(GLOB formula_sources kernels/pointwise/formulas/*.c)
-set_source_files_properties(${formula_sources} PROPERTIES COMPILE_OPTIONS
-  "$<$<C_COMPILER_ID:GNU>:-fschedule-insns>;$<$<C_COMPILER_ID:GNU>:-fsched-pressure>")
+set(formulas_flags "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # A pass over rows tests flags that stay the same throughout. Each case gets a loop of its own.
 set(unswitch $<$<C_COMPILER_ID:GNU>:-funswitch-loops>)
-file(GLOB row_sources kernels/rows/*.c kernels/softmax/*.c)
-set_source_files_properties(${row_sources} PROPERTIES COMPILE_OPTIONS ${unswitch})
+set(rows_flags ${unswitch})
 
 # GCC 12 vectorises the scalar loop over a block's rows with a load from the row after the last.
 set_source_files_properties(kernels/linear/gram.c PROPERTIES COMPILE_OPTIONS
@@ -52,15 +53,22 @@ function(loss_add_kernels isa header)
   endif()
   target_compile_definitions(loss PRIVATE LOSS_HAS_${isa})
   foreach(bits 32 64)
-    set(variant loss_${isa}_f${bits})
-    add_library(${variant} OBJECT ${kernel_sources})
-    target_include_directories(${variant} PRIVATE . ../include)
-    target_compile_definitions(${variant} PRIVATE
-      LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
-      $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
-    target_compile_options(${variant} PRIVATE ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN})
-    target_link_libraries(${variant} PRIVATE ${sleef_target})
-    target_sources(loss PRIVATE $<TARGET_OBJECTS:${variant}>)
+    foreach(group kernels formulas rows)
+      set(target loss_${isa}_f${bits}_${group})
+      add_library(${target} OBJECT ${${group}_sources})
+      target_include_directories(${target} PRIVATE . ../include)
+      target_compile_definitions(${target} PRIVATE
+        LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
+        $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
+      target_compile_options(${target} PRIVATE
+        ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN} "${${group}_flags}")
+      target_link_libraries(${target} PRIVATE ${sleef_target})
+      # Reading it takes as long as compiling an average kernel. A compiler cache needs it plain.
+      if(header MATCHES ^x86/ AND NOT CMAKE_C_COMPILER_LAUNCHER)
+        target_precompile_headers(${target} PRIVATE <immintrin.h>)
+      endif()
+      target_sources(loss PRIVATE $<TARGET_OBJECTS:${target}>)
+    endforeach()
   endforeach()
 endfunction()
 

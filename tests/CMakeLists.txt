@@ -62,7 +62,7 @@ foreach(isa IN LISTS loss_isas)
     add_library(${variant}_tests OBJECT ${simd_topics})
     foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
       set_property(TARGET ${variant}_tests PROPERTY ${property}
-                   $<TARGET_PROPERTY:${variant},${property}>)
+                   $<TARGET_PROPERTY:${variant}_kernels,${property}>)
     endforeach()
     target_compile_definitions(${variant}_tests PRIVATE TESTED_ISA="${isa}")
     target_include_directories(${variant}_tests PRIVATE . ${CHECK_INCLUDE_DIRS})

@@ -7,6 +7,8 @@
  *   JOB_TARGET()          `target`, or else `label`
  *   JOB_OPTION(name, role, extent)                            an array of loss_options
  *   JOB_OUTPUT(name, role, extent, content, the inputs that it may overwrite, ...)
+ *   JOB_MATRIX(INPUT or OUTPUT, name, its view in the model, axes, content, ...)   An array of a
+ *                         linear model, which is no part of the batch
  *   JOB_NUMBER(name, bounds, default, ...)   A double. A binding passes the default if its caller
  *                         gives none, and the library reads 0 as it if the bounds exclude 0
  *   JOB_NUMBER_PAIR(name, name, bounds, default)   two that take the default if both are 0

@@ -18,7 +18,9 @@ typedef enum content {
     FLOATS = 1 << LOSS_FLOAT32 | 1 << LOSS_FLOAT64 | 1 << LOSS_BFLOAT16 | 1 << LOSS_FLOAT16,
     INTEGERS = 1 << LOSS_INT32 | 1 << LOSS_INT64,
     LABELS = INTEGERS | 1 << LOSS_UINT8 | 1 << LOSS_BOOL,
-    NUMBERS = FLOATS | LABELS
+    NUMBERS = FLOATS | LABELS,
+    MODEL = FLOATS, /* these two are what Python converts to the type of X */
+    BIAS = NUMBERS
 } content;
 
 /* An array as it was given, and what is expected of it. */

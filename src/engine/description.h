@@ -22,7 +22,7 @@ typedef enum extent {
 
 typedef struct job_field {
     const char *name;
-    enum { AN_ARRAY, AN_OPTION, A_NUMBER, A_SHAPE, A_TOTAL, A_TARGET, A_RESERVED } kind;
+    enum { AN_ARRAY, AN_OPTION, A_NUMBER, A_SHAPE, A_TOTAL, A_TARGET, A_RESERVED, A_MATRIX } kind;
     size_t offset; /* in the job or, for an option, in loss_options */
     union {
         struct {
@@ -39,10 +39,21 @@ typedef struct job_field {
             double default_value;
             size_t partner; /* the offset of the number that it shares its default with, or 0 */
         } number;
+        struct {
+            size_t view; /* its offset in the family's model */
+            char axes[3];
+            content content;
+            bool is_output;
+        } matrix;
         size_t most_classes;
         size_t total; /* its offset in `totals` */
     };
 } job_field;
+
+static inline const void *field_in(const void *job, const job_field *f)
+{
+    return (const char *)job + f->offset;
+}
 
 /* The rows of catalogue/fields.h. */
 /* clang-format off */
@@ -62,6 +73,9 @@ typedef struct job_field {
     {#name, AN_OPTION, offsetof(loss_options, name), {.array = {role, extent, NUMBERS, .option = TAKES(name)}}},
 #define JOB_OUTPUT(name, role, extent, content, ...) \
     ROW(name, AN_ARRAY, .array = {role, extent, content, 0, ROLE_BIT(role), FIRST_OF(__VA_ARGS__, )})
+#define JOB_MATRIX(way, name, view, axes, ...) \
+    ROW(name, A_MATRIX, .matrix = {offsetof(model, view), axes, FIRST_OF(__VA_ARGS__, ), IS_##way})
+enum { IS_INPUT, IS_OUTPUT };
 #define JOB_NUMBER(name, bounds, ...) ROW(name, A_NUMBER, .number = {bounds, FIRST_OF(__VA_ARGS__, )})
 #define JOB_NUMBER_PAIR(name, other, bounds, value) \
     ROW(name, A_NUMBER, .number = {bounds, value, offsetof(JOB_STRUCT, other)}) \

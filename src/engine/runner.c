@@ -37,7 +37,7 @@ static loss_status read_fields(job_call *c)
     unsigned required = 0;
     unsigned outputs = 0;
     for (const job_field *f = c->description->fields; f->name; f++) {
-        const void *place = (const char *)(f->kind == AN_OPTION ? c->options : c->job) + f->offset;
+        const void *place = field_in(f->kind == AN_OPTION ? c->options : c->job, f);
         if (f->kind <= AN_OPTION) {
             const loss_input *given = place;
             required |= f->array.required;
@@ -58,7 +58,7 @@ static loss_status read_fields(job_call *c)
                               f->most_classes);
         } else if (f->kind == A_TARGET) {
             c->takes_target = true;
-        } else if (*(const int32_t *)place) {
+        } else if (f->kind == A_RESERVED && *(const int32_t *)place) {
             return REFUSE("job", ".reserved is %d, but must be 0", (int)*(const int32_t *)place);
         }
     }

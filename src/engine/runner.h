@@ -9,7 +9,7 @@
 loss_status loss_run(const job_description *description, const void *job,
                      const loss_options *options, void *state);
 
-/* ---- The same in parts, for direct.c, and for linear models, which run a plan once a tile ---- */
+/* ---- The same in parts, for entry points that do something in between ---- */
 
 /* Gives the call its job, which has `size` bytes in this version, and its options. */
 static inline loss_status loss_read_call(job_call *c, const void *job, size_t size,
@@ -23,7 +23,7 @@ static inline loss_status loss_read_call(job_call *c, const void *job, size_t si
 }
 
 /* Checks the fields and the options, and makes the views. Whether the required arrays are there is
- * checked later: without data, role 0 only gives its type. */
+ * checked later: without data, role 0 only gives its type. A linear model's scores are so. */
 loss_status loss_plan(const job_description *description, job_call *c, plan *p);
 
 /* Survey, run, and diagnose or report. */

@@ -8,15 +8,15 @@
 #define SUM_BLOCK ((size_t)16)
 
 typedef struct accumulator {
-    vec recent, sum, excess; /* the total is recent + sum - excess */
+    vec recent, sum, compensation; /* the total is recent + sum - compensation */
 } accumulator;
 
 INLINE void add_block(accumulator *a, vec x)
 {
-    const vec corrected = x - a->excess;
+    const vec corrected = x - a->compensation;
     const vec sum = a->sum + corrected;
-    /* An infinite sum has no excess, and must not turn into NaN. */
-    a->excess = only(less(magnitude(sum), splat(INFINITY)), (sum - a->sum) - corrected);
+    /* An infinite sum has no compensation, and must not turn into NaN. */
+    a->compensation = only(less(magnitude(sum), splat(INFINITY)), (sum - a->sum) - corrected);
     a->sum = sum;
 }
 
@@ -30,7 +30,7 @@ INLINE void add(accumulator *a, vec x, size_t i)
     }
 }
 
-INLINE vec lane_totals(const accumulator *a) { return a->sum + (a->recent - a->excess); }
+INLINE vec lane_totals(const accumulator *a) { return a->sum + (a->recent - a->compensation); }
 
 /* In double, where float lanes can neither overflow nor lose another bit. */
 INLINE double grand_total(const accumulator *a)

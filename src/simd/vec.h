@@ -60,6 +60,13 @@ INLINE vec load(const real *from)
 
 INLINE void store(real *to, vec x) { memcpy((char *)to, &x, sizeof x); }
 
+INLINE lane first_lane(vec x)
+{
+    lane first;
+    memcpy(&first, &x, sizeof first);
+    return first;
+}
+
 INLINE vec lane_numbers(void)
 {
     static const real numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

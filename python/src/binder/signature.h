@@ -63,7 +63,8 @@ typedef enum content {
     INTEGERS, /* floats must be whole; a new output is int64 */
     DOUBLES,  /* the field is a bare pointer to contiguous doubles */
     MODEL,    /* NumPy's are converted to the first input's type, and their derivatives back */
-    LABELS = INTEGERS
+    LABELS = INTEGERS,
+    BIAS = MODEL
 } content;
 
 typedef struct field {
@@ -126,6 +127,8 @@ typedef struct field {
     ROW(FIELD_INPUT, name, .shapes = (extent), .content = (holds), REST_OF(__VA_ARGS__, ))
 #define JOB_OUTPUT(name, role, extent, holds, ...) \
     ROW(FIELD_OUTPUT, name, .shapes = (extent), .content = (holds), REST_OF(__VA_ARGS__, ))
+#define JOB_MATRIX(way, name, view, letters, ...) \
+    ROW(FIELD_##way, name, .axes = (letters), .content = __VA_ARGS__)
 #define JOB_TARGET() \
     ROW(FIELD_INPUT, target, .shapes = PER_ELEMENT | OR_LABELS) \
     ROW(FIELD_INPUT, label, .shapes = PER_ROW, .content = INTEGERS, .not_in_numpy = true)

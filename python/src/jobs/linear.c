@@ -17,61 +17,10 @@ typedef struct linear_call {
 
 #define JOB linear_call
 
-/* What unpack_features finds beside X's values. */
-#define PARTS_OF_X                                                              \
-    INPUT(job.row_start, OWN_AXES, INTEGERS, "s", .not_in_numpy = true),        \
-        INPUT(job.column, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),       \
-        INPUT(job.column_x, OWN_AXES, NUMBERS, "n", .not_in_numpy = true),      \
-        INPUT(job.column_start, OWN_AXES, INTEGERS, "z", .not_in_numpy = true), \
-        INPUT(job.row, OWN_AXES, INTEGERS, "n", .not_in_numpy = true),          \
-        INPUT(job.center, OWN_AXES, NUMBERS, ".f", .not_in_numpy = true)
-
-/* r: rows, f: features, c: outputs, n: nonzeros, s and z: starts of rows and of columns, p:
- * parameters, t: a teacher's features. */
 static const field fields[] = {
     NAMED_LOSS,
-    INPUT(job.x, OWN_AXES, NUMBERS, "rf", .keyword = "X"),
-    INPUT(job.weight, OWN_AXES, MODEL, "Cf", .keyword = "W",
-          .doc = "; W is (outputs, features) or (features,)"),
-    INPUT(job.target, PER_ELEMENT | OR_LABELS),
-    INPUT(job.label, PER_ROW, INTEGERS, .not_in_numpy = true),
-    PARTS_OF_X,
-    INPUT(job.bias, OWN_AXES, MODEL, ".C", .doc = "; expected one value per output"),
-    INPUT(job.offset, PER_ROW | BROADCAST),
-    INPUT(job.weight_direction, OWN_AXES, MODEL, "Cf"),
-    INPUT(job.bias_direction, OWN_AXES, MODEL, ".C"),
-    INPUT(job.known_curvature, PER_ELEMENT, FLOATS),
-    INPUT(job.teacher_x, OWN_AXES, FLOATS, "rt", .keyword = "teacher_X"),
-    INPUT(job.teacher_weight, OWN_AXES, FLOATS, "ct", .keyword = "teacher_W"),
-    INPUT(job.teacher_bias, OWN_AXES, NUMBERS, ".c"),
-    TOTALS(job.),
-    OUTPUT(job.terms, PER_TERM, .not_in_numpy = true),
-    OUTPUT(job.weight_gradient, OWN_AXES, MODEL, "Cf", "weight_grad", "out", "grad_weight",
-           "The gradient by W.", .by_default = true),
-    OUTPUT(job.bias_gradient, OWN_AXES, MODEL, ".C", NULL, "bias_out", "grad_bias",
-           "The gradient by the bias.", .by_default = true, .not_in_numpy = true),
-    OUTPUT(job.x_gradient, OWN_AXES, MODEL, "rf", "input_grad", "input_out", "grad_input",
-           "The gradient by X."),
-    OUTPUT(job.weight_product, OWN_AXES, MODEL, "Cf", .attribute = "hvp_weight",
-           "W's part of the Hessian times the direction.", .not_in_numpy = true),
-    OUTPUT(job.bias_product, OWN_AXES, MODEL, ".C", .attribute = "hvp_bias",
-           "The bias's part of the Hessian times the direction.", .not_in_numpy = true),
-    OUTPUT(job.prediction, PER_ELEMENT, .keyword = "predict", .attribute = "prediction",
-           "The activation of the scores."),
-    OUTPUT(job.scores, PER_ELEMENT, .doc = "X @ W.T + bias + offset, before any activation."),
-    OUTPUT(job.hessian, OWN_AXES, MODEL, "pp",
-           .doc = "The Hessian by W.ravel() and then the bias."),
-    OUTPUT(job.weight_diagonal, OWN_AXES, MODEL, "Cf", "diagonal", .attribute = "diagonal_weight",
-           "W's part of the Hessian's diagonal."),
-    OUTPUT(job.bias_diagonal, OWN_AXES, MODEL, ".C", .attribute = "diagonal_bias",
-           "The bias's part of the Hessian's diagonal.", .not_in_numpy = true),
-    OUTPUT(job.curvature, PER_ELEMENT,
-           .doc = "What known_curvature takes, for products at this point."),
-    OUTPUT(job.log_sum_exp, PER_ROW, .doc = "Of each row's scores."),
-    OUTPUT(job.arg_max, PER_ROW, INTEGERS, .doc = "Each row's first class with the largest score."),
-    OUTPUT(job.entropy, PER_ROW, .doc = "The entropy of each row's softmax."),
+#include "catalogue/jobs/linear.def"
     ARGUMENT(NUMBER, job.l2),
-    ARGUMENT(BOOL, job.accumulate),
     ARGUMENT(BOOL, grad),
     ARGUMENT(BOOL, blas),
     FIELD(OBJECT, gemm, .not_in_numpy = true),
@@ -226,7 +175,9 @@ SIGNATURE(linear, START, .numpy = "linear", .torch = "tensor_linear",
 
 static const field moment_fields[] = {
     INPUT(job.x, OWN_AXES, NUMBERS, "rf", .keyword = "X"),
-    PARTS_OF_X,
+#define JOB_STRUCT loss_linear_job
+#include "catalogue/jobs/parts_of_x.def"
+#undef JOB_STRUCT
     OUTPUT(moments, OWN_AXES, DOUBLES, "mf", .by_default = true, .not_in_numpy = true),
     LENGTH(job.rows, "r"),
     LENGTH(job.features, "f"),

@@ -12,18 +12,29 @@ static const job_field activation_fields[] = {
 #include "catalogue/jobs/activation.def"
     {0}};
 
-static loss_status refuse_loss(const loss_job *job)
+loss_status loss_choose_loss(job_call *c, int function, int activation)
 {
+    c->loss = loss_find(function, activation);
+    if (c->loss && function != LOSS_NO_FUNCTION)
+        return LOSS_OK;
     const loss_entry *same_function = NULL;
     for (int a = LOSS_SOFTMAX; a >= LOSS_IDENTITY; a--)
-        same_function = loss_find(job->function, a) ? loss_find(job->function, a) : same_function;
-    if (job->function == LOSS_NO_FUNCTION || !same_function)
-        return REFUSE("function", "is %d, which is no loss_function of loss_job",
-                      (int)job->function);
-    TRY(check_activation(job->activation));
+        same_function = loss_find(function, a) ? loss_find(function, a) : same_function;
+    if (function == LOSS_NO_FUNCTION || !same_function)
+        return REFUSE("function", "is %d, which is no loss_function of loss_job", function);
+    TRY(check_activation(activation));
     static const char *const names[] = {"identity", "sigmoid", "softmax"};
-    return REFUSE("activation", "is the %s, which %s does not take", names[job->activation],
+    return REFUSE("activation", "is the %s, which %s does not take", names[activation],
                   same_function->name);
+}
+
+loss_status loss_choose_activation(job_call *c, int activation)
+{
+    c->loss = loss_find(LOSS_NO_FUNCTION, activation);
+    return c->loss ? LOSS_OK
+                   : REFUSE("activation",
+                            "is %d, but must be LOSS_SIGMOID, LOSS_SOFTMAX or LOSS_LOG_SOFTMAX",
+                            activation);
 }
 
 static range target_range(const plan *p, unsigned flags)
@@ -103,8 +114,7 @@ loss_status loss_choose_family(const loss_options *options, plan *p)
 loss_status loss_check_job(job_call *c)
 {
     const loss_job *job = c->job;
-    c->loss = loss_find(job->function, job->activation);
-    return c->loss && job->function != LOSS_NO_FUNCTION ? LOSS_OK : refuse_loss(job);
+    return loss_choose_loss(c, job->function, job->activation);
 }
 
 loss_status loss_prepare_job(const job_call *c, plan *p)
@@ -120,11 +130,7 @@ const job_description loss_job_description = {JOB_SIZE(loss_job), loss_job_field
 static loss_status check_activation_job(job_call *c)
 {
     const loss_activation_job *job = c->job;
-    c->loss = loss_find(LOSS_NO_FUNCTION, job->activation);
-    if (!c->loss)
-        return REFUSE("activation",
-                      "is %d, but must be LOSS_SIGMOID, LOSS_SOFTMAX or LOSS_LOG_SOFTMAX",
-                      (int)job->activation);
+    TRY(loss_choose_activation(c, job->activation));
     c->required |= ROLE_BIT(ACTIVATION);
     c->outputs |= ROLE_BIT(GRADIENT);
     if (job->upstream.data && job->output.data) { /* the output is then a gradient */
@@ -145,27 +151,6 @@ static loss_status prepare_activation(const job_call *c, plan *p)
 const job_description loss_activation_description = {
     JOB_SIZE(loss_activation_job), activation_fields, .check = check_activation_job,
     .prepare = prepare_activation};
-
-static loss_status plan_for_model(const job_description *description, const void *job,
-                                  const loss_options *options, plan *p)
-{
-    job_call c;
-    c.job = job;
-    c.options = options;
-    c.state = NULL;
-    return loss_plan(description, &c, p);
-}
-
-loss_status loss_plan_job(const loss_job *job, const loss_options *options, plan *p)
-{
-    return plan_for_model(&loss_job_description, job, options, p);
-}
-
-loss_status loss_plan_activation(const loss_activation_job *job, const loss_options *options,
-                                 plan *p)
-{
-    return plan_for_model(&loss_activation_description, job, options, p);
-}
 
 void loss_plan_part(const plan *whole, size_t first_row, size_t rows, plan *part)
 {

@@ -8,6 +8,10 @@
 extern const job_field loss_job_fields[];
 extern const job_description loss_job_description, loss_activation_description;
 
+/* These find the call's line of the catalogue. */
+loss_status loss_choose_loss(job_call *c, int function, int activation);
+loss_status loss_choose_activation(job_call *c, int activation);
+
 /* The steps of a loss_job, for shards to build on. */
 loss_status loss_check_job(job_call *c);
 loss_status loss_prepare_job(const job_call *c, plan *p);
@@ -16,12 +20,6 @@ loss_status loss_prepare_job(const job_call *c, plan *p);
  * the arrays that the loss does not take. */
 loss_status loss_choose_family(const loss_options *options, plan *p);
 const family *loss_family_of(const plan *p);
-
-/* For linear models, which give no prediction, and supply their scores in parts. Jobs and options
- * have this version's size. */
-loss_status loss_plan_job(const loss_job *job, const loss_options *options, plan *p);
-loss_status loss_plan_activation(const loss_activation_job *job, const loss_options *options,
-                                 plan *p);
 
 /* The plan for some rows of a surveyed batch whose `inner` is 1. */
 void loss_plan_part(const plan *whole, size_t first_row, size_t rows, plan *part);

@@ -1,41 +1,10 @@
-/* From a linear job to a model: its arrays, their overlaps, and the plans of its loss. */
+/* From a linear job to a model: its arrays, and the plans of its loss. */
 #include "families/linear/model.h"
 #include "runtime/cpu.h"
 
-typedef struct array {
-    const char *name;
-    const view *view;
-    shape shape;
-    span span;
-    bool is_output;
-} array;
-
-typedef struct arrays {
-    array all[48];
-    size_t count;
-} arrays;
-
-/* Refuses an array that overlaps a known one, if either is an output. */
-static loss_status add_array(arrays *known, array a)
-{
-    for (const array *b = known->all; b < known->all + known->count; b++)
-        if ((a.is_output || b->is_output) && spans_meet(a.span, b->span) &&
-            !loss_views_interleave(a.view, a.shape, b->view, b->shape))
-            return REFUSE(a.name, "(at %p) overlaps %s (at %p)", (void *)a.view->data, b->name,
-                          (void *)b->view->data);
-    known->all[known->count++] = a;
-    return LOSS_OK;
-}
-
-typedef enum kind { FLOATING, NUMBER, INDEX, RESULT } kind;
-
-typedef struct field {
-    const char *name;
-    const void *given;
-    view *view;
-    size_t rows, columns;
-    kind kind;
-} field;
+const job_field loss_linear_fields[] = {
+#include "catalogue/jobs/linear.def"
+    {0}};
 
 static bool is_floating(int type) { return (unsigned)type <= LOSS_BOOL && FLOATS >> type & 1; }
 
@@ -45,75 +14,76 @@ static int usual_type(const loss_linear_job *job)
     return is_floating(job->x.type) ? job->x.type : job->weight.type;
 }
 
-static loss_status read_field(const model *m, const field *f, arrays *known)
+static int activation_of(const loss_linear_job *job)
 {
-    loss_input given;
-    memcpy(&given, f->given, sizeof given);
-    const content holds = f->kind == INDEX ? INTEGERS : f->kind == NUMBER ? NUMBERS : FLOATS;
-    const int type = f->view == &m->x ? 0 : f->kind == INDEX ? LOSS_INT64 : usual_type(m->job);
-    const array_argument expected = {
-        f->name, holds, type, {f->rows, f->columns, 1}, f->kind == RESULT};
-    array a = {f->name, f->view, expected.shape, {0, 0}, expected.is_output};
-    TRY(loss_check_size(a.shape));
-    TRY(loss_make_view(&given, &expected, a.shape, f->view, &a.span));
-    if ((f->kind == INDEX || f->view == &m->x_columns.values ||
-         (m->format != DENSE && f->view == &m->x)) &&
-        f->rows > 1 && f->view->row_stride != (ptrdiff_t)loss_type_size(f->view->type))
-        return REFUSE(f->name,
-                      ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
-                      given.stride[0]);
-    return add_array(known, a);
+    return job->activation == LOSS_IDENTITY ? LOSS_SIGMOID : job->activation;
 }
 
-static loss_status read_fields(model *m, arrays *known)
+/* Of one of the axes of linear.def. */
+static size_t length_of(const model *m, char axis)
 {
-    const loss_linear_job *job = m->job;
-    const size_t n = m->rows, d = m->features, k = m->outputs;
-    const size_t order = k * (d + (job->bias.data ? 1 : 0));
-    const bool dense = m->format == DENSE;
-    derivative *g = &m->derivative[GRADIENTS];
-    derivative *p = &m->derivative[PRODUCTS];
-    derivative *h = &m->derivative[DIAGONALS];
-    /* An absent array's view has the arithmetic's type, and nothing else. */
-#define READ(name, to, ...)                                                                    \
-    (to).type = m->type;                                                                       \
-    TRY(job->name.data ? read_field(m, &(field){#name, &job->name, &(to), __VA_ARGS__}, known) \
-                       : LOSS_OK)
-    READ(x, m->x, dense ? n : job->nonzeros, dense ? d : 1, NUMBER);
-    READ(row_start, m->x_rows.start, n + 1, 1, INDEX);
-    READ(column, m->x_rows.index, job->nonzeros, 1, INDEX);
-    READ(column_start, m->x_columns.start, d + 1, 1, INDEX);
-    READ(row, m->x_columns.index, job->nonzeros, 1, INDEX);
-    READ(column_x, m->x_columns.values, job->nonzeros, 1, NUMBER);
-    READ(center, m->center, 1, d, NUMBER);
-    READ(weight, g->weight, k, d, FLOATING);
-    READ(bias, g->bias, 1, k, NUMBER);
-    READ(offset, m->offset, n, k, NUMBER);
-    READ(weight_direction, p->weight, k, d, FLOATING);
-    READ(bias_direction, p->bias, 1, k, NUMBER);
-    READ(known_curvature, m->known_curvature, n, k, FLOATING);
-    READ(teacher_x, m->teacher.x, n, job->teacher_features, FLOATING);
-    READ(teacher_weight, m->teacher.weight, k, job->teacher_features, FLOATING);
-    READ(teacher_bias, m->teacher.bias, 1, k, NUMBER);
-    READ(scores, m->scores, n, k, RESULT);
-    READ(prediction, m->prediction, n, k, RESULT);
-    READ(weight_gradient, g->by[BY_WEIGHT], k, d, RESULT);
-    READ(bias_gradient, g->by[BY_BIAS], 1, k, RESULT);
-    READ(x_gradient, m->x_gradient, n, d, RESULT);
-    READ(weight_product, p->by[BY_WEIGHT], k, d, RESULT);
-    READ(bias_product, p->by[BY_BIAS], 1, k, RESULT);
-    READ(weight_diagonal, h->by[BY_WEIGHT], k, d, RESULT);
-    READ(bias_diagonal, h->by[BY_BIAS], 1, k, RESULT);
-    READ(hessian, m->hessian.output, order, order, RESULT);
-    READ(curvature, m->curvature, n, k, RESULT);
-#undef READ
-    for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++) {
-        each->by[BY_BIAS] = transposed(each->by[BY_BIAS]);
-        each->wanted = each->by[BY_WEIGHT].data || each->by[BY_BIAS].data;
+    switch (axis) {
+    case 'r':
+        return m->rows;
+    case 's':
+        return m->rows + 1;
+    case 'f':
+        return m->features;
+    case 'z':
+        return m->features + 1;
+    case 'c':
+    case 'C':
+        return m->outputs;
+    case 'n':
+        return m->job->nonzeros;
+    case 'p':
+        return m->outputs * m->hessian.order;
+    case 't':
+        return m->job->teacher_features;
+    default:
+        return 1;
     }
-    if (order == 0)
+}
+
+static const char *axes_of(const model *m, const job_field *f)
+{
+    return view_of(m, f) == &m->x && m->format != DENSE ? "n" : f->matrix.axes;
+}
+
+shape loss_linear_shape_of(const model *m, const job_field *f)
+{
+    return (shape){length_of(m, axes_of(m, f)[0]), length_of(m, axes_of(m, f)[1]), 1};
+}
+
+static loss_status read_matrix(model *m, const job_field *f)
+{
+    view *v = (view *)view_of(m, f);
+    const loss_input *given = field_in(m->job, f);
+    v->type = m->type; /* an absent array's view has nothing else */
+    if (!given->data)
+        return LOSS_OK;
+    const int type = v == &m->x ? 0 : f->matrix.content & FLOATS ? usual_type(m->job) : LOSS_INT64;
+    const shape s = loss_linear_shape_of(m, f);
+    const array_argument expected = {f->name, f->matrix.content, type, s, f->matrix.is_output};
+    TRY(loss_check_size(s));
+    TRY(loss_make_view(given, &expected, s, v, &(span){0}));
+    if (!axes_of(m, f)[1] && s.outer > 1 && v->row_stride != (ptrdiff_t)loss_type_size(v->type))
+        return REFUSE(f->name,
+                      ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
+                      given->stride[0]);
+    return LOSS_OK;
+}
+
+static loss_status read_matrices(model *m)
+{
+    for (const job_field *f = loss_linear_fields; f->name; f++)
+        if (f->kind == A_MATRIX)
+            TRY(read_matrix(m, f));
+    for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++)
+        each->wanted = each->by[BY_WEIGHT].data || each->by[BY_BIAS].data;
+    if (m->hessian.order == 0)
         m->hessian.output.data = NULL;
-    g->wanted |= m->x_gradient.data != NULL;
+    m->derivative[GRADIENTS].wanted |= m->x_gradient.data != NULL;
     return LOSS_OK;
 }
 
@@ -131,25 +101,6 @@ static void complete_sparse_lines(model *m)
     m->x_rows.count = is_coo ? entries : m->rows;
     m->x_columns.count = is_coo ? entries : m->features;
     m->x_rows.nonzeros = m->x_columns.nonzeros = entries;
-}
-
-/* Adds the loss's arrays, whose shapes show in their strides. */
-static loss_status add_plan_arrays(const plan *p, arrays *known)
-{
-    for (unsigned roles = p->batch.rows ? p->batch.roles : 0; roles;) {
-        const role r = take_role(&roles);
-        const view *v = &p->batch.array[r];
-        const shape s = {v->row_stride ? p->batch.rows : 1, v->class_stride ? p->batch.classes : 1,
-                         1};
-        const ptrdiff_t reach[] = {(ptrdiff_t)(s.outer - 1) * v->row_stride,
-                                   (ptrdiff_t)(s.classes - 1) * v->class_stride};
-        span bytes = {(uintptr_t)v->data, (uintptr_t)v->data + loss_type_size(v->type)};
-        for (int axis = 0; axis < 2; axis++)
-            *(reach[axis] < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach[axis];
-        TRY(add_array(known,
-                      (array){role_name(p, r), v, s, bytes, p->batch.outputs & ROLE_BIT(r)}));
-    }
-    return LOSS_OK;
 }
 
 static loss_status check_x(const model *m)
@@ -225,34 +176,27 @@ static loss_status check_presence(const model *m)
     return m->rows > 0 && !predicts ? REFUSE("function", "is 0 and prediction is NULL") : LOSS_OK;
 }
 
-static loss_status plan_loss(model *m, const loss_options *options)
+static loss_status plan_predictions(model *m, const loss_options *options)
+{
+    const loss_activation_job job = {.activation = activation_of(m->job),
+                                     .outer = m->rows,
+                                     .classes = m->outputs,
+                                     .logit = {.type = usual_type(m->job)},
+                                     .output = m->job->prediction};
+    job_call c;
+    c.job = &job;
+    c.options = &(loss_options){.flags = options->flags & LOSS_DOUBLE_ARITHMETIC};
+    c.state = NULL;
+    TRY(loss_plan(&loss_activation_description, &c, &m->activation));
+    m->activation.parameters.softcap = m->loss.parameters.softcap;
+    m->activation.parameters.temperature = m->loss.parameters.temperature;
+    m->activation.parameters.inverse_temperature = m->loss.parameters.inverse_temperature;
+    return LOSS_OK;
+}
+
+static loss_status check_loss(model *m)
 {
     const loss_linear_job *job = m->job;
-    const loss_input scores = {.type = usual_type(job)};
-    static const double zero; /* stands in for a teacher's scores until a tile has them */
-    const loss_input taught = {&zero, LOSS_FLOAT64, .strided = 1};
-    const loss_activation_job activation = {
-        .activation = job->activation == LOSS_IDENTITY ? LOSS_SIGMOID : job->activation,
-        .outer = m->rows,
-        .classes = m->outputs,
-        .logit = scores,
-        .output = job->prediction};
-    const loss_job loss = {.function = job->function,
-                           .activation = job->activation,
-                           .outer = m->rows,
-                           .classes = m->outputs,
-                           .prediction = scores,
-                           .target = has_teacher(m) ? taught : job->target,
-                           .label = job->label,
-                           .value = job->value,
-                           .sum = job->sum,
-                           .total_weight = job->total_weight,
-                           .terms = job->terms,
-                           .log_sum_exp = job->log_sum_exp,
-                           .arg_max = job->arg_max,
-                           .entropy = job->entropy};
-    TRY(job->function ? loss_plan_job(&loss, options, &m->loss)
-                      : loss_plan_activation(&activation, options, &m->loss));
     if (has_teacher(m) && (m->loss.range[TARGET] != RANGE_ANY || plan_has(&m->loss, CLASS_WEIGHT)))
         return REFUSE("teacher_weight", "gives scores, which %s does not take as its target%s",
                       m->loss.loss->name,
@@ -266,14 +210,6 @@ static loss_status plan_loss(model *m, const loss_options *options)
     m->couples = m->loss.loss->family != POINTWISE_FAMILY;
     m->derivative[DIAGONALS].wanted |= !m->couples && (job->hessian.data || job->curvature.data);
     m->hessian.pairs = m->couples ? m->outputs * (m->outputs + 1) / 2 : m->outputs;
-    m->hessian.order = m->features + (job->bias.data ? 1 : 0);
-    if (!m->prediction.data)
-        return LOSS_OK;
-    const loss_options precision = {.flags = options->flags & LOSS_DOUBLE_ARITHMETIC};
-    TRY(loss_plan_activation(&activation, &precision, &m->activation));
-    m->activation.parameters.softcap = m->loss.parameters.softcap;
-    m->activation.parameters.temperature = m->loss.parameters.temperature;
-    m->activation.parameters.inverse_temperature = m->loss.parameters.inverse_temperature;
     return LOSS_OK;
 }
 
@@ -294,14 +230,37 @@ static loss_status check_work(const model *m)
     return LOSS_OK;
 }
 
-loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m)
+/* The batch is the scores. They have only a type so far, and a zero stands in for a teacher's. */
+static void describe_scores(job_call *c, const model *m)
 {
-    const bool doubles = usual_type(job) == LOSS_FLOAT64 || options->flags & LOSS_DOUBLE_ARITHMETIC;
+    static const double zero;
+    static const loss_input taught = {&zero, LOSS_FLOAT64, .strided = 1};
+    static const loss_input of_type[] = {[LOSS_FLOAT32] = {.type = LOSS_FLOAT32},
+                                         [LOSS_FLOAT64] = {.type = LOSS_FLOAT64},
+                                         [LOSS_BFLOAT16] = {.type = LOSS_BFLOAT16},
+                                         [LOSS_FLOAT16] = {.type = LOSS_FLOAT16}};
+    c->shape = (shape){m->rows, m->outputs, 1};
+    c->operand[PREDICTION] = (operand){&loss_job_fields[PREDICTION], &of_type[usual_type(m->job)]};
+    c->outputs |= ROLE_BIT(GRADIENT) | ROLE_BIT(HESSIAN);
+    c->takes_target = m->job->function;
+    if (!has_teacher(m))
+        return;
+    c->operand[TARGET] = (operand){&loss_job_fields[TARGET], &taught};
+    c->roles |= ROLE_BIT(TARGET);
+}
+
+loss_status loss_linear_check(job_call *c)
+{
+    const loss_linear_job *job = c->job;
+    model *m = c->state;
+    const bool doubles =
+        usual_type(job) == LOSS_FLOAT64 || c->options->flags & LOSS_DOUBLE_ARITHMETIC;
     *m = (model){.job = job,
                  .type = doubles ? LOSS_FLOAT64 : LOSS_FLOAT32,
                  .rows = job->rows,
                  .features = job->features,
                  .outputs = job->outputs,
+                 .hessian.order = job->features + (job->bias.data ? 1 : 0),
                  .format = job->row_start.data      ? CSR
                            : job->column_start.data ? CSC
                            : job->row.data          ? COO
@@ -318,21 +277,31 @@ loss_status loss_linear_check(const loss_linear_job *job, const loss_options *op
     TRY(loss_check_size((shape){m->rows, m->outputs, 1}));
     TRY(loss_check_size((shape){m->outputs, m->features, 1}));
 
-    arrays known;
-    known.count = 0;
-    TRY(read_fields(m, &known));
+    TRY(read_matrices(m));
     if (m->format != DENSE)
         complete_sparse_lines(m);
     TRY(check_x(m));
     TRY(check_teacher(m));
     TRY(check_presence(m));
-    TRY(plan_loss(m, options));
-    TRY(check_work(m));
+    describe_scores(c, m);
+    return job->function ? loss_choose_loss(c, job->function, job->activation)
+                         : loss_choose_activation(c, activation_of(job));
+}
+
+loss_status loss_linear_prepare_model(const job_call *c, plan *p)
+{
+    const loss_linear_job *job = c->job;
+    model *m = c->state;
+    m->loss = *p;
+    m->loss.description = &loss_job_description; /* which has a name for the scores */
     if (job->function)
-        TRY(add_plan_arrays(&m->loss, &known));
-    if (!job->scratch)
-        return LOSS_OK;
-    const view scratch = matrix_at(job->scratch, 0, 1, LOSS_UINT8);
-    const span bytes = {(uintptr_t)job->scratch, (uintptr_t)job->scratch + job->scratch_size};
-    return add_array(&known, (array){"scratch", &scratch, {1, job->scratch_size, 1}, bytes, true});
+        TRY(loss_choose_family(c->options, &m->loss));
+    TRY(check_loss(m));
+    if (m->prediction.data)
+        TRY(plan_predictions(m, c->options));
+    TRY(check_work(m));
+    TRY(loss_linear_check_overlaps(m));
+    for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++)
+        each->by[BY_BIAS] = transposed(each->by[BY_BIAS]);
+    return LOSS_OK;
 }

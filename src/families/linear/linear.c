@@ -1,6 +1,7 @@
 /* The entry points of linear models, and their schedule. Chunks run in rounds, each chunk with sums
  * of its own, which are folded in order into a compensated total: the error does not grow with the
  * rows, and the bits do not depend on the threads or on the size of a round. */
+#include "core/kahan.h"
 #include "core/system.h"
 #include "families/linear/row_tile.h"
 #include "runtime/cpu.h"
@@ -38,10 +39,9 @@ static model_chunk chunk_from(const pipeline *p, size_t row, size_t i, bool over
 
 static void fold_chunk(const pipeline *p, const model_chunk *c, progress *done)
 {
-    const double corrected = c->sum - done->compensation;
-    const double sum = done->sum + corrected;
-    *done = (progress){c->next_row, c->overwrites, sum,
-                       isfinite(sum) ? (sum - done->sum) - corrected : 0};
+    done->next_row = c->next_row;
+    done->overwrites = c->overwrites;
+    add_compensated(&done->sum, &done->compensation, c->sum);
     if (p->route.most_chunks > 1 && !p->checks_only)
         p->model->kernels->fold(p->scratch + p->total, p->scratch + p->compensation, c->sums,
                                 p->bytes[IN_SUMS]);
@@ -81,7 +81,7 @@ static bool adds_by_tile(const pipeline *p)
     return p->model->x_gradient.data;
 }
 
-static loss_status run(pipeline *p)
+static loss_status run_pipeline(pipeline *p, outcome *result)
 {
     const model *m = p->model;
     const loss_linear_job *job = m->job;
@@ -97,68 +97,89 @@ static loss_status run(pipeline *p)
     TRY(run_rounds(p, &done));
 
     loss_linear_deliver(p, done.overwrites);
-    if (job->function)
-        loss_report(&m->loss, done.sum, TOTALS_OF(job));
-    if (job->value && job->l2 != 0 && m->features > 0)
-        *job->value +=
-            job->l2 / 2 *
-            m->kernels->sum_of_squares(m->derivative[GRADIENTS].weight, m->outputs, m->features);
+    result->sum = done.sum;
     return LOSS_OK;
 }
 
-static loss_status run_in_scratch(model *m, pipeline *p)
+typedef struct linear_state {
+    model model; /* first, as the steps of check.c need it */
+    pipeline pipeline;
+    double penalty;
+} linear_state;
+
+static loss_status prepare(const job_call *c, plan *p)
 {
+    linear_state *s = c->state;
+    TRY(loss_linear_prepare_model(c, p));
+    return loss_linear_lay_out(&s->model, &s->pipeline);
+}
+
+static loss_status survey(plan *p)
+{
+    linear_state *s = p->state;
+    model *m = &s->model;
     const loss_linear_job *job = m->job;
-    const size_t bytes = p->bytes[IN_SCRATCH];
-    if (job->scratch && job->scratch_size < bytes)
+    if (job->scratch && job->scratch_size < s->pipeline.bytes[IN_SCRATCH])
         return REFUSE("scratch_size", "is %zu, but this job needs %zu bytes", job->scratch_size,
-                      bytes);
-    m->loss.batch.checks_first =
-        job->accumulate || p->route.skips_rows; /* then labels are checked */
+                      s->pipeline.bytes[IN_SCRATCH]);
+    /* Then the survey checks the labels. */
+    m->loss.batch.checks_first = job->accumulate || s->pipeline.route.skips_rows;
     if (job->function && (finds_scores(m) || m->couples))
         TRY(m->loss.family->survey(&m->loss));
+    p->reduction = m->loss.reduction;
+    p->reduction.wants_sum = true; /* so that it runs, though the batch may have no output */
+    return LOSS_OK;
+}
 
+static loss_status run(const plan *p, outcome *result)
+{
+    linear_state *s = p->state;
+    model *m = &s->model;
+    const loss_linear_job *job = m->job;
+    const size_t bytes = s->pipeline.bytes[IN_SCRATCH];
     char small[SMALL_SCRATCH];
     const bool allocates = !job->scratch && bytes > sizeof small;
     char *own = allocates ? loss_allocate(bytes) : NULL;
     char *scratch = allocates ? own : job->scratch ? job->scratch : small;
     if (!scratch)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch", bytes);
-    p->scratch = scratch + -(uintptr_t)scratch % LINE;
+    s->pipeline.scratch = scratch + -(uintptr_t)scratch % LINE;
     m->caller_mode = loss_cpu_enter_kernel_mode();
-    const loss_status status = run(p);
+    const loss_status status = run_pipeline(&s->pipeline, result);
+    if (status == LOSS_OK && job->value && job->l2 != 0 && m->features > 0)
+        s->penalty =
+            job->l2 / 2 *
+            m->kernels->sum_of_squares(m->derivative[GRADIENTS].weight, m->outputs, m->features);
     loss_cpu_restore_mode(m->caller_mode);
-    p->scratch = NULL;
+    s->pipeline.scratch = NULL;
     loss_release(own);
     return status;
 }
 
-static loss_status prepare(const loss_linear_job *job, const loss_options *options, job_call *c,
-                           model *m, pipeline *p)
-{
-    TRY(loss_read_call(c, job, sizeof *job, options));
-    TRY(loss_linear_check(c->job, c->options, m));
-    return loss_linear_lay_out(m, p);
-}
+static const job_description linear = {JOB_SIZE(loss_linear_job), loss_linear_fields,
+                                       .family = {survey, run}, loss_linear_check, prepare};
 
 loss_status loss_linear_scratch_size(const loss_linear_job *job, const loss_options *options,
                                      size_t *bytes)
 {
     job_call c;
-    model m;
-    pipeline p;
+    plan p;
+    linear_state s;
     if (!bytes)
         return REFUSE("bytes", "is NULL");
-    TRY(prepare(job, options, &c, &m, &p));
-    *bytes = p.bytes[IN_SCRATCH];
+    TRY(loss_read_call(&c, job, sizeof *job, options));
+    c.state = &s;
+    TRY(loss_plan(&linear, &c, &p));
+    *bytes = s.pipeline.bytes[IN_SCRATCH];
     return LOSS_OK;
 }
 
 loss_status loss_linear(const loss_linear_job *job, const loss_options *options)
 {
-    job_call c;
-    model m;
-    pipeline p;
-    TRY(prepare(job, options, &c, &m, &p));
-    return run_in_scratch(&m, &p);
+    linear_state s;
+    s.penalty = 0;
+    TRY(loss_run(&linear, job, options, &s));
+    if (s.penalty != 0)
+        *job->value += s.penalty;
+    return LOSS_OK;
 }

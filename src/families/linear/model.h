@@ -89,7 +89,22 @@ static inline int rounding_for(const model *m, int x_type)
 
 /* ---- check.c ---- */
 
-loss_status loss_linear_check(const loss_linear_job *job, const loss_options *options, model *m);
+/* The first steps of a job whose state is a model. The runner's plan becomes the model's loss. */
+extern const job_field loss_linear_fields[];
+loss_status loss_linear_check(job_call *c);
+loss_status loss_linear_prepare_model(const job_call *c, plan *p);
+
+/* Of a JOB_MATRIX. */
+shape loss_linear_shape_of(const model *m, const job_field *f);
+
+static inline const view *view_of(const model *m, const job_field *f)
+{
+    return (const void *)((const char *)m + f->matrix.view);
+}
+
+/* ---- overlaps.c ---- */
+
+loss_status loss_linear_check_overlaps(const model *m);
 
 /* ---- indices.c ---- */
 

@@ -106,8 +106,27 @@ static void deliver(const model *m, const moments *about, double *mean, double *
     }
 }
 
-static loss_status run(const model *m, const loss_options *options, double *mean, double *variance)
+typedef struct moments_state {
+    model model; /* first, as the steps of check.c need it */
+    loss_options options;
+    double *mean, *variance;
+} moments_state;
+
+static loss_status survey(plan *p)
 {
+    model *m = p->state;
+    TRY(m->loss.family->survey(&m->loss));
+    TRY(check_weights(&m->loss));
+    return m->format == DENSE ? LOSS_OK : loss_linear_check_lines(m, lines_of(m));
+}
+
+static loss_status run(const plan *p, outcome *result)
+{
+    (void)result;
+    moments_state *s = p->state;
+    model *m = &s->model;
+    if (m->features == 0)
+        return LOSS_OK;
     double *values = calloc(m->features, 3 * sizeof *values);
     if (!values)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate the sums of %zu features",
@@ -116,9 +135,11 @@ static loss_status run(const model *m, const loss_options *options, double *mean
     const bool has_weight = m->rows > 0 && m->loss.reduction.divisor != 0;
     for (size_t j = 0; j < m->features && !has_weight; j++)
         about.origin[j] = center_of(m, j);
-    const loss_status status = has_weight ? find_moments(m, options, &about) : LOSS_OK;
+    m->caller_mode = loss_cpu_enter_kernel_mode();
+    const loss_status status = has_weight ? find_moments(m, &s->options, &about) : LOSS_OK;
     if (status == LOSS_OK)
-        deliver(m, &about, mean, variance);
+        deliver(m, &about, s->mean, s->variance);
+    loss_cpu_restore_mode(m->caller_mode);
     free(values);
     return status;
 }
@@ -128,26 +149,17 @@ loss_status loss_linear_moments(const loss_linear_job *job, double *mean, double
 {
     static const loss_entry entry = {.name = "the features' moments",
                                      .options = TAKES(sample_weight)};
+    static const job_description averages = {JOB_SIZE(loss_linear_job), loss_linear_fields,
+                                             .family = {survey, run}, loss_linear_check,
+                                             loss_linear_prepare_model};
     job_call c;
-    model m;
+    moments_state s;
     TRY(loss_read_call(&c, job, sizeof *job, options));
-    job = c.job;
-    options = c.options;
-    TRY(loss_plan_options(&entry, options, &m.loss));
-
-    const loss_linear_job averaging = averaging_job(job);
-    loss_options in_double = *options;
-    in_double.flags |= LOSS_DOUBLE_ARITHMETIC;
-    TRY(loss_linear_check(&averaging, &in_double, &m));
-    TRY(m.loss.family->survey(&m.loss));
-    TRY(check_weights(&m.loss));
-    if (m.format != DENSE)
-        TRY(loss_linear_check_lines(&m, lines_of(&m)));
-    if (m.features == 0)
-        return LOSS_OK;
-
-    m.caller_mode = loss_cpu_enter_kernel_mode();
-    const loss_status status = run(&m, &in_double, mean, variance);
-    loss_cpu_restore_mode(m.caller_mode);
-    return status;
+    TRY(loss_plan_options(&entry, c.options, &s.model.loss));
+    const loss_linear_job averaging = averaging_job(c.job);
+    s.options = *c.options;
+    s.options.flags |= LOSS_DOUBLE_ARITHMETIC;
+    s.mean = mean;
+    s.variance = variance;
+    return loss_run(&averages, &averaging, &s.options, &s);
 }

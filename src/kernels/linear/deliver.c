@@ -9,10 +9,11 @@ void fold(void *sums, void *compensations, const void *parts, size_t bytes)
     real *compensation = compensations;
     for (size_t i = 0, count = bytes / sizeof(real); i < count; i += LANES) {
         const size_t n = smaller(LANES, count - i);
-        accumulator a = {.sum = load_some(sum + i, n), .excess = load_some(compensation + i, n)};
+        accumulator a = {.sum = load_some(sum + i, n),
+                         .compensation = load_some(compensation + i, n)};
         add_block(&a, load_some((const real *)parts + i, n));
         store_some(sum + i, a.sum, n);
-        store_some(compensation + i, a.excess, n);
+        store_some(compensation + i, a.compensation, n);
     }
 }
 

@@ -8,16 +8,6 @@
 
 /* ---- One output ---- */
 
-/* Kahan's step. An infinite sum has no compensation, and must not turn into NaN. */
-INLINE void add_compensated(real *sum, real *compensation, lane x)
-{
-    const lane corrected = x - *compensation;
-    const lane next = *sum + corrected;
-    const lane lost = (next - *sum) - corrected;
-    *compensation = isnan(next - next) ? 0 : lost;
-    *sum = next;
-}
-
 INLINE step_terms terms_at(entry_run s, int type, const real *b, ptrdiff_t stride)
 {
     step_terms t;
@@ -75,20 +65,17 @@ static void gather_line(const sparse_product *p, size_t line, size_t output)
     segment_copy spare;
     const real *b = (const real *)corner(p->b, 0, output).data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
-    real *total = (real *)corner(p->c, line, output).data;
-    real compensation = 0;
-    const size_t first = start_of(&p->x, line);
+    real *c = (real *)corner(p->c, line, output).data;
+    accumulator total = {.sum = splat(*c)};
     const size_t end = start_of(&p->x, line + 1);
-    if (first == end)
-        *total += 0;
-    for (size_t entry = first, n; entry < end; entry += n) {
+    for (size_t entry = start_of(&p->x, line), n; entry < end; entry += n) {
         n = smaller(longest_segment(p), end - entry);
         const entry_run s = stage_segment(p, entry, n, &spare);
-        add_compensated(total, &compensation,
-                        p->x.index.type == LOSS_INT32
-                            ? sum_of_segment(s, n, LOSS_INT32, b, stride)
-                            : sum_of_segment(s, n, LOSS_INT64, b, stride));
+        add_block(&total, splat(p->x.index.type == LOSS_INT32
+                                    ? sum_of_segment(s, n, LOSS_INT32, b, stride)
+                                    : sum_of_segment(s, n, LOSS_INT64, b, stride)));
     }
+    *c = first_lane(total.sum) + 0; /* as for a short line, -0 becomes 0 */
 }
 
 static void gather_values(const sparse_product *p, size_t output)

@@ -86,17 +86,17 @@ INLINE vec by_element(form f, target t, probability x, slopes of)
 INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
 {
     const slopes of = ((const slopes *)s->spare)[k];
-    const class_line line = line_at(s, k, of.number);
+    const class_line one = line_at(s, k, of.number);
     real *to = row_of(s->gradient, k);
-    const uintptr_t next = s->next_gradient.address + k * s->next_gradient.line;
+    const uintptr_t next = s->next_gradient.address + k * s->next_gradient.run;
     if (f.activation != LOSS_SOFTMAX && of.absent == 0 && of.present == 0 && of.entropy == 0) {
         fill(to, s->width, splat(0));
         return;
     }
-    for (size_t i = 0; i < line.width; i += LANES) {
+    for (size_t i = 0; i < one.width; i += LANES) {
         prefetch_address(next + i * sizeof(real));
-        const target t = target_at(f, s, line, i);
-        const probability x = probability_at(f, s, line, i);
+        const target t = target_at(f, s, one, i);
+        const probability x = probability_at(f, s, one, i);
         store(to + i, only(t.counts, f.activation == LOSS_SOFTMAX ? by_softmax(f, t, x, of, rows, i)
                                                                   : by_element(f, t, x, of)));
     }

@@ -147,7 +147,7 @@ INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, rea
     for (size_t i = 0; i < n; i += LANES) {
         prefetch_address(input + i * sizeof(real));
         prefetch_address(output + i * sizeof(real));
-        const vec x = peak ? vexp2(below_peak(load(z + i), load(peak + i)) * splat(LOG2_E))
+        const vec x = peak ? vexp2(exponent_of(load(z + i), load(peak + i), splat(LOG2_E)))
                            : vexp(-magnitude(load(z + i)));
         store(e + i, x);
         store(copy + i, x);
@@ -156,8 +156,8 @@ INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, rea
 
 void exponentiate_line(const panel *s, size_t k, bool keeps)
 {
-    const uintptr_t input = s->next_prediction.address + k * s->next_prediction.line;
-    const uintptr_t output = s->next_gradient.address + k * s->next_gradient.line;
+    const uintptr_t input = s->next_prediction.address + k * s->next_prediction.run;
+    const uintptr_t output = s->next_gradient.address + k * s->next_gradient.run;
     real *e = row_of(s->e, k);
     real *copy = keeps ? row_of(s->gradient, k) : e;
     if (job_of(s->plan)->activation == LOSS_SOFTMAX)

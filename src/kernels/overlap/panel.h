@@ -4,17 +4,10 @@
 
 #include "kernels/io/whole_rows.h"
 #include "kernels/overlap/table.h"
-#include "simd/math.h"
-#include "simd/probability.h"
-#include "simd/sum.h"
+#include "kernels/softmax/steps.h"
 
 /* So few vectors that a line's sum needs no compensation. */
 #define PANEL_ROWS (32 * LANES)
-
-/* An array's part of the next panel, in a share for each line: memory to prefetch. */
-typedef struct upcoming {
-    uintptr_t address, line;
-} upcoming;
 
 typedef struct panel {
     /* A value for each row. */
@@ -30,9 +23,9 @@ typedef struct panel {
     tile z, e, t;  /* the prediction, its exponentials and a dense target */
     tile gradient; /* where it lies if it can be, and otherwise e */
     real *z_room;
-    upcoming next_prediction, next_gradient;
-    lane ignored; /* the dense target that does not count, or NaN */
-    void *spare;  /* CLASS_SUMS doubles for each class */
+    upcoming next_prediction, next_gradient; /* the next panel's, in a run for each line */
+    lane ignored;                            /* the dense target that does not count, or NaN */
+    void *spare;                             /* CLASS_SUMS doubles for each class */
     bool bad_data;
 } panel;
 
@@ -111,15 +104,15 @@ INLINE class_line line_at(const panel *s, size_t k, lane number)
                         splat(number),   splat(s->ignored), s->width};
 }
 
-INLINE target target_at(form f, const panel *s, class_line line, size_t i)
+INLINE target target_at(form f, const panel *s, class_line one, size_t i)
 {
     const vec label = load(s->label + i);
     mask counts = less_equal(splat(0), label);
     if (f.labelled)
-        return (target){counts, equal(label, line.number), counts & not_equal(label, line.number)};
-    const vec t = load(line.t + i);
+        return (target){counts, equal(label, one.number), counts & not_equal(label, one.number)};
+    const vec t = load(one.t + i);
     if (f.activation != LOSS_SOFTMAX)
-        counts &= not_equal(t, line.ignored);
+        counts &= not_equal(t, one.ignored);
     return (target){counts, counts & is_nonzero(t), counts & not_equal(t, splat(1)), t};
 }
 
@@ -136,33 +129,13 @@ INLINE vec miss_of(form f, target t, probability x)
     return times_zero(f, t, x.h) - times_one(f, t, x.complement);
 }
 
-INLINE probability softmax_of(vec e, vec rest, vec inverse_sum)
+INLINE probability probability_at(form f, const panel *s, class_line one, size_t i)
 {
-    return (probability){e * inverse_sum, ((1 - e) + rest) * inverse_sum};
-}
-
-INLINE probability probability_at(form f, const panel *s, class_line line, size_t i)
-{
-    const vec e = load(line.e + i);
+    const vec e = load(one.e + i);
     if (f.activation == LOSS_SOFTMAX)
         return softmax_of(e, load(s->rest + i), load(s->inverse_sum + i));
-    const vec z = load(line.z + i);
+    const vec z = load(one.z + i);
     return f.activation == LOSS_IDENTITY ? (probability){z, 1 - z} : sigmoid_of(z, e);
-}
-
-/* A row's exponentials but for one that is 1, which would swallow the others. */
-typedef struct rest_sum {
-    accumulator sum;
-    vec set_aside; /* 1, once there has been one */
-} rest_sum;
-
-/* Returns the lanes in which e is now the one that is set aside. */
-INLINE mask add_to_rest(rest_sum *r, vec e, size_t k)
-{
-    const mask is_top = equal(e, splat(1));
-    add(&r->sum, choose(is_top, r->set_aside, e), k);
-    r->set_aside = choose(is_top, e, r->set_aside);
-    return is_top;
 }
 
 /* Of LANES rows from the i-th. */

@@ -1,4 +1,5 @@
 /* The first pass. Every sum has terms of one sign, so none cancels however good the prediction. */
+#include "core/kahan.h"
 #include "kernels/io/check.h"
 #include "kernels/overlap/panel.h"
 
@@ -27,9 +28,9 @@ static void take_sigmoid(panel *s, size_t k, bool entropy)
         store(s->logarithm + i, vlog1p(load(row_of(s->e, k) + i)));
 }
 
-INLINE vec entropy_at(form f, const panel *s, class_line line, target t, size_t i)
+INLINE vec entropy_at(form f, const panel *s, class_line one, target t, size_t i)
 {
-    const vec z = load(line.z + i);
+    const vec z = load(one.z + i);
     const vec logarithm = load(s->logarithm + i);
     if (f.activation == LOSS_SOFTMAX)
         return times_one(f, t, logarithm - below_peak(z, load(s->peak + i)));
@@ -37,35 +38,26 @@ INLINE vec entropy_at(form f, const panel *s, class_line line, target t, size_t 
            choose(is_positive(z), times_zero(f, t, z), times_one(f, t, -z));
 }
 
-/* Kahan's summation, which an infinite sum survives. */
-INLINE void add_compensated(double *sum, double *excess, double x)
-{
-    const double corrected = x - *excess;
-    const double total = *sum + corrected;
-    *excess = total < INFINITY ? (total - *sum) - corrected : 0;
-    *sum = total;
-}
-
 /* Whether a false positive's probability is above 0, though it may have underflowed. */
-static bool has_false_positive(form f, const panel *s, class_line line)
+static bool has_false_positive(form f, const panel *s, class_line one)
 {
     for (size_t i = 0; i < s->width; i += LANES) {
-        const vec z = load(line.z + i);
+        const vec z = load(one.z + i);
         const vec x = f.activation == LOSS_SOFTMAX ? below_peak(z, load(s->peak + i)) : z;
-        if (any(target_at(f, s, line, i).has_zero & less(splat(-INFINITY), x)))
+        if (any(target_at(f, s, one, i).has_zero & less(splat(-INFINITY), x)))
             return true;
     }
     return false;
 }
 
-INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses)
+INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *compensations)
 {
-    const class_line line = line_at(s, k, (lane)(int)k);
+    const class_line one = line_at(s, k, (lane)(int)k);
     vec sum[CLASS_SUMS] = {0};
     mask outside = is_nan(splat(0));
     for (size_t i = 0; i < s->width; i += LANES) {
-        const target t = target_at(f, s, line, i);
-        const probability x = probability_at(f, s, line, i);
+        const target t = target_at(f, s, one, i);
+        const probability x = probability_at(f, s, one, i);
         sum[INTERSECTION] += times_one(f, t, x.h);
         if (f.squared) {
             const vec miss = miss_of(f, t, x);
@@ -76,7 +68,7 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
             sum[FALSE_NEGATIVES] += times_one(f, t, x.complement);
         }
         if (f.entropy)
-            sum[ENTROPY] += entropy_at(f, s, line, t, i);
+            sum[ENTROPY] += entropy_at(f, s, one, t, i);
         if (f.entropy && f.activation == LOSS_SIGMOID)
             sum[ENTROPY_WEIGHT] += only(t.counts, splat(1));
         else if (f.entropy)
@@ -90,7 +82,7 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
     /* An absent class's term is 1 for any FP above 0, and 0 only for a true 0/0. */
     if (f.activation != LOSS_IDENTITY && sums[FALSE_POSITIVES] == 0 &&
         !any(is_nonzero(sum[INTERSECTION] + sum[FALSE_POSITIVES] + sum[FALSE_NEGATIVES])) &&
-        has_false_positive(f, s, line))
+        has_false_positive(f, s, one))
         sums[FALSE_POSITIVES] = REAL_MIN;
     const int count = f.entropy ? CLASS_SUMS : ENTROPY;
 #pragma GCC unroll 8
@@ -98,7 +90,7 @@ INLINE void scan_line(form f, panel *s, size_t k, double *sums, double *excesses
         if (REAL_TYPE == LOSS_FLOAT32)
             sums[j] += reduce_sum(sum[j]);
         else
-            add_compensated(sums + j, excesses + j, reduce_sum(sum[j]));
+            add_compensated(sums + j, compensations + j, reduce_sum(sum[j]));
 }
 
 INLINE void scan_panel(form f, panel *s, double *sums)

@@ -93,13 +93,13 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
     const double share = swapped.value < far.value                 ? 1
                          : job->swap && swapped.value == far.value ? 0.5
                                                                    : 0;
-    const double excess = near.value - (share == 1 ? swapped.value : far.value) + job->margin;
-    *term = excess < 0 ? 0 : excess;
-    if (excess <= 0 || !e->wants_gradients) {
+    const double violation = near.value - (share == 1 ? swapped.value : far.value) + job->margin;
+    *term = violation < 0 ? 0 : violation;
+    if (violation <= 0 || !e->wants_gradients) {
         zero_gradients(e);
         return true;
     }
-    const double scale = isnan(excess) ? excess : e->scale;
+    const double scale = isnan(violation) ? violation : e->scale;
     const vec by_near = splat(scale * near.factor);
     const vec by_far = splat(scale * far.factor * (1 - share));
     const vec by_swapped = splat(scale * swapped.factor * share);

@@ -19,15 +19,15 @@ INLINE void compare_strips(sheet *s, margins *m, bool squared)
         const line out = line_of(s, at, GRADIENT);
         const vec labelled = get_row(at, m->labelled);
         const vec scale = get_row(at, m->scale);
-        vec place = get_row(at, s->label_place) - class_at(at, 0);
+        vec place = get_row(at, s->label_place) - class_at(at, (strip_vector){0});
         accumulator loss = {0};
         accumulator slopes = {0};
         FOR_VECTORS (j, at) {
             const vec shortfall = max((get(at, z, j) - labelled) + margin, splat(0));
-            const vec h = or_past_the_end(at, only(is_nonzero(place), shortfall), 0);
+            const vec h = or_past_the_end(at, j, only(is_nonzero(place), shortfall), 0);
             const vec slope = squared ? 2 * h : choose(is_positive(h), splat(1), h);
-            add(&loss, squared ? h * h : h, j);
-            add(&slopes, slope, j);
+            add(&loss, squared ? h * h : h, j.index);
+            add(&slopes, slope, j.index);
             if (out.data)
                 put(at, out, j, times(scale, slope));
             place -= splat(at.panel ? 1 : LANES);

@@ -6,10 +6,10 @@
 #include "kernels/rows/bands.h"
 #include "kernels/rows/programs.h"
 
-INLINE mask takes_smoothing(const plan *p, strip at, line z, size_t j)
+INLINE mask takes_smoothing(const plan *p, strip at, line z, strip_vector j)
 {
     return is_unmasked(or_past_the_end(
-        at, p->loss->prediction == RANGE_ANY ? get(at, z, j) : splat(0), -INFINITY));
+        at, j, p->loss->prediction == RANGE_ANY ? get(at, z, j) : splat(0), -INFINITY));
 }
 
 static void count_unmasked(sheet *s, void *unmasked)

@@ -4,9 +4,8 @@
  * matrices (a value per element) and columns (a value per row), and between sweeps it works on the
  * columns, a row to a lane.
  *
- * A pass walks strips of vectors, and is written once for both forms of a sheet. In a panel, a
- * strip is LANES rows with a row to a lane, which suits few classes and class-major data.
- * Otherwise a strip is one row with its classes across the lanes.
+ * A pass walks strips, and is written once for both forms of a sheet: rows, or a panel, which suits
+ * few classes and class-major data.
  *
  * Rows too long for the room are swept in segments. Sums then merge across the segments, and the
  * passes whose matrices are kept are replayed on each segment as it is loaded again. */
@@ -15,8 +14,8 @@
 
 #include "core/kernels.h"
 #include "kernels/io/row_inputs.h"
+#include "kernels/io/strip.h"
 #include "simd/math.h"
-#include "simd/sum.h"
 
 /* Matrices are numbered by role, and programs may ask for a few more. */
 enum { SPARE_MATRIX = ROLES, MATRICES = SPARE_MATRIX + 5 };
@@ -33,7 +32,7 @@ INLINE bool takes_panels(const plan *p, unsigned matrices)
 {
     const view *v = leading_view(p);
     const size_t few = matrices & ONE_ROOM ? LANES + 3 : BY_TYPE(40, 24);
-    return p->batch.rows > 1 + LANES / 8 &&
+    return LANES > 1 && p->batch.rows > 1 + LANES / 8 &&
            (p->batch.classes <= few ||
             (view_is_class_major(v) && view_run(v, 0, p->batch.rows) >= LANES));
 }
@@ -42,14 +41,6 @@ typedef struct matrix {
     real *data;
     ptrdiff_t pitch; /* from row to row or, in a panel, from class to class */
 } matrix;
-
-/* Memory that will soon be needed, and the bytes that answer to a matrix's run and to its vector.
- */
-typedef struct upcoming {
-    uintptr_t address, run, step;
-} upcoming;
-
-enum { UPCOMING = 3 };
 
 typedef struct sheet sheet;
 typedef void pass(sheet *s, void *columns);
@@ -108,45 +99,24 @@ INLINE void defer(sheet *s, pass *run, void *columns)
  * Any store might change the sheet, for all that a compiler knows, unless the pass takes it as
  * `restrict`. */
 
-typedef struct strip {
-    bool panel;
-    size_t row, rows;
-    size_t whole, tail; /* its whole vectors, and the classes that are left for one more */
-    int at_tail;        /* whether FOR_VECTORS has come to that one */
-} strip;
-
 /* In the form that the sheet does not have, a strip has no rows. */
 INLINE strip first_strip(const sheet *s, bool panel)
 {
     const size_t width = panel ? 1 : LANES;
     return (strip){.panel = panel,
-                   .rows = panel == s->panel ? s->part.rows : 0,
+                   .rows = panel == (LANES > 1 && s->panel) ? s->part.rows : 0,
                    .whole = s->part.classes / width,
                    .tail = s->part.classes % width};
 }
 
-INLINE bool has_vector(strip at, size_t j)
-{
-    return at.at_tail ? at.tail > 0 && j == at.whole : j < at.whole;
-}
-
-/* Each outer loop is unrolled, so that the form and the tail are constants in the body. */
+/* The outer loop is unrolled, so that the form is a constant in the body. */
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define FOR_STRIPS(at, s)                                                                    \
     _Pragma("GCC unroll 2") for (int form = 0; form < 2; form++)                             \
         for (strip at = first_strip(s, form); at.row < at.rows; at.row += at.panel ? LANES : 1)
-#define FOR_VECTORS(j, at)                                                                   \
-    _Pragma("GCC unroll 2") for (size_t j = at.at_tail = 0; at.at_tail < 2; at.at_tail++)    \
-        for (; has_vector(at, j); j++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 /* clang-format on */
-
-/* A strip's part of a matrix. */
-typedef struct line {
-    real *data;
-    ptrdiff_t step;
-} line;
 
 INLINE line line_of(const sheet *s, strip at, int which)
 {
@@ -156,65 +126,15 @@ INLINE line line_of(const sheet *s, strip at, int which)
     return (line){m->data ? m->data + (ptrdiff_t)at.row * m->pitch : NULL, LANES};
 }
 
-/* Takes a line's first four vectors if it has them, which are then no part of `x` and `at`.
- * Reducing them as a tree shortens the chain of dependent instructions. */
-INLINE bool take_four(strip *at, line *x, vec four[4])
+INLINE vec class_weight_at(strip at, const real *weights, strip_vector j)
 {
-    if (at->whole < 4)
-        return false;
-#pragma GCC unroll 4
-    for (int k = 0; k < 4; k++)
-        four[k] = load(x->data + k * x->step);
-    at->whole -= 4;
-    x->data += 4 * x->step;
-    return true;
-}
-
-/* Past the last class, lanes hold 0. */
-INLINE vec get(strip at, line x, size_t j)
-{
-    const real *from = x.data + (ptrdiff_t)j * x.step;
-    return at.at_tail ? load_partial(from, at.tail) : load(from);
-}
-
-INLINE vec or_past_the_end(strip at, vec x, double filler)
-{
-    return at.at_tail ? choose(first_lanes(at.tail), x, splat(filler)) : x;
-}
-
-/* Past the last class, lanes are masked classes. */
-INLINE vec get_logit(strip at, line x, size_t j)
-{
-    return or_past_the_end(at, get(at, x, j), -INFINITY);
-}
-INLINE mask is_unmasked(vec logit) { return not_equal(logit, splat(-INFINITY)); }
-
-INLINE void put(strip at, line x, size_t j, vec value)
-{
-    real *to = x.data + (ptrdiff_t)j * x.step;
-    if (at.at_tail)
-        store_partial(to, value, at.tail);
-    else
-        store(to, value);
-}
-
-/* A whole vector is quicker to store. It may run on into the next row of a spare matrix, which the
- * pass must therefore not read. */
-INLINE void put_padded(strip at, line x, size_t j, vec value, bool padded)
-{
-    at.at_tail &= !padded;
-    put(at, x, j, value);
-}
-
-INLINE vec class_weight_at(strip at, const real *weights, size_t j)
-{
-    return at.panel ? splat(weights[j]) : get(at, (line){(real *)weights, LANES}, j);
+    return at.panel ? splat(weights[j.index]) : get(at, (line){(real *)weights, LANES}, j);
 }
 
 /* Counted from the segment's start, and so exact in a float. */
-INLINE vec class_at(strip at, size_t j)
+INLINE vec class_at(strip at, strip_vector j)
 {
-    return at.panel ? splat((int)j) : splat((int)(j * LANES)) + lane_numbers();
+    return at.panel ? splat((int)j.index) : splat((int)(j.index * LANES)) + lane_numbers();
 }
 
 INLINE vec get_row(strip at, const real *values)
@@ -227,39 +147,19 @@ INLINE void put_row(strip at, real *values, vec x)
     if (at.panel)
         store(values + at.row, x);
     else
-        memcpy(values + at.row, &x, sizeof(real));
-}
-
-INLINE vec row_sum(strip at, vec x) { return at.panel ? x : splat(reduce_sum(x)); }
-INLINE vec row_max(strip at, vec x) { return at.panel ? x : splat(reduce_max(x)); }
-
-INLINE vec unless_one(vec x) { return only(not_equal(x, splat(1)), x); }
-INLINE vec summand(vec x, bool without_ones) { return without_ones ? unless_one(x) : x; }
-
-INLINE vec sum_line(strip at, line values, bool without_ones)
-{
-    accumulator sum = {0};
-    vec x[4];
-    for (size_t n = 0; take_four(&at, &values, x); n++)
-        add(&sum,
-            (summand(x[0], without_ones) + summand(x[1], without_ones)) +
-                (summand(x[2], without_ones) + summand(x[3], without_ones)),
-            n);
-    FOR_VECTORS (j, at)
-        sum.recent += summand(get(at, values, j), without_ones);
-    return row_sum(at, lane_totals(&sum));
+        values[at.row] = first_lane(x);
 }
 
 /* A segmented sheet uses half of each column, and the other half carries the compensation. */
 INLINE void merge_sum(sheet *s, strip at, real *sums, vec sum)
 {
-    real *excesses = sums + ROWS / 2;
+    real *compensations = sums + ROWS / 2;
     accumulator a = {0};
     if (s->part.first_class)
-        a = (accumulator){.sum = get_row(at, sums), .excess = get_row(at, excesses)};
+        a = (accumulator){.sum = get_row(at, sums), .compensation = get_row(at, compensations)};
     add_block(&a, sum);
     put_row(at, sums, a.sum);
-    put_row(at, excesses, a.excess);
+    put_row(at, compensations, a.compensation);
 }
 
 /* Gives a column this segment's share of each row's sum. */
@@ -283,13 +183,6 @@ INLINE void report_max(sheet *s, strip at, real *maxima, vec x)
     x = row_max(at, x);
     put_row(at, maxima, s->part.first_class ? max(x, get_row(at, maxima)) : x);
 }
-
-/* A matrix as it lies in memory, for passes that take no notice of rows. */
-typedef struct runs {
-    real *data;
-    ptrdiff_t pitch;
-    size_t count, length;
-} runs;
 
 INLINE runs runs_of(const sheet *s, int which)
 {

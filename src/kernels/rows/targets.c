@@ -11,7 +11,7 @@ INLINE void compare_labels(const sheet *s, way w, int which, real *values)
         const line x = line_of(s, at, which);
         vec place = get_row(at, s->label_place);
         vec value = w == PICK ? splat(0) : get_row(at, values);
-        for (size_t j = 0; j < at.whole; j++, place -= 1) {
+        for (strip_vector j = {0}; j.index < at.whole; j.index++, place -= 1) {
             const mask labelled = equal(place, splat(0));
             if (w == PICK)
                 value = choose(labelled, get(at, x, j), value);
@@ -78,8 +78,8 @@ void sum_targets(sheet *restrict s, void *columns)
         accumulator mass = {0};
         accumulator sum = {0};
         FOR_VECTORS (j, at) {
-            add(&mass, target_mass(at, t, weights, j), j);
-            add(&sum, get(at, t, j), j);
+            add(&mass, target_mass(at, t, weights, j), j.index);
+            add(&sum, get(at, t, j), j.index);
         }
         report_sum(s, at, sums->mass, &mass);
         report_sum(s, at, sums->sum, &sum);

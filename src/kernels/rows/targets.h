@@ -23,7 +23,7 @@ INLINE mask has_label(const sheet *s, size_t i)
     return less_equal(splat(0), place) & less(place, splat((int)s->part.classes));
 }
 
-INLINE vec target_mass(strip at, line t, const real *weights, size_t j)
+INLINE vec target_mass(strip at, line t, const real *weights, strip_vector j)
 {
     return weights ? both_weights(class_weight_at(at, weights, j), get(at, t, j)) : get(at, t, j);
 }

@@ -8,10 +8,12 @@
 #include "kernels/io/whole_rows.h"
 #include "kernels/sequences/lattice.h"
 #include "kernels/sequences/table.h"
-#include "simd/sum.h"
+#include "kernels/softmax/steps.h"
 
 #define MOST_FRAMES ((size_t)16)           /* in a block */
 #define BLOCK_VALUES (8192 / sizeof(real)) /* of its frames, if they are plain */
+#define LARGEST_PRODUCT 0x1p500 /* of sums; a block multiplies it by less than 2^(31 MOST_FRAMES) \
+                                 */
 
 /* A label that comes again, and the last place where it does. */
 typedef struct repeat {
@@ -117,26 +119,17 @@ static size_t read_labels(sequence *s, size_t index, size_t earlier)
 
 /* ---- Forward ---- */
 
-INLINE lane find_peak(const real *z, size_t classes)
+/* Of the frames of an array, from `first` on. */
+INLINE upcoming frames_from(const view *v, size_t first)
 {
-    vec peak = splat(-INFINITY);
-    size_t done = 0;
-    for (; done + 4 * LANES <= classes; done += 4 * LANES)
-        peak = max(peak, max(max(load(z + done), load(z + done + LANES)),
-                             max(load(z + done + 2 * LANES), load(z + done + 3 * LANES))));
-    FOR_LANES (i, n, classes - done)
-        peak = max(peak, padded(load_some(z + done + i, n), n, -INFINITY));
-    return reduce_max(peak);
+    const uintptr_t stride = (uintptr_t)v->row_stride;
+    return (upcoming){(uintptr_t)v->data + first * stride, stride, sizeof(vec)};
 }
 
-/* In place. The one slow loop, so it also hides the wait for two other runs. */
-static __attribute__((noinline)) void exponentiate(real *x, size_t n, uintptr_t a, uintptr_t b)
+/* In place. Not inlined, so that its calls have no registers to spill. */
+static __attribute__((noinline)) void exponentiate(runs e, const upcoming ahead[2])
 {
-    for (size_t i = 0; i < n; i += LANES) {
-        prefetch_address(a + i * sizeof(real));
-        prefetch_address(b + i * sizeof(real));
-        store(x + i, vexp2(load(x + i)));
-    }
+    exponentiate_runs(vexp2, e, e, ahead, 2);
 }
 
 /* Finds each frame's largest logit and its sum, and writes its softmax as the gradient. */
@@ -144,33 +137,30 @@ static void take_softmax(sequence *s, tile logits, const block *b, lane *peak)
 {
     const size_t classes = b->classes;
     const tile e = {s->exponentials, (ptrdiff_t)whole_vectors(classes), false};
+    const strip at = one_row(classes);
     for (size_t t = 0; t < b->rows; t++) {
-        const real *z = row_of(logits, t);
-        real *exponents = row_of(e, t);
-        const vec m = splat(peak[t] = find_peak(z, classes));
-        FOR_LANES (i, n, classes)
-            store(exponents + i, padded((load_some(z + i, n) - m) * splat(LOG2_E), n, -INFINITY));
+        const line z = {row_of(logits, t), LANES};
+        const line exponents = {row_of(e, t), LANES};
+        const vec m = splat(peak[t] = reduce_max(lane_maxima(at, z)));
+        FOR_VECTORS (j, at)
+            put_padded(at, exponents, j, (get_logit(at, z, j) - m) * splat(LOG2_E), true);
     }
 
     const bool writes = plan_has(s->plan, CTC_GRADIENT);
-    for (size_t t = 0; t < b->rows; t++) {
-        const uintptr_t next = (uintptr_t)view_at(&s->input, b->first_row + t, 0) +
-                               b->rows * (uintptr_t)s->input.row_stride;
-        exponentiate(row_of(e, t), (size_t)e.pitch, next,
-                     writes ? (uintptr_t)view_at(&s->gradient, b->first_row + t, 0) : next);
-    }
+    const upcoming next = frames_from(&s->input, b->first_row + b->rows);
+    exponentiate((runs){e.data, e.pitch, b->rows, (size_t)e.pitch},
+                 (upcoming[]){next, writes ? frames_from(&s->gradient, b->first_row) : next});
 
     lane factor[MOST_FRAMES];
     for (size_t t = 0; t < b->rows; t++) {
-        term_sum lanes = {0};
-        add_terms(&lanes, row_of(e, t), (size_t)e.pitch);
-        const double sum = reduce_sum(lane_totals(&lanes.lanes)) + lanes.overflow;
+        const double sum =
+            first_lane(sum_line(one_row((size_t)e.pitch), (line){row_of(e, t), LANES}, false));
         s->product *= sum;
         const lane inverse = 1 / (lane)sum;
         s->inverse_sum[(b->first_row + t) & s->lattice.ring] = inverse;
         factor[t] = s->scale * inverse;
     }
-    if (s->product > 0x1p500) { /* a block multiplies it by less than 2^(31 MOST_FRAMES) */
+    if (s->product > LARGEST_PRODUCT) {
         s->logarithm += log(s->product);
         s->product = 1;
     }

@@ -86,7 +86,7 @@ static void emit_log_softmax_backward(sheet *restrict s, void *columns)
             const vec v = get(at, upstream, j);
             put(at, out, j,
                 only(is_nonzero(v) | is_nonzero(sum),
-                     excess_over_target(get(at, e, j), rest, v, sum - v) * factor));
+                     gradient_times_sum(get(at, e, j), rest, v, sum - v) * factor));
         }
     }
 }

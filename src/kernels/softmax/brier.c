@@ -26,7 +26,7 @@ static void write_residuals(sheet *restrict s, void *restrict columns)
             const vec t =
                 dense.data ? get(at, dense, j) : only(equal(class_at(at, j), place), splat(1));
             const vec r = choose(equal(e, splat(1)), (1 - t) - complement, mul_add(e, inverse, -t));
-            add(&squares, r * r, j);
+            add(&squares, r * r, j.index);
             if (out.data)
                 put(at, out, j, r);
         }

@@ -65,12 +65,12 @@ INLINE pairing pairing_of(const sheet *s, const comparison *c, strip at)
                      splat(s->plan->parameters.inverse_temperature)};
 }
 
-INLINE vec p_at(const pairing *x, strip at, size_t j)
+INLINE vec p_at(const pairing *x, strip at, strip_vector j)
 {
     return get(at, x->p_exponential, j) * x->p_inverse_sum;
 }
 
-INLINE vec q_at(const pairing *x, strip at, size_t j)
+INLINE vec q_at(const pairing *x, strip at, strip_vector j)
 {
     return get(at, x->q_exponential, j) * x->q_inverse_sum;
 }
@@ -84,7 +84,7 @@ INLINE vec error_of_difference(vec a, vec b)
 }
 
 /* r, without the roundings of the logits' distances from their peaks, which are larger than it. */
-INLINE vec log_ratio_at(const pairing *x, strip at, size_t j)
+INLINE vec log_ratio_at(const pairing *x, strip at, strip_vector j)
 {
     const vec p = in_register(get(at, x->p_logit, j));
     const vec q = in_register(get(at, x->q_logit, j));

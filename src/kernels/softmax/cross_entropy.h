@@ -25,7 +25,7 @@ typedef struct coefficients {
 INLINE vec gradient_at(const coefficients *c, vec e, vec q)
 {
     return only(is_nonzero(c->scale),
-                excess_over_target(e, c->rest, q, (c->mass - q) + c->pull) * c->scale_over_sum);
+                gradient_times_sum(e, c->rest, q, (c->mass - q) + c->pull) * c->scale_over_sum);
 }
 
 /* What multiplies e where q is 0, if there is no pull. */

@@ -1,6 +1,6 @@
 #include "kernels/softmax/curvature.h"
 
-INLINE vec direction_at(strip at, line direction, line slope, size_t j)
+INLINE vec direction_at(strip at, line direction, line slope, strip_vector j)
 {
     return slope.data ? get(at, direction, j) * get(at, slope, j) : get(at, direction, j);
 }
@@ -16,8 +16,8 @@ INLINE void scan_strips(sheet *s, curvature *c, bool sloped)
         FOR_VECTORS (j, at) {
             const vec e = get(at, exponential, j);
             const vec d = direction_at(at, direction, slope, j);
-            add(&at_peak, only(equal(e, splat(1)), d), j);
-            add(&off_peak, only(not_equal(e, splat(1)), times(e, d)), j);
+            add(&at_peak, only(equal(e, splat(1)), d), j.index);
+            add(&off_peak, only(not_equal(e, splat(1)), times(e, d)), j.index);
         }
         report_sum(s, at, c->at_peak, &at_peak);
         report_sum(s, at, c->off_peak, &off_peak);

@@ -14,7 +14,7 @@ INLINE void compare_strips(sheet *s, const comparison *c, bool sums)
             const vec q = q_at(&x, at, j);
             if (sums) {
                 const vec r = log_ratio_at(&x, at, j);
-                add(&sum, divergence_at(p, q, r), j);
+                add(&sum, divergence_at(p, q, r), j.index);
                 if (x.p_gradient.data)
                     put(at, x.p_gradient, j, r);
             }

@@ -11,7 +11,7 @@ static void sum_distances(sheet *restrict s, void *restrict columns)
         const vec m = get_row(at, h->softmax->peak);
         accumulator sum = {0};
         FOR_VECTORS (j, at)
-            add(&sum, times(get(at, e, j), below_peak(m, get(at, z, j))), j);
+            add(&sum, times(get(at, e, j), below_peak(m, get(at, z, j))), j.index);
         report_sum(s, at, h->mean_distance, &sum);
     }
 }

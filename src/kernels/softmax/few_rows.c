@@ -19,18 +19,15 @@ INLINE lane evaluate_row(const plan *p, const real *logits, size_t label, real *
 {
     ALIGNED real exponentials[FEW_CLASSES];
     const size_t classes = p->batch.classes;
-    strip at = {.whole = classes / LANES, .tail = classes % LANES};
+    const strip at = one_row(classes);
     const line z = {(real *)logits, LANES};
     const line e = {exponentials, LANES};
-    vec m = splat(-INFINITY);
-    FOR_VECTORS (j, at)
-        m = max(m, get_logit(at, z, j));
-    m = row_max(at, m);
+    const vec m = row_max(at, lane_maxima(at, z));
     vec sum = splat(0);
     vec others = splat(0);
     FOR_VECTORS (j, at) {
-        const vec y =
-            or_past_the_end(at, exp2_nonpositive(exponent_of(get(at, z, j), m, to_base_2(p))), 0);
+        const vec y = or_past_the_end(
+            at, j, exp2_nonpositive(exponent_of(get(at, z, j), m, to_base_2(p))), 0);
         put_padded(at, e, j, y, true);
         sum += y;
         others += unless_one(y);
@@ -44,12 +41,10 @@ INLINE lane evaluate_row(const plan *p, const real *logits, size_t label, real *
             .mass = splat(1), .rest = rest, .scale = scale, .scale_over_sum = scale / (1 + rest)};
         FOR_VECTORS (j, at)
             put(at, (line){gradient, LANES}, j,
-                gradient_at(&c, load(exponentials + j * LANES),
+                gradient_at(&c, load(exponentials + j.index * LANES),
                             only(equal(class_at(at, j), splat((int)label)), splat(1))));
     }
-    lane first;
-    memcpy(&first, &loss, sizeof first);
-    return first;
+    return first_lane(loss);
 }
 
 bool try_few_rows(const plan *p, outcome *result)

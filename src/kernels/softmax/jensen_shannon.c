@@ -30,9 +30,10 @@ INLINE void stage_mixture(const pairing *x, strip at, shares w, staged *to)
         const vec larger_share = choose(is_positive(r), w.q, w.p);
         const vec excess = smaller_share * choose(is_close(r), a + beyond_tangent(a), ratio - 1);
         const mask low = less(excess, splat(-0.5));
-        to->r[j] = r;
-        to->excess[j] = excess;
-        to->logarithm[j] = choose(low, mul_add(smaller_share, ratio, larger_share), 1 + excess);
+        to->r[j.index] = r;
+        to->excess[j.index] = excess;
+        to->logarithm[j.index] =
+            choose(low, mul_add(smaller_share, ratio, larger_share), 1 + excess);
     }
 }
 
@@ -41,11 +42,11 @@ INLINE void sum_block(const pairing *x, strip at, shares w, const staged *from, 
     vec p_sum = splat(0);
     vec q_sum = splat(0);
     FOR_VECTORS (j, at) {
-        const vec r = from->r[j];
+        const vec r = from->r[j.index];
         const vec p = p_at(x, at, j);
         const vec q = q_at(x, at, j);
         const vec m = mul_add(w.p, p, w.q * q);
-        const vec over_larger = log1p_from(from->excess[j], from->logarithm[j]);
+        const vec over_larger = log1p_from(from->excess[j.index], from->logarithm[j.index]);
         const vec over_p = over_larger + max(r, splat(0));
         const vec over_q = over_larger - min(r, splat(0));
         p_sum += divergence_at(p, m, over_p);

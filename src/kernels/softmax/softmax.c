@@ -8,16 +8,8 @@ void find_maxima(sheet *restrict s, int logits, real *maxima)
         fold_rows(s, logits, (fold){-INFINITY, max, NULL}, maxima, NULL);
         return;
     }
-    FOR_STRIPS (at, s) {
-        vec m = splat(-INFINITY);
-        line z = line_of(s, at, logits);
-        strip left = at;
-        for (vec x[4]; take_four(&left, &z, x);)
-            m = max(m, max(max(x[0], x[1]), max(x[2], x[3])));
-        FOR_VECTORS (j, left)
-            m = max(m, get_logit(left, z, j));
-        report_max(s, at, maxima, m);
-    }
+    FOR_STRIPS (at, s)
+        report_max(s, at, maxima, lane_maxima(at, line_of(s, at, logits)));
 }
 
 static void write_exponents(const sheet *s, int logits, const real *peak, int to)
@@ -52,30 +44,6 @@ static void report_rest(sheet *restrict s, softmax *restrict x)
         return;
     FOR_ROWS (i, s)
         put_column(x->rest, i, rest_of(get_column(s, x->sum, i), get_column(s, x->rest, i)));
-}
-
-/* The one slow loop, so it also hides the wait for the first `count` of the upcoming arrays. */
-INLINE void exponentiate_runs(vec (*f)(vec), runs from, runs to, const upcoming *ahead, int count)
-{
-    for (size_t n = 0; n < from.count; n++) {
-        uintptr_t address[UPCOMING];
-#pragma GCC unroll 4
-        for (int k = 0; k < count; k++)
-            address[k] = ahead[k].address + n * ahead[k].run;
-        const real *x = from.data + (ptrdiff_t)n * from.pitch;
-        real *y = to.data + (ptrdiff_t)n * to.pitch;
-        size_t i = 0;
-        for (; i + LANES <= from.length; i += LANES) {
-#pragma GCC unroll 4
-            for (int k = 0; k < count; k++) {
-                prefetch_address(address[k]);
-                address[k] += ahead[k].step;
-            }
-            store(y + i, f(load(x + i)));
-        }
-        if (i < from.length)
-            store_partial(y + i, f(load_partial(x + i, from.length - i)), from.length - i);
-    }
 }
 
 INLINE void exponentiate_matrix(vec (*f)(vec), const sheet *s, int from, int to)

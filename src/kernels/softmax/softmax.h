@@ -1,11 +1,9 @@
-/* The passes that every program on a softmax shares. With m a row's peak, e = exp(z - m) and
- * S = 1 + rest, the softmax is e / S and its complement ((1 - e) + rest) / S: exact where e is 1.
- */
+/* The passes that every program on a softmax shares. steps.h defines e, S and rest. */
 #ifndef LOSS_KERNELS_SOFTMAX_SOFTMAX_H
 #define LOSS_KERNELS_SOFTMAX_SOFTMAX_H
 
 #include "kernels/rows/sheet.h"
-#include "simd/probability.h"
+#include "kernels/softmax/steps.h"
 
 typedef struct softmax {
     int logits, exponentials; /* the matrices of z and of e */
@@ -13,16 +11,7 @@ typedef struct softmax {
     column sum; /* S, before its 1 is taken out */
 } softmax;
 
-/* e is 2 to this power. */
-INLINE vec exponent_of(vec z, vec m, vec factor) { return below_peak(z, m) * factor; }
 INLINE vec to_base_2(const plan *p) { return splat(LOG2_E * p->parameters.inverse_temperature); }
-
-/* The sum less 1 does not cancel if it is 1 or more. Otherwise just one exponential is 1, and the
- * others are summed without it. */
-INLINE vec rest_of(vec sum, vec sum_without_ones)
-{
-    return choose(less(sum, splat(2)), sum_without_ones, sum - 1);
-}
 
 #define SHORT_ROW (128 * LANES)
 
@@ -71,7 +60,7 @@ void find_softmax(sheet *s, softmax *x, sweep_kind exponentials);
 
 /* S (Q s - q) = (Q - q) e - q S (1 - s), given Q - q. This is S times the cross-entropy's gradient
  * for a target q of total Q, and does not cancel when a confident prediction is right. */
-INLINE vec excess_over_target(vec e, vec rest, vec q, vec others)
+INLINE vec gradient_times_sum(vec e, vec rest, vec q, vec others)
 {
     return mul_add(-q, (1 - e) + rest, times(e, others));
 }

@@ -69,8 +69,8 @@ static void scan_targets(sheet *restrict s, statistics *restrict x)
         accumulator distance = {0};
         FOR_VECTORS (j, at) {
             const vec q = target_mass(at, t, weights, j);
-            add(&mass, q, j);
-            add(&distance, times(q, below_peak(m, get(at, z, j))), j);
+            add(&mass, q, j.index);
+            add(&distance, times(q, below_peak(m, get(at, z, j))), j.index);
         }
         report_sum(s, at, x->target.mass, &mass);
         report_sum(s, at, x->target_distance, &distance);
@@ -85,7 +85,7 @@ INLINE vec sum_distances(strip at, line z, vec m)
     for (size_t n = 0; take_four(&at, &z, x); n++)
         add(&sum, ((m - x[0]) + (m - x[1])) + ((m - x[2]) + (m - x[3])), n);
     FOR_VECTORS (j, at)
-        sum.recent += or_past_the_end(at, m - get(at, z, j), 0);
+        sum.recent += or_past_the_end(at, j, m - get(at, z, j), 0);
     return row_sum(at, lane_totals(&sum));
 }
 
@@ -108,8 +108,8 @@ static void scan_uniform(sheet *restrict s, statistics *restrict x)
                 const vec w =
                     only(is_unmasked(z), weights ? class_weight_at(at, weights, j) : splat(1));
                 count += only(is_unmasked(z), splat(1));
-                add(&masses, w, j);
-                add(&distances, times(w, below_peak(m, z) * share), j);
+                add(&masses, w, j.index);
+                add(&distances, times(w, below_peak(m, z) * share), j.index);
             }
             count = row_sum(at, count);
             mass = row_sum(at, lane_totals(&masses));

@@ -50,7 +50,7 @@ static bool has_lost_digits(const sheet *s, const softmax *x)
         const line e = line_of(s, at, x->exponentials);
         vec zeros = splat(0);
         FOR_VECTORS (j, at)
-            zeros += is_lost(or_past_the_end(at, get(at, e, j), 1));
+            zeros += is_lost(or_past_the_end(at, j, get(at, e, j), 1));
         lost |= is_low & less(splat(1), row_sum(at, zeros));
     }
     return any(lost);

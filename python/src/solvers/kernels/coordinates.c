@@ -27,8 +27,8 @@ INLINE double minimise(descent *s, size_t j, size_t *changed)
     const double g = slope_at(s, j);
     const double pull = h * x - g;
     /* A tie stays at 0, so that the least penalty that zeroes every weight does so exactly. */
-    const double excess = (is_weight && p->positive ? pull : fabs(pull)) - l1 * (1 + 0x1p-36);
-    double best = excess > 0 ? x - (g + copysign(l1, pull)) / h : 0;
+    const double violation = (is_weight && p->positive ? pull : fabs(pull)) - l1 * (1 + 0x1p-36);
+    double best = violation > 0 ? x - (g + copysign(l1, pull)) / h : 0;
     if (h == 0) /* the model is flat, so only the penalty has a say */
         best = l1 > 0 && fabs(g) <= l1 ? 0 : x;
     if (best == x)

@@ -71,13 +71,13 @@ INLINE term on_probability(element x, const parameters *p)
     const vec over_complement = h * inverse;
     const vec pull_up = times(m.a, over_h);
     const vec pull_down = times(m.b, over_complement);
-    const vec excess_weight = max(m.a, splat(1)); /* pos_weight / h alone may overflow */
+    const vec large_weight = max(m.a, splat(1)); /* pos_weight / h alone may overflow */
     const vec largest =
         max(max(only(is_nonzero(m.a), over_h), only(is_nonzero(m.b), over_complement)), splat(1));
     return (term){.loss = 0 - times(m.a, floored_log(x.staged[0], p)) -
                           times(m.b, floored_log(log1p_from(-x.z, x.staged[1]), p)),
-                  .gradient = pull_down / excess_weight - times(min(m.a, splat(1)), over_h),
-                  .gradient_factor = excess_weight,
+                  .gradient = pull_down / large_weight - times(min(m.a, splat(1)), over_h),
+                  .gradient_factor = large_weight,
                   .hessian = times(pull_up, over_h / largest) +
                              times(pull_down, over_complement / largest),
                   .hessian_factor = largest};
