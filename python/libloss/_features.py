@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import copy
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from libloss import _core
-from libloss._convert import _is_sparse, refusal, to_plain, to_values
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
-
-    from libloss._options import Array
+from libloss._convert import Array, _is_sparse, refusal, to_plain, to_values
 
 
 class Features(NamedTuple):

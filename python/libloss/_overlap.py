@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from libloss import _core
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from libloss._options import Activation, Array
+from libloss._options import Activation, Array
 
 
 def dice(

@@ -6,16 +6,13 @@ it. All take reduction, divisor, sample_weight, gradient_scale, value, dtype and
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from libloss import _core
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from libloss._options import Array
+from libloss._convert import Array
 
 
 def gaussian_nll(

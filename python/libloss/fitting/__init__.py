@@ -5,10 +5,13 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from libloss._convert import Array
+from libloss.fitting._objective import Run
 from libloss.fitting._optimality import TOL
 from libloss.fitting._partition import Partition
 from libloss.fitting._problem import (
@@ -18,12 +21,6 @@ from libloss.fitting._problem import (
     nonnegative,
     parameters,
 )
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from libloss._convert import Array
-    from libloss.fitting._objective import Run
 
 __all__ = [
     "ConvergenceWarning",

@@ -1,20 +1,16 @@
 """The step that minimises a quadratic model plus an L1 penalty, or within non-negative weights."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from libloss import _core
 from libloss._activations import softmax
+from libloss._convert import Array
 from libloss.fitting._design import NO_LINES
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective, Point
-    from libloss.fitting._quadratic import Operator
+from libloss.fitting._objective import Objective, Point
+from libloss.fitting._quadratic import Operator
 
 SOLVED, UNFINISHED, INDEFINITE = range(3)  # the C solvers' statuses
 MOST_PASSES = 1000  # for one step

@@ -1,14 +1,9 @@
 """What a Hessian costs beside a gradient. This chooses among the ways to a step, and never changes
 the result. The unit is one entry of a dense X in a gradient's pass."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from libloss.fitting._objective import Objective
+from libloss.fitting._objective import Objective
 
 LARGEST_HESSIAN = 4096  # parameters: 128 MB
 SMALL_MATRIX = 10**6  # entries. A dense matrix that stands for X may have these, or twice X's

@@ -7,20 +7,16 @@ their features, they hardly disturb one another, and a few passes settle them al
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from libloss import _core
+from libloss._convert import Array
 from libloss.fitting._coordinates import INDEFINITE, is_plain, masses_and_targets
 from libloss.fitting._kinks import Kinks, clipped_lines, kinks_of
-from libloss.fitting._optimality import Outcome, fineness, slopes
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Progress
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Method, Outcome, Progress, fineness, slopes
 
 CLIPPED_LINE, SIGMOID, SOFTMAX = range(3)
 _PIECEWISE = "mse", "half_squared_error", "huber", "l1", "quantile", "hinge", "squared_hinge"

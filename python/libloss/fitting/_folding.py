@@ -1,22 +1,15 @@
 """Most words of a text occur in one row. Under an L2 penalty, the columns that only one row stores
 act as a single column, whose entry is their norm. They pass the test of optimality if it does."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import scipy.sparse
 
 from libloss import _core
+from libloss._convert import Array
 from libloss.fitting._design import lines_of
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Maker, Outcome, Progress
 from libloss.fitting._rows import fit_through
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Maker
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Outcome, Progress
 
 
 class Folded:

@@ -4,21 +4,16 @@ Of many features it takes those that have weights or are near to wanting them. A
 changes by at most its size times that of the change in the scores, which spares most passes too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from libloss import _core
+from libloss._convert import Array
 from libloss.fitting._coordinates import MOST_PASSES, SOLVED, matrix_model
 from libloss.fitting._costs import SMALL_MATRIX, gram_cost
+from libloss.fitting._objective import Objective
 from libloss.fitting._quadratic import diagonal_of
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
 
 PASSES_PER_PENALTY = 3  # that a path without XᵀX takes
 FEW_FEATURES = 500  # up to which all of a tall X's take part

@@ -5,22 +5,16 @@ slope lies between low and high. At the optimum, above (high - slope) and below 
 the method takes all those products there together. An L1 penalty is one more row for each weight.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from libloss._convert import Array
 from libloss.fitting._costs import may_be_dense
 from libloss.fitting._kinks import Kinks, kinks_of
+from libloss.fitting._objective import Objective
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, slopes
 from libloss.fitting._quadratic import JITTER, Matrix
 from libloss.fitting._stacks import Stack, Whitened
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
 
 LARGEST_SYSTEM = 10_000  # features at a time: 800 MB
 WIDE = 200  # features, past which an L1 fit works on those that matter

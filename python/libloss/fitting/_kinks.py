@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from libloss.fitting._objective import MOST_ROUNDING, Point
+from libloss._convert import Array
+from libloss.fitting._objective import MOST_ROUNDING, Objective, Point
 from libloss.fitting._optimality import slopes
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
 
 
 def clipped_lines(objective: Objective) -> tuple[Array, Array, Array, Array]:

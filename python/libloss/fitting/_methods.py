@@ -1,10 +1,6 @@
 """Which method fits which problem. docs/fit.md has this table in words."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
 
 from libloss.fitting._coordinates import reads_columns
 from libloss.fitting._costs import LARGEST_HESSIAN, gram_cost, hessian_cost
@@ -13,28 +9,16 @@ from libloss.fitting._folding import Folded
 from libloss.fitting._interior import LARGEST_SYSTEM, InteriorPoint
 from libloss.fitting._narrowing import Narrowing, has_narrow_knee
 from libloss.fitting._newton import Newton
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Maker, Method, Progress
 from libloss.fitting._rows import AmongRows
 from libloss.fitting._shortest import Shortest
 from libloss.fitting._steps import FEW_PASSES
 from libloss.fitting._working_sets import LEAST_CANDIDATES, WorkingSets
 
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Outcome, Progress
-
 MOST_ROWS = 2000  # of a dense X, up to which XXᵀ costs less than the passes that it spares
 FEW_ROWS = 200  # of a sparse X, likewise
 FEW_FEATURES = 500  # up to which an interior point's systems cost less than a dual method's passes
-
-
-class Method(Protocol):
-    def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
-        """From the best of the starts. It may be called again with other penalties, and then keeps
-        what it has learnt."""
-
-
-Maker = Callable[["Objective", "Progress"], Method]
 
 
 def choose(objective: Objective, progress: Progress) -> Method:

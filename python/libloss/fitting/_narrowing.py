@@ -4,18 +4,11 @@ That is nearly a kink, where Newton steps are short. So the knee starts wide and
 optimum follows a nearly straight path, which each stage extends.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Outcome, Progress
+from libloss._convert import Array
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Maker, Outcome, Progress
 
 NARROW = 30  # knees in the targets' spread
 NARROWING = 4  # from stage to stage
@@ -27,7 +20,7 @@ def has_narrow_knee(objective: Objective) -> bool:
 
 
 class Narrowing:
-    def __init__(self, method: Callable[[Objective, Progress], Method], progress: Progress) -> None:
+    def __init__(self, method: Maker, progress: Progress) -> None:
         self.method, self.progress = method, progress
 
     def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:

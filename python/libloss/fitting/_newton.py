@@ -4,22 +4,15 @@ SciPy's Newton methods take no preconditioner or L1 penalty, and stop by the siz
 or the step, which depends on the features' units. The fall that a Newton step promises does not.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from libloss._convert import Array
 from libloss.fitting._coordinates import penalty_change
-from libloss.fitting._objective import FINEST
+from libloss.fitting._objective import FINEST, Objective, Point
 from libloss.fitting._optimality import ROUNDING, TOL, Outcome, Progress, is_optimal
+from libloss.fitting._partition import Extra
 from libloss.fitting._quadratic import SINGULAR
 from libloss.fitting._steps import SETTLED, Step, Stepper
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective, Point
-    from libloss.fitting._partition import Extra
 
 FAST = 20  # times less gain than the step before had: Newton's method has taken hold
 PARTIAL = 1e6  # times its own gain may lie beyond a step that was held back

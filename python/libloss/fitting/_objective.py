@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from libloss._convert import Array
+from libloss._named_loss import Loss
 from libloss.fitting._partition import Extra, Partition, Setup, new_key
-
-if TYPE_CHECKING:
-    from libloss._named_loss import Loss
-    from libloss.fitting._survey import Summary
+from libloss.fitting._survey import Summary
 
 Run = Callable[[Callable[[Partition], Any]], Iterable[Any]]
 

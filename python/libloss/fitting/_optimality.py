@@ -1,16 +1,14 @@
 """The test that a fit must pass to have converged, whichever method found it; and the progress
 towards that."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective, Point
+from libloss._convert import Array
+from libloss.fitting._objective import Objective, Point
 
 TOL = 1e-6
 LEAST_CURVATURE = 1e-4  # of the usual, for a loss that is straight in places
@@ -96,3 +94,12 @@ class Progress:
                 f"({self.method}: {how})",
                 flush=True,
             )
+
+
+class Method(Protocol):
+    def minimize(self, objective: Objective, starts: list[Array]) -> Outcome:
+        """From the best of the starts. It may be called again with other penalties, and then keeps
+        what it has learnt."""
+
+
+Maker = Callable[[Objective, Progress], Method]

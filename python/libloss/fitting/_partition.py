@@ -8,17 +8,15 @@ weight first.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from libloss import _core
 from libloss._convert import Array, to_values
 from libloss._features import LinearData
 from libloss.fitting._design import Design
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # Besides a gradient: the Hessian; or, to be kept, the scores or the rows' curvature for products.
 Extra = Literal["hessian", "scores", "curvature"] | None

@@ -1,25 +1,18 @@
 """Fits at a sequence of penalties, from the largest down. Each starts where the last two point to,
 and the method keeps its Hessian, its working set or its slopes."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from libloss._convert import to_values
+from libloss._convert import Array, to_values
 from libloss.fitting._gram_path import on_gram
 from libloss.fitting._interior import best_constant
 from libloss.fitting._methods import choose
-from libloss.fitting._optimality import Outcome, slopes
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Method, Outcome, Progress, slopes
 from libloss.fitting._screening import Screened, can_screen
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Progress
 
 SPAN = 1e-3  # the last penalty over the first
 

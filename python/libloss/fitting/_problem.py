@@ -1,13 +1,12 @@
 """From a caller's arguments to an objective and its parameters, and back."""
 
-from __future__ import annotations
-
 import sys
 from functools import partial
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from libloss._convert import Array, to_values
 from libloss._extras import require
@@ -16,9 +15,6 @@ from libloss.fitting._objective import Objective, Run
 from libloss.fitting._optimality import Progress
 from libloss.fitting._partition import Partition, Setup, new_key
 from libloss.fitting._survey import Summary, survey
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 FINEST_TOL = 1e-12  # its square is near the rounding of a gradient's square
 OTHER_NAMES = {  # of options, in other packages

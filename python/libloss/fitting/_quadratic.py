@@ -4,20 +4,16 @@ Vectors have the shape of θ. Each model gives the step to its minimum, and rais
 has none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.linalg import LinAlgError
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-if TYPE_CHECKING:
-    from libloss._convert import Array
+from libloss._convert import Array
 
-Operator = Callable[["Array"], "Array"]
+Operator = Callable[[Array], Array]
 
 EPSILON = float(np.finfo(float).eps)
 # The share by which a diagonal grows. It exceeds the rounding errors, so collinear columns factor.

@@ -4,25 +4,19 @@ Without an L1 penalty the weights are a combination of the rows. So X = L Qᵀ, 
 orthonormal and L has no more columns than rows, and a fit v of L gives the weights Q v.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtrs
 
 from libloss import _core
+from libloss._convert import Array
 from libloss.fitting._costs import may_be_dense
 from libloss.fitting._design import Design
-from libloss.fitting._optimality import Outcome, is_optimal
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Maker, Method, Outcome, Progress, is_optimal
 from libloss.fitting._quadratic import EPSILON, diagonal_of
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Maker, Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Progress
 
 WELL_CONDITIONED = 1e8  # XXᵀ keeps enough digits while its trace is within this many penalties
 

@@ -1,20 +1,13 @@
 """A cross-entropy's slope by a score is at most its row's mass. So a feature whose entries times
 those masses sum to less than l1 never gets a weight. In text, most words are that rare."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from libloss._convert import Array
 from libloss.fitting._coordinates import is_plain, masses_and_targets
 from libloss.fitting._methods import choose
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Outcome, Progress
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import Method, Outcome, Progress
 
 AHEAD = 2  # the features that are kept serve until l1 is this many times smaller
 MOST_KEPT = 0.5  # of the features. Beyond, a copy of their columns costs more than it saves

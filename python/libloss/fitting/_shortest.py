@@ -1,23 +1,15 @@
 """Where columns are collinear, many weights fit equally well. A fit gives the shortest."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from libloss._convert import Array
 from libloss.fitting._costs import hessian_cost
-from libloss.fitting._optimality import TOL, Outcome
+from libloss.fitting._objective import Objective
+from libloss.fitting._optimality import TOL, Method, Outcome, Progress
 from libloss.fitting._quadratic import conjugate_gradients
 from libloss.fitting._spectrum import Spectrum
 from libloss.fitting._steps import Stepper
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._methods import Method
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._optimality import Progress
 
 LEAST_PRODUCTS, MOST_PRODUCTS = 200, 10_000  # between them, as many as a Hessian would cost
 

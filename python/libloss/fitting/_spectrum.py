@@ -4,20 +4,15 @@ A Hessian's rounding hides a direction in which X is under 10⁻⁸ of its size.
 down to X's own rounding, as its QR factors would. So weak directions are measured again by those.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import eigh, qr
 
+from libloss._convert import Array
+from libloss.fitting._objective import Objective
+from libloss.fitting._partition import Partition, Setup
 from libloss.fitting._quadratic import EPSILON
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
-    from libloss.fitting._partition import Partition, Setup
 
 WEAK = 1e-6  # of the largest eigenvalue. The others have ten digits as they are
 ROUNDING = 32 * EPSILON  # of the terms of a score, beneath which a direction is flat

@@ -1,19 +1,14 @@
 """The matrix A of an interior-point method: X's rows that have weight, each with a 1 appended, and
 under an L1 penalty one more row for each weight."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
 
+from libloss._convert import Array
+from libloss.fitting._objective import Objective
 from libloss.fitting._quadratic import FLAT, diagonal_of
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective
 
 BLOCK = 4096  # rows at a time, so that the whitened matrix is the only copy of X
 

@@ -9,22 +9,26 @@ penalty coordinate descent on X's columns.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from libloss._convert import Array
 from libloss.fitting import _coordinates
+from libloss.fitting._coordinates import Solution
 from libloss.fitting._costs import gram_cost, hessian_cost
+from libloss.fitting._objective import Objective, Point
 from libloss.fitting._optimality import fineness
-from libloss.fitting._quadratic import JITTER, Matrix, by_diagonal, conjugate_gradients, diagonal_of
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._coordinates import Solution
-    from libloss.fitting._objective import Objective, Point
-    from libloss.fitting._partition import Extra
-    from libloss.fitting._quadratic import Operator
+from libloss.fitting._partition import Extra
+from libloss.fitting._quadratic import (
+    JITTER,
+    Matrix,
+    Operator,
+    by_diagonal,
+    conjugate_gradients,
+    diagonal_of,
+)
 
 FEW_PASSES = 12  # that a step without a Hessian takes at least
 WHOLE_FIT = 100  # passes, about, without a Hessian. One that serves the whole fit may cost as many

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from libloss._core import evaluate
+from libloss._convert import Array
+from libloss._core import Result, evaluate
 from libloss._features import LinearData
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss._core import Result
-    from libloss._named_loss import Loss
-    from libloss.fitting._partition import Partition
+from libloss._named_loss import Loss
+from libloss.fitting._partition import Partition
 
 SAMPLE = 127  # rows whose medians are near enough to the middle of the data
 SAMPLED_SHARE = 64  # but X's columns are sorted in only one of this many rows, and at least 3

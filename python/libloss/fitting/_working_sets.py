@@ -1,18 +1,12 @@
 """An L1 fit of many features works on those that have weights or most want them, until no other
 wants one."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from libloss._convert import Array
 from libloss.fitting._newton import Newton
+from libloss.fitting._objective import Objective, Point
 from libloss.fitting._optimality import Outcome, Progress, slopes
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._objective import Objective, Point
 
 LEAST_CANDIDATES = 64  # features without a weight in a set; and at least as many as have one
 FEW_MISSING = 1 / 20  # of the features in use. Until so few want in, a close fit is wasted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,17 +13,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from libloss._activations import log_softmax, sigmoid, softmax
+from libloss._convert import Array
 from libloss._named_loss import Loss
 from libloss.fitting import Partition
 from libloss.sklearn._base import LinearModel
 from libloss.sklearn._inputs import classes_of, total_weight, training_data
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 # How class_weight applies when one of over two classes is fitted against the rest:
 #   rows       each row has its own class's weight

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from libloss._convert import Array
 from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER
 from libloss.fitting._optimality import TOL
@@ -15,8 +16,6 @@ from libloss.sklearn._parameters import above_zero, checked, chosen, given
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 
 class Logistic(Classifier):
@@ -104,11 +103,7 @@ class LogisticRegression(Logistic):
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty, self.alpha, self.C, self.l1_ratio = penalty, alpha, C, l1_ratio
-        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
-        self.class_weight, self.multi_class = class_weight, multi_class
-        self.solver, self.dual, self.random_state, self.n_jobs = solver, dual, random_state, n_jobs
-        self.tol, self.max_iter, self.verbose, self.warm_start = tol, max_iter, verbose, warm_start
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         penalty = self._penalty()
@@ -162,10 +157,7 @@ class LinearSVC(Classifier):
         random_state: Any = None,
         max_iter: int = 1000,
     ) -> None:
-        self.penalty, self.loss, self.C, self.multi_class = penalty, loss, C, multi_class
-        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
-        self.class_weight, self.dual, self.random_state = class_weight, dual, random_state
-        self.tol, self.max_iter, self.verbose = tol, max_iter, verbose
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.multi_class == "crammer_singer":
@@ -212,14 +204,7 @@ class LinearClassifier(Classifier):
         verbose: int = 0,
         warm_start: bool = False,
     ) -> None:
-        self.loss, self.loss_options, self.alpha, self.l1_ratio = (
-            loss,
-            loss_options,
-            alpha,
-            l1_ratio,
-        )
-        self.fit_intercept, self.class_weight = fit_intercept, class_weight
-        self.tol, self.max_iter, self.verbose, self.warm_start = tol, max_iter, verbose, warm_start
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         loss = self._loss

@@ -1,9 +1,8 @@
 """What the cross-validated estimators share: the folds, their metadata, and the paths on them."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from sklearn import get_config
@@ -16,10 +15,6 @@ from sklearn.utils.parallel import Parallel, delayed
 from libloss._convert import Array
 from libloss.fitting import Partition, PathResult, solve_path
 from libloss.sklearn._base import LinearModel
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 
 # A path on some rows, and the score of each of its models on the others.
 Scored = tuple[PathResult, Array]

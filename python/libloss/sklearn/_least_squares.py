@@ -9,6 +9,7 @@ import scipy.sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metadata_routing import UNUSED
 
+from libloss._convert import Array
 from libloss.fitting import Partition
 from libloss.fitting._partition import Setup
 from libloss.sklearn._base import LinearModel
@@ -17,8 +18,6 @@ from libloss.sklearn._parameters import checked
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 SQUARES = "half_squared_error"
 
@@ -71,8 +70,7 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self.fit_intercept, self.positive, self.tol = fit_intercept, positive, tol
-        self.copy_X, self.n_jobs = copy_X, n_jobs
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weight = self._targets(X, y, sample_weight)
@@ -115,9 +113,7 @@ class Ridge(MultiOutputMixin, LeastSquares):
         positive: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.alpha, self.fit_intercept, self.positive = alpha, fit_intercept, positive
-        self.tol, self.max_iter = tol, max_iter
-        self.copy_X, self.solver, self.random_state = copy_X, solver, random_state
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weight = self._targets(X, y, sample_weight)
@@ -210,10 +206,7 @@ class ElasticNet(MultiOutputMixin, Net):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
-        self.positive, self.warm_start = positive, warm_start
-        self.tol, self.max_iter, self.precompute, self.copy_X = tol, max_iter, precompute, copy_X
-        self.random_state, self.selection = random_state, selection
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """The input is checked whatever `check_input` says, since that costs little."""
@@ -245,16 +238,5 @@ class Lasso(ElasticNet):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            copy_X=copy_X,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-        )
+        self._keep(locals())
+        self.l1_ratio = 1.0

@@ -10,6 +10,7 @@ import sklearn
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MethodMapping
 
+from libloss._convert import Array
 from libloss.fitting import Partition, PathResult
 from libloss.sklearn._classifiers import Logistic, LogisticRegression
 from libloss.sklearn._folds import CrossValidated, Scored, rows_of
@@ -19,8 +20,6 @@ from libloss.sklearn._scorings import at_once
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 COUNT = 10  # of alphas, by default
 ONLY_L2 = (0.0,)
@@ -76,13 +75,7 @@ class LogisticRegressionCV(CrossValidated, Logistic):
         random_state: Any = None,
         use_legacy_attributes: bool | str = "deprecated",
     ) -> None:
-        self.alphas, self.Cs, self.l1_ratios, self.penalty = alphas, Cs, l1_ratios, penalty
-        self.cv, self.scoring, self.refit, self.n_jobs = cv, scoring, refit, n_jobs
-        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
-        self.class_weight, self.multi_class = class_weight, multi_class
-        self.solver, self.dual, self.random_state = solver, dual, random_state
-        self.tol, self.max_iter, self.verbose = tol, max_iter, verbose
-        self.use_legacy_attributes = use_legacy_attributes
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` are metadata for the splitter and the scorer."""

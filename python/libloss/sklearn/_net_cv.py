@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from libloss._convert import Array
 from libloss.fitting import Partition, PathResult
 from libloss.sklearn._folds import CrossValidated, Scored, rows_of
 from libloss.sklearn._inputs import product, training_data
@@ -15,8 +16,6 @@ from libloss.sklearn._parameters import above_zero, checked_list, given
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 COUNT = 100  # of alphas, by default
 LEAST_ALPHA = 1e-15  # the whole grid, where no feature helps
@@ -41,11 +40,7 @@ class _NetCV(CrossValidated, Net):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.eps, self.n_alphas, self.alphas, self.cv = eps, n_alphas, alphas, cv
-        self.fit_intercept, self.positive = fit_intercept, positive
-        self.tol, self.max_iter, self.verbose, self.n_jobs = tol, max_iter, verbose, n_jobs
-        self.precompute, self.copy_X = precompute, copy_X
-        self.random_state, self.selection = random_state, selection
+        self._keep(locals())
 
     def _search(self, X: Any, y: Any, weight: Any, params: dict[str, Any], ratios: Array) -> Any:
         """Fits the best model, and gives its l1_ratio."""
@@ -145,23 +140,7 @@ class ElasticNetCV(_NetCV):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.l1_ratio = l1_ratio
-        super().__init__(
-            eps=eps,
-            n_alphas=n_alphas,
-            alphas=alphas,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            tol=tol,
-            copy_X=copy_X,
-            cv=cv,
-            verbose=verbose,
-            n_jobs=n_jobs,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-        )
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` are metadata for the splitter."""

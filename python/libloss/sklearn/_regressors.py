@@ -9,6 +9,7 @@ from sklearn import linear_model
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score, r2_score
 
+from libloss._convert import Array
 from libloss._core import catalogue
 from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER, Partition
@@ -20,8 +21,6 @@ from libloss.sklearn._parameters import checked, chosen
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-    from libloss._convert import Array
 
 
 class QuantileRegressor(RegressorMixin, LinearModel):
@@ -39,8 +38,7 @@ class QuantileRegressor(RegressorMixin, LinearModel):
         solver: str = "highs",
         solver_options: dict[str, Any] | None = None,
     ) -> None:
-        self.quantile, self.alpha, self.fit_intercept = quantile, alpha, fit_intercept
-        self.solver, self.solver_options = solver, solver_options
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         alpha, level = checked("alpha", self.alpha), checked("quantile", self.quantile, 1)
@@ -116,14 +114,7 @@ class LinearRegressor(_Regressor):
         verbose: int = 0,
         warm_start: bool = False,
     ) -> None:
-        self.loss, self.loss_options, self.alpha, self.l1_ratio = (
-            loss,
-            loss_options,
-            alpha,
-            l1_ratio,
-        )
-        self.fit_intercept = fit_intercept
-        self.tol, self.max_iter, self.verbose, self.warm_start = tol, max_iter, verbose, warm_start
+        self._keep(locals())
 
     @property
     def _loss(self) -> Loss:
@@ -148,9 +139,7 @@ class _GeneralizedRegressor(_Regressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self.alpha, self.l1_ratio, self.fit_intercept = alpha, l1_ratio, fit_intercept
-        self.solver, self.tol, self.max_iter = solver, tol, max_iter
-        self.verbose, self.warm_start = verbose, warm_start
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         super().fit(X, y, sample_weight, offset)
@@ -175,21 +164,13 @@ class _GeneralizedRegressor(_Regressor):
 class PoissonRegressor(_GeneralizedRegressor):
     """With scikit-learn's parameters. `solver` does nothing, and `tol` may only tighten the fit."""
 
-    power = 1
-
-    @property
-    def _loss(self) -> Loss:
-        return Loss("poisson", {})
+    power, _loss = 1, Loss("poisson", {})
 
 
 class GammaRegressor(_GeneralizedRegressor):
     """With scikit-learn's parameters. `solver` does nothing, and `tol` may only tighten the fit."""
 
-    power = 2
-
-    @property
-    def _loss(self) -> Loss:
-        return Loss("gamma", {})
+    power, _loss = 2, Loss("gamma", {})
 
 
 class TweedieRegressor(_GeneralizedRegressor):
@@ -212,9 +193,7 @@ class TweedieRegressor(_GeneralizedRegressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self.power, self.link, self.alpha, self.l1_ratio = power, link, alpha, l1_ratio
-        self.fit_intercept, self.solver, self.tol = fit_intercept, solver, tol
-        self.max_iter, self.warm_start, self.verbose = max_iter, warm_start, verbose
+        self._keep(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,21 +3,16 @@
 The logits are (rows, models, outputs), where two classes have one output.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import log_expit
 
 from libloss._activations import log_softmax
+from libloss._convert import Array
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from libloss._convert import Array
-
-    Scoring = Callable[[Array, Array, Array | None], Array]
+Scoring = Callable[[Array, Array, Array | None], Array]
 
 EPSILON = float(np.finfo(float).eps)  # scikit-learn keeps a probability this far from 0 and 1
 

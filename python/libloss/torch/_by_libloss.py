@@ -54,6 +54,13 @@ def refused_data(call: Call, error: ValueError) -> str | None:
     return str(error)
 
 
+def final(error: ValueError, **names: str) -> ValueError:
+    """A refusal that is no reason to fall back, since the data has no meaning in PyTorch either.
+    It lacks the status, and has the function's name for the argument."""
+    argument = getattr(error, "argument", None) or ""
+    return ValueError(names.get(argument, argument) + str(error).removeprefix(argument))
+
+
 def scaled(gradient: Tensor, upstream: Tensor) -> Tensor:
     """The product, which is 0 where either factor is, even if the other is not finite."""
     return torch.where((gradient == 0) | (upstream == 0), 0, gradient * upstream)

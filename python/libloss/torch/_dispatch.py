@@ -104,11 +104,12 @@ def run_original(function: Callable[..., Tensor], tensors: Tensors, *rest: Any) 
     return _finished(lambda options: function(*tensors, **options), *rest)
 
 
-def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> Options:
-    """The options that PyTorch's three arguments stand for, with its warning."""
+def legacy_reduction(size_average: Any, reduce: Any, reduction: str, **options: Any) -> Options:
+    """The options, and the reduction that PyTorch's three arguments stand for, with its warning."""
     if size_average is not None or reduce is not None:
         reduction = torch.nn.L1Loss(size_average, reduce).reduction
-    return {"reduction": reduction}
+    options["reduction"] = reduction
+    return options
 
 
 def _checked_type(out_dtype: Any) -> torch.dtype:

@@ -61,6 +61,11 @@ class Loss:
         LOSSES[self.name] = self
 
 
+def drop_in(name: str, *fields: Any, **more: Any) -> Loss:
+    """The record of a loss whose original is PyTorch's function of that name."""
+    return Loss(name, *fields, **more | {"original": getattr(torch.nn.functional, name)})
+
+
 @dataclass(slots=True)
 class Call:
     """All of a call but its tensors."""

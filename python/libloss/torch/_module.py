@@ -1,6 +1,7 @@
 """The bases of the modules, which hold a function's options."""
 
 from collections.abc import Callable
+from inspect import signature
 from types import FunctionType
 from typing import Any, ClassVar
 
@@ -10,15 +11,23 @@ from libloss.torch._loss import Divisor, OutType
 
 
 class LossModule(nn.Module):
-    """Comes before PyTorch's module among a class's bases, and leaves `__init__` to that."""
+    """Comes before PyTorch's module among a class's bases, and leaves `__init__` to that.
+
+    A class names its `function`, which gets each option that the constructor takes too.
+    """
 
     _functional: ClassVar[Callable[..., Tensor]]
-    _keywords: ClassVar[tuple[str, ...]] = ("reduction",)  # those that are the module's attributes
+    _keywords: ClassVar[tuple[str, ...]]
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Copies a shared `forward`. torch.compile allows each code object only eight graphs."""
-        super().__init_subclass__(**options)
-        if "_functional" in vars(cls) and "forward" not in vars(cls):
+    def __init_subclass__(cls, function: Callable[..., Tensor] | None = None, **rest: Any) -> None:
+        super().__init_subclass__(**rest)
+        if function is None:
+            return
+        held = {name for base in cls.__mro__ for name in signature(base.__init__).parameters}
+        held -= {"size_average", "reduce"}  # which become the reduction
+        cls._functional = function
+        cls._keywords = tuple(name for name in signature(function).parameters if name in held)
+        if "forward" not in vars(cls):  # torch.compile allows each code object only eight graphs
             shared: Any = cls.forward
             own = FunctionType(shared.__code__.replace(), shared.__globals__)
             own.__kwdefaults__, own.__annotations__ = shared.__kwdefaults__, shared.__annotations__

@@ -18,7 +18,7 @@ from libloss.torch._formulas import (
     times,
     without_inactive_rows,
 )
-from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Options, OutType, drop_in
 from libloss.torch._module import TargetModule
 
 EXTRAS = ("softcap", "temperature", "z_loss")
@@ -78,7 +78,7 @@ def _nll_formula(
     return reduce(terms, reduction, weights)
 
 
-NLL = Loss("nll_loss", _TENSORS, covers, _jobs.categorical("nll"), _nll_formula, _pytorchs_nll)
+NLL = drop_in("nll_loss", _TENSORS, covers, _jobs.categorical("nll"), _nll_formula)
 
 
 def nll_loss(
@@ -94,16 +94,12 @@ def nll_loss(
     out_dtype: OutType = None,
 ) -> Tensor:
     """The negative log-likelihood, as `torch.nn.functional.nll_loss`."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["ignore_index"] = ignore_index
+    options = legacy_reduction(size_average, reduce, reduction, ignore_index=ignore_index)
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
-class NLLLoss(TargetModule, nn.NLLLoss):
+class NLLLoss(TargetModule, nn.NLLLoss, function=nll_loss):
     """`torch.nn.NLLLoss`."""
-
-    _functional = nll_loss
-    _keywords = ("weight", "ignore_index", "reduction")
 
 
 def _cross_entropy_formula(
@@ -157,13 +153,12 @@ def _cross_entropy_formula(
     return reduce(terms.masked_fill(ignored, 0), reduction, weights)
 
 
-CROSS_ENTROPY = Loss(
+CROSS_ENTROPY = drop_in(
     "cross_entropy",
     _TENSORS,
     covers,
     _jobs.categorical("softmax_cross_entropy"),
     _cross_entropy_formula,
-    F.cross_entropy,
     extras=EXTRAS,
     logits=(0,),
 )
@@ -197,11 +192,8 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
-class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss):
+class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss, function=cross_entropy):
     """`torch.nn.CrossEntropyLoss`, with the extras of `cross_entropy`."""
-
-    _functional = cross_entropy
-    _keywords = KEYWORDS
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """The entropy of a softmax, and divergences between a student's and a teacher's, from logits."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -175,8 +175,6 @@ def distillation_js_div(
 
 
 class _RowLoss(LossModule):
-    _keywords: ClassVar[tuple[str, ...]] = ("temperature", "dim", "reduction")
-
     def __init__(
         self, *, temperature: float | Tensor = 1.0, dim: int = -1, reduction: str = "mean"
     ) -> None:
@@ -184,10 +182,8 @@ class _RowLoss(LossModule):
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
 
-class EntropyLoss(_RowLoss):
+class EntropyLoss(_RowLoss, function=entropy):
     """`entropy` as a module."""
-
-    _functional = entropy
 
     def forward(
         self,
@@ -213,17 +209,12 @@ class _DistillationLoss(_RowLoss):
         return self._evaluate(input, target, weight=weight, divisor=divisor, out_dtype=out_dtype)
 
 
-class DistillationKLDivLoss(_DistillationLoss):
+class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
     """`distillation_kl_div` as a module."""
 
-    _functional = distillation_kl_div
 
-
-class DistillationJSDivLoss(_DistillationLoss):
+class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
     """`distillation_js_div` as a module."""
-
-    _functional = distillation_js_div
-    _keywords = ("beta", *_RowLoss._keywords)
 
     def __init__(self, beta: float = 0.5, **options: Any) -> None:
         super().__init__(**options)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType, drop_in
 from libloss.torch._module import LossModule, TargetModule
 
 _PAIR = ("input", "target")
@@ -81,8 +81,10 @@ def _covers_regression(options: Options, input: Tensor, target: Tensor, weight: 
     return () if options.get("delta", 1) > 0 else "delta is not positive"
 
 
-def _regression(name: str, job: Callable[..., float], formula: Callable[..., Tensor]) -> Loss:
-    return Loss(name, _WEIGHTED, _covers_regression, job, formula, getattr(F, name), promoted=3)
+def _regression(name: str, terms: Callable[..., Tensor], weighted_mean: bool) -> Loss:
+    job = _jobs.elementwise(name, weighted_mean=weighted_mean)
+    formula = _weighted(terms, weighted_mean=weighted_mean)
+    return drop_in(f"{name}_loss", _WEIGHTED, _covers_regression, job, formula, promoted=3)
 
 
 def _absolute(input: Tensor, target: Tensor) -> Tensor:
@@ -91,19 +93,9 @@ def _absolute(input: Tensor, target: Tensor) -> Tensor:
     return residual * torch.where(residual.isnan(), residual, residual.sign()).detach()
 
 
-MSE = _regression(
-    "mse_loss",
-    _jobs.elementwise("mse", weighted_mean=True),
-    _weighted(functools.partial(F.mse_loss, reduction="none"), weighted_mean=True),
-)
-L1 = _regression(
-    "l1_loss", _jobs.elementwise("l1", weighted_mean=True), _weighted(_absolute, weighted_mean=True)
-)
-HUBER = _regression(
-    "huber_loss",
-    _jobs.elementwise("huber"),
-    _weighted(functools.partial(F.huber_loss, reduction="none")),
-)
+MSE = _regression("mse", functools.partial(F.mse_loss, reduction="none"), weighted_mean=True)
+L1 = _regression("l1", _absolute, weighted_mean=True)
+HUBER = _regression("huber", functools.partial(F.huber_loss, reduction="none"), weighted_mean=False)
 
 
 def mse_loss(
@@ -153,23 +145,16 @@ def huber_loss(
     return run(HUBER, (input, target, weight), options, divisor, out_dtype)
 
 
-class MSELoss(TargetModule, nn.MSELoss):
+class MSELoss(TargetModule, nn.MSELoss, function=mse_loss):
     """`torch.nn.MSELoss`."""
 
-    _functional = mse_loss
 
-
-class L1Loss(TargetModule, nn.L1Loss):
+class L1Loss(TargetModule, nn.L1Loss, function=l1_loss):
     """`torch.nn.L1Loss`."""
 
-    _functional = l1_loss
 
-
-class HuberLoss(TargetModule, nn.HuberLoss):
+class HuberLoss(TargetModule, nn.HuberLoss, function=huber_loss):
     """`torch.nn.HuberLoss`."""
-
-    _functional = huber_loss
-    _keywords = ("reduction", "delta")
 
 
 def _covers_smooth_l1(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -191,13 +176,12 @@ def _smooth_l1_job(
     return HUBER.job(gradients, terms, options, input, target, weight)
 
 
-SMOOTH_L1 = Loss(
+SMOOTH_L1 = drop_in(
     "smooth_l1_loss",
     _PAIR,
     _covers_smooth_l1,
     _smooth_l1_job,
     _weighted(functools.partial(F.smooth_l1_loss, reduction="none")),
-    F.smooth_l1_loss,
 )
 
 
@@ -220,11 +204,8 @@ def smooth_l1_loss(
     return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
 
 
-class SmoothL1Loss(TargetModule, nn.SmoothL1Loss):
+class SmoothL1Loss(TargetModule, nn.SmoothL1Loss, function=smooth_l1_loss):
     """`torch.nn.SmoothL1Loss`."""
-
-    _functional = smooth_l1_loss
-    _keywords = ("reduction", "beta")
 
 
 def _covers_poisson(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -235,13 +216,12 @@ def _poisson_terms(input: Tensor, target: Tensor) -> Tensor:
     return input.exp() - times(target, input.masked_fill(input == math.inf, 0))
 
 
-POISSON = Loss(
+POISSON = drop_in(
     "poisson_nll_loss",
     _PAIR,
     _covers_poisson,
     _jobs.elementwise("poisson"),
     _weighted(_poisson_terms),
-    F.poisson_nll_loss,
 )
 
 
@@ -265,11 +245,8 @@ def poisson_nll_loss(
     return run(POISSON, (input, target), options, divisor, out_dtype)
 
 
-class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss):
+class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss, function=poisson_nll_loss):
     """`torch.nn.PoissonNLLLoss`."""
-
-    _functional = poisson_nll_loss
-    _keywords = ("log_input", "full", "eps", "reduction")
 
     def forward(
         self,
@@ -291,9 +268,7 @@ def _kl_terms(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
     return times(target, target.masked_fill(target == 0, 1).log() - input)
 
 
-KL = Loss(
-    "kl_div", _PAIR, covers, _jobs.elementwise("kl_divergence"), _weighted(_kl_terms), F.kl_div
-)
+KL = drop_in("kl_div", _PAIR, covers, _jobs.elementwise("kl_divergence"), _weighted(_kl_terms))
 
 
 def kl_div(
@@ -308,8 +283,7 @@ def kl_div(
     out_dtype: OutType = None,
 ) -> Tensor:
     """The KL divergence from log-probabilities, as `torch.nn.functional.kl_div`."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["log_target"] = log_target
+    options = legacy_reduction(size_average, reduce, reduction, log_target=log_target)
     return run(KL, (input, target), options, batch_mean(input, options, divisor), out_dtype)
 
 
@@ -323,11 +297,8 @@ def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
     return input.shape[0]
 
 
-class KLDivLoss(TargetModule, nn.KLDivLoss):
+class KLDivLoss(TargetModule, nn.KLDivLoss, function=kl_div):
     """`torch.nn.KLDivLoss`."""
-
-    _functional = kl_div
-    _keywords = ("reduction", "log_target")
 
 
 _pytorchs_bce = F.binary_cross_entropy
@@ -341,13 +312,12 @@ def _bce_terms(input: Tensor, target: Tensor) -> Tensor:
     return _pytorchs_bce(p, t, reduction="none") + nans
 
 
-BCE = Loss(
+BCE = drop_in(
     "binary_cross_entropy",
     _WEIGHTED,
     covers,
     _jobs.elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12),
     _weighted(_bce_terms, low=0, high=1),
-    _pytorchs_bce,
 )
 
 
@@ -367,11 +337,8 @@ def binary_cross_entropy(
     return run(BCE, (input, target, weight), options, divisor, out_dtype)
 
 
-class BCELoss(TargetModule, nn.BCELoss):
+class BCELoss(TargetModule, nn.BCELoss, function=binary_cross_entropy):
     """`torch.nn.BCELoss`."""
-
-    _functional = binary_cross_entropy
-    _keywords = ("weight", "reduction")
 
 
 # ---- Logits --------------------------------------------------------------------------------------
@@ -382,13 +349,12 @@ def _logit_terms(input: Tensor, target: Tensor, pos_weight: Tensor | None = None
     return times(positive, -F.logsigmoid(input)) + times(1 - target, -F.logsigmoid(-input))
 
 
-BCE_WITH_LOGITS = Loss(
+BCE_WITH_LOGITS = drop_in(
     "binary_cross_entropy_with_logits",
     (*_WEIGHTED, "pos_weight"),
     covers,
     _jobs.elementwise("binary_cross_entropy_with_logits"),
     _weighted(_logit_terms),
-    F.binary_cross_entropy_with_logits,
 )
 
 
@@ -409,11 +375,10 @@ def binary_cross_entropy_with_logits(
     return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
 
 
-class BCEWithLogitsLoss(TargetModule, nn.BCEWithLogitsLoss):
+class BCEWithLogitsLoss(
+    TargetModule, nn.BCEWithLogitsLoss, function=binary_cross_entropy_with_logits
+):
     """`torch.nn.BCEWithLogitsLoss`."""
-
-    _functional = binary_cross_entropy_with_logits
-    _keywords = ("weight", "reduction", "pos_weight")
 
 
 def _focal_terms(input: Tensor, target: Tensor, gamma: Any, alpha: Any) -> Tensor:
@@ -460,11 +425,8 @@ def sigmoid_focal_loss(
     return run(SIGMOID_FOCAL, (inputs, targets), options, divisor, out_dtype)
 
 
-class SigmoidFocalLoss(TargetModule):
+class SigmoidFocalLoss(TargetModule, function=sigmoid_focal_loss):
     """`sigmoid_focal_loss` as a module, which like the others gives the mean by default."""
-
-    _functional = sigmoid_focal_loss
-    _keywords = ("alpha", "gamma", "reduction")
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "mean") -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run, run_original
 from libloss.torch._formulas import reduce
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import PairModule, TargetModule, TripletModule
 from libloss.torch.elementwise import BCE_WITH_LOGITS, covers
 
@@ -69,13 +69,8 @@ def _soft_margin_formula(input: Tensor, target: Tensor, *, reduction: str) -> Te
     return reduce(-F.logsigmoid(input * target), reduction)
 
 
-SOFT_MARGIN = Loss(
-    "soft_margin_loss",
-    _PAIR,
-    _covers_signs,
-    _soft_margin_job,
-    _soft_margin_formula,
-    F.soft_margin_loss,
+SOFT_MARGIN = drop_in(
+    "soft_margin_loss", _PAIR, _covers_signs, _soft_margin_job, _soft_margin_formula
 )
 
 
@@ -94,10 +89,8 @@ def soft_margin_loss(
     return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
 
 
-class SoftMarginLoss(TargetModule, nn.SoftMarginLoss):
+class SoftMarginLoss(TargetModule, nn.SoftMarginLoss, function=soft_margin_loss):
     """`torch.nn.SoftMarginLoss`."""
-
-    _functional = soft_margin_loss
 
 
 # ---- The mean of a row's binary cross-entropies --------------------------------------------------
@@ -127,13 +120,12 @@ def _multilabel_formula(*tensors: Any, reduction: str) -> Tensor:
     return reduce(BCE_WITH_LOGITS.formula(*tensors, reduction="none").mean(-1), reduction)
 
 
-MULTILABEL_SOFT_MARGIN = Loss(
+MULTILABEL_SOFT_MARGIN = drop_in(
     "multilabel_soft_margin_loss",
     (*_PAIR, "weight"),
     _covers_multilabel,
     _multilabel_job,
     _multilabel_formula,
-    F.multilabel_soft_margin_loss,
 )
 
 
@@ -153,11 +145,10 @@ def multilabel_soft_margin_loss(
     return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-class MultiLabelSoftMarginLoss(TargetModule, nn.MultiLabelSoftMarginLoss):
+class MultiLabelSoftMarginLoss(
+    TargetModule, nn.MultiLabelSoftMarginLoss, function=multilabel_soft_margin_loss
+):
     """`torch.nn.MultiLabelSoftMarginLoss`."""
-
-    _functional = multilabel_soft_margin_loss
-    _keywords = ("weight", "reduction")
 
 
 # ---- Hinges --------------------------------------------------------------------------------------
@@ -204,13 +195,12 @@ def _hinge_embedding_formula(
     return reduce(torch.where(target != -1, input, 0) + apart, reduction)
 
 
-HINGE_EMBEDDING = Loss(
+HINGE_EMBEDDING = drop_in(
     "hinge_embedding_loss",
     _PAIR,
     _covers_signs,
     _hinge_embedding_job,
     _hinge_embedding_formula,
-    F.hinge_embedding_loss,
     promoted=1,
 )
 
@@ -227,16 +217,12 @@ def hinge_embedding_loss(
     out_dtype: OutType = None,
 ) -> Tensor:
     """A hinge on distances, as `torch.nn.functional.hinge_embedding_loss`."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["margin"] = margin
+    options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
 
 
-class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss):
+class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss, function=hinge_embedding_loss):
     """`torch.nn.HingeEmbeddingLoss`."""
-
-    _functional = hinge_embedding_loss
-    _keywords = ("margin", "reduction")
 
 
 def _covers_ranking(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
@@ -275,13 +261,12 @@ def _ranking_formula(
     return reduce((margin + (input2 - input1) * target).clamp_min(0), reduction)
 
 
-MARGIN_RANKING = Loss(
+MARGIN_RANKING = drop_in(
     "margin_ranking_loss",
     ("input1", "input2", "target"),
     _covers_ranking,
     _ranking_job,
     _ranking_formula,
-    F.margin_ranking_loss,
     variables=2,
     promoted=3,
 )
@@ -300,16 +285,12 @@ def margin_ranking_loss(
     out_dtype: OutType = None,
 ) -> Tensor:
     """A hinge on the difference of two scores, as `torch.nn.functional.margin_ranking_loss`."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["margin"] = margin
+    options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
 
 
-class MarginRankingLoss(PairModule, nn.MarginRankingLoss):
+class MarginRankingLoss(PairModule, nn.MarginRankingLoss, function=margin_ranking_loss):
     """`torch.nn.MarginRankingLoss`."""
-
-    _functional = margin_ranking_loss
-    _keywords = ("margin", "reduction")
 
 
 # ---- PyTorch's own -------------------------------------------------------------------------------
@@ -333,10 +314,8 @@ def multilabel_margin_loss(
     return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
 
 
-class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss):
+class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss, function=multilabel_margin_loss):
     """`torch.nn.MultiLabelMarginLoss`."""
-
-    _functional = multilabel_margin_loss
 
 
 def triplet_margin_with_distance_loss(
@@ -363,8 +342,7 @@ def triplet_margin_with_distance_loss(
     )
 
 
-class TripletMarginWithDistanceLoss(TripletModule, nn.TripletMarginWithDistanceLoss):
+class TripletMarginWithDistanceLoss(
+    TripletModule, nn.TripletMarginWithDistanceLoss, function=triplet_margin_with_distance_loss
+):
     """`torch.nn.TripletMarginWithDistanceLoss`."""
-
-    _functional = triplet_margin_with_distance_loss
-    _keywords = ("distance_function", "margin", "swap", "reduction")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss.torch import _jobs, categorical
@@ -17,7 +16,7 @@ from libloss.torch._formulas import (
     times,
     without_inactive_rows,
 )
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType, drop_in
 from libloss.torch._module import TargetModule
 
 _TENSORS = ("input", "target", "weight")
@@ -79,11 +78,9 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
-class SoftmaxFocalLoss(TargetModule):
+class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
     """`softmax_focal_loss` as a module."""
 
-    _functional = softmax_focal_loss
-    _keywords = ("gamma", "weight", "ignore_index", "reduction")
     weight: Tensor | None
 
     def __init__(
@@ -133,14 +130,8 @@ def _margin_formula(
     return reduce(weights * (hinges**p).mean(-1), reduction)
 
 
-MULTI_MARGIN = Loss(
-    "multi_margin_loss",
-    _TENSORS,
-    _covers_margin,
-    _margin_job,
-    _margin_formula,
-    F.multi_margin_loss,
-    promoted=1,
+MULTI_MARGIN = drop_in(
+    "multi_margin_loss", _TENSORS, _covers_margin, _margin_job, _margin_formula, promoted=1
 )
 
 
@@ -158,13 +149,9 @@ def multi_margin_loss(
     out_dtype: OutType = None,
 ) -> Tensor:
     """A hinge against each other class, as `torch.nn.functional.multi_margin_loss`."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["p"], options["margin"] = p, margin
+    options = legacy_reduction(size_average, reduce, reduction, p=p, margin=margin)
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-class MultiMarginLoss(TargetModule, nn.MultiMarginLoss):
+class MultiMarginLoss(TargetModule, nn.MultiMarginLoss, function=multi_margin_loss):
     """`torch.nn.MultiMarginLoss`."""
-
-    _functional = multi_margin_loss
-    _keywords = ("p", "margin", "weight", "reduction")

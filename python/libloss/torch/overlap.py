@@ -9,11 +9,11 @@ from torch import Tensor
 
 from libloss._core import DICE_STATISTICS, tensor_dice
 from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
+from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
-from libloss.torch._refusals import final
 
 
 def _covers(options: Options, input: Tensor, *_: Any) -> Dims:
@@ -54,10 +54,8 @@ def _ratio(a: Tensor, b: Tensor) -> Tensor:
 def _counted(input: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
     """Which elements count, and the dense target, which is 0 at the others."""
     counts = torch.ones_like(target, dtype=torch.bool)
-    if options["ignore_index"] is not None:
-        counts = (target if target.is_floating_point() else target.long()) != options[
-            "ignore_index"
-        ]
+    if (ignored := options["ignore_index"]) is not None:
+        counts = (target if target.is_floating_point() else target.long()) != ignored
     if target.dim() < input.dim():
         counts = counts.unsqueeze(1)
         labels = torch.where(counts, target.unsqueeze(1).long(), 0)
@@ -217,14 +215,9 @@ def dice_loss(
     return run(SPLIT_DICE, (input, target, weight, statistics), options, None, out_dtype)
 
 
-class DiceLoss(LossModule):
+class DiceLoss(LossModule, function=dice_loss):
     """`dice_loss` as a module."""
 
-    _functional = dice_loss
-    _keywords = (
-        *("activation", "smooth", "alpha", "beta", "per_sample", "skip_absent", "weight"),
-        *("ignore_index", "ce_weight", "include_background", "squared"),
-    )
     weight: Tensor | None
     include_background, squared = True, False  # for modules that were pickled without them
 

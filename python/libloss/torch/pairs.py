@@ -1,17 +1,17 @@
 """Losses of several predictions, each with its gradient."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_triplet_margin
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import reduce
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._modes import is_transformed
 from libloss.torch._module import LossModule, PairModule, TripletModule
 
@@ -23,6 +23,16 @@ def _broadcast(*tensors: Any) -> tuple[Any, ...]:
         if tensor.shape != shape:
             return tuple(torch.broadcast_tensors(*tensors))
     return tensors
+
+
+def _job(function: Callable[..., float], *variables: str) -> Callable[..., float]:
+    """Given the library's function, and its names for the tensors that have gradients."""
+    names = [f"{name}_gradient" for name in variables]
+
+    def job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
+        return function(*tensors, options, terms=terms, **dict(zip(names, gradients, strict=False)))
+
+    return job
 
 
 def _is_below(option: Any, bound: float) -> bool:
@@ -39,17 +49,6 @@ def _covers_gaussian(options: Options, input: Tensor, target: Tensor, var: Tenso
     return "eps is negative" if _is_below(options["eps"], 0) else ()
 
 
-def _gaussian_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
-    return tensor_gaussian_nll(
-        *tensors,
-        options,
-        terms=terms,
-        mean_gradient=gradients[0],
-        target_gradient=gradients[1],
-        variance_gradient=gradients[2],
-    )
-
-
 def _gaussian_formula(
     input: Tensor, target: Tensor, var: Tensor, *, reduction: str, full: bool, eps: Any
 ) -> Tensor:
@@ -61,13 +60,12 @@ def _gaussian_formula(
     return reduce(terms, reduction)
 
 
-GAUSSIAN_NLL = Loss(
+GAUSSIAN_NLL = drop_in(
     "gaussian_nll_loss",
     ("input", "target", "var"),
     _covers_gaussian,
-    _gaussian_job,
+    _job(tensor_gaussian_nll, "mean", "target", "variance"),
     _gaussian_formula,
-    F.gaussian_nll_loss,
     variables=3,
     promoted=3,
 )
@@ -103,11 +101,8 @@ def gaussian_nll_loss(
     return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
 
 
-class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss):
+class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss, function=gaussian_nll_loss):
     """`torch.nn.GaussianNLLLoss`."""
-
-    _functional = gaussian_nll_loss
-    _keywords = ("full", "eps", "reduction")
 
     def forward(
         self,
@@ -132,12 +127,6 @@ def _covers_cosine(options: Options, input1: Tensor, input2: Tensor, target: Ten
     return (target.dim(),)
 
 
-def _cosine_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
-    return tensor_cosine_embedding(
-        *tensors, options, terms=terms, first_gradient=gradients[0], second_gradient=gradients[1]
-    )
-
-
 def _rescaled(x: Tensor) -> tuple[Tensor, Tensor]:
     """Rows whose largest size is 1, so that their powers stay in range, and what they were divided
     by. A row of zeros becomes ones, which have derivatives, and its divisor is 0."""
@@ -156,13 +145,12 @@ def _cosine_formula(
     return reduce(torch.where(target == 1, gap, torch.where(target == -1, hinge, 0)), reduction)
 
 
-COSINE_EMBEDDING = Loss(
+COSINE_EMBEDDING = drop_in(
     "cosine_embedding_loss",
     ("input1", "input2", "target"),
     _covers_cosine,
-    _cosine_job,
+    _job(tensor_cosine_embedding, "first", "second"),
     _cosine_formula,
-    F.cosine_embedding_loss,
     variables=2,
 )
 
@@ -181,17 +169,13 @@ def cosine_embedding_loss(
 ) -> Tensor:
     """`torch.nn.functional.cosine_embedding_loss`, at any scale: no epsilon enters the norms. With
     a zero vector the cosine is 0, and so are its gradients."""
-    options = legacy_reduction(size_average, reduce, reduction)
-    options["margin"] = margin
+    options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     inputs = _broadcast(input1, input2) if input1.dim() == input2.dim() else (input1, input2)
     return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
 
 
-class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss):
+class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss, function=cosine_embedding_loss):
     """`torch.nn.CosineEmbeddingLoss`."""
-
-    _functional = cosine_embedding_loss
-    _keywords = ("margin", "reduction")
 
 
 # ---- Triplet margin ------------------------------------------------------------------------------
@@ -203,17 +187,6 @@ def _covers_triplet(options: Options, anchor: Tensor, *others: Tensor) -> Dims |
     if _is_below(options["margin"], math.ulp(0)) or _is_below(options["p"], math.ulp(0)):
         return "the margin or p is not positive"
     return (anchor.dim() - 1,)
-
-
-def _triplet_job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
-    return tensor_triplet_margin(
-        *tensors,
-        options,
-        terms=terms,
-        anchor_gradient=gradients[0],
-        positive_gradient=gradients[1],
-        negative_gradient=gradients[2],
-    )
 
 
 def _triplet_formula(anchor: Tensor, positive: Tensor, negative: Tensor, **options: Any) -> Tensor:
@@ -230,13 +203,12 @@ def _triplet_formula(anchor: Tensor, positive: Tensor, negative: Tensor, **optio
     )
 
 
-TRIPLET_MARGIN = Loss(
+TRIPLET_MARGIN = drop_in(
     "triplet_margin_loss",
     ("anchor", "positive", "negative"),
     _covers_triplet,
-    _triplet_job,
+    _job(tensor_triplet_margin, "anchor", "positive", "negative"),
     _triplet_formula,
-    F.triplet_margin_loss,
     variables=3,
     promoted=3,
 )
@@ -266,8 +238,5 @@ def triplet_margin_loss(
     return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
 
 
-class TripletMarginLoss(TripletModule, nn.TripletMarginLoss):
+class TripletMarginLoss(TripletModule, nn.TripletMarginLoss, function=triplet_margin_loss):
     """`torch.nn.TripletMarginLoss`."""
-
-    _functional = triplet_margin_loss
-    _keywords = ("margin", "p", "eps", "swap", "reduction")

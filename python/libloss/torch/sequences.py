@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from libloss._core import tensor_ctc
 from libloss.torch import _divisor
+from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
 from libloss.torch._formulas import reduce
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import LossModule
-from libloss.torch._refusals import final
 
 Lengths = Tensor | Sequence[int] | int
 
@@ -40,12 +40,8 @@ def _job(gradients: Gradients, terms: Tensor | None, options: Options, *tensors:
             *tensors, options, from_logits=from_logits, terms=terms, gradient=gradients[0]
         )
     except ValueError as error:
-        names = {
-            "label": "targets",
-            "frame_count": "input_lengths",
-            "label_count": "target_lengths",
-        }
-        raise final(error, **names) from None
+        lengths = {"frame_count": "input_lengths", "label_count": "target_lengths"}
+        raise final(error, label="targets", **lengths) from None
 
 
 def _formula(
@@ -81,13 +77,12 @@ def _formula(
     return reduce(terms, reduction)
 
 
-CTC = Loss(
+CTC = drop_in(
     "ctc_loss",
     ("log_probs", "targets", "input_lengths", "target_lengths"),
     _covers,
     _job,
     _formula,
-    _pytorchs,
     extras=("activation",),
     promoted=1,
 )
@@ -136,11 +131,8 @@ def ctc_loss(
     return _divisor.divide(mean * lengths[1].numel(), divisor).to(out_dtype or log_probs.dtype)
 
 
-class CTCLoss(LossModule, nn.CTCLoss):
+class CTCLoss(LossModule, nn.CTCLoss, function=ctc_loss):
     """`torch.nn.CTCLoss`, with `ctc_loss`'s `from_logits`."""
-
-    _functional = ctc_loss
-    _keywords = ("blank", "reduction", "zero_infinity", "from_logits")
 
     def __init__(
         self,
