@@ -5,3 +5,28 @@ import pytest
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["mean", "sum", "none"])
+def reduction(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False])
+def intercept(request):
+    return request.param
+
+
+@pytest.fixture(params=["dense", "csr"])
+def form(request):
+    import scipy.sparse
+
+    return np.asarray if request.param == "dense" else scipy.sparse.csr_array
+
+
+@pytest.fixture
+def matrix(form):
+    """The same with SciPy's older class, as scikit-learn's transformers give it."""
+    import scipy.sparse
+
+    return form if form is np.asarray else scipy.sparse.csr_matrix

@@ -1,13 +1,16 @@
 """Data for the tests of fits, and a check of optimality that shares no code with the solver."""
 
+import pickle
+
 import numpy as np
 import scipy.optimize
 import scipy.sparse
 from scipy.special import expit, softmax
 
 LOGISTIC, SOFTMAX = "binary_cross_entropy_with_logits", "softmax_cross_entropy"
+SQUARED = "half_squared_error"
 SLOPES = {
-    "half_squared_error": lambda z, y: z - y,
+    SQUARED: lambda z, y: z - y,
     "huber": lambda z, y: np.clip(z - y, -1, 1),
     "log_cosh": lambda z, y: np.tanh(z - y),
     "poisson": lambda z, y: np.exp(z) - y,
@@ -42,6 +45,21 @@ def text(rng, rows, words, length=20):
     columns = (words ** rng.random(rows * length)).astype(int)
     entries = np.ones(rows * length), (np.repeat(np.arange(rows), length), columns)
     return scipy.sparse.csr_array(entries, shape=(rows, words))
+
+
+def problem(rng, loss, rows, features, make=correlated):
+    X = make(rng, rows, features)
+    return X, targets(rng, X, loss)
+
+
+def in_parts(*parts):
+    """The `run` of fit_partitions. Whatever would cross a network goes through pickle."""
+
+    def sent(value):
+        return pickle.loads(pickle.dumps(value))
+
+    parts = sent(parts)
+    return lambda task: [sent(sent(task)(part)) for part in parts]
 
 
 def linear_program(X, y, level, l1=0.0):

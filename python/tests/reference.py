@@ -97,6 +97,12 @@ def terms(name, prediction, target, activation=None, **options):
     return TERMS[name](ACTIVATIONS[activation](prediction), target, **options)
 
 
+def classic_softmax(y_true, y_pred, sample_weight):
+    """XGBoost's multi:softprob up to 3.4. Version 3.5 has |gradient| for a Hessian."""
+    p, weight = softmax(y_pred), 1 if sample_weight is None else sample_weight[:, None]
+    return weight * (p - np.eye(p.shape[1])[y_true.astype(int)]), weight * 2 * p * (1 - p)
+
+
 def valid_target(name, target):
     """From values in (0, 1)."""
     return np.round(target) if "hinge" in name else target

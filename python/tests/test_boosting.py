@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import reference
+from fit_support import LOGISTIC, SOFTMAX
 from reference import assert_close
 
 import libloss
@@ -14,11 +15,8 @@ from libloss._core import catalogue
 # The loss, LightGBM's objective and metric, and XGBoost's.
 BUILT_IN = {
     "half_squared_error": (("l2", "l2"), ("reg:squarederror", "rmse")),
-    "binary_cross_entropy_with_logits": (
-        ("binary", "binary_logloss"),
-        ("binary:logistic", "logloss"),
-    ),
-    "softmax_cross_entropy": (("multiclass", "multi_logloss"), ("multi:softprob", "mlogloss")),
+    LOGISTIC: (("binary", "binary_logloss"), ("binary:logistic", "logloss")),
+    SOFTMAX: (("multiclass", "multi_logloss"), ("multi:softprob", "mlogloss")),
 }
 
 
@@ -31,7 +29,7 @@ def task(request, rng):
     signal = x[:, 0] + x[:, 1] * x[:, 2] + rng.normal(size=400)
     labels = [signal + 3, signal > 1, np.digitize(signal, [-1, 0.3])][list(BUILT_IN).index(loss)]
     weight = rng.uniform(0.2, 3, 400) if weighted else None
-    shared = {"num_class": 3} if loss == "softmax_cross_entropy" else {}
+    shared = {"num_class": 3} if loss == SOFTMAX else {}
     return loss, x, labels.astype(np.float32), weight, shared
 
 
@@ -72,22 +70,19 @@ def test_xgboost(task, rng):
 
     def train(params, **custom):
         history = {}
-        model = xgboost.train(
-            shared | params,
-            data,
-            10,
-            evals=[(data, "train")],
-            evals_result=history,
-            verbose_eval=False,
-            **custom,
-        )
+        watch = {"evals": [(data, "train")], "evals_result": history, "verbose_eval": False}
+        model = xgboost.train(shared | params, data, 10, **watch, **custom)
         (values,) = history["train"].values()
         return model.predict(data, output_margin=True), values[-1]
 
     scores, value = train(
         {"disable_default_eval_metric": True}, obj=adapter.objective, custom_metric=adapter.metric
     )
-    expected_scores, expected_value = train({"objective": objective, "eval_metric": metric})
+    is_changed = loss == SOFTMAX and tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
+    obj = (lambda z, _: reference.classic_softmax(y, z, weight)) if is_changed else None
+    expected_scores, expected_value = train(
+        {"objective": objective, "eval_metric": metric}, obj=obj
+    )
     assert_close(scores, expected_scores, 1e-5)
     assert_close(value, expected_value**2 / 2 if metric == "rmse" else expected_value, 1e-5)
 
@@ -110,7 +105,7 @@ def test_scikit_learn_estimators(rng, booster, estimator, settings):
         model = make(objective=objective, n_estimators=5, n_jobs=1, **settings)
         return model.fit(x, y, sample_weight=weight).predict(x, **raw)
 
-    adapter = getattr(boosting, booster)("binary_cross_entropy_with_logits")
+    adapter = getattr(boosting, booster)(LOGISTIC)
     built_in = "binary" if booster == "lightgbm" else "binary:logistic"
     assert_close(scores(adapter.sklearn_objective), scores(built_in), 1e-5)
 
@@ -127,21 +122,19 @@ def test_initial_scores(rng):
     assert_close(boosting.xgboost("mse").initial_score(several), several.mean(0))
     assert_close(boosting.xgboost("mse").initial_score(np.eye(2), [[1, 3], [3, 1]]), [0.25, 0.25])
 
-    softmax = boosting.lightgbm("softmax_cross_entropy", class_weight=[1, 4, 1])
+    softmax = boosting.lightgbm(SOFTMAX, class_weight=[1, 4, 1])
     assert_close(np.exp(softmax.initial_score([0, 1])), [0.2, 0.8, 0.25])
     assert_close(boosting.xgboost("mse").initial_score([1, 2, 3], [1, 1, -0.5]), 1)
     assert_close(
         reference.softmax(softmax.initial_score([0, 1, 1, 2], [1, 1, -0.5, 1])), [0.25, 0.5, 0.25]
     )
-    with pytest.raises(ValueError, match="NaN"):
-        boosting.lightgbm("mse").initial_score([1, np.nan])
 
 
 @pytest.mark.parametrize(
     ("loss", "options"),
     [
-        ("softmax_cross_entropy", {}),
-        ("softmax_cross_entropy", {"z_loss": 0.1, "softcap": 10.0, "temperature": 3.0}),
+        (SOFTMAX, {}),
+        (SOFTMAX, {"z_loss": 0.1, "softcap": 10.0, "temperature": 3.0}),
         ("kl_divergence_with_logits", {"temperature": 2.0}),
         ("mse", {"activation": "softmax", "class_weight": [1, 9, 2]}),
         ("binary_cross_entropy", {"activation": "softmax", "pos_weight": 5.0}),
@@ -161,7 +154,7 @@ def test_no_constant_fits_a_softmax_better_than_the_initial_score(rng, loss, opt
 
 
 def test_initial_scores_stay_where_a_booster_can_move_them():
-    capped = boosting.xgboost("softmax_cross_entropy", softcap=3.0)
+    capped = boosting.xgboost(SOFTMAX, softcap=3.0)
     score = capped.initial_score(np.repeat([0, 1, 2], [900, 90, 10]))
     assert abs(score).max() <= 6
     assert_close(reference.softmax(3 * np.tanh(score / 3)), [0.9, 0.09, 0.01], 1e-5)
@@ -171,8 +164,8 @@ def test_initial_scores_stay_where_a_booster_can_move_them():
 @pytest.mark.parametrize(
     ("loss", "options", "label"),
     [
-        ("binary_cross_entropy_with_logits", {}, 0),
-        ("binary_cross_entropy_with_logits", {}, 1),
+        (LOGISTIC, {}, 0),
+        (LOGISTIC, {}, 1),
         ("sigmoid_focal", {}, 0),
         ("sigmoid_focal", {}, 1),
         ("mse", {"activation": "sigmoid"}, 0),
@@ -190,7 +183,7 @@ def test_an_outcome_that_never_occurs_counts_as_half_a_row(loss, options, label)
 
 @pytest.mark.parametrize(
     ("loss", "options"),
-    [("softmax_cross_entropy", {"z_loss": 0.1}), ("mse", {"activation": "softmax"})],
+    [(SOFTMAX, {"z_loss": 0.1}), ("mse", {"activation": "softmax"})],
 )
 def test_initial_scores_of_absent_and_ignored_classes(loss, options):
     adapter = boosting.xgboost(loss, ignore_index=255, **options)
@@ -212,7 +205,7 @@ def test_initial_scores_with_offsets_and_at_any_scale(rng):
         assert_close(score, np.log(scale * exposure.mean()))
 
     labels, offset = counts % 3, rng.normal([0, 50, -9], 1, (51, 3))
-    score = boosting.xgboost("softmax_cross_entropy").initial_score(labels, offset=offset)
+    score = boosting.xgboost(SOFTMAX).initial_score(labels, offset=offset)
     assert_close(reference.softmax(score + offset).mean(0), np.bincount(labels) / 51, 1e-6)
 
 
@@ -249,30 +242,28 @@ def test_hessians_are_floored_in_proportion_to_the_weights():
     assert hess.tolist() == [0.5, 0, 0.75]
 
 
-def test_mistakes_name_their_cause():
-    with pytest.raises(ValueError, match="raw scores"):
-        boosting.lightgbm("binary_cross_entropy")
-    with pytest.raises(ValueError, match="hubr"):
-        boosting.lightgbm("hubr")
-    with pytest.raises(TypeError, match="detla"):
-        boosting.lightgbm("huber", detla=2)
-    with pytest.raises((TypeError, ValueError), match="delta"):
-        boosting.lightgbm("poisson", delta=2)
-    with pytest.raises(ValueError, match="level"):
-        boosting.lightgbm("quantile", level=[0.5, 90])
-    with pytest.raises(ValueError, match="min_hessian"):
-        boosting.lightgbm("l1", min_hessian=-1)
-    for loss in "mse", "softmax_cross_entropy":
-        with pytest.raises(ValueError, match="needs rows"):
-            boosting.lightgbm(loss).initial_score([])
-    with pytest.raises(ValueError, match="offset has shape"):
-        boosting.lightgbm("mse").initial_score([1, 2], offset=[1, 2, 3])
-    with pytest.raises(TypeError, match="sklearn_metric"):
-        boosting.lightgbm("mse").metric(np.zeros(2), np.zeros(2))
-    with pytest.raises(TypeError, match="sample_weight"):
-        boosting.xgboost("mse", sample_weight=[1])
-    with pytest.raises(ValueError, match="num_class"):
-        boosting.lightgbm("softmax_cross_entropy").sklearn_objective([0, 1], np.zeros(2))
+MISTAKES = [
+    (ValueError, "raw scores", lambda make: make("binary_cross_entropy")),
+    (ValueError, "hubr", lambda make: make("hubr")),
+    (TypeError, "detla", lambda make: make("huber", detla=2)),
+    ((TypeError, ValueError), "delta", lambda make: make("poisson", delta=2)),
+    (ValueError, "level", lambda make: make("quantile", level=[0.5, 90])),
+    (ValueError, "min_hessian", lambda make: make("l1", min_hessian=-1)),
+    (ValueError, "needs rows", lambda make: make("mse").initial_score([])),
+    (ValueError, "needs rows", lambda make: make(SOFTMAX).initial_score([])),
+    (ValueError, "offset has shape", lambda make: make("mse").initial_score([1], offset=[1, 2])),
+    (ValueError, "NaN", lambda make: make("mse").initial_score([1, np.nan])),
+    (TypeError, "sklearn_metric", lambda make: make("mse").metric(np.zeros(2), np.zeros(2))),
+    (TypeError, "sample_weight", lambda make: make("mse", sample_weight=[1])),
+    (ValueError, "num_class", lambda make: make(SOFTMAX).sklearn_objective([0, 1], np.zeros(2))),
+]
+
+
+@pytest.mark.parametrize("make", [boosting.lightgbm, boosting.xgboost])
+@pytest.mark.parametrize(("error", "words", "mistake"), MISTAKES, ids=[m[1] for m in MISTAKES])
+def test_mistakes_name_their_cause(error, words, mistake, make):
+    with pytest.raises(error, match=words):
+        mistake(make)
 
 
 @pytest.mark.parametrize("loss", [x.name for x in catalogue.values() if "first_order" in x.traits])

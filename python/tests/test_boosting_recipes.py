@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from reference import assert_close
+from reference import assert_close, classic_softmax
 
 import libloss
 from libloss import boosting
@@ -34,8 +34,11 @@ BUILT_IN = {
     "tweedie": ("tweedie", "reg:tweedie"),
     "gamma": ("gamma", "reg:gamma"),
 }
-XGBOOST_REFITS_LEAVES = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4)
+XGBOOST = tuple(map(int, xgboost.__version__.split(".")[:2]))
+XGBOOST_REFITS_LEAVES = XGBOOST < (3, 4)
 POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*eval_set")
 
 
 @pytest.fixture(params=["lightgbm", "xgboost"])
@@ -63,13 +66,19 @@ def data_set(booster, x, y, weight=None, offset=None):
     return xgboost.DMatrix(x, y, weight=weight, base_margin=offset)
 
 
-def learn(adapter, route, x, y, weight=None, offset=None, classifier=False, rounds=100):
+def run(adapter, route, params, x, y, rounds=5, offset=None, weight=None, **arguments):
+    """Whole labels make the estimator a classifier."""
     booster = adapter.booster
     if route == "train":
-        return adapter.train(QUIET[booster], data_set(booster, x, y, weight, offset), rounds)
-    extras = {"init_score" if booster == "lightgbm" else "base_margin": offset}
-    model = estimator(booster, classifier, n_estimators=rounds)
-    return adapter.fit(model, x, y, sample_weight=weight, **extras)
+        data = data_set(booster, x, y, weight, offset)
+        return adapter.train(QUIET[booster] | params, data, rounds, **arguments)
+    arguments["init_score" if booster == "lightgbm" else "base_margin"] = offset
+    model = estimator(booster, y.dtype.kind == "i", n_estimators=rounds, **params)
+    return adapter.fit(model, x, y, sample_weight=weight, **arguments)
+
+
+def learn(adapter, route, x, y, rounds=100, **data):
+    return run(adapter, route, {}, x, y, rounds, **data)
 
 
 def built_in(booster, loss, level=None):
@@ -115,16 +124,12 @@ def test_wild_targets_do_not_set_the_step(booster):
     y[::10] *= 1e4
     adapter = getattr(boosting, booster)("huber")
     error = abs(adapter.predict(learn(adapter, "train", x, y), new_x) - new_y)
-    assert error.mean() < 1.1 * abs(built_in(booster, "l1").fit(x, y).predict(new_x) - new_y).mean()
+    bound = 1.1 * abs(built_in(booster, "l1").fit(x, y).predict(new_x) - new_y).mean()
+    assert error.mean() < bound
     assert np.median(error) < np.median(abs(np.median(y) - new_y))
 
-
-def test_wild_targets_do_not_set_the_step_from_a_distant_start(booster):
-    x, y, new_x, new_y = split(PATIENTS, PROGRESSION)
-    y[::10] *= 1e4
-    model = estimator(booster, objective=getattr(boosting, booster)("huber").sklearn_objective)
-    error = abs(model.fit(x, y + 1e5).predict(new_x) - 1e5 - new_y)
-    assert error.mean() < 1.1 * abs(built_in(booster, "l1").fit(x, y).predict(new_x) - new_y).mean()
+    from_afar = estimator(booster, objective=adapter.sklearn_objective).fit(x, y + 1e5)
+    assert abs(from_afar.predict(new_x) - 1e5 - new_y).mean() < bound
 
 
 @pytest.mark.parametrize(("scale", "route"), [(100, "fit"), (1e-5, "train")])
@@ -216,11 +221,12 @@ def test_probabilities_match_the_built_in_classifier(booster, route, loss, load,
     x, y, new_x, new_y = split(*load(return_X_y=True))
     weight = rng.uniform(1, 2, len(y))
     adapter = getattr(boosting, booster)(loss)
-    model = learn(adapter, route, x, y, weight, classifier=True, rounds=10)
+    model = learn(adapter, route, x, y, weight=weight, rounds=10)
     ours = adapter.predict(pickle.loads(pickle.dumps(model)), new_x)
     theirs = estimator(booster, True, n_estimators=10)
     if booster == "xgboost" and loss == "softmax_cross_entropy":  # 3.1 starts from no logarithm
         theirs.base_score = np.log(np.bincount(y, weight) / weight.sum()).tolist()
+        theirs.objective = classic_softmax if XGBOOST >= (3, 5) else theirs.objective
     theirs.fit(x, y, sample_weight=weight)
     expected = metrics.log_loss(new_y, theirs.predict_proba(new_x))
     assert_close(metrics.log_loss(new_y, ours), expected, 0.02)
@@ -256,10 +262,8 @@ def test_offsets(booster, route, rng):
 
 @pytest.mark.parametrize("offset", [None, np.ones(442)], ids=["plain", "offset"])
 def test_training_leaves_the_data_set_as_it_was(booster, offset):
-    adapter, data = (
-        getattr(boosting, booster)("l1"),
-        data_set(booster, PATIENTS, PROGRESSION, None, offset),
-    )
+    adapter = getattr(boosting, booster)("l1")
+    data = data_set(booster, PATIENTS, PROGRESSION, None, offset)
     first, second = (
         adapter.predict(adapter.train(QUIET[booster], data, 3), PATIENTS) for _ in "12"
     )
@@ -268,7 +272,6 @@ def test_training_leaves_the_data_set_as_it_was(booster, offset):
     assert np.sum(0 if kept is None else kept) == (0 if offset is None else 442)
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 @pytest.mark.parametrize(
     ("loss", "options", "scale"),
     [("poisson", {}, 100), ("l1", {}, 1), ("huber", {"delta": 1e-10}, 1e-10)],
@@ -298,12 +301,11 @@ def test_early_stopping_follows_the_loss(booster, route, loss, options, scale):
     assert 3 < model.best_iteration < 90
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 def test_a_metric_beside_a_built_in_objective(booster, route):
     x, y = datasets.load_breast_cancer(return_X_y=True)
 
-    def evaluate(loss):
-        adapter, data = getattr(boosting, booster)(loss), data_set(booster, x, y)
+    def evaluate(adapter):
+        loss, data = adapter.loss, data_set(booster, x, y)
         if route == "fit" and booster == "lightgbm":
             model = estimator(booster, True, n_estimators=2)
             model.fit(x, y, eval_set=[(x, y)], eval_metric=adapter.sklearn_metric)
@@ -322,10 +324,26 @@ def test_a_metric_beside_a_built_in_objective(booster, route):
         model = xgboost.train(params, data, 2, **watch)
         return log["train"][loss][-1], model.predict(data)
 
-    value, probabilities = evaluate("mse")
+    value, probabilities = evaluate(getattr(boosting, booster)("mse"))
     assert_close(value, metrics.brier_score_loss(y, probabilities), 1e-4)
-    with pytest.raises(ValueError, match="built-in objective binary"):
-        evaluate("binary_cross_entropy_with_logits")
+    adapter = getattr(boosting, booster)("binary_cross_entropy_with_logits")
+    estimator(booster, objective=adapter.sklearn_objective, n_estimators=1).fit(x, y)
+    for _ in range(2):  # the first time, that objective is the last to have run
+        with pytest.raises(ValueError, match="built-in objective's predictions"):
+            evaluate(adapter)
+
+
+def test_the_parts_take_raw_scores_that_could_be_predictions(booster):
+    """Logarithms of these means are all positive, and every fold has the same labels."""
+    adapter, data = getattr(boosting, booster)("poisson"), (PATIENTS, np.full(442, 9.0))
+    data = data_set(booster, *data, offset=np.full(442, np.log(9)))
+    if booster == "lightgbm":
+        params = QUIET[booster] | {"objective": adapter.objective}
+        log = lightgbm.cv(params, data, 3, nfold=2, stratified=False, feval=adapter.metric)
+    else:
+        log = xgboost.cv({}, data, 3, nfold=2, obj=adapter.objective, custom_metric=adapter.metric)
+    means = log["valid poisson-mean" if booster == "lightgbm" else "test-poisson-mean"]
+    assert_close(means, [9 - 9 * np.log(9)] * 3, 1e-6)
 
 
 def test_what_would_lose_the_initial_score_is_refused():
@@ -433,7 +451,7 @@ def test_what_the_built_in_objective_cannot_do_is_refused(booster, route, loss):
         with pytest.raises(ValueError, match=f"no {next(iter(options))}.*huber"):
             learn(make(loss, **options), route, PATIENTS, PROGRESSION)
     with pytest.raises(ValueError, match="needs a regressor"):
-        learn(make(loss), "fit", PATIENTS, GRADES, classifier=True)
+        learn(make(loss), "fit", PATIENTS, GRADES)
 
 
 def test_levels_that_the_built_in_objective_lacks_are_refused(booster, route):
@@ -474,16 +492,6 @@ LABELS = {
     "sigmoid_focal": (PROGRESSION > 200).astype(int),
     "softmax_cross_entropy": GRADES,
 }
-
-
-def run(adapter, route, params, x, y, rounds=5, offset=None, **arguments):
-    booster = adapter.booster
-    if route == "train":
-        data = data_set(booster, x, y, offset=offset)
-        return adapter.train(QUIET[booster] | params, data, rounds, **arguments)
-    arguments["init_score" if booster == "lightgbm" else "base_margin"] = offset
-    model = estimator(booster, y.dtype.kind == "i", n_estimators=rounds, **params)
-    return adapter.fit(model, x, y, **arguments)
 
 
 def booster_of(model):
@@ -529,7 +537,6 @@ def test_a_run_resumes_from_a_built_in_objective_with_a_link(booster, route):
     assert_close(adapter.predict(both, PATIENTS), first.predict(PATIENTS), 1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 def test_a_run_resumes_after_stopping_early(booster, route):
     x, y, new_x, new_y = split(PATIENTS, PROGRESSION)
     adapter = getattr(boosting, booster)("poisson")
@@ -650,7 +657,6 @@ def test_an_xgboost_checkpoint_is_the_model_of_that_round(tmp_path):
     assert_close(adapter.predict(saved, PATIENTS), adapter.predict(whole, PATIENTS), 1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 def test_dart_refuses_to_evaluate_the_training_set():
     adapter, data = boosting.lightgbm("poisson"), lightgbm.Dataset(PATIENTS, PROGRESSION)
     with pytest.raises(ValueError, match="dart"):
@@ -824,7 +830,6 @@ def test_an_error_leaves_the_parameters_and_the_data_set(booster):
     assert not np.any(data.get_weight())
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 def test_an_estimator_has_the_results_of_its_own_fit(booster):
     x, y, new_x, new_y = split(PATIENTS, PROGRESSION)
     ours, theirs = estimator(booster), built_in(booster, "l1")
@@ -908,7 +913,6 @@ def test_an_estimator_that_xgboost_loaded_resumes(loss, tmp_path):
     assert_close(adapter.predict(model, PATIENTS), adapter.predict(whole, PATIENTS), 1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:.*eval_set")
 @pytest.mark.parametrize("loss", ["huber", "l1"])
 def test_a_parameter_that_a_metric_reads_is_accepted(booster, route, loss):
     adapter, log = getattr(boosting, booster)(loss), {}

@@ -2,17 +2,14 @@
 
 import numpy as np
 import pytest
+from reference import softmax
 
 import libloss
 
+CE = libloss.softmax_cross_entropy
 RANDOM = np.random.default_rng(0)
 STUDENT, TEACHER = 2 * RANDOM.standard_normal((2, 6, 45))
 LABEL, WEIGHT = RANDOM.integers(45, size=6), RANDOM.uniform(0.5, 2, 6)
-
-
-def softmax(z):
-    e = np.exp(z - z.real.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
 
 
 def kl(p, q):
@@ -97,9 +94,7 @@ def test_the_entropy_alone_and_beside_the_cross_entropy():
     def terms(z):
         return -np.log(at_label(softmax(z))) - WEIGHT * entropy(z)
 
-    both = libloss.softmax_cross_entropy(
-        STUDENT, LABEL, reduction="none", entropy=True, entropy_weight=-WEIGHT
-    )
+    both = CE(STUDENT, LABEL, reduction="none", entropy=True, entropy_weight=-WEIGHT)
     assert_close(both.entropy, entropy(STUDENT))
     assert_close(both.value, terms(STUDENT))
     assert_close(both.grad, gradient_of(terms, STUDENT))
@@ -114,14 +109,8 @@ def test_the_entropy_alone_and_beside_the_cross_entropy():
         (lambda: libloss.multi_margin(STUDENT, LABEL + 45), r"must be in \[0, 45\)"),
         (lambda: libloss.js_divergence_with_logits(STUDENT, TEACHER, beta=0), "beta"),
         (lambda: libloss.js_divergence_with_logits(STUDENT, TEACHER, beta=1), "beta"),
-        (
-            lambda: libloss.softmax_cross_entropy(STUDENT, LABEL, entropy_weight=TEACHER),
-            "one value per row",
-        ),
-        (
-            lambda: libloss.softmax_cross_entropy(STUDENT, LABEL, entropy_weight=WEIGHT, hess=True),
-            "no Hessian",
-        ),
+        (lambda: CE(STUDENT, LABEL, entropy_weight=TEACHER), "one value per row"),
+        (lambda: CE(STUDENT, LABEL, entropy_weight=WEIGHT, hess=True), "no Hessian"),
     ],
 )
 def test_mistakes_are_named(call, words):

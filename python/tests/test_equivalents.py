@@ -18,6 +18,11 @@ LABELS, WEIGHT, BY_CLASS = np.arange(40) % 3, RNG.uniform(0.5, 2, 40), np.array(
 BINARY, IGNORED = LABELS % 2, np.where(np.arange(40) % 7, LABELS, -100)
 EDGES = np.array([0, 1, 1e-30, 1 - 1e-15]), np.array([1.0, 0, 1, 0])
 
+BCE, LOGITS = "binary_cross_entropy", "binary_cross_entropy_with_logits"
+BY_ELEMENT = {"sample_weight": COUNTS, "divisor": Z.size}
+BY_LABEL = {"class_weight": BY_CLASS, "ignore_index": -100}
+BY_ROW = {"class_weight": BY_CLASS, "divisor": len(Z)}
+
 # PyTorch's function, the inputs and its options; then libloss's function and options.
 PYTORCH = [
     ("mse_loss", (Z, T), {}, "mse", {}),
@@ -25,51 +30,15 @@ PYTORCH = [
     ("huber_loss", (Z, T), {"delta": 0.7}, "huber", {"delta": 0.7}),
     ("smooth_l1_loss", (Z, T), {"beta": 0.7}, "huber", {"delta": 0.7, "divisor": 0.7 * Z.size}),
     ("poisson_nll_loss", (Z, COUNTS), {}, "poisson", {}),
-    ("binary_cross_entropy", (S, P), {}, "binary_cross_entropy", {}),
-    (
-        "binary_cross_entropy",
-        EDGES,
-        {},
-        "binary_cross_entropy",
-        {"log_floor": -100, "denominator_floor": 1e-12},
-    ),
-    (
-        "binary_cross_entropy",
-        (S, P),
-        {"weight": COUNTS},
-        "binary_cross_entropy",
-        {"sample_weight": COUNTS, "divisor": S.size},
-    ),
-    ("binary_cross_entropy_with_logits", (Z, P), {}, "binary_cross_entropy_with_logits", {}),
-    (
-        "binary_cross_entropy_with_logits",
-        (Z, P),
-        {"weight": COUNTS},
-        "binary_cross_entropy_with_logits",
-        {"sample_weight": COUNTS, "divisor": Z.size},
-    ),
+    (BCE, (S, P), {}, BCE, {}),
+    (BCE, EDGES, {}, BCE, {"log_floor": -100, "denominator_floor": 1e-12}),
+    (BCE, (S, P), {"weight": COUNTS}, BCE, BY_ELEMENT),
+    (LOGITS, (Z, P), {}, LOGITS, {}),
+    (LOGITS, (Z, P), {"weight": COUNTS}, LOGITS, BY_ELEMENT),
     ("cross_entropy", (Z, P), {}, "softmax_cross_entropy", {}),
-    (
-        "cross_entropy",
-        (Z, IGNORED),
-        {"weight": BY_CLASS},
-        "softmax_cross_entropy",
-        {"class_weight": BY_CLASS, "ignore_index": -100},
-    ),
-    (
-        "cross_entropy",
-        (Z, P),
-        {"weight": BY_CLASS},
-        "softmax_cross_entropy",
-        {"class_weight": BY_CLASS, "divisor": len(Z)},
-    ),
-    (
-        "nll_loss",
-        (np.log(S), IGNORED),
-        {"weight": BY_CLASS},
-        "nll",
-        {"class_weight": BY_CLASS, "ignore_index": -100},
-    ),
+    ("cross_entropy", (Z, IGNORED), {"weight": BY_CLASS}, "softmax_cross_entropy", BY_LABEL),
+    ("cross_entropy", (Z, P), {"weight": BY_CLASS}, "softmax_cross_entropy", BY_ROW),
+    ("nll_loss", (np.log(S), IGNORED), {"weight": BY_CLASS}, "nll", BY_LABEL),
     ("kl_div", (np.log(S), P), {"reduction": "batchmean"}, "kl_divergence", {}),
     ("kl_div", (np.log(S), P), {"reduction": "mean"}, "kl_divergence", {"divisor": S.size}),
 ]
@@ -131,27 +100,15 @@ def test_deviances(loss, power):
     assert_close(2 * (at_z - at_best), expected)
 
 
-TOTAL = WEIGHT.sum()
+TOTAL, Y = WEIGHT.sum(), COUNTS[:, 0]
 ESTIMATORS = [
     ("Ridge", {"alpha": 3}, T[:, 0], "half_squared_error", {"l2": 3 / TOTAL}),
     ("Ridge", {"alpha": 3}, T, "half_squared_error", {"l2": 3 / TOTAL, "reduction": "batchmean"}),
-    (
-        "LogisticRegression",
-        {"C": 0.5},
-        BINARY,
-        "binary_cross_entropy_with_logits",
-        {"l2": 2 / TOTAL},
-    ),
+    ("LogisticRegression", {"C": 0.5}, BINARY, LOGITS, {"l2": 2 / TOTAL}),
     ("LogisticRegression", {"C": 0.5}, LABELS, "softmax_cross_entropy", {"l2": 2 / TOTAL}),
-    ("PoissonRegressor", {"alpha": 0.3}, COUNTS[:, 0], "poisson", {"l2": 0.3}),
-    ("GammaRegressor", {"alpha": 0.3}, COUNTS[:, 0], "gamma", {"l2": 0.3}),
-    (
-        "TweedieRegressor",
-        {"alpha": 0.3, "power": 1.5, "link": "log"},
-        COUNTS[:, 0],
-        "tweedie",
-        {"l2": 0.3},
-    ),
+    ("PoissonRegressor", {"alpha": 0.3}, Y, "poisson", {"l2": 0.3}),
+    ("GammaRegressor", {"alpha": 0.3}, Y, "gamma", {"l2": 0.3}),
+    ("TweedieRegressor", {"alpha": 0.3, "power": 1.5, "link": "log"}, Y, "tweedie", {"l2": 0.3}),
 ]
 
 

@@ -3,14 +3,25 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
-from fit_support import LOGISTIC, SLOPES, SOFTMAX, assert_optimal, correlated, targets, text
+from fit_support import (
+    LOGISTIC,
+    SLOPES,
+    SOFTMAX,
+    assert_optimal,
+    correlated,
+    in_parts,
+    linear_program,
+    problem,
+    targets,
+    text,
+)
 from numpy.testing import assert_allclose, assert_array_equal
+from support import traced
 
 import libloss
 from libloss._core import catalogue
@@ -27,10 +38,6 @@ def assert_same_model(a, b, rtol=1e-7):
     assert_allclose(a.weight, b.weight, rtol=0, atol=rtol * abs(b.weight).max())
     assert_allclose(a.bias, b.bias, rtol=rtol, atol=rtol)
     assert_allclose(a.value, b.value, rtol=rtol)
-
-
-def methods(capsys):
-    return capsys.readouterr().out
 
 
 def test_a_fit_does_not_stop_at_its_start():
@@ -56,7 +63,6 @@ def test_every_smooth_loss_of_the_catalogue(entry, rng):
     assert_allclose(at.grad_bias, 0, atol=1e-7)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(("l2", "l1"), [(0, 0), (0.01, 0), (0, 0.03), (0.01, 0.03)])
 @pytest.mark.parametrize("loss", SLOPES)
 def test_penalties(loss, l2, l1, intercept, rng):
@@ -94,19 +100,15 @@ def test_penalties_on_features_of_all_scales(loss, l2, l1, rng):
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 @pytest.mark.parametrize("loss", ["half_squared_error", "poisson", "gamma", "tweedie"])
 def test_the_targets_scale_changes_nothing(loss, scale, rng):
-    X = correlated(rng, 200, 4)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, 200, 4)
     weight = libloss.fit(X, y * scale, loss).weight / (scale if "squared" in loss else 1)
     assert_allclose(weight, libloss.fit(X, y, loss).weight, rtol=1e-9)
 
 
 @pytest.mark.parametrize("loss", ["huber", "log_cosh"])
 def test_a_robust_loss_of_huge_residuals_gives_the_median_regression(loss, rng):
-    X, n = correlated(rng, 101, 4), 101
-    y = targets(rng, X, loss)
-    rows = np.c_[X, np.ones(n), np.eye(n), -np.eye(n)]
-    cost, bounds = np.r_[np.zeros(5), np.ones(2 * n)], [(None, None)] * 5 + [(0, None)] * 2 * n
-    median = scipy.optimize.linprog(cost, A_eq=rows, b_eq=y, bounds=bounds).x[:4]
+    X, y = problem(rng, loss, 101, 4)
+    median = linear_program(X, y, 0.5)[1]
     result = libloss.fit(X, 1e9 * y + 5e9, loss, offset=5e9)
     assert_allclose(result.weight / 1e9, median, atol=1e-7)
     assert libloss.fit(X, 1e9 * y + 5e9, loss, offset=5e9, start=result).iterations <= 20
@@ -126,15 +128,13 @@ def test_powers_whose_hessian_is_singular_in_double_precision(rng):
 
 
 def test_a_column_of_ones_for_the_intercept(rng):
-    X = correlated(rng, 300, 3)
-    y = targets(rng, X, "poisson")
+    X, y = problem(rng, "poisson", 300, 3)
     own = libloss.fit(np.c_[X + 1e7, np.ones(300)], y, "poisson", intercept=False)
     assert_allclose(own.weight[:3], libloss.fit(X, y, "poisson").weight, atol=1e-6)
 
 
 def test_an_outlier_in_a_feature(rng):
-    X = correlated(rng, 300, 3)
-    y = targets(rng, X, LOGISTIC)
+    X, y = problem(rng, LOGISTIC, 300, 3)
     clean = libloss.fit(X[1:], y[1:], LOGISTIC)
     X[0], y[0] = [1e9, 0, 0], clean.weight[0] > 0
     assert_allclose(libloss.fit(X, y, LOGISTIC).weight, clean.weight, rtol=1e-7)
@@ -157,16 +157,14 @@ def test_collinear_columns(loss, rng):
 
 
 def test_positive_weights(rng):
-    X = correlated(rng, 100, 12)
-    y = targets(rng, X, "huber")
+    X, y = problem(rng, "huber", 100, 12)
     result = libloss.fit(X, y, "mse", intercept=False, positive=True)
     assert_allclose(result.weight, scipy.optimize.nnls(X, y)[0], rtol=1e-9)
     assert not result.weight.all()
 
 
 def test_the_penalty_that_just_removes_every_weight(rng):
-    X = correlated(rng, 100, 5)
-    y = targets(rng, X, LOGISTIC)
+    X, y = problem(rng, LOGISTIC, 100, 5)
     most = abs(X.T @ (y - y.mean())).max() / 100
     assert not libloss.fit(X, y, LOGISTIC, l1=most).weight.any()
     assert np.count_nonzero(libloss.fit(X, y, LOGISTIC, l1=most * 0.999).weight) == 1
@@ -181,7 +179,7 @@ def test_many_rows_sample_the_hessian(loss, l1, rng, capsys):
     X = correlated(rng, 30_000, 5) * np.logspace(-2, 4, 5)
     y = targets(rng, X / X.std(axis=0), loss)
     assert_optimal(libloss.fit(X, y, loss, l1=l1, verbose=True), X, y, loss, l1=l1, tolerance=1e-6)
-    assert "1 row in" in methods(capsys)
+    assert "1 row in" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("l2", [0, 1e-7])
@@ -198,21 +196,19 @@ def test_samples_that_mislead(l2, rng):
 @pytest.mark.parametrize(("l2", "l1"), [(1e-3, 0), (0, 8e-3), (1e-3, 5e-3)])
 @pytest.mark.parametrize("loss", [LOGISTIC, SOFTMAX, "poisson", "huber"])
 def test_sparse_text(loss, l2, l1, rng):
-    X = text(rng, 300, 4200)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, 300, 4200, text)
     result = libloss.fit(X, y, loss, l2=l2, l1=l1)
     assert_optimal(result, X, y, loss, l2, l1, tolerance=1e-5)
     assert not l1 or 0 < np.count_nonzero(result.weight) < 1500
 
 
 def test_wide_sparse_features_of_all_scales(rng, capsys):
-    X = text(rng, 1000, 5000)
-    y = targets(rng, X, LOGISTIC)
+    X, y = problem(rng, LOGISTIC, 1000, 5000, text)
     X = scipy.sparse.hstack([X, rng.normal(size=(1000, 3)) * [1e-8, 1e4, 1e8] + [0, 1e6, 0]])
     assert_optimal(
         libloss.fit(X, y, LOGISTIC, l2=1e-3, verbose=True), X, y, LOGISTIC, 1e-3, 0, 1, 1e-5
     )
-    assert "Hessian" not in methods(capsys)
+    assert "Hessian" not in capsys.readouterr().out
 
 
 def test_many_classes_of_dense_features(rng, capsys):
@@ -221,7 +217,7 @@ def test_many_classes_of_dense_features(rng, capsys):
     result = libloss.fit(X, y, SOFTMAX, l2=1e-4, verbose=True)
     assert_optimal(result, X, y, SOFTMAX, 1e-4, tolerance=1e-6)
     assert_allclose(result.weight.sum(axis=0), 0, atol=1e-12)
-    assert "products" in methods(capsys)
+    assert "products" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("l1", [0.1, 0.002])
@@ -245,7 +241,6 @@ def test_a_loss_that_is_not_convex(features, rng):
 # ---- No optimum ----
 
 
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("loss", [LOGISTIC, SOFTMAX])
 def test_separable_classes(loss, form, rng):
     X = correlated(rng, 100, 3) * [1e-6, 1, 1e6]
@@ -262,8 +257,7 @@ def test_separable_classes(loss, form, rng):
 @pytest.mark.parametrize("rows", [200, 30_000])
 @pytest.mark.parametrize("loss", [LOGISTIC, "poisson"])
 def test_a_category_whose_rows_are_all_zero(loss, rows, rng):
-    X = correlated(rng, rows, 2)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, rows, 2)
     y[:2] = 0
     with pytest.warns(libloss.ConvergenceWarning, match="the features separate"):
         libloss.fit(np.c_[X, np.arange(rows) >= 2], y, loss)
@@ -273,6 +267,13 @@ def test_a_category_whose_rows_are_all_zero(loss, rows, rng):
 def test_an_outcome_that_never_occurs(loss, y, rng):
     with pytest.warns(libloss.ConvergenceWarning, match="never occurs"):
         libloss.fit(correlated(rng, 50, 2), np.resize(y, 50), loss, l2=0.1)
+
+
+@pytest.mark.parametrize(("first", "rows", "l2"), [(1, 200, 0), (2007, 150, 0.01)])
+def test_classes_that_count_from_one_or_are_years(first, rows, l2, rng):
+    X, y = problem(rng, SOFTMAX, rows, 2)
+    with pytest.warns(libloss.ConvergenceWarning, match="class 0 never occurs"):
+        libloss.fit(X, first + y, SOFTMAX, l2=l2)
 
 
 @pytest.mark.parametrize(("features", "l1"), [(5, 0), (800, 0.01)])
@@ -314,8 +315,7 @@ def test_several_outputs_are_separate_fits(rng):
 
 
 def test_the_losss_options(rng):
-    X = correlated(rng, 200, 3)
-    y = targets(rng, X, SOFTMAX)
+    X, y = problem(rng, SOFTMAX, 200, 3)
     plain = libloss.fit(X, y, SOFTMAX)
     assert_same_model(libloss.fit(X, np.eye(3)[y], SOFTMAX), plain)
     assert_allclose(libloss.fit(X, y, SOFTMAX, temperature=4).weight, 4 * plain.weight, rtol=1e-7)
@@ -344,8 +344,7 @@ def test_a_warm_start(loss, l1, rng):
 
 
 def test_progress(rng, capsys):
-    X = correlated(rng, 100, 3)
-    y = targets(rng, X, LOGISTIC)
+    X, y = problem(rng, LOGISTIC, 100, 3)
     libloss.fit(X, y, LOGISTIC)
     assert not capsys.readouterr().out
     result = libloss.fit(X, y, LOGISTIC, verbose=True)
@@ -354,7 +353,6 @@ def test_progress(rng, capsys):
     assert f"{result.value:.12g}" in lines[-1]
 
 
-@pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("l2", [0, 0.01])
 def test_the_covariance_of_several_classes(l2, intercept, rng):
     X = correlated(rng, 200, 2) + 2
@@ -406,20 +404,15 @@ def test_a_memory_map_is_not_copied(rng, tmp_path):
     in_memory = libloss.fit(X, y, LOGISTIC)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    tracemalloc.start()
-    result = libloss.fit(mapped, y, LOGISTIC)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    result, peak = traced(lambda: libloss.fit(mapped, y, LOGISTIC))
     assert peak < X.nbytes / 5
     assert_same_model(result, in_memory, 1e-12)
 
 
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("loss", [LOGISTIC, "squared_hinge", SOFTMAX])
 def test_a_cell_that_is_not_finite_is_named(loss, bad, form, rng):
-    X = correlated(rng, 50, 3)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, 50, 3)
     X[17, 2] = bad
     with pytest.raises(ValueError, match=rf"X\[17, 2\] is {bad}"):
         libloss.fit(form(X), y, loss)
@@ -442,6 +435,8 @@ def test_a_cell_that_is_not_finite_is_named(loss, bad, form, rng):
         ({"X": [[1e200], [-1e200], [3e200]]}, r"X\[:, 0\] is too large"),
         ({"X": [[1e-200], [-1e-200], [3e-200]]}, "too small"),
         ({"loss": "poison"}, "did you mean 'poisson'"),
+        ({"loss": "logistic"}, "did you mean 'binary_cross_entropy_with_logits'"),
+        ({"loss": "l1", "covariance": True}, "needs curvature"),
         ({"loss": "quantile", "covariance": True}, "needs curvature"),
         ({"covariance": "HC3"}, "covariance must be"),
         ({"loss": "softmax_focal"}, "needs a Hessian"),
@@ -461,7 +456,8 @@ def test_bad_values(change, message):
 
 @pytest.mark.parametrize("option", ["reduction", "delta", "alpha", "bias"])
 def test_options_that_do_not_apply(option):
-    with pytest.raises(TypeError, match=f"no option '{option}'"):
+    hint = "; use l2 or l1" if option == "alpha" else ""
+    with pytest.raises(TypeError, match=f"no option '{option}'{hint}"):
         libloss.fit([[1.0], [2]], [1, 3], "poisson", **{option: 1})
 
 
@@ -482,19 +478,6 @@ def test_a_missing_package_is_named(missing, use, message):
 # ---- Partitions ----
 
 
-def fit_in_parts(X, y, loss, weight, cuts, **options):
-    """Whatever would cross a network goes through pickle."""
-
-    def sent(value):
-        return pickle.loads(pickle.dumps(value))
-
-    pieces = [slice(*ends) for ends in zip([0, *cuts], [*cuts, None], strict=True)]
-    parts = [sent(libloss.Partition(X[i], y[i], sample_weight=weight[i])) for i in pieces]
-    return libloss.fit_partitions(
-        lambda task: [sent(sent(task)(x)) for x in parts], loss, **options
-    )
-
-
 @pytest.mark.parametrize("l1", [0, 0.01])
 @pytest.mark.parametrize("loss", [SOFTMAX, "poisson", "huber"])
 @pytest.mark.parametrize("sparse", [False, True])
@@ -505,7 +488,9 @@ def test_partitions_equal_the_single_fit(sparse, loss, l1, rng):
     X, y, weight = X[np.argsort(y)], np.sort(y), rng.random(300) * (np.arange(300) >= 10)
     options = {"l1": l1, "l2": 0.01, "covariance": not sparse}
     whole = libloss.fit(X, y, loss, sample_weight=weight, **options)
-    parts = fit_in_parts(X, y, loss, weight, [10, 10, 70], **options)
+    pieces = slice(10), slice(10, 10), slice(10, 70), slice(70, None)
+    run = in_parts(*(libloss.Partition(X[i], y[i], sample_weight=weight[i]) for i in pieces))
+    parts = libloss.fit_partitions(run, loss, **options)
     assert_same_model(parts, whole, 1e-5 if sparse else 1e-7)
     assert sparse or np.allclose(parts.covariance, whole.covariance, rtol=1e-5)
 
@@ -513,4 +498,4 @@ def test_partitions_equal_the_single_fit(sparse, loss, l1, rng):
 def test_partitions_must_have_the_same_columns():
     parts = [libloss.Partition(np.ones((2, columns)), [1, 2]) for columns in (2, 3)]
     with pytest.raises(ValueError, match=r"X \(2, 2\).*X \(2, 3\)"):
-        libloss.fit_partitions(lambda task: map(task, parts), "mse")
+        libloss.fit_partitions(in_parts(*parts), "mse")

@@ -4,12 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from fit_support import LOGISTIC, SOFTMAX, assert_optimal, correlated, targets, text
+from fit_support import (
+    LOGISTIC,
+    SOFTMAX,
+    SQUARED,
+    assert_optimal,
+    correlated,
+    in_parts,
+    problem,
+    targets,
+    text,
+)
+from numpy.testing import assert_allclose, assert_array_equal
 
 import libloss
 
 pytestmark = pytest.mark.filterwarnings("error")
-SQUARED = "half_squared_error"
 
 
 @pytest.mark.parametrize(
@@ -34,15 +44,13 @@ SQUARED = "half_squared_error"
         ("sweeps", text, (600, 5000), SOFTMAX, {"l1": 0.002, "l2": 0.001}),
     ],
 )
-@pytest.mark.parametrize("intercept", [True, False])
 def test_the_shape_chooses_the_method(words, make, shape, loss, penalty, intercept, rng, capsys):
-    X = make(rng, *shape)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, *shape, make)
     result = libloss.fit(X, y, loss, intercept=intercept, verbose=True, **penalty)
     assert words in capsys.readouterr().out
     assert_optimal(result, X, y, loss, intercept=intercept, tolerance=1e-5, **penalty)
     again = libloss.fit(X, y, loss, intercept=intercept, **penalty)
-    np.testing.assert_array_equal(again.weight, result.weight)
+    assert_array_equal(again.weight, result.weight)
 
 
 def test_newton_takes_over_where_dual_ascent_is_slow(rng, capsys):
@@ -60,7 +68,7 @@ def test_a_large_lasso_of_partitions_needs_only_products(rng, capsys):
     y = targets(rng, X, SOFTMAX)
     parts = [libloss.Partition(X[i : i + 400], y[i : i + 400]) for i in (0, 400)]
     options = {"l1": 1e-3, "l2": 0.01, "verbose": True}
-    result = libloss.fit_partitions(lambda task: map(task, parts), SOFTMAX, **options)
+    result = libloss.fit_partitions(in_parts(*parts), SOFTMAX, **options)
     assert "sweeps" in capsys.readouterr().out
     assert_optimal(result, X, y, SOFTMAX, l1=1e-3, l2=0.01, tolerance=1e-5)
 
@@ -80,17 +88,16 @@ def test_a_ridge_of_more_features_than_rows(spread, rng):
     u, s, vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
     expected = vt.T @ (s / (s * s + 1) * (u.T @ (y - y.mean())))
     result = libloss.fit(X, y, SQUARED, l2=1 / 60)
-    np.testing.assert_allclose(result.weight, expected, atol=1e-7 * abs(expected).max())
+    assert_allclose(result.weight, expected, atol=1e-7 * abs(expected).max())
 
 
 def test_of_many_optima_the_shortest():
     X, y = np.array([[1.0, 0, 10], [0, 2, 30]]), [1, 2]
     result = libloss.fit(X, y, SQUARED, intercept=False)
-    np.testing.assert_allclose(result.weight, np.linalg.pinv(X) @ y, rtol=1e-10)
+    assert_allclose(result.weight, np.linalg.pinv(X) @ y, rtol=1e-10)
 
 
 @pytest.mark.parametrize("loss", [SQUARED, "huber", "gamma"])
-@pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
     ("rows", "features", "sparse"),
     [(300, 10, False), (2000, 450, False), (3000, 600, True), (300, 5000, True)],
@@ -107,13 +114,13 @@ def test_the_shortest_optimum_is_the_same_by_every_method(
     result = libloss.fit(scipy.sparse.csr_array(X) if sparse else X, y, loss, intercept=intercept)
     centered = X - intercept * X.mean(axis=0)
     shortest = np.linalg.lstsq(centered, centered @ result.weight, rcond=None)[0]
-    np.testing.assert_allclose(result.weight, shortest, atol=1e-4 * abs(shortest).max())
+    assert_allclose(result.weight, shortest, atol=1e-4 * abs(shortest).max())
 
 
 def test_a_vanishing_penalty_gives_the_shortest_optimum(rng):
     x = rng.normal(size=200)
     result = libloss.fit(np.c_[x, 3 * x], 10 * x + 1, SQUARED, l2=1e-20)
-    np.testing.assert_allclose(result.weight, [1, 3], rtol=1e-9)
+    assert_allclose(result.weight, [1, 3], rtol=1e-9)
 
 
 def test_a_categorical_column_is_refused():
@@ -127,10 +134,4 @@ def test_a_frame_of_sparse_columns_stays_sparse(rng):
     y = rng.normal(size=400)
     assert scipy.sparse.issparse(libloss.Partition(X, y).matrix)
     dense = libloss.fit(X.to_numpy(float), y, SQUARED, l2=0.01)
-    np.testing.assert_allclose(libloss.fit(X, y, SQUARED, l2=0.01).weight, dense.weight, atol=1e-9)
-
-
-def test_classes_that_count_from_one(rng):
-    X = rng.normal(size=(200, 2))
-    with pytest.warns(libloss.ConvergenceWarning, match="class 0 never occurs"):
-        libloss.fit(X, targets(rng, X, SOFTMAX) + 1, SOFTMAX)
+    assert_allclose(libloss.fit(X, y, SQUARED, l2=0.01).weight, dense.weight, atol=1e-9)

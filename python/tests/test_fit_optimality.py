@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
-from fit_support import LOGISTIC, SLOPES, SOFTMAX, correlated, targets, text
+from fit_support import (
+    LOGISTIC,
+    SLOPES,
+    SOFTMAX,
+    correlated,
+    targets,
+    text,
+)
+from numpy.testing import assert_allclose, assert_array_less
 
 import libloss
 
@@ -86,11 +94,9 @@ def test_the_subgradient_holds_zero(seed):
     pull = -gradient if options["positive"] else abs(gradient)
     excess = np.where(w == 0, pull - l1, abs(gradient + l1 * np.sign(w)))
     assert not options["positive"] or (w >= 0).all()
-    np.testing.assert_array_less(
-        excess / np.sqrt((X * X).T @ shares + options["l2"] + 1e-300), 1e-5
-    )
+    assert_array_less(excess / np.sqrt((X * X).T @ shares + options["l2"] + 1e-300), 1e-5)
     if options["intercept"]:
-        np.testing.assert_array_less(abs(shares @ slopes), 1e-5)
+        assert_array_less(abs(shares @ slopes), 1e-5)
     else:
         assert not np.any(result.bias)
 
@@ -107,7 +113,7 @@ def test_a_loss_with_a_kink_has_slopes_that_balance(seed):
     residual, w, l1 = z - (2 * y - 1 if loss == "hinge" else y), result.weight, options["l1"]
     value = shares @ np.maximum(low * residual, high * residual)
     value += l1 * abs(w).sum() + options["l2"] * (w @ w) / 2
-    np.testing.assert_allclose(result.value, value, rtol=1e-9, atol=1e-10)
+    assert_allclose(result.value, value, rtol=1e-9, atol=1e-10)
 
     near = 1e-4 if options["l2"] else 1e-7
     bounds = np.c_[np.where(residual > near, high, low), np.where(residual < -near, low, high)]

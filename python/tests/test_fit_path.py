@@ -4,18 +4,26 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fit_support import LOGISTIC, SOFTMAX, assert_optimal, correlated, targets, text
+from fit_support import (
+    LOGISTIC,
+    SOFTMAX,
+    SQUARED,
+    assert_optimal,
+    correlated,
+    problem,
+    targets,
+    text,
+)
+from numpy.testing import assert_allclose, assert_array_equal
 
 import libloss
 from libloss.fitting._design import Design
 
 pytestmark = pytest.mark.filterwarnings("error")
-SQUARED = "half_squared_error"
 
 
 def at(path, i):
-    fields = path.weight, path.bias, path.value, path.converged, path.iterations
-    return libloss.FitResult(*(x[i] for x in fields), None, "")
+    return SimpleNamespace(converged=path.converged[i], weight=path.weight[i], bias=path.bias[i])
 
 
 @pytest.mark.parametrize("loss", [SQUARED, LOGISTIC, SOFTMAX, "poisson", "huber"])
@@ -24,19 +32,18 @@ def at(path, i):
     ("make", "shape"), [(correlated, (300, 12)), (correlated, (50, 700)), (text, (300, 2000))]
 )
 def test_every_fit_is_optimal(make, shape, l1_ratio, intercept, loss, rng, capsys):
-    X = make(rng, *shape)
-    y = targets(rng, X, loss)
+    X, y = problem(rng, loss, *shape, make)
     path = libloss.fit_path(X, y, loss, 20, l1_ratio, intercept=intercept, verbose=True)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 20
     assert ("XᵀX" in lines[3]) == (loss == SQUARED)
-    np.testing.assert_allclose(path.penalties, path.penalties[0] * np.geomspace(1, 1e-3, 20))
+    assert_allclose(path.penalties, path.penalties[0] * np.geomspace(1, 1e-3, 20))
     for i, p in enumerate(path.penalties):
         penalties = {"l1": l1_ratio * p, "l2": (1 - l1_ratio) * p, "intercept": intercept}
         assert_optimal(at(path, i), X, y, loss, tolerance=1e-5, **penalties)
         if i % 6 == 0:
             alone = libloss.fit(X, y, loss, **penalties)
-            np.testing.assert_allclose(path.value[i], alone.value, rtol=1e-8)
+            assert_allclose(path.value[i], alone.value, rtol=1e-8)
 
 
 @pytest.mark.parametrize("loss", [SQUARED, LOGISTIC, SOFTMAX, "gamma", "huber", "quantile"])
@@ -53,7 +60,7 @@ def test_the_first_penalty_is_the_least_that_zeroes_every_weight(loss, positive,
     assert not path.weight[0].any()
     assert libloss.fit(X, y, loss, l1=0.99 * path.penalties[0], **options).weight.any()
     last = libloss.fit(X, y, loss, l1=path.penalties[2], **options)
-    np.testing.assert_allclose(path.value[2], last.value, rtol=1e-9)
+    assert_allclose(path.value[2], last.value, rtol=1e-9)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.3, 1])
@@ -62,11 +69,11 @@ def test_penalties_in_any_order(shape, l1_ratio, rng):
     X = correlated(rng, *shape)
     y, penalties = targets(rng, X, SQUARED), [0.01, 1, 0, 0.1, 0.1]
     path = libloss.fit_path(X, y, SQUARED, penalties, l1_ratio)
-    np.testing.assert_array_equal(path.penalties, penalties)
+    assert_array_equal(path.penalties, penalties)
     for i, p in enumerate(penalties):
         alone = libloss.fit(X, y, SQUARED, l1=l1_ratio * p, l2=(1 - l1_ratio) * p)
-        np.testing.assert_allclose(path.weight[i], alone.weight, atol=1e-7)
-        np.testing.assert_allclose(path.bias[i], alone.bias, atol=1e-7)
+        assert_allclose(path.weight[i], alone.weight, atol=1e-7)
+        assert_allclose(path.bias[i], alone.bias, atol=1e-7)
 
 
 def test_a_nearly_exact_fit_leaves_the_gram_matrix(rng, capsys):
@@ -76,7 +83,7 @@ def test_a_nearly_exact_fit_leaves_the_gram_matrix(rng, capsys):
     assert ["XᵀX" in line for line in capsys.readouterr().out.splitlines()[::7]] == [True, False]
     residuals = X @ path.weight.T + path.bias - y[:, None]
     values = (residuals**2).mean(axis=0) / 2 + penalties * abs(path.weight).sum(axis=1)
-    np.testing.assert_allclose(path.value, values, rtol=1e-8)
+    assert_allclose(path.value, values, rtol=1e-8)
 
 
 def test_a_fit_that_fails_is_named(rng):
@@ -120,6 +127,5 @@ def test_words_too_rare_for_a_weight_are_dropped(loss, rng, monkeypatch):
     y, penalties = targets(rng, X, loss), np.geomspace(0.05, 1e-3, 8)
     path = libloss.fit_path(X, y, loss, penalties)
     assert 0 < kept[0] < kept[-1] < 2500
-    for l1, weight, bias in zip(penalties, path.weight, path.bias, strict=True):
-        fitted = SimpleNamespace(converged=True, weight=weight, bias=bias)
-        assert_optimal(fitted, X, y, loss, l1=l1, tolerance=1e-5)
+    for i, l1 in enumerate(penalties):
+        assert_optimal(at(path, i), X, y, loss, l1=l1, tolerance=1e-5)

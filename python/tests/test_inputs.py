@@ -4,7 +4,6 @@ import contextlib
 import gc
 import re
 import sys
-import tracemalloc
 from decimal import Decimal
 
 import ml_dtypes
@@ -14,6 +13,7 @@ import pytest
 import reference
 import scipy.sparse
 from reference import assert_close
+from support import traced
 
 import libloss
 
@@ -49,15 +49,6 @@ FORMS = {
 }
 
 
-def peak_memory(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_containers(rng, form):
     z, labels, weight = rng.normal(size=(5, 3)), rng.integers(3, size=5), rng.uniform(size=5)
@@ -81,7 +72,7 @@ def test_what_the_library_can_read_is_not_copied(form, dtype):
     prediction, target = form(np.zeros((300, 300), np.float32)), form(np.ones((300, 300), dtype))
     options = {"sample_weight": target, "grad": False}
     assert libloss.mse(prediction, target, **options).value == 1
-    assert peak_memory(lambda: libloss.mse(prediction, target, **options)) < 10_000
+    assert traced(lambda: libloss.mse(prediction, target, **options))[1] < 10_000
 
 
 def test_cropped_and_transposed_images_are_not_copied(rng):
@@ -89,7 +80,7 @@ def test_cropped_and_transposed_images_are_not_copied(rng):
     planes = np.ascontiguousarray(z.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
     for pair in (z, t), (planes, t.copy()):
         assert_close(libloss.mse(*pair).grad, 2 * (z - t) / z.size)
-        assert peak_memory(lambda pair=pair: libloss.mse(*pair, grad=False)) < 5_000
+        assert traced(lambda pair=pair: libloss.mse(*pair, grad=False))[1] < 5_000
     assert_close(libloss.mse(z, t, reduction="batchmean").value, 3 * ((z - t) ** 2).mean())
 
 
@@ -134,7 +125,7 @@ def test_mixed_columns_never_become_objects(rng, nullable):
         return libloss.linear(x, np.ones(3), y, "mse", threads=1)
 
     assert_close(call().grad_weight, call(x, x[:, 1]).grad_weight)
-    assert peak_memory(call) < 2 * x.nbytes  # a float object alone has three times the bytes
+    assert traced(call)[1] < 2 * x.nbytes  # a float object alone has three times the bytes
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, object])
@@ -153,13 +144,13 @@ def test_an_endless_batch_is_refused_at_once(dtype):
             with pytest.raises(ValueError, match=f"limit is {2**40}"):
                 call()
 
-        assert peak_memory(refused) < 100_000
+        assert traced(refused)[1] < 100_000
 
 
 def test_shifted_sequences_are_not_copied():
     logits, tokens = np.zeros((8, 200, 50), np.float32), np.zeros((8, 200), np.int64)
     shifted = logits[:, :-1], tokens[:, 1:]
-    assert peak_memory(lambda: libloss.softmax_cross_entropy(*shifted, grad=False)) < 5_000
+    assert traced(lambda: libloss.softmax_cross_entropy(*shifted, grad=False))[1] < 5_000
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefdg", ml_dtypes.bfloat16])

@@ -1,7 +1,6 @@
 """Linear models against the textbook loss of X @ W.T + bias."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,8 @@ import pytest
 import reference
 import scipy.sparse
 from reference import assert_close
+from scipy.special import log_softmax, logsumexp
+from support import run_program, traced
 
 import libloss
 
@@ -134,10 +135,7 @@ def test_second_order(model, rng, form, loss):
 def test_narrow_features_are_read_in_place(rng, dtype, model_type):
     x = rng.integers(2, size=(4000, 100)).astype(dtype)
     w, y = (rng.normal(size=100) / 8).astype(model_type), rng.normal(size=4000)
-    tracemalloc.start()
-    r = libloss.linear(x, w, y, "half_squared_error", reduction="sum")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    r, peak = traced(lambda: libloss.linear(x, w, y, "half_squared_error", reduction="sum"))
     assert peak < x.size / 4
     wide = model_type == np.float64 or dtype == np.int64
     assert r.grad_weight.dtype == (np.float64 if wide else np.float32)
@@ -363,3 +361,57 @@ def test_repeated_narrow_entries_add_up_as_numbers(dtype, entry):
     X = scipy.sparse.coo_array((np.full(4, entry, dtype), ([0, 0, 1, 2], [0, 0, 1, 0])), (3, 2))
     for given in X, libloss.LinearData(X):
         assert libloss.linear_predict(given, np.ones(2)).tolist() == [2 * entry, entry, entry]
+
+
+# ---- Wide heads: a teacher's scores as the target, and each row's summaries ----
+
+
+def head(features, seed):
+    random = np.random.default_rng(seed)
+    return random.normal(size=(40, features)), random.normal(size=(1100, features)) / 2
+
+
+@pytest.mark.parametrize("loss", ["kl_divergence_with_logits", "mse"])
+@pytest.mark.parametrize("blas", [None, True])
+def test_a_teacher_gives_what_its_scores_would(loss, blas):
+    (X, W), (teacher_X, teacher_W) = head(30, 0), head(45, 1)
+    bias, weight = np.linspace(-1, 1, 1100), np.arange(40) % 3
+    teacher = {"teacher_X": teacher_X, "teacher_W": teacher_W, "teacher_bias": bias}
+    found = libloss.linear(X, W, None, loss, sample_weight=weight, blas=blas, **teacher)
+    scores = X @ W.T, teacher_X @ teacher_W.T + bias
+    value, gradient = getattr(libloss, loss)(*scores, sample_weight=weight)
+    assert found.value == pytest.approx(value, rel=1e-12)
+    np.testing.assert_allclose(found.grad_weight, gradient.T @ X, atol=1e-14)
+
+
+def test_a_teacher_of_another_shape_is_refused():
+    (X, W), (teacher_X, teacher_W) = head(30, 0), head(45, 1)
+    with pytest.raises(ValueError, match="teacher_W"):
+        libloss.linear(X, W, None, "mse", teacher_X=teacher_X, teacher_W=teacher_W[1:])
+
+
+def test_summaries_of_ignored_rows_too():
+    X, W = head(30, 0)
+    labels = np.arange(40) % 3
+    wanted = {"log_sum_exp": True, "arg_max": True, "entropy": True}
+    found = libloss.linear(X, W, labels, ignore_index=1, **wanted)
+    np.testing.assert_allclose(found.log_sum_exp, logsumexp(X @ W.T, axis=1), rtol=1e-13)
+    np.testing.assert_array_equal(found.arg_max, (X @ W.T).argmax(1))
+    logs = log_softmax(X @ W.T, axis=1)
+    np.testing.assert_allclose(found.entropy, -(np.exp(logs) * logs).sum(1), rtol=1e-13)
+    assert found.value == pytest.approx(-logs[np.arange(40), labels][labels != 1].mean())
+
+
+@pytest.mark.parametrize("has_scipy", [True, False])
+def test_blas_is_scipys_and_without_scipy_the_librarys(has_scipy):
+    """Two products that sum in different orders differ in some last bit."""
+    program = f"""
+import sys, numpy as np, libloss
+if not {has_scipy}:
+    sys.modules["scipy"] = None
+X, W = (np.random.default_rng(n).normal(size=(n, 3000)) for n in (40, 1100))
+own, chosen = (libloss.linear_predict(X, W, blas=blas) for blas in (False, True))
+np.testing.assert_allclose(chosen, own, atol=1e-10)
+assert np.array_equal(chosen, own) != {has_scipy}
+"""
+    run_program(program)

@@ -5,20 +5,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 pytest.importorskip("sklearn")
-from sklearn import config_context, datasets, linear_model
+from sklearn import config_context, linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
-from test_sklearn_support import FORMS, assert_same_model, peer_fit
+from sklearn_support import CANCER, DIABETES, IRIS, TIGHT, assert_same_model, peer_fit
 
 import libloss.sklearn as ours
 
-DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
-IRIS = datasets.load_iris(return_X_y=True)
-CANCER = datasets.load_breast_cancer(return_X_y=True)
 CANCER = CANCER[0][::2, [0, 1, 2, 4, 5, 8, 9]], CANCER[1][::2]
 SWEEPS = {"tol": 1e-13, "max_iter": 10**5}
-TIGHT = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}
 COUNT = "n_alphas" if "n_alphas" in linear_model.LassoCV().get_params() else "alphas"
 HAS_MULTI_CLASS = "multi_class" in linear_model.LogisticRegressionCV().get_params()
 
@@ -37,7 +33,6 @@ def assert_same_search(mine, peer, names, rtol):
     assert_same_model(mine, peer, rtol)
 
 
-@FORMS
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize(
     ("name", "settings"),
@@ -50,9 +45,9 @@ def assert_same_search(mine, peer, names, rtol):
         ("ElasticNetCV", {"alphas": [0.1, 3], "l1_ratio": [0.2, 0.8], "cv": 3}),
     ],
 )
-def test_the_lasso_and_the_elastic_net(name, settings, is_weighted, form, rng):
+def test_the_lasso_and_the_elastic_net(name, settings, is_weighted, matrix, rng):
     X, y, weight = *DIABETES, rng.integers(0, 4, 442) if is_weighted else None
-    mine = getattr(ours, name)(**settings).fit(form(X), y, weight)
+    mine = getattr(ours, name)(**settings).fit(matrix(X), y, weight)
     peer = peer_fit(getattr(linear_model, name)(**settings, **SWEEPS), X, y, weight)
     names = ["alphas_", "mse_path_", "alpha_"] + ["l1_ratio_"] * (name == "ElasticNetCV")
     assert_same_search(mine, peer, names, 1e-7)
@@ -74,7 +69,6 @@ def test_a_constant_target():
 LOGISTIC = "Cs_", "scores_", "C_", "coefs_paths_"
 
 
-@FORMS
 @pytest.mark.parametrize("data", [CANCER, IRIS], ids=["binary", "softmax"])
 @pytest.mark.parametrize(
     "settings",
@@ -85,9 +79,9 @@ LOGISTIC = "Cs_", "scores_", "C_", "coefs_paths_"
         {"Cs": 4, "scoring": "balanced_accuracy"},
     ],
 )
-def test_logistic_regression(settings, data, form, rng):
+def test_logistic_regression(settings, data, matrix, rng):
     X, y, weight = data[0], np.array(["b", "c", "a"])[data[1]], rng.uniform(1, 3, len(data[1]))
-    mine = ours.LogisticRegressionCV(cv=3, **settings).fit(form(X), y, weight)
+    mine = ours.LogisticRegressionCV(cv=3, **settings).fit(matrix(X), y, weight)
     peer = linear_model.LogisticRegressionCV(cv=3, **settings, **TIGHT)
     if data is IRIS:  # in scikit-learn 1.6, newton-cholesky loses its way on a softmax's path
         peer.set_params(solver="newton-cg")

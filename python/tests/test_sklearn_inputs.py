@@ -1,12 +1,12 @@
 """What the estimators take: frames, sparse formats, offsets, and input that skips the checks."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from support import traced
 
 pytest.importorskip("sklearn")
 from sklearn import config_context, datasets, linear_model
@@ -15,14 +15,13 @@ from sklearn.metrics import d2_tweedie_score, r2_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from test_sklearn_support import FORMS, assert_same_model, peer_fit
+from sklearn_support import IRIS, TIGHT, assert_same_model, peer_fit
 
 import libloss.sklearn as ours
 from libloss.sklearn import _inputs
 
-X, Y = datasets.load_iris(return_X_y=True)
+X, Y = IRIS
 EVERY = pytest.mark.parametrize("name", ours.__all__)
-TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
 
 
 def new(name):
@@ -66,12 +65,8 @@ def test_a_frame_of_sparse_columns_stays_sparse(name, rng):
     frame, y = pd.get_dummies(table, columns=["town"], sparse=True), rng.integers(0, 2, 20_000)
     dense = np.c_[table.age, np.eye(200)[table.town]]
     right = new(name).fit(scipy.sparse.csr_matrix(dense), y)
-    tracemalloc.start()
-    try:
-        model = new(name).fit(frame, y)
-        predicted, peak = scores(model, frame), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    model = new(name)
+    predicted, peak = traced(lambda: scores(model.fit(frame, y), frame))
     assert peak < dense.nbytes / 4
     assert_allclose(predicted, scores(right, dense), atol=1e-9)
     assert_array_equal(model.feature_names_in_, frame.columns)
@@ -165,12 +160,7 @@ def test_a_refit_to_an_array_drops_the_feature_names():
 def test_a_large_x_is_not_copied(name, rng):
     x, y = rng.normal(size=(20_000, 50)).astype(np.float32), rng.integers(0, 2, 20_000)
     new(name).fit(x[:100], y[:100])  # which imports the solver
-    tracemalloc.start()
-    try:
-        new(name).fit(x, y).predict(x)
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
-    finally:
-        tracemalloc.stop()
+    assert traced(lambda: new(name).fit(x, y).predict(x))[1] < x.nbytes / 2
 
 
 # ---- Offsets ----
@@ -182,7 +172,6 @@ def claims(rng):
     return 1 + rng.poisson(years * np.exp(X[:, 0] / 2)), years
 
 
-@FORMS
 @pytest.mark.parametrize(
     ("model", "power"),
     [
@@ -192,18 +181,18 @@ def claims(rng):
         (ours.LinearRegressor("poisson"), 1),
     ],
 )
-def test_an_offset_is_a_fit_of_the_rate_with_weights(model, power, form, claims, rng):
+def test_an_offset_is_a_fit_of_the_rate_with_weights(model, power, matrix, claims, rng):
     (y, years), weight = claims, rng.random(150)
-    model.fit(form(X), y, weight, offset=np.log(years))
+    model.fit(matrix(X), y, weight, offset=np.log(years))
     peer = linear_model.TweedieRegressor(power=power, alpha=0, **TIGHT)
     assert_same_model(model, peer_fit(peer, X, y / years, weight * years ** (2 - power)))
     means = peer.predict(X) * years
-    assert_allclose(model.predict(form(X)), peer.predict(X), rtol=1e-6)
-    assert_allclose(model.predict(form(X), offset=np.log(years).tolist()), means, rtol=1e-6)
+    assert_allclose(model.predict(matrix(X)), peer.predict(X), rtol=1e-6)
+    assert_allclose(model.predict(matrix(X), offset=np.log(years).tolist()), means, rtol=1e-6)
     right = d2_tweedie_score(y, means, sample_weight=weight, power=power)
     if isinstance(model, ours.LinearRegressor):
         right = r2_score(y, means, sample_weight=weight)
-    assert_allclose(model.score(form(X), y, weight, offset=np.log(years)), right, rtol=1e-6)
+    assert_allclose(model.score(matrix(X), y, weight, offset=np.log(years)), right, rtol=1e-6)
 
 
 @pytest.mark.parametrize("outside", ["search", "pipeline"])

@@ -1,16 +1,19 @@
-"""What users stored with a release opens, whole, in this one. stored/make.py made the files."""
+"""What users stored with a release opens, whole, in this one. stored/ has the files' makers."""
 
+import dataclasses
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_close
 
+import libloss
 from libloss import boosting
 
-STORED = Path(__file__).with_name("stored") / "1.0"
+STORED = Path(__file__).with_name("stored")
 
 # Their steps in 1.0 depended on the targets' scale. The gradient keeps its direction.
 RESCALED = {"huber", "poisson", "gamma", "tweedie"}
@@ -25,10 +28,10 @@ def test_modules(route):
     torch = pytest.importorskip("torch")
     import libloss.torch
 
-    cases = unpickle("modules.pickle")
+    cases = unpickle("1.0/modules.pickle")
     assert len({case["name"] for case in cases}) == 13
-    saved = torch.load(STORED / "modules.pt", weights_only=False)
-    states = torch.load(STORED / "state_dicts.pt")
+    saved = torch.load(STORED / "1.0/modules.pt", weights_only=False)
+    states = torch.load(STORED / "1.0/state_dicts.pt")
     for case, whole, state in zip(cases, saved, states, strict=True):
         kind, options = getattr(libloss.torch, case["name"]), case["options"]
         module = case["module"] if route == "pickle" else whole
@@ -45,7 +48,7 @@ def test_modules(route):
 
 
 @pytest.mark.parametrize(
-    "case", unpickle("adapters.pickle"), ids=lambda case: "-".join(case["made_by"][:2])
+    "case", unpickle("1.0/adapters.pickle"), ids=lambda case: "-".join(case["made_by"][:2])
 )
 def test_adapters(case):
     adapter, (objective, metric, sklearn_objective) = case["adapter"], case["methods"]
@@ -79,7 +82,8 @@ def test_adapters(case):
             assert_close(hess[convex], np.array(case["hess"])[convex], 1e-6)
 
 
-BOOSTERS = pickle.loads((Path(__file__).with_name("stored") / "1.1/boosters.pickle").read_bytes())
+BOOSTERS, FITS = unpickle("1.1/boosters.pickle"), unpickle("1.1/estimators.pickle")
+X = np.array(FITS["x"])
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of pickles from their own older versions
@@ -102,3 +106,35 @@ def test_trained_models(case):
         data = (package.Dataset if booster == "lightgbm" else package.DMatrix)(x, label)
         resumed = adapter.train({"learning_rate": 1e-9, "n_jobs": 1}, data, 1, **earlier)
     assert_close(adapter.predict(resumed, x), case["predictions"], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.parametrize("case", FITS["cases"], ids=lambda case: case["name"])
+def test_an_estimator_predicts_clones_and_refits(case):
+    sklearn = pytest.importorskip("sklearn")
+    import libloss.sklearn
+
+    def assert_as_stored(model, tolerance):
+        for method, stored in case["results"].items():
+            if method == "predict" and hasattr(model, "classes_"):
+                assert_array_equal(model.predict(X), stored)
+            else:
+                assert_allclose(getattr(model, method)(X), stored, rtol=0, atol=tolerance)
+
+    model, kind = pickle.loads(case["model"]), getattr(libloss.sklearn, case["name"])
+    assert type(model) is kind
+    assert model.get_params() == kind(**case["options"]).get_params()
+    assert_as_stored(model, 1e-12)
+    assert_as_stored(pickle.loads(pickle.dumps(model)), 1e-12)
+    assert_as_stored(sklearn.clone(model).fit(X, case["y"]), 1e-6)
+    assert_as_stored(model.fit(X, case["y"]), 1e-6)
+
+
+def test_a_fit_result_opens_and_starts_another_fit():
+    y, result, fields = (FITS["fit"][key] for key in ("y", "result", "fields"))
+    assert type(result) is libloss.FitResult
+    np.testing.assert_equal(dataclasses.asdict(result), fields | {"rank": None})
+    again = libloss.fit(X, y, "poisson", l2=0.1, covariance=True, start=result)
+    assert again.iterations == 1
+    for name in "weight", "bias", "value", "covariance":
+        assert_allclose(getattr(again, name), fields[name], rtol=1e-6)

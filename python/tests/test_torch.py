@@ -34,8 +34,17 @@ def same(name, *arguments, **options):
     return compare(getattr(lt, name), getattr(F, name), *arguments, **options)
 
 
+def through_pytorch(function):
+    """A transform is active, so the call takes the route that another device would."""
+    return lambda *a, **options: torch.vmap(lambda _: function(*a, **options))(torch.zeros(1))[0]
+
+
+def compare_both_ways(function, *arguments, **options):
+    compare(through_pytorch(function), *arguments, covered=False, **options)
+    return compare(function, *arguments, **options)
+
+
 @pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", LOSSES)
 def test_every_loss_in_every_type(name, reduction, dtype):
     assert same(name, *batch(name, (37, 11), dtype), reduction=reduction).dtype == dtype
@@ -58,13 +67,11 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize(("name", "options"), OPTIONS)
 def test_options(name, options, reduction):
     same(name, *batch(name), reduction=reduction, **options)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("shape", [(5,), (9, 5), (3, 5, 4, 2)])
 def test_dense_targets_are_averaged_over_rows(shape, reduction):
     options = {"weight": uniform(5), "label_smoothing": 0.1, "reduction": reduction}
@@ -138,7 +145,6 @@ def test_subnormal_probabilities():
     assert loss.item() == pytest.approx(40 * math.log(10))
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_out_dtype_keeps_the_digits_of_a_16_bit_loss(reduction):
     logits, label = torch.tensor([[32, 28, 27.0]]).bfloat16(), torch.tensor([0])
     for function in (lt.cross_entropy, through_pytorch(lt.cross_entropy)):
@@ -169,8 +175,7 @@ def test_narrow_labels_of_any_shape(name, ignore_index, dtype):
     target = torch.tensor([0, 156, 255, 3] * 3, dtype=dtype).view(2, 2, 3)  # 156 is -100 as a byte
     data = normal(2, 256, 2, 3), target
     options = {"ignore_index": ignore_index, "weight": uniform(256)}
-    compare(getattr(lt, name), reference, *data, **options)
-    compare(through_pytorch(getattr(lt, name)), reference, *data, covered=False, **options)
+    compare_both_ways(getattr(lt, name), reference, *data, **options)
 
 
 def test_subclasses_run_in_libloss_and_type_the_result():
@@ -200,7 +205,6 @@ def test_the_two_floors_of_binary_cross_entropy():
     assert loss.tolist() == pytest.approx([0, 100, 100, 0, 14 * math.log(10), 100])
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_mean_of_nothing_is_nan(name, reduction):
     loss = same(name, *batch(name, (0, 5)), reduction=reduction, covered=None)
@@ -305,53 +309,43 @@ def test_a_fault_in_a_job_is_not_hidden_by_a_fallback(monkeypatch):
         lt.mse_loss(*batch("mse_loss"))
 
 
-def differentiated_twice(x, t):
-    return torch.autograd.grad(lt.mse_loss(x.requires_grad_(), t), x, create_graph=True)
-
-
-@pytest.mark.parametrize(
-    ("call", "reason"),
-    [
-        (lambda x, t: lt.mse_loss(x.to("meta"), t.to("meta")), "device meta"),
-        (lambda x, t: lt.mse_loss(x.to_sparse(), t), "input is not an ordinary dense tensor"),
-        (lambda x, t: lt.l1_loss(x.cfloat(), t), "input has the type torch.complex64"),
-        (lambda x, t: lt.mse_loss(x, t.requires_grad_()), "target needs a gradient"),
-        (lambda x, t: lt.mse_loss(x, t[0]), "shape"),
-        (lambda x, t: lt.poisson_nll_loss(x, t, full=True), "full=True"),
-        (lambda x, t: lt.poisson_nll_loss(x, -t), r"target\[0.* must not be negative"),
-        (lambda x, t: lt.cross_entropy(x, t, z_loss=t[0, 0].requires_grad_()), "z_loss needs"),
-        (lambda x, t: lt.cross_entropy(x, t, softcap=t[0, 0].requires_grad_()), "softcap needs"),
-        (torch.vmap(lt.mse_loss), "torch.func"),
-        (differentiated_twice, "create_graph"),
-    ],
-)
-def test_the_strict_switch_names_the_reason(call, reason):
-    with lt.strict(), pytest.raises(lt.FallbackError, match=reason):
-        call(*batch("mse_loss"))
-
-
-def test_the_strict_switch_nests_and_ends():
-    with lt.strict(), lt.strict(False):
-        differentiated_twice(*batch("mse_loss"))
-    differentiated_twice(*batch("mse_loss"))
-
-
-def test_bad_input_raises_pytorchs_error_after_the_librarys():
+def test_a_bad_label_raises_pytorchs_error_after_the_librarys():
     with pytest.raises(IndexError, match="7") as raised:
         lt.cross_entropy(normal(2, 3), torch.tensor([0, 7]))
     assert "label" in str(raised.value.__context__)
-    with pytest.raises(RuntimeError, match="between 0 and 1"):
-        lt.binary_cross_entropy(3 * normal(9), uniform(9))
-    with pytest.raises(RuntimeError, match="size"):
-        lt.binary_cross_entropy_with_logits(normal(9), uniform(9), weight=uniform(4))
-    with pytest.raises(RuntimeError, match="weight"):
-        lt.cross_entropy(normal(9, 5), labels(5, 9), weight=uniform(4))
-    with pytest.raises(ValueError, match="batch"):
-        lt.cross_entropy(normal(9, 5), labels(5, 1))
-    with pytest.raises(ValueError, match="reduction"):
-        lt.mse_loss(normal(9), uniform(9), reduction="batchmean")
-    with pytest.raises(RuntimeError, match="beta"):
-        lt.smooth_l1_loss(normal(9), uniform(9), beta=-1.0)
+
+
+X, T, Y, BEYOND = normal(9, 5), uniform(9, 5), labels(5, 9), torch.tensor([[0], [5]])
+MISTAKES = [
+    (RuntimeError, "between 0 and 1", lambda: lt.binary_cross_entropy(3 * X, T)),
+    (RuntimeError, "size", lambda: lt.binary_cross_entropy_with_logits(X, T, weight=uniform(4))),
+    (RuntimeError, "weight", lambda: lt.cross_entropy(X, Y, weight=uniform(4))),
+    (ValueError, "batch", lambda: lt.cross_entropy(X, Y[:1])),
+    (ValueError, "reduction", lambda: lt.mse_loss(X, T, reduction="batchmean")),
+    (RuntimeError, "beta", lambda: lt.smooth_l1_loss(X, T, beta=-1.0)),
+    (ValueError, "softcap", lambda: lt.cross_entropy(X, Y, softcap=0.0)),
+    (ValueError, "temperature", lambda: lt.cross_entropy(X, Y, temperature=-1.0)),
+    (ValueError, "z_loss", lambda: lt.cross_entropy(X, Y, z_loss=-1.0)),
+    (ValueError, "divisor", lambda: lt.cross_entropy(X, Y, divisor=0)),
+    (ValueError, "divisor", lambda: lt.cross_entropy(X, Y, divisor=2, reduction="sum")),
+    (ValueError, "gamma", lambda: lt.sigmoid_focal_loss(X, T, gamma=-1.0)),
+    (ValueError, "alpha", lambda: lt.sigmoid_focal_loss(X, T, alpha=2.0)),
+    (ValueError, "reduction", lambda: lt.sigmoid_focal_loss(X, T, reduction="all")),
+    (ValueError, "weight's shape", lambda: lt.entropy(X, weight=X)),
+    (ValueError, "dim 2", lambda: lt.entropy(X, dim=2)),
+    (ValueError, "beta", lambda: lt.distillation_js_div(X, X, 1.0)),
+    (ValueError, "beta", lambda: lt.distillation_js_div(X, X, 0.0)),
+    (ValueError, "must be labels", lambda: lt.softmax_focal_loss(X, X)),
+    (ValueError, "gamma", lambda: lt.softmax_focal_loss(X, Y, -1.0)),
+    (ValueError, r"target\[1, 0\] is 5", lambda: lt.dice_loss(X[:2, :, None], BEYOND)),
+    (ValueError, r"the target \(4, 5\)", lambda: lt.dice_loss(normal(2, 3, 4, 5), labels(3, 4, 5))),
+]
+
+
+@pytest.mark.parametrize(("error", "words", "mistake"), MISTAKES, ids=[m[1] for m in MISTAKES])
+def test_mistakes_are_named_in_pytorchs_errors_where_it_has_the_loss(error, words, mistake):
+    with pytest.raises(error, match=words):
+        mistake()
 
 
 # ---- Signatures and modules ----------------------------------------------------------------------
@@ -386,18 +380,13 @@ MODULES = [
 @pytest.mark.parametrize(("name", "data", "options"), MODULES)
 def test_modules(name, data, options):
     ours, theirs = (getattr(home, name)(reduction="sum", **options) for home in (lt, torch.nn))
-    assert isinstance(ours, type(theirs))
     compare(ours, theirs, *batch(data))
 
 
-@pytest.mark.parametrize("name", [n for n in lt.__all__ if hasattr(torch.nn, n)])
-def test_modules_are_subclasses_of_pytorchs(name):
-    assert issubclass(getattr(lt, name), getattr(torch.nn, name))
-
-
 @pytest.mark.parametrize("name", [n for n in lt.__all__ if n.endswith("Loss")])
-def test_a_module_hands_on_every_option_that_it_shares_with_its_function(name):
+def test_a_module_is_pytorchs_and_hands_on_every_option_that_its_function_shares(name):
     kind = getattr(lt, name)
+    assert issubclass(kind, getattr(torch.nn, name, torch.nn.Module))
     module = kind(3, 2) if name == "LinearCrossEntropyLoss" else kind()
     taken = inspect.signature(kind._functional).parameters
     assert set(kind._keywords) == {option for option in taken if hasattr(module, option)}
@@ -440,22 +429,11 @@ def capped_cross_entropy(input, target, softcap, temperature, z_loss, reduction,
     return terms if total is None else terms.sum() / total
 
 
-def through_pytorch(function):
-    """A transform is active, so the call takes the route that another device would."""
-    return lambda *arguments, **options: torch.vmap(lambda _: function(*arguments, **options))(
-        torch.zeros(1)
-    )[0]
-
-
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_softcap_temperature_and_z_loss(reduction):
     options = {"softcap": 2.0, "temperature": 0.7, "z_loss": 0.1}
     options |= {"weight": uniform(5), "reduction": reduction}
     data = batch("cross_entropy")
-    loss = compare(lt.cross_entropy, capped_cross_entropy, *data, **options)
-    compare(
-        through_pytorch(lt.cross_entropy), capped_cross_entropy, *data, covered=False, **options
-    )
+    loss = compare_both_ways(lt.cross_entropy, capped_cross_entropy, *data, **options)
     assert torch.equal(lt.CrossEntropyLoss(**options)(*data), loss)
 
 
@@ -465,25 +443,7 @@ def test_divisor(name, divisor):
     def reference(input, target, divisor):
         return getattr(F, name)(input, target, reduction="sum") / divisor
 
-    compare(getattr(lt, name), reference, *batch(name), divisor=divisor)
-    compare(
-        through_pytorch(getattr(lt, name)), reference, *batch(name), covered=False, divisor=divisor
-    )
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"softcap": 0.0},
-        {"temperature": -1.0},
-        {"z_loss": -1.0},
-        {"divisor": 0},
-        {"divisor": 2, "reduction": "sum"},
-    ],
-)
-def test_bad_extras_are_named(options):
-    with pytest.raises(ValueError, match=next(iter(options))):
-        lt.cross_entropy(*batch("cross_entropy"), **options)
+    compare_both_ways(getattr(lt, name), reference, *batch(name), divisor=divisor)
 
 
 @pytest.mark.parametrize("reduction", [*REDUCTIONS, "batchmean"])
@@ -509,7 +469,6 @@ def test_a_teacher_may_run_in_inference_mode():
     assert_near(student.grad, student.detach().softmax(1) - teacher.softmax(1), 1e-12)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("alpha", [0.25, -1.0])
 def test_focal_loss(alpha, reduction):
     def reference(z, t, alpha, gamma, reduction):
@@ -520,8 +479,7 @@ def test_focal_loss(alpha, reduction):
 
     options = {"alpha": alpha, "gamma": 1.5, "reduction": reduction}
     data = normal(9, 5), uniform(9, 5) > 0.5
-    loss = compare(lt.sigmoid_focal_loss, reference, *data, **options)
-    compare(through_pytorch(lt.sigmoid_focal_loss), reference, *data, covered=False, **options)
+    loss = compare_both_ways(lt.sigmoid_focal_loss, reference, *data, **options)
     assert torch.equal(lt.SigmoidFocalLoss(**options)(*data), loss)
 
 
@@ -534,12 +492,6 @@ def test_focal_loss_has_a_second_derivative_and_one_by_the_target():
     assert torch.autograd.gradcheck(loss, (input, target.requires_grad_()))
     sure = torch.tensor([900.0], requires_grad=True)
     assert torch.autograd.grad(loss(sure, torch.ones(1)), sure, create_graph=True) == (0,)
-
-
-@pytest.mark.parametrize("options", [{"gamma": -1.0}, {"alpha": 2.0}, {"reduction": "all"}])
-def test_focal_loss_names_a_bad_option(options):
-    with pytest.raises(ValueError, match=next(iter(options))):
-        lt.sigmoid_focal_loss(normal(9), uniform(9), **options)
 
 
 # ---- A sharded vocabulary ------------------------------------------------------------------------

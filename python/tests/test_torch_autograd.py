@@ -7,7 +7,6 @@ import pytest
 from torch_routes import assert_routes_agree, eager
 from torch_support import (
     LOSSES,
-    REDUCTIONS,
     F,
     assert_near,
     batch,
@@ -232,7 +231,6 @@ def test_compiled_under_autocast_and_no_grad(compiled, gradients_filled):
     assert gradients_filled == [None]
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_linear_cross_entropy_compiles(compiled, reduction):
     def reference(x, w, y, reduction):
         return F.cross_entropy(x @ w.T, y, reduction=reduction)
@@ -295,7 +293,6 @@ def test_learned_options_get_their_gradients(compiles):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_a_learned_temperature_runs_in_libloss(reduction, dtype):
     """The logits lie near -100, as GPT-2's do."""
     input, target = (normal(8, 5, 3) - 100).to(dtype).mT.contiguous().mT, labels(4, 8, 3)

@@ -53,7 +53,11 @@ def learning(name):
         (torch.vmap(lt.mse_loss), "formula", "torch.func"),
         (within(torch.autograd.forward_ad.dual_level, lt.mse_loss), "formula", "forward-mode"),
         (functools.partial(lt.poisson_nll_loss, full=True), "original", "full=True"),
-        (lambda x, t: lt.l1_loss(x.cdouble(), t), "original", "complex128"),
+        (
+            lambda x, t: lt.l1_loss(x.cdouble(), t),
+            "original",
+            "input has the type torch.complex128",
+        ),
     ],
 )
 def test_the_choice_and_its_reason(routes, call, who, why):
@@ -62,6 +66,34 @@ def test_the_choice_and_its_reason(routes, call, who, why):
     ((chosen, reason),) = routes
     assert chosen == who
     assert why in reason
+    if who in ("formula", "original"):
+        with lt.strict(), pytest.raises(lt.FallbackError, match=why):
+            call(input, target)
+
+
+def differentiated_twice(x, t):
+    return torch.autograd.grad(lt.mse_loss(x.requires_grad_(), t), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda x, t: lt.mse_loss(x.to_sparse(), t), "input is not an ordinary dense tensor"),
+        (lambda x, t: lt.mse_loss(x, t[0]), "shape"),
+        (lambda x, t: lt.poisson_nll_loss(x, -t), r"target\[0.* must not be negative"),
+        (learning("softcap"), "softcap needs"),
+        (differentiated_twice, "create_graph"),
+    ],
+)
+def test_the_strict_switch_names_other_reasons_too(call, reason):
+    with lt.strict(), pytest.raises(lt.FallbackError, match=reason):
+        call(*batch("mse_loss"))
+
+
+def test_the_strict_switch_nests_and_ends():
+    with lt.strict(), lt.strict(False):
+        differentiated_twice(*batch("mse_loss"))
+    differentiated_twice(*batch("mse_loss"))
 
 
 @pytest.mark.parametrize("who", ROUTES)

@@ -6,7 +6,6 @@ import math
 import pytest
 from torch_routes import assert_routes_agree
 from torch_support import (
-    REDUCTIONS,
     F,
     assert_near,
     compare,
@@ -42,7 +41,6 @@ def logits(count, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", ROW_LOSSES)
 def test_weighted_rows(name, reduction, dtype):
     function, module, count, terms = ROW_LOSSES[name]
@@ -56,7 +54,6 @@ def test_weighted_rows(name, reduction, dtype):
         assert torch.equal(module(**options)(*data, weight=weight), loss)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", ROW_LOSSES)
 def test_a_learned_temperature_runs_in_the_library(name, reduction):
     function, _, count, terms = ROW_LOSSES[name]
@@ -74,7 +71,6 @@ def test_a_learned_temperature_runs_in_the_library(name, reduction):
     compare(ours, reference, torch.tensor(1.5, dtype=torch.float64), *logits(count), variables=2)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", ROW_LOSSES)
 def test_masked_classes_and_rows_on_every_route(name, reduction):
     function, _, count, _ = ROW_LOSSES[name]
@@ -97,7 +93,6 @@ def test_swapped_sides_give_the_reverse_kl():
 
 
 @pytest.mark.parametrize("gamma", [0.0, 0.5, 2.0])
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_softmax_focal(gamma, reduction):
     def reference(input, target, gamma, weight, reduction):
         nll = F.cross_entropy(input, target, reduction="none")
@@ -116,26 +111,9 @@ def test_softmax_focal(gamma, reduction):
 
 
 @pytest.mark.parametrize("p", [1, 2])
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_multi_margin(p, reduction):
     input, target = normal(9, 70), labels(70, 9).clamp(min=0)
     options = {"p": p, "margin": 0.5, "weight": uniform(70), "reduction": reduction}
     loss = compare(lt.multi_margin_loss, F.multi_margin_loss, input, target, **options)
     assert_near(lt.MultiMarginLoss(**options)(input, target), loss, 0)
     assert_routes_agree(functools.partial(lt.multi_margin_loss, target=target, **options), input)
-
-
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        (lambda z: lt.entropy(z, weight=z), "weight's shape"),
-        (lambda z: lt.entropy(z, dim=2), "dim 2"),
-        (lambda z: lt.distillation_js_div(z, z, 1.0), "beta"),
-        (lambda z: lt.distillation_js_div(z, z, 0.0), "beta"),
-        (lambda z: lt.softmax_focal_loss(z, z), "must be labels"),
-        (lambda z: lt.softmax_focal_loss(z, labels(3, 4), -1.0), "gamma"),
-    ],
-)
-def test_mistakes_are_named(call, words):
-    with pytest.raises(ValueError, match=words):
-        call(normal(4, 3))

@@ -6,15 +6,13 @@ import math
 import pytest
 from torch_routes import ROUTES, assert_routes_agree
 from torch_support import (
-    REDUCTIONS,
     RELATIVE_ERROR,
     F,
     assert_near,
-    assert_raises_pytorchs_errors,
     compare,
     labels,
     normal,
-    op_infos,
+    on_logits,
     torch,
     uniform,
 )
@@ -24,45 +22,6 @@ import libloss.torch as lt
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-VARIABLES = {
-    "ctc_loss": 1,
-    "gaussian_nll_loss": 3,
-    "cosine_embedding_loss": 2,
-    "triplet_margin_loss": 3,
-}
-
-
-def op_info(name):
-    return next(op for op in op_infos() if op.name == f"nn.functional.{name}")
-
-
-def on_logits(ctc_loss):
-    return lambda z, *rest, **options: ctc_loss(z.log_softmax(-1), *rest, **options)
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
-@pytest.mark.parametrize("name", VARIABLES)
-def test_pytorchs_samples(name, dtype):
-    ours, theirs = getattr(lt, name), getattr(F, name)
-    if name == "ctc_loss":
-        ours, theirs = on_logits(ours), on_logits(theirs)
-    for sample in op_info(name).sample_inputs("cpu", dtype):
-        arguments = sample.input, *sample.args
-        tensors = [torch.tensor(a) if isinstance(a, list) else a for a in arguments]
-        error = 10 * RELATIVE_ERROR[dtype]
-        with lt.strict():
-            ours(*arguments, **sample.kwargs)
-            if all(map(torch.is_tensor, tensors)):
-                compare(
-                    ours, theirs, *tensors, variables=VARIABLES[name], error=error, **sample.kwargs
-                )
-
-
-@pytest.mark.parametrize("name", ["gaussian_nll_loss", "triplet_margin_loss"])
-def test_pytorchs_errors(name):
-    assert_raises_pytorchs_errors(getattr(lt, name), op_info(name))
-
-
 # ---- CTC -----------------------------------------------------------------------------------------
 
 TARGETS = torch.tensor([[1, 1, 2], [3, 0, 0], [2, 2, 2], [0, 0, 0]])
@@ -70,7 +29,6 @@ LENGTHS = torch.tensor([6, 4, 3, 5]), torch.tensor([3, 1, 3, 0])  # the third ha
 
 
 @pytest.mark.parametrize("from_logits", [False, True])
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_ctc_routes_agree(reduction, from_logits, monkeypatch):
     monkeypatch.delitem(ROUTES, "fallback")  # PyTorch cannot vectorise its own
     z = normal(6, 4, 5)
@@ -192,13 +150,6 @@ def test_dice_of_one_class_takes_a_mask():
         assert_near(lt.dice_loss(*arguments, "sigmoid"), expected, 1e-12)
     with pytest.raises(ValueError, match="over one class"):
         lt.dice_loss(z, mask)
-
-
-def test_dice_errors_are_no_reason_to_fall_back():
-    with pytest.raises(ValueError, match=r"target\[1, 0\] is 3"):
-        lt.dice_loss(normal(2, 3, 1), torch.tensor([[0], [3]]))
-    with pytest.raises(ValueError, match=r"the target \(4, 5\)"):
-        lt.dice_loss(normal(2, 3, 4, 5), labels(3, 4, 5))
 
 
 def test_dice_over_a_group_is_the_whole_batchs(monkeypatch):

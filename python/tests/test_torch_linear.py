@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from torch_support import (
-    REDUCTIONS,
     RELATIVE_ERROR,
     F,
     assert_near,
@@ -38,7 +37,6 @@ def same(*arguments, **options):
 
 
 @pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("shape", [(33, 7, 3), (130, 40, 1500)])
 def test_labels_and_dense_targets(shape, reduction, dtype):
     rows, _, classes = shape

@@ -5,7 +5,7 @@ import math
 
 import pytest
 from torch_routes import assert_routes_agree, eager
-from torch_support import REDUCTIONS, RELATIVE_ERROR, F, compare, normal, torch, uniform
+from torch_support import RELATIVE_ERROR, F, compare, normal, torch, uniform
 
 import libloss.torch as lt
 
@@ -25,7 +25,6 @@ def data(name, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("name", MODULES)
 def test_functions_and_modules(name, reduction, dtype):
     (inputs, target), (module, options) = data(name, dtype), MODULES[name]

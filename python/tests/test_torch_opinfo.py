@@ -6,9 +6,8 @@ from torch_support import (
     RELATIVE_ERROR,
     F,
     assert_near,
-    assert_raises_pytorchs_errors,
     compare,
-    op_infos,
+    on_logits,
     ran_on_libloss,
     torch,
     widen,
@@ -23,11 +22,12 @@ UNCOVERED = [
     "multilabel_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
-NAMES = {
-    f"nn.functional.{name}": name
-    for name in (*LOSSES, "linear_cross_entropy", *MARGINS, *UNCOVERED)
-}
-OPS = [op for op in op_infos() if op.name in NAMES and not op.variant_test_name]
+NAMES = [n for n in (*LOSSES, "linear_cross_entropy", *MARGINS, *UNCOVERED) if hasattr(F, n)]
+# These run in libloss on every sample, and have this many variables.
+OWN = {"ctc_loss": 1, "gaussian_nll_loss": 3, "cosine_embedding_loss": 2, "triplet_margin_loss": 3}
+pytest.importorskip("expecttest")
+EVERY_OP = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+OPS = {op.name.removeprefix("nn.functional."): op for op in EVERY_OP if not op.variant_test_name}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -42,15 +42,11 @@ def evaluate(function, sample, convert):
     return loss, *torch.autograd.grad(loss, leaves, upstream.to(loss.dtype))
 
 
-def test_pytorch_has_samples_for_every_loss():
-    assert {NAMES[op.name] for op in OPS} == {name for name in NAMES.values() if hasattr(F, name)}
-
-
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
-@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
-def test_sample_inputs(op, dtype):
-    name, covered = NAMES[op.name], 0
-    for sample in op.sample_inputs("cpu", dtype):
+@pytest.mark.parametrize("name", NAMES)
+def test_sample_inputs(name, dtype):
+    covered = 0
+    for sample in OPS[name].sample_inputs("cpu", dtype):
         ours = evaluate(getattr(lt, name), sample, lambda a: a)
         # What libloss ran must be near the exact result, and the rest near PyTorch's.
         on_libloss = ran_on_libloss(ours[0])
@@ -63,12 +59,31 @@ def test_sample_inputs(op, dtype):
 
 
 def test_the_multilabel_samples_with_targets_that_libloss_takes():
-    (op,) = (op for op in OPS if NAMES[op.name] == "multilabel_soft_margin_loss")
+    op = OPS["multilabel_soft_margin_loss"]
     for sample in op.sample_inputs("cpu", torch.float64):
         data = sample.input, sample.args[0].sigmoid()
         compare(lt.multilabel_soft_margin_loss, op.op, *data, **sample.kwargs)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op.error_inputs_func], ids=lambda op: op.name)
-def test_error_inputs(op):
-    assert_raises_pytorchs_errors(getattr(lt, NAMES[op.name]), op)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+@pytest.mark.parametrize("name", OWN)
+def test_samples_that_all_run_in_libloss(name, dtype):
+    ours, theirs = getattr(lt, name), getattr(F, name)
+    if name == "ctc_loss":
+        ours, theirs = on_logits(ours), on_logits(theirs)
+    for sample in OPS[name].sample_inputs("cpu", dtype):
+        arguments = sample.input, *sample.args
+        tensors = [torch.tensor(a) if isinstance(a, list) else a for a in arguments]
+        error = 10 * RELATIVE_ERROR[dtype]
+        with lt.strict():
+            ours(*arguments, **sample.kwargs)
+            if all(map(torch.is_tensor, tensors)):
+                compare(ours, theirs, *tensors, variables=OWN[name], error=error, **sample.kwargs)
+
+
+@pytest.mark.parametrize("name", [n for n in (*NAMES, *OWN) if OPS[n].error_inputs_func])
+def test_error_inputs(name):
+    for error in OPS[name].error_inputs("cpu"):
+        sample = error.sample_input
+        with pytest.raises(error.error_type, match=error.error_regex or None):
+            getattr(lt, name)(sample.input, *sample.args, **sample.kwargs)

@@ -1,9 +1,7 @@
 """What the PyTorch tests share. Importing it skips a test module where PyTorch is missing."""
 
-import subprocess
-import sys
-
 import pytest
+from support import run_program as run_program
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -76,21 +74,8 @@ def js(q, p, beta, dim=-1):
     return beta * kl(p, m, dim) + (1 - beta) * kl(q, m, dim)
 
 
-def op_infos():
-    """PyTorch's own samples and errors for each of its functions."""
-    pytest.importorskip("expecttest")
-    return pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
-
-
-def assert_raises_pytorchs_errors(function, op):
-    for error in op.error_inputs("cpu"):
-        sample = error.sample_input
-        with pytest.raises(error.error_type, match=error.error_regex or None):
-            function(sample.input, *sample.args, **sample.kwargs)
-
-
-def run_program(source):
-    subprocess.run([sys.executable, "-c", source], check=True)
+def on_logits(ctc_loss):
+    return lambda z, *rest, **options: ctc_loss(z.log_softmax(-1), *rest, **options)
 
 
 def ran_on_libloss(loss):

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from libloss._convert import Array
 from libloss._named_loss import Loss
 from libloss.boosting import _settings, _start, _steps
-from libloss.boosting._caller import built_in_objective
+from libloss.boosting._rounds import this_round
 
 __all__ = ["Adapter", "lightgbm", "xgboost"]
 
@@ -56,7 +56,8 @@ class Adapter:
         The model keeps the initial score. A data set's `init_score` or `base_margin` is an offset.
         `l1` and `quantile` train on the booster's own objective.
         """
-        return self._interface.train(self, params, data, num_boost_round, arguments)
+        with this_round.by_adapter():
+            return self._interface.train(self, params, data, num_boost_round, arguments)
 
     def fit(self, estimator: _Estimator, X: Any, y: Any, **arguments: Any) -> _Estimator:
         """As `train`, for the `fit` of one of the booster's scikit-learn estimators."""
@@ -65,7 +66,8 @@ class Adapter:
                 f"fit takes an estimator of {self.booster}, not {type(estimator).__name__}: inside "
                 "a pipeline or a search, give the estimator the adapter's sklearn_objective"
             )
-        self._interface.fit(self, estimator, X, y, arguments)
+        with this_round.by_adapter():
+            self._interface.fit(self, estimator, X, y, arguments)
         return estimator
 
     def predict(
@@ -97,8 +99,8 @@ class Adapter:
     def metric(self, scores: Array, data: Any) -> Any:
         """The weighted mean loss: the `feval` of lightgbm.train, or XGBoost's `custom_metric`."""
         label, weight = _label_and_weight(data, "metric")
-        result = self.sklearn_metric(label, scores, weight)
-        return result if self.booster == "lightgbm" else (self.loss, result)
+        value = self._mean_loss(label, scores, weight, data)
+        return (self.loss, value, False) if self.booster == "lightgbm" else (self.loss, value)
 
     def sklearn_objective(
         self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
@@ -109,6 +111,7 @@ class Adapter:
                 f"as a custom objective, {self.loss} ends far worse than the booster's own: use "
                 f"the adapter's train or fit, or {_BUILT_IN_NAMES[self.booster, self.loss]}"
             )
+        this_round.begin()
         loss, scores = self._loss, np.asarray(y_pred)
         label = loss.target(y_true, scores.shape)
         is_dense = label.shape == scores.shape
@@ -139,13 +142,7 @@ class Adapter:
         self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
     ) -> Any:
         """The weighted mean loss: the `eval_metric` of either booster's scikit-learn estimators."""
-        loss = self._loss
-        if not loss.is_residual and (objective := built_in_objective()):
-            raise ValueError(
-                f"the {self.loss} metric needs raw scores, but beside the built-in objective "
-                f"{objective} it gets predictions: train with an adapter's objective"
-            )
-        value = loss(np.asarray(y_pred, float), y_true, sample_weight, grad=False).value
+        value = self._mean_loss(y_true, y_pred, sample_weight, None)
         return (self.loss, value, False) if self.booster == "lightgbm" else value
 
     def initial_score(
@@ -161,6 +158,19 @@ class Adapter:
         needed only where neither the labels nor the options tell the number.
         """
         return _start.initial_score(self._loss, label, weight, outputs, offset)
+
+    def _mean_loss(self, label: ArrayLike, given: Array, weight: Any, data: Any) -> Any:
+        """An estimator hands over no data set, so there the labels stand for it."""
+        loss, scores = self._loss, np.asarray(given, float)
+        if not loss.is_residual:
+            data_set = hash(np.asarray(label).tobytes()) if data is None else id(data)
+            if not (this_round.includes((id(self), data_set)) or (scores < 0).any()):
+                raise ValueError(
+                    f"the {self.loss} metric needs raw scores, but these may be a built-in "
+                    "objective's predictions: train with an adapter's objective, or give raw "
+                    f"scores to libloss.{self.loss}"
+                )
+        return loss(scores, label, weight, grad=False).value
 
     @property
     def _loss(self) -> Loss:

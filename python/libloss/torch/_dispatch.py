@@ -80,11 +80,8 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
     if who == "operator":
         needs = [t is not None and t.requires_grad and is_grad_enabled() for t in tensors]
         return _compiled.apply(call, tensors, needs, None)[0]
-    return _eagerly(who, call, tensors, constant)
 
-
-def _eagerly(who: Route, call: Call, tensors: Tensors, constant: list[str]) -> Tensor:
-    """Only now are the values read, and PyTorch gets those that the library refuses."""
+    # Only now are the values read, and PyTorch gets those that the library refuses.
     for name in constant:  # which may have changed by the backward pass
         if name in call.options:
             call.options[name] = call.options[name].item()

@@ -27,10 +27,10 @@ def _broadcast(*tensors: Any) -> tuple[Any, ...]:
 
 def _job(function: Callable[..., float], *variables: str) -> Callable[..., float]:
     """Given the library's function, and its names for the tensors that have gradients."""
-    names = [f"{name}_gradient" for name in variables]
+    places = {f"{name}_gradient": i for i, name in enumerate(variables)}.items()
 
     def job(gradients: Gradients, terms: Any, options: Options, *tensors: Tensor) -> float:
-        return function(*tensors, options, terms=terms, **dict(zip(names, gradients, strict=False)))
+        return function(*tensors, options, terms=terms, **{k: gradients[i] for k, i in places})
 
     return job
 

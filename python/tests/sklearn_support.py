@@ -4,10 +4,14 @@ import warnings
 
 import numpy as np
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 
-FORMS = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix], ids=["dense", "csr"])
+datasets = pytest.importorskip("sklearn.datasets")
+
+DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
+CANCER = datasets.load_breast_cancer(return_X_y=True)
+IRIS = datasets.load_iris(return_X_y=True)
+TIGHT = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}
 
 
 def peer_fit(estimator, *data, **metadata):
