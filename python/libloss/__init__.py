@@ -53,7 +53,8 @@ from libloss._distributions import (
     softmax_focal,
     squared_multi_margin,
 )
-from libloss._linear import LinearData, linear, linear_predict
+from libloss._features import LinearData
+from libloss._linear import linear, linear_predict
 from libloss._losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,

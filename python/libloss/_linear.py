@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
     from libloss._options import Array, LinearOptions
 
-__all__ = ["LinearData", "linear", "linear_predict"]
-
 
 def linear(
     X: Any,

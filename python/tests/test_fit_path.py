@@ -76,6 +76,14 @@ def test_penalties_in_any_order(shape, l1_ratio, rng):
         assert_allclose(path.bias[i], alone.bias, atol=1e-7)
 
 
+@pytest.mark.parametrize("loss", [LOGISTIC, "poisson"])
+def test_close_penalties_start_from_the_line_through_the_last_two(loss, rng):
+    X, y = problem(rng, loss, 100, 5)
+    path = libloss.fit_path(X, y, loss, np.geomspace(0.1, 0.01, 12))
+    for i, l1 in enumerate(path.penalties):
+        assert_optimal(at(path, i), X, y, loss, l1=l1, tolerance=1e-5)
+
+
 def test_a_nearly_exact_fit_leaves_the_gram_matrix(rng, capsys):
     X = correlated(rng, 200, 5)
     y, penalties = X @ np.arange(5.0) + rng.normal(0, 1e-7, 200), np.geomspace(1, 1e-14, 8)

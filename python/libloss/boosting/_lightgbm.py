@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ import lightgbm
 import numpy as np
 
 from libloss.boosting import _settings
-from libloss.boosting._settings import BUILT_IN, CLASS_WEIGHTS, OTHER_LOSS, option
+from libloss.boosting._settings import BUILT_IN, CLASS_WEIGHTS, OTHER_LOSS, listed, option
 from libloss.boosting._start import by_row
 
 if TYPE_CHECKING:
@@ -50,8 +49,8 @@ _SAME_LOSS = {
 def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict[str, Any]) -> Any:
     params, objective = _split_params(adapter, dict(params), adapter.objective, [])
     params |= _metric(params) | objective
-    arguments["feval"] = [adapter.metric, *_listed(arguments.get("feval"))]
-    valid_sets = _listed(arguments.get("valid_sets"))
+    arguments["feval"] = [adapter.metric, *listed(arguments.get("feval"))]
+    valid_sets = listed(arguments.get("valid_sets"))
     arguments["valid_sets"] = valid_sets or None
     for each in data, *valid_sets:
         if not isinstance(each, lightgbm.Dataset):
@@ -85,7 +84,7 @@ def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict
 
 
 def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any]) -> None:
-    metrics = _listed(arguments.get("eval_metric"))
+    metrics = listed(arguments.get("eval_metric"))
     params = _settings.estimator_params(adapter, model)
     params, objective = _split_params(adapter, params, adapter.sklearn_objective, metrics)
     arguments["eval_metric"] = [adapter.sklearn_metric, *metrics]
@@ -152,7 +151,7 @@ def _split_params(
         "lambdarank_truncation_level": (30, OTHER_LOSS),
         "lambdarank_position_bias_regularization": (0, OTHER_LOSS),
     }
-    given = [*_listed(_first(params, _METRIC)), *more_metrics]
+    given = [*listed(_first(params, _METRIC)), *more_metrics]
     metrics = ",".join(each for each in given if isinstance(each, str)).replace(",", " ").split()
     _settings.refuse_metrics(adapter, metrics, _BY_ORDER)
     read = {_READ_BY_METRIC.get(each.lower()) for each in metrics}
@@ -199,7 +198,7 @@ def _start(
     if is_built_in and outputs > 1:
         raise ValueError(f"num_class is {outputs}, but LightGBM's {adapter.loss} has one output")
     is_linear = _is_true(_first(params, ["linear_tree", "linear_trees"]))
-    if is_built_in and (is_linear or _listed(_first(params, _MONOTONE))):
+    if is_built_in and (is_linear or listed(_first(params, _MONOTONE))):
         raise ValueError(
             f"LightGBM's {adapter.loss} refits each leaf, which rules out linear_tree and "
             "monotone_constraints: use huber with a small delta"
@@ -367,8 +366,3 @@ def _boosting(params: dict[str, Any]) -> str:
 
 def _is_true(value: Any) -> bool:
     return str(value).lower() in ("true", "+", "1")
-
-
-def _listed(items: Any) -> list[Any]:
-    is_several = isinstance(items, Iterable) and not isinstance(items, str)
-    return list(items) if is_several else [items] if items else []

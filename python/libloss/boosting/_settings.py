@@ -54,6 +54,11 @@ def option(adapter: Adapter, name: str, default: float) -> Any:
     return default if value is None else value
 
 
+def listed(items: Any) -> list[Any]:
+    is_several = isinstance(items, Iterable) and not isinstance(items, str)
+    return list(items) if is_several else [items] if items else []
+
+
 def refuse_unread(
     adapter: Adapter, params: dict[str, Any], unread: Unread, read_by_metrics: set[str | None]
 ) -> None:

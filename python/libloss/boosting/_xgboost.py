@@ -15,7 +15,7 @@ import xgboost
 
 from libloss._activations import sigmoid
 from libloss.boosting import _settings
-from libloss.boosting._settings import BUILT_IN, CLASS_WEIGHTS, OTHER_LOSS, option
+from libloss.boosting._settings import BUILT_IN, CLASS_WEIGHTS, OTHER_LOSS, listed, option
 from libloss.boosting._start import by_row
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class _ExactMetric(xgboost.callback.TrainingCallback):  # type: ignore[misc]
 
 def train(adapter: Adapter, params: Any, data: Any, rounds: int, arguments: dict[str, Any]) -> Any:
     pairs = list(params.items() if hasattr(params, "items") else params)
-    metrics = [each for name, value in pairs if name == "eval_metric" for each in _listed(value)]
+    metrics = [each for name, value in pairs if name == "eval_metric" for each in listed(value)]
     params = {"disable_default_eval_metric": True} | dict(pairs) | {"eval_metric": metrics}
     _settings.refuse_metrics(adapter, metrics, _BY_ORDER)
     params |= _objective(adapter, params, "reg:squarederror")  # which has no link
@@ -106,7 +106,7 @@ def fit(adapter: Adapter, model: Any, x: Any, y: Any, arguments: dict[str, Any])
     if params.get("objective") in defaults:
         del params["objective"]
     if not is_classifier:  # whose built-in metrics get probabilities
-        metrics = [each for each in _listed(model.eval_metric) if isinstance(each, str)]
+        metrics = [each for each in listed(model.eval_metric) if isinstance(each, str)]
         _settings.refuse_metrics(adapter, metrics, _BY_ORDER)
     objective = _objective(adapter, params, adapter.sklearn_objective)
 
@@ -180,7 +180,7 @@ def _objective(adapter: Adapter, params: dict[str, Any], custom: Any) -> dict[st
         "tweedie_variance_power": (option(adapter, "power", 1.5), "give the adapter power"),
         **dict.fromkeys(others, (None, OTHER_LOSS)),
     }
-    read = {_READ_BY_METRIC.get(str(each)) for each in _listed(params.get("eval_metric"))}
+    read = {_READ_BY_METRIC.get(str(each)) for each in listed(params.get("eval_metric"))}
     _settings.refuse_unread(adapter, params, unread, read - objective.keys())
     same_loss = _SAME_LOSS.get(loss, [])
     _settings.refuse_other_objective(adapter, "objective", params.get("objective"), same_loss)
@@ -235,10 +235,6 @@ def _copied_from_booster(model: Any) -> list[str]:
 
 def _config(model: Any) -> Any:
     return json.loads(model.save_config())["learner"]
-
-
-def _listed(metrics: Any) -> list[Any]:
-    return list(metrics) if isinstance(metrics, list | tuple) else [metrics] if metrics else []
 
 
 def _columns(offset: Any, label: Any) -> Any:

@@ -60,11 +60,6 @@ class Objective:
         """Whether weights come to rest at exactly 0."""
         return bool(self.l1) or self.positive
 
-    @property
-    def ignores_shifts(self) -> bool:
-        """Whether adding one number to all of a row's scores leaves its loss as it is."""
-        return self.summary.ignores_shifts
-
     def constant(self) -> Array:
         """The parameters of a good constant model."""
         theta = np.zeros((self.summary.features + 1, self.summary.outputs))

@@ -97,7 +97,7 @@ def parameters(objective: Objective, weight: ArrayLike, bias: ArrayLike) -> Arra
             f"but the model's weight has shape {theta[:-1].T.shape}"
         )
     theta[:-1] = weights.T
-    if objective.ignores_shifts and not objective.has_corners:
+    if objective.summary.ignores_shifts and not objective.has_corners:
         theta[:-1] -= theta[:-1].mean(axis=1, keepdims=True)
     if objective.intercept:
         theta[-1] = biases.ravel() + (0 if center is None else center @ theta[:-1])
@@ -113,11 +113,11 @@ def coefficients(objective: Objective, theta: Array) -> tuple[Array, Array]:
     weight, bias = theta[..., :-1, :].swapaxes(-1, -2), theta[..., -1, :]
     if theta.shape[-1] > 1:
         weight = weight.copy()
-    if objective.ignores_shifts and not objective.has_corners:
+    if objective.summary.ignores_shifts and not objective.has_corners:
         weight -= weight.mean(axis=-2, keepdims=True)
     if objective.setup.center is not None:
         bias = bias - weight @ objective.setup.center
-    if objective.ignores_shifts:
+    if objective.summary.ignores_shifts:
         bias = bias - bias.mean(axis=-1, keepdims=True)
     return (
         (weight, bias.copy()) if theta.shape[-1] > 1 else (weight[..., 0, :], bias[..., 0].copy())

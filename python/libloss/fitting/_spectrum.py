@@ -29,7 +29,7 @@ class Spectrum:
         self.size = theta.size - (0 if objective.intercept else theta.shape[1])
         hessian = objective.hessian(theta)[: self.size, : self.size]
         self.diagonal = diagonal = abs(hessian.diagonal())
-        if objective.ignores_shifts:  # with one scale for all classes, shifts stay apart
+        if objective.summary.ignores_shifts:  # with one scale for all classes, shifts stay apart
             diagonal = diagonal.reshape(-1, theta.shape[1]).mean(axis=1).repeat(theta.shape[1])
         self.scale = np.divide(1, np.sqrt(diagonal), np.ones(self.size), where=diagonal > 0)
         hessian *= self.scale[:, None]
@@ -77,7 +77,7 @@ class Spectrum:
             squares[:-outputs] += np.outer(objective.setup.center**2, squares[-outputs:]).ravel()
         # A softmax's shift cancels in the curvature, and not in the scores, so less exactly.
         shifts = 0.0
-        if objective.ignores_shifts:
+        if objective.summary.ignores_shifts:
             means = directions.reshape(-1, outputs, directions.shape[1]).mean(axis=1)
             shifts = ROUNDING * (squares[::outputs] @ means**2)
         return np.asarray(ROUNDING**2 * (squares @ directions**2) + shifts + np.finfo(float).tiny)
@@ -122,7 +122,7 @@ class Spectrum:
             bias = root[-outputs:].copy()
             if (center := objective.setup.center) is not None:
                 bias -= np.tensordot(center, weights, 1)
-            parts.append(bias - bias.mean(axis=0) * objective.ignores_shifts)
+            parts.append(bias - bias.mean(axis=0) * objective.summary.ignores_shifts)
         root = np.concatenate(parts)
         covariance = (root @ middle if robust else root * self.signs) @ root.T
         return np.asarray((covariance + covariance.T) / (2 * objective.total_weight(self.theta)))

@@ -227,7 +227,7 @@ class Stepper:
         if self.damping:
             each = np.arange(outputs)
             blocks[:, each, :, each] += self.damping * objective.gram()
-        if objective.ignores_shifts:
+        if objective.summary.ignores_shifts:
             # The loss is flat along a shift of all the classes, and no step goes that way. Any
             # curvature there keeps the matrix regular. Only an L1 penalty prefers some shifts.
             shifted = np.arange(features)[-1 if objective.has_corners else 0 :]
@@ -322,7 +322,7 @@ class Stepper:
             matrix = self._penalised(diagonal[-1].mean() * objective.gram())
             np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), diagonal.mean(axis=1) / 10))
             return Matrix(matrix, (len(matrix), data.outputs), objective.intercept).divide
-        if objective.ignores_shifts:  # with one scale for all classes, no step shifts them
+        if objective.summary.ignores_shifts:  # with one scale for all classes, no step shifts them
             diagonal = diagonal.mean(axis=1, keepdims=True)
         # With few rows for its features, most of the Hessian's eigenvalues are the penalty's. A
         # preconditioner that is nearer to the penalty keeps them together.

@@ -156,13 +156,13 @@ class Summary:
             self.center = center if center.any() else None
 
         self.outputs = max(len(x.target_sums) for x in surveys)
-        if loss.takes_labels and not surveys[0].width:
+        if is_labelled := loss.takes_labels and not surveys[0].width:
             self.outputs = max(self.outputs, least_classes, 2)
         means = np.zeros(self.outputs)
         for x in surveys:
             means[: len(x.target_sums)] += x.target_sums / self.weight
-        is_labelled = loss.takes_labels and not surveys[0].width
         self.absent_classes = np.flatnonzero(means == 0).tolist() if is_labelled else []
+        # Whether adding one number to all of a row's scores leaves its loss as it is.
         self.ignores_shifts = loss.is_softmax and _ignores_shifts(loss)
         self._describe(loss, means, surveys)
 

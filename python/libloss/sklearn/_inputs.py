@@ -87,7 +87,7 @@ def total_weight(y: Array, weight: Array | None) -> float:
 
 def classes_of(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each row's number among them, which for two classes is a bool."""
-    classes, labels = _two_classes(y) or (np.unique(y), None)
+    classes = np.unique(y)
     are_whole = y.dtype.kind in "biu" or (
         y.dtype.kind == "f" and all(x % 1 == 0 and abs(x) < 2**63 for x in classes.tolist())
     )
@@ -97,19 +97,7 @@ def classes_of(y: Array) -> tuple[Array, Array]:
         check_classification_targets(classes if len(classes) <= 20 else y)
     if len(classes) < 2:
         raise ValueError(f"a classifier needs two classes, but y has one class: {classes[0]}")
-    if labels is None:
-        labels = y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)
-    return classes, labels
-
-
-def _two_classes(y: Array) -> tuple[Array, Array] | None:
-    """Without sorting y, if it holds two numbers."""
-    if y.dtype.kind not in "biuf":
-        return None
-    low, high = y[y.argmin()], y[y.argmax()]
-    labels = y == high
-    is_two = np.count_nonzero(labels) + np.count_nonzero(y == low) == len(y)
-    return (np.array([low, high]), labels) if is_two else None
+    return classes, y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)
 
 
 def _is_usual(X: Any) -> bool:

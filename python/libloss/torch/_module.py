@@ -23,7 +23,8 @@ class LossModule(nn.Module):
         super().__init_subclass__(**rest)
         if function is None:
             return
-        held = {name for base in cls.__mro__ for name in signature(base.__init__).parameters}
+        constructors = [vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)]
+        held = {name for init in constructors for name in signature(init).parameters}
         held -= {"size_average", "reduce"}  # which become the reduction
         cls._functional = function
         cls._keywords = tuple(name for name in signature(function).parameters if name in held)
