@@ -22,14 +22,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
-from test_sklearn_support import FORMS, assert_same_model, peer_fit
+from sklearn_support import CANCER, DIABETES, IRIS, TIGHT, assert_same_model, peer_fit
 
 import libloss.sklearn as ours
 
-DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
-CANCER = datasets.load_breast_cancer(return_X_y=True)
-IRIS = datasets.load_iris(return_X_y=True)
-TIGHT = {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}
 PEERS = {x: getattr(linear_model, x) for x in ours.__all__ if hasattr(linear_model, x)}
 PEERS["LinearSVC"] = LinearSVC
 
@@ -103,11 +99,10 @@ def test_each_versions_way_to_set_the_penalty(old, new):
     assert_same_model(*(ours.LogisticRegression(**x).fit(*data) for x in (old, new)), 1e-12)
 
 
-@FORMS
-def test_liblinear_penalises_the_intercept(form):
+def test_liblinear_penalises_the_intercept(matrix):
     """scikit-learn's own liblinear is deprecated, so the peer has the constant feature instead."""
     X, y = IRIS
-    mine = ours.LogisticRegression(solver="liblinear", intercept_scaling=3).fit(form(X), y)
+    mine = ours.LogisticRegression(solver="liblinear", intercept_scaling=3).fit(matrix(X), y)
     peer = OneVsRestClassifier(linear_model.LogisticRegression(fit_intercept=False, **TIGHT))
     extended = np.c_[X, np.full(len(X), 3)]
     assert_allclose(
@@ -200,30 +195,27 @@ def test_fitted_attributes_have_scikit_learns_shapes(name, targets, fit_intercep
 # ---- Least squares ----
 
 
-@FORMS
 @pytest.mark.parametrize("settings", [{}, {"positive": True}, {"fit_intercept": False}])
-def test_linear_regression(settings, form, rng):
+def test_linear_regression(settings, matrix, rng):
     X, y = DIABETES[0][:, 1:], np.c_[DIABETES[1], DIABETES[0][:, 0]]
     weight = rng.integers(0, 4, len(y))
-    mine = ours.LinearRegression(**settings).fit(form(X), y, weight)
+    mine = ours.LinearRegression(**settings).fit(matrix(X), y, weight)
     assert_same_model(mine, linear_model.LinearRegression(**settings).fit(X, y, weight), 1e-8)
     with pytest.raises(AttributeError, match="no rank_ or singular_"):
         _ = mine.singular_
 
 
-@FORMS
 @pytest.mark.parametrize("rows", [6, 442])
-def test_of_many_optima_linear_regression_gives_the_shortest(rows, form):
+def test_of_many_optima_linear_regression_gives_the_shortest(rows, matrix):
     X, y = DIABETES[0][:rows], DIABETES[1][:rows]
     X = np.c_[X, 3 * X[:, 0] - X[:, 4], X[:, 1] == 1]
     shortest = np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ y
-    assert_allclose(ours.LinearRegression().fit(form(X), y).coef_, shortest, atol=1e-7)
+    assert_allclose(ours.LinearRegression().fit(matrix(X), y).coef_, shortest, atol=1e-7)
 
 
-@FORMS
-def test_ridge_without_a_penalty_gives_the_shortest(form):
+def test_ridge_without_a_penalty_gives_the_shortest(matrix):
     X = np.array([[1.0, 0, 10], [0, 2, 30]])
-    mine = ours.Ridge(0, fit_intercept=False).fit(form(X), [1, 2])
+    mine = ours.Ridge(0, fit_intercept=False).fit(matrix(X), [1, 2])
     assert_allclose(mine.coef_, np.linalg.pinv(X) @ [1, 2], rtol=1e-10)
 
 
@@ -237,7 +229,6 @@ def test_ridge_of_more_features_than_rows(rng):
 
 
 @pytest.mark.filterwarnings("error")
-@FORMS
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -248,10 +239,10 @@ def test_ridge_of_more_features_than_rows(rng):
         ("ElasticNet", {"l1_ratio": 0, "positive": True}),
     ],
 )
-def test_the_lasso_and_the_elastic_net(name, settings, form, rng):
+def test_the_lasso_and_the_elastic_net(name, settings, matrix, rng):
     X, y = DIABETES[0][:, 1:], np.c_[DIABETES[1], DIABETES[0][:, 0]]
     weight = rng.integers(0, 4, len(y))
-    mine = getattr(ours, name)(**settings).fit(form(X), y, weight)
+    mine = getattr(ours, name)(**settings).fit(matrix(X), y, weight)
     peer = peer_fit(PEERS[name](**settings, tol=1e-14, max_iter=5000), X, y, weight)
     assert_same_model(mine, peer, 1e-8)
     assert_array_equal(mine.sparse_coef_.toarray() == 0, peer.coef_ == 0)
@@ -287,19 +278,17 @@ def test_a_warm_start_of_several_targets_without_an_intercept():
 
 
 @pytest.mark.filterwarnings("error")
-@FORMS
 @pytest.mark.parametrize(
     "settings", [{}, {"quantile": 0.9, "alpha": 0}, {"alpha": 0.05, "fit_intercept": False}]
 )
-def test_quantile_regression(settings, form, rng):
+def test_quantile_regression(settings, matrix, rng):
     X, y, weight = *DIABETES, rng.random(442) * (rng.random(442) < 0.9)
-    mine = ours.QuantileRegressor(**settings).fit(form(X), y, weight)
+    mine = ours.QuantileRegressor(**settings).fit(matrix(X), y, weight)
     peer = peer_fit(linear_model.QuantileRegressor(**settings), X, y, weight)
     assert_same_model(mine, peer, 1e-8)
 
 
 @pytest.mark.filterwarnings("error")
-@FORMS
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
     "settings",
@@ -311,9 +300,9 @@ def test_quantile_regression(settings, form, rng):
         {"C": 0.1, "loss": "hinge", "fit_intercept": False},
     ],
 )
-def test_linear_svc(settings, classes, form, rng):
+def test_linear_svc(settings, classes, matrix, rng):
     X, y, weight = IRIS[0], IRIS[1] % classes, rng.uniform(0.5, 2, 150)
-    mine = ours.LinearSVC(**settings).fit(form(X), y, weight)
+    mine = ours.LinearSVC(**settings).fit(matrix(X), y, weight)
     peer = LinearSVC(**settings, tol=1e-10, max_iter=10**5, random_state=0)
     assert_same_model(mine, peer_fit(peer, X, y, weight), 1e-5)
 

@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from libloss._convert import Array
+from libloss._named_loss import Loss
 from libloss.fitting._partition import Extra, Partition, Setup, new_key
-
-if TYPE_CHECKING:
-    from libloss._named_loss import Loss
-    from libloss.fitting._survey import Summary
+from libloss.fitting._survey import Summary
 
 Run = Callable[[Callable[[Partition], Any]], Iterable[Any]]
 
@@ -61,11 +59,6 @@ class Objective:
     def has_corners(self) -> bool:
         """Whether weights come to rest at exactly 0."""
         return bool(self.l1) or self.positive
-
-    @property
-    def ignores_shifts(self) -> bool:
-        """Whether adding one number to all of a row's scores leaves its loss as it is."""
-        return self.summary.ignores_shifts
 
     def constant(self) -> Array:
         """The parameters of a good constant model."""

@@ -9,22 +9,26 @@ penalty coordinate descent on X's columns.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from libloss._convert import Array
 from libloss.fitting import _coordinates
+from libloss.fitting._coordinates import Solution
 from libloss.fitting._costs import gram_cost, hessian_cost
+from libloss.fitting._objective import Objective, Point
 from libloss.fitting._optimality import fineness
-from libloss.fitting._quadratic import JITTER, Matrix, by_diagonal, conjugate_gradients, diagonal_of
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss.fitting._coordinates import Solution
-    from libloss.fitting._objective import Objective, Point
-    from libloss.fitting._partition import Extra
-    from libloss.fitting._quadratic import Operator
+from libloss.fitting._partition import Extra
+from libloss.fitting._quadratic import (
+    JITTER,
+    Matrix,
+    Operator,
+    by_diagonal,
+    conjugate_gradients,
+    diagonal_of,
+)
 
 FEW_PASSES = 12  # that a step without a Hessian takes at least
 WHOLE_FIT = 100  # passes, about, without a Hessian. One that serves the whole fit may cost as many
@@ -223,7 +227,7 @@ class Stepper:
         if self.damping:
             each = np.arange(outputs)
             blocks[:, each, :, each] += self.damping * objective.gram()
-        if objective.ignores_shifts:
+        if objective.summary.ignores_shifts:
             # The loss is flat along a shift of all the classes, and no step goes that way. Any
             # curvature there keeps the matrix regular. Only an L1 penalty prefers some shifts.
             shifted = np.arange(features)[-1 if objective.has_corners else 0 :]
@@ -318,7 +322,7 @@ class Stepper:
             matrix = self._penalised(diagonal[-1].mean() * objective.gram())
             np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), diagonal.mean(axis=1) / 10))
             return Matrix(matrix, (len(matrix), data.outputs), objective.intercept).divide
-        if objective.ignores_shifts:  # with one scale for all classes, no step shifts them
+        if objective.summary.ignores_shifts:  # with one scale for all classes, no step shifts them
             diagonal = diagonal.mean(axis=1, keepdims=True)
         # With few rows for its features, most of the Hessian's eigenvalues are the penalty's. A
         # preconditioner that is nearer to the penalty keeps them together.

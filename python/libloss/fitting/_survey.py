@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from libloss._core import evaluate
+from libloss._convert import Array
+from libloss._core import Result, evaluate
 from libloss._features import LinearData
-
-if TYPE_CHECKING:
-    from libloss._convert import Array
-    from libloss._core import Result
-    from libloss._named_loss import Loss
-    from libloss.fitting._partition import Partition
+from libloss._named_loss import Loss
+from libloss.fitting._partition import Partition
 
 SAMPLE = 127  # rows whose medians are near enough to the middle of the data
 SAMPLED_SHARE = 64  # but X's columns are sorted in only one of this many rows, and at least 3
@@ -159,13 +156,13 @@ class Summary:
             self.center = center if center.any() else None
 
         self.outputs = max(len(x.target_sums) for x in surveys)
-        if loss.takes_labels and not surveys[0].width:
+        if is_labelled := loss.takes_labels and not surveys[0].width:
             self.outputs = max(self.outputs, least_classes, 2)
         means = np.zeros(self.outputs)
         for x in surveys:
             means[: len(x.target_sums)] += x.target_sums / self.weight
-        is_labelled = loss.takes_labels and not surveys[0].width
         self.absent_classes = np.flatnonzero(means == 0).tolist() if is_labelled else []
+        # Whether adding one number to all of a row's scores leaves its loss as it is.
         self.ignores_shifts = loss.is_softmax and _ignores_shifts(loss)
         self._describe(loss, means, surveys)
 

@@ -80,11 +80,8 @@ def run(loss: Loss, tensors: Any, options: Options, divisor: Divisor, out_dtype:
     if who == "operator":
         needs = [t is not None and t.requires_grad and is_grad_enabled() for t in tensors]
         return _compiled.apply(call, tensors, needs, None)[0]
-    return _eagerly(who, call, tensors, constant)
 
-
-def _eagerly(who: Route, call: Call, tensors: Tensors, constant: list[str]) -> Tensor:
-    """Only now are the values read, and PyTorch gets those that the library refuses."""
+    # Only now are the values read, and PyTorch gets those that the library refuses.
     for name in constant:  # which may have changed by the backward pass
         if name in call.options:
             call.options[name] = call.options[name].item()
@@ -104,11 +101,12 @@ def run_original(function: Callable[..., Tensor], tensors: Tensors, *rest: Any) 
     return _finished(lambda options: function(*tensors, **options), *rest)
 
 
-def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> Options:
-    """The options that PyTorch's three arguments stand for, with its warning."""
+def legacy_reduction(size_average: Any, reduce: Any, reduction: str, **options: Any) -> Options:
+    """The options, and the reduction that PyTorch's three arguments stand for, with its warning."""
     if size_average is not None or reduce is not None:
         reduction = torch.nn.L1Loss(size_average, reduce).reduction
-    return {"reduction": reduction}
+    options["reduction"] = reduction
+    return options
 
 
 def _checked_type(out_dtype: Any) -> torch.dtype:
