@@ -13,6 +13,8 @@ if(processor_family STREQUAL x86) # a string instruction takes longer to start t
   add_compile_options($<$<C_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
 endif()
 
+add_compile_options($<$<C_COMPILER_ID:GNU>:-fno-align-jumps>) # padding, which only loops repay
+
 set(CMAKE_C_VISIBILITY_PRESET hidden) # but for what the header marks
 
 # Compiled once, for the baseline CPU.
@@ -37,7 +39,8 @@ file(GLOB rows_sources kernels/rows/*.c kernels/softmax/*.c)
 list(REMOVE_ITEM kernels_sources ${formulas_sources} ${rows_sources})
 
 # On x86, GCC leaves a bundle's independent chains one after another unless it is asked to mix them.
-set(formulas_flags "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+# It would also copy the loop over a tile's last vectors for each combination of flags.
+set(formulas_flags "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fno-thread-jumps>")
 
 # A pass over rows tests flags that stay the same throughout. Each case gets a loop of its own.
 set(unswitch $<$<C_COMPILER_ID:GNU>:-funswitch-loops>)

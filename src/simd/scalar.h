@@ -48,7 +48,11 @@ INLINE lane reduce_max(vec x) { return x; }
 
 /* The first n < LANES values, touching no others; the other lanes load as 0. */
 INLINE vec load_partial(const real *from, size_t n) { return n ? *from : 0; }
-INLINE void store_partial(real *to, vec x, size_t n) { memcpy((char *)to, &x, n * sizeof x); }
+INLINE void store_partial(real *to, vec x, size_t n)
+{
+    if (n)
+        *to = x;
+}
 
 /* A store to an aligned address that may bypass the cache, and the fence that such stores need. */
 INLINE void stream(real *to, vec x) { *to = x; }

@@ -39,10 +39,12 @@ INLINE double grand_total(const accumulator *a)
     real lanes[LANES];
     double total[LANES];
     store(lanes, lane_totals(a));
+#pragma GCC unroll 16
     for (size_t i = 0; i < LANES; i++)
         total[i] = lanes[i];
 #pragma GCC unroll 4
     for (size_t width = LANES / 2; width > 0; width /= 2)
+#pragma GCC unroll 8
         for (size_t i = 0; i < width; i++)
             total[i] += total[i + width];
     return total[0];

@@ -36,7 +36,7 @@ static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs
         for (int type = LOSS_INT32; type <= LOSS_BOOL; type++) {
             const ptrdiff_t size = (ptrdiff_t)loss_type_size(type);
             if (v->type == type)
-                marks |= v->row_stride == size
+                marks |= v->row_stride == size && type != LOSS_BOOL
                              ? narrow_labels(p, from, type, size, n, label)
                              : narrow_labels(p, from, type, v->row_stride, n, label);
         }

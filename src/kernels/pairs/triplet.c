@@ -50,8 +50,8 @@ INLINE lane find_largest(const distance *d, size_t length)
     return largest > 0 && largest <= REAL_MAX ? largest : 1;
 }
 
-INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings *e, int from,
-                        int to)
+INLINE distance find_distance(norm kind, const loss_triplet_job *job, const embeddings *e, int from,
+                              int to)
 {
     distance d = {e->x[from], e->x[to], (lane)job->eps, (lane)job->p, 1};
     if (kind > MANHATTAN)
@@ -76,6 +76,22 @@ INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings
     d.value = d.unit * root;
     d.factor = kind == MANHATTAN ? 1 : d.sum == 0 ? 0 : root / d.sum;
     return d;
+}
+
+/* The rarer norms share one copy. */
+static __attribute__((noinline)) distance
+find_scaled_distance(norm kind, const loss_triplet_job *job, const embeddings *e, int from, int to)
+{
+    return kind == GENERAL
+               ? find_distance(GENERAL, job, e, from, to)
+               : find_distance(kind == LARGEST ? LARGEST : SCALED_EUCLIDEAN, job, e, from, to);
+}
+
+INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings *e, int from,
+                        int to)
+{
+    return kind > MANHATTAN ? find_scaled_distance(kind, job, e, from, to)
+                            : find_distance(kind, job, e, from, to);
 }
 
 /* False, with nothing written, if the rows are too large or too small for this kind of norm. */

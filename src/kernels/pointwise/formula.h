@@ -174,12 +174,36 @@ typedef struct scales {
     vec reciprocal, gradient_scale;
 } scales;
 
-INLINE vec weighed(vec x, const vec *weight, scales s, trait traits)
+/* `width` vectors from the i-th value on, of n <= LANES elements each. Steps test a flag once for
+ * them all. */
+typedef struct bundle {
+    size_t i, n, width;
+} bundle;
+
+INLINE vec read_vector(const real *from, bundle b, size_t k)
+{
+    return load_some(from + b.i + k * LANES, b.n);
+}
+
+INLINE void write_bundle(real *to, bundle b, const vec *x)
+{
+    FOR_BUNDLE (k, b.width)
+        store_some(to + b.i + k * LANES, x[k], b.n);
+}
+
+INLINE void weigh_derivatives(const cursor *c, bundle b, vec *x, scales s, trait traits)
 {
     const vec factor = traits & SATURATES ? s.reciprocal : s.reciprocal * s.gradient_scale;
-    if (weight && traits & SATURATES) /* where a weight that is flushed may meet an overflow */
-        return times(*weight * factor, x);
-    return weight ? only(is_nonzero(*weight), *weight * factor * x) : factor * x;
+    if (!c->weight) {
+        FOR_BUNDLE (k, b.width)
+            x[k] *= factor;
+        return;
+    }
+    FOR_BUNDLE (k, b.width) {
+        const vec w = read_vector(c->weight, b, k);
+        /* Where it saturates, a weight that is flushed may meet an overflow. */
+        x[k] = only(is_nonzero(traits & SATURATES ? w * factor : w), w * factor * x[k]);
+    }
 }
 
 INLINE vec saturated(vec x, scales s, trait traits)
@@ -188,63 +212,79 @@ INLINE vec saturated(vec x, scales s, trait traits)
                               : x;
 }
 
-/* Weights, stores and sums the terms of n <= LANES elements. */
-INLINE void deliver(const cursor *c, size_t i, size_t n, term y, trait traits, scales s,
-                    subtotal *sum)
+INLINE void store_derivatives(const cursor *c, bundle b, const term *y, scales s, trait traits)
 {
-    if (traits & FETCHES)
-        fetch_next_tile(c, i);
-    const vec w = c->weight ? load_some(c->weight + i, n) : splat(1);
-    const vec *weight = c->weight ? &w : NULL;
+    vec x[BUNDLE];
     if (c->gradient) {
-        vec slope = weighed(y.gradient, weight, s, traits);
-        if (traits & SCALES_GRADIENT)
-            slope = times(slope, y.gradient_factor);
-        store_some(c->gradient + i, saturated(slope, s, traits), n);
+        FOR_BUNDLE (k, b.width)
+            x[k] = y[k].gradient;
+        weigh_derivatives(c, b, x, s, traits);
+        FOR_BUNDLE (k, b.width)
+            x[k] = saturated(traits & SCALES_GRADIENT ? times(x[k], y[k].gradient_factor) : x[k], s,
+                             traits);
+        write_bundle(c->gradient, b, x);
     }
     if (c->hessian) {
-        vec curve =
-            weighed(c->direction ? times(load_some(c->direction + i, n), y.hessian) : y.hessian,
-                    weight, s, traits);
-        if (traits & SATURATES)
-            curve = times(curve, y.hessian_factor);
-        store_some(c->hessian + i, saturated(curve, s, traits), n);
+        FOR_BUNDLE (k, b.width)
+            x[k] = y[k].hessian;
+        if (c->direction)
+            FOR_BUNDLE (k, b.width)
+                x[k] = times(read_vector(c->direction, b, k), x[k]);
+        weigh_derivatives(c, b, x, s, traits);
+        FOR_BUNDLE (k, b.width)
+            x[k] =
+                saturated(traits & SATURATES ? times(x[k], y[k].hessian_factor) : x[k], s, traits);
+        write_bundle(c->hessian, b, x);
     }
-    const vec excess = n == LANES ? y.excess : only(first_lanes(n), y.excess);
-    if (compounds(c, traits))
-        sum->excess = compound(sum->excess, excess);
-    else if (traits & ADDS_LOG1P)
-        store(c->staged[0] + i, excess);
-    if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
-        store(c->staged[1] + i, weight ? times(w, y.log_factor) : y.log_factor);
-    const vec loss = weight ? times(w, y.loss) : y.loss;
-    if (c->terms)
-        store_some(c->terms + i, loss, n);
-
-    sum->loss += n == LANES ? loss : only(first_lanes(n), loss);
 }
 
-/* Evaluates whole bundles of `width` vectors, [0, count), on top of `sum`. The k-th block's
+INLINE vec counted(vec x, bundle b) { return b.n == LANES ? x : only(first_lanes(b.n), x); }
+
+/* Evaluates, weights, stores and sums. Even and odd vectors have a sum each. */
+INLINE void evaluate_bundle(const cursor *c, bundle b, formula *f, trait traits, scales s,
+                            subtotal sum[2])
+{
+    term y[BUNDLE];
+    vec loss[BUNDLE];
+    FOR_BUNDLE (k, b.width) {
+        y[k] = f(element_at(c, b.i + k * LANES, b.n), &c->parameters);
+        loss[k] = y[k].loss;
+        if (traits & FETCHES)
+            fetch_next_tile(c, b.i + k * LANES);
+    }
+    if (c->weight)
+        FOR_BUNDLE (k, b.width) {
+            loss[k] = times(read_vector(c->weight, b, k), loss[k]);
+            y[k].log_factor = times(read_vector(c->weight, b, k), y[k].log_factor);
+        }
+    store_derivatives(c, b, y, s, traits);
+    if (c->terms)
+        write_bundle(c->terms, b, loss);
+    FOR_BUNDLE (k, b.width) {
+        if (compounds(c, traits))
+            sum[k % 2].excess = compound(sum[k % 2].excess, counted(y[k].excess, b));
+        else if (traits & ADDS_LOG1P)
+            store(c->staged[0] + b.i + k * LANES, counted(y[k].excess, b));
+        if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
+            store(c->staged[1] + b.i + k * LANES, y[k].log_factor);
+        sum[k % 2].loss += counted(loss[k], b);
+    }
+}
+
+/* Evaluates whole bundles of `width` vectors, [0, count), on top of `first`. The k-th block's
  * compounded excess goes to the k-th vector of staged[0], which has been read by then. */
 INLINE vec evaluate_bundles(const cursor *c, size_t count, formula *f, trait traits, scales s,
-                            subtotal sum, size_t width)
+                            subtotal first, size_t width)
 {
     vec total = splat(0);
-    for (size_t i = 0; i < count;) {
+    for (size_t i = 0; i < count; first = (subtotal){0}) {
         real *const excess = c->staged[0] + i / SUM_BLOCK;
-        subtotal odd = {0};
-        for (const size_t end = smaller(count, i + SUM_BLOCK * LANES); i < end;
-             i += width * LANES) {
-            term y[BUNDLE];
-            FOR_BUNDLE (k, width)
-                y[k] = f(element_at(c, i + k * LANES, LANES), &c->parameters);
-            FOR_BUNDLE (k, width)
-                deliver(c, i + k * LANES, LANES, y[k], traits, s, k % 2 ? &odd : &sum);
-        }
+        subtotal sum[2] = {first};
+        for (const size_t end = smaller(count, i + SUM_BLOCK * LANES); i < end; i += width * LANES)
+            evaluate_bundle(c, (bundle){i, LANES, width}, f, traits, s, sum);
         if (compounds(c, traits))
-            store(excess, compound(sum.excess, odd.excess));
-        total += sum.loss + odd.loss;
-        sum = (subtotal){0};
+            store(excess, compound(sum[0].excess, sum[1].excess));
+        total += sum[0].loss + sum[1].loss;
     }
     return total;
 }
@@ -257,11 +297,10 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
     const cursor c = cursor_on(e);
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
     const size_t whole = e->count / (BUNDLE * LANES) * (BUNDLE * LANES);
-    subtotal tail = {0};
-    for (size_t i = whole; i < e->count; i += LANES) {
-        const size_t n = smaller(LANES, e->count - i);
-        deliver(&c, i, n, f(element_at(&c, i, n), &c.parameters), traits, s, &tail);
-    }
+    subtotal tails[2] = {0};
+    for (size_t i = whole; i < e->count; i += LANES)
+        evaluate_bundle(&c, (bundle){i, smaller(LANES, e->count - i), 1}, f, traits, s, tails);
+    const subtotal tail = tails[0];
     const bool is_plain = !c.parameter && !c.hessian && !c.terms;
     const bool is_short = !(traits & LONG);
     cursor plain = c;
@@ -272,7 +311,7 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
             store(c.staged[0], tail.excess);
     } else if (is_plain && c.gradient && !c.weight) {
         e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, is_short ? BUNDLE : 2);
-    } else if (is_short && is_plain && c.gradient) {
+    } else if (is_short && is_plain && c.gradient && c.weight) {
         plain.weight = c.weight;
         e->sum = evaluate_bundles(&plain, whole, f, traits, s, tail, 2);
     } else if (is_short && is_plain && !c.weight) {
