@@ -16,7 +16,7 @@ endif()
 # The reference and the harness, which do not need Check. Objects, since references register
 # themselves.
 file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS reference/*.c)
-list(APPEND reference_sources harness/grid.c harness/harness.c harness/trial.c)
+list(APPEND reference_sources harness/harness.c)
 add_library(loss-reference OBJECT ${reference_sources})
 target_include_directories(loss-reference PUBLIC . ../include ../src)
 target_link_libraries(loss-reference PUBLIC PkgConfig::MPFR m)
@@ -32,7 +32,7 @@ if(WIN32) # which has no limit on the address space
 endif()
 file(GLOB models RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.c)
 list(FILTER models EXCLUDE REGEX "^(accuracy|fuzz|harness|packaging|reference|simd)/|/test_")
-add_library(loss-models STATIC ${models})
+add_library(loss-models STATIC ${models} harness/suite.c harness/trial.c)
 target_include_directories(loss-models PRIVATE . ../include ../src ${CHECK_INCLUDE_DIRS})
 target_compile_options(loss-models PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(loss-models PRIVATE PkgConfig::MPFR)
@@ -40,7 +40,7 @@ target_link_libraries(loss-models PRIVATE PkgConfig::MPFR)
 # It links the library's own objects, to reach the probe of core/routes.h, which is not exported.
 get_target_property(kernel_objects loss SOURCES)
 list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
-add_executable(loss-tests harness/suite.c ${topics} $<TARGET_OBJECTS:loss> ${kernel_objects})
+add_executable(loss-tests harness/main.c ${topics} $<TARGET_OBJECTS:loss> ${kernel_objects})
 add_dependencies(loss-tests loss)
 target_compile_definitions(loss-tests PRIVATE $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
 target_link_libraries(loss-tests PRIVATE

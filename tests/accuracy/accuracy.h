@@ -4,8 +4,6 @@
 
 #include "harness/harness.h"
 #include "harness/isa_switch.h"
-#include "reference/flushing.h"
-#include "reference/storage.h"
 
 /* The contract's bound, in epsilons. Errors are scaled so that whatever it allows counts as this.
  */

@@ -6,13 +6,12 @@
 static void note(const call *c, array a, const expected *exact, worst *w)
 {
     const problem *p = c->problem;
-    const loss_type type = c->buffer[a].view.type;
+    const grid *g = &c->buffer[a];
     const type_traits *t = traits(arithmetic(p));
-    const size_t width = classes_of(p, extent_of(p, a));
-    w->measured = true;
-    for (size_t i = 0; i < rows_of(p, extent_of(p, a)) * width; i++) {
-        const double result = call_result(c, a, i / width, i % width);
-        const double error = BOUND * error_share(result, exact[i], type);
+    w->measured |= g->count > 0;
+    for (size_t i = 0; i < g->count; i++) {
+        const double result = grid_get(g, i);
+        const double error = BOUND * error_share(result, exact[i], g->type);
         /* A result that may be flushed to 0 passes or fails, but says nothing of rounding. */
         const bool tiny = fabs(exact[i].value) < t->smallest / t->epsilon;
         if (error <= w->error || (tiny && error <= BOUND))
@@ -30,12 +29,9 @@ static void measure(const problem *p, const answer *exact, const layout *l, reco
     call *c = call_new(p, l);
     if (call_run(c) != LOSS_OK)
         note_refusal(r);
-    for (size_t i = 0; i < FIGURES; i++) {
-        const array a = measured_outputs[i];
-        if (c->buffer[a].view.data)
-            note(c, a, exact->output[a], &r->of[i]);
-    }
-    call_free(c);
+    for (size_t i = 0; i < FIGURES; i++)
+        note(c, measured_outputs[i], exact->output[measured_outputs[i]], &r->of[i]);
+    release_from(c);
 }
 
 /* Half of the problems have no option, and the others about a quarter of those that apply. */
@@ -49,7 +45,7 @@ static problem draw(const objective *l, loss_type type, uint64_t seed)
     }
     const size_t classes = 1 + random_below(&state, random_below(&state, 4) ? 8 : PERIOD);
     const size_t rows = 1 + random_below(&state, 1 + PERIOD / classes);
-    return problem_random(l, type, rows, classes, applicable(l, features), seed);
+    return problem_random(l, type, rows, classes, features, seed);
 }
 
 void sample(const objective *l, loss_type type, size_t elements, record *r)
@@ -65,7 +61,6 @@ void sample(const objective *l, loss_type type, size_t elements, record *r)
                 measure(&p, &exact, &layouts[i], r);
         }
         done += p.rows * p.classes;
-        answer_free(&exact);
-        problem_free(&p);
+        problem_release(&p);
     }
 }

@@ -3,20 +3,6 @@
 
 #include <stdio.h>
 
-#define BCE LOSS_BINARY_CROSS_ENTROPY
-#define CE LOSS_CATEGORICAL_CROSS_ENTROPY
-
-static void require_mention(const char *word)
-{
-    REQUIRE(strstr(loss_last_error(), word), "\"%s\" is not in: %s", word, loss_last_error());
-}
-
-static void require_invalid(loss_status status, const char *word)
-{
-    REQUIRE(status == LOSS_INVALID_ARGUMENT, "status %d for a bad %s", status, word);
-    require_mention(word);
-}
-
 /* Runs a call that is valid but for what `change` does to its `job` and `options`. */
 #define REFUSED(p, change, word)                  \
     do {                                          \
@@ -24,25 +10,19 @@ static void require_invalid(loss_status status, const char *word)
         loss_job *job = &c->job;                  \
         loss_options *options = &c->options;      \
         (void)job, (void)options, (void)(change); \
-        require_refusal(c, word);                 \
+        REQUIRE_INVALID(call_run(c), word);       \
+        ck_assert(call_kept_inputs(c));           \
     } while (0)
 
-static void require_refusal(call *c, const char *word)
+static problem small(loss_id id, feature_set features)
 {
-    require_invalid(call_run(c), word);
-    ck_assert(call_kept_inputs(c));
-    call_free(c);
-}
-
-static problem small(loss_function function, loss_activation activation, feature_set features)
-{
-    return problem_random(find_loss(function, activation), LOSS_FLOAT32, 4, 3, features, 1);
+    return problem_exactly(&losses[id], LOSS_FLOAT32, 4, 3, features, 1);
 }
 
 TEST(bad_jobs)
 {
-    problem p = small(CE, LOSS_SOFTMAX, LABELS);
-    require_invalid(loss_evaluate(NULL, NULL), "job");
+    problem p = small(ID_softmax_cross_entropy, LABELS);
+    REQUIRE_INVALID(loss_evaluate(NULL, NULL), "job");
     REFUSED(&p, job->size = 0, "size");
     REFUSED(&p, job->function = 0, "function");
     REFUSED(&p, job->function = 200, "200");
@@ -53,7 +33,7 @@ TEST(bad_jobs)
     REFUSED(&p, job->activation = 9, "activation");
     REFUSED(&p, job->reserved = 1, "reserved");
     REFUSED(&p, job->classes = 0, "classes");
-    require_invalid(
+    REQUIRE_INVALID(
         loss_softmax_ce_f32(1, (size_t)1 << 31, &(float){0}, &(int64_t){0}, NULL, NULL, NULL),
         SIZE_MAX > UINT32_MAX ? "classes" : "too large");
     REFUSED(&p, job->outer = SIZE_MAX / 2, "too large");
@@ -84,14 +64,13 @@ TEST(bad_jobs)
     REFUSED(&p, (options->class_weight = (loss_input){job->prediction.data, 99}), "class_weight");
     REFUSED(&p, (options->sample_weight = (loss_input){job->prediction.data, 0, 1, {3, 1}}),
             "sample_weight");
-    require_invalid(loss_mse_f32(1, NULL, &(float){0}, &(double){0}, NULL, NULL), "prediction");
-    require_invalid(loss_mse_f32(1, &(float){0}, NULL, &(double){0}, NULL, NULL), "target");
-    problem_free(&p);
+    REQUIRE_INVALID(loss_mse_f32(1, NULL, &(float){0}, &(double){0}, NULL, NULL), "prediction");
+    REQUIRE_INVALID(loss_mse_f32(1, &(float){0}, NULL, &(double){0}, NULL, NULL), "target");
 }
 
 TEST(overlaps)
 {
-    problem p = small(LOSS_SQUARED_ERROR, LOSS_IDENTITY, ELEMENT_WEIGHTS);
+    problem p = small(ID_mse, ELEMENT_WEIGHTS);
     REFUSED(&p, job->gradient.data = (float *)job->prediction.data - 1, "overlap");
     REFUSED(&p, job->gradient.data = (char *)job->target.data - 1, "overlap");
     REFUSED(&p, job->gradient.data = (void *)options->sample_weight.data, "overlap");
@@ -102,22 +81,17 @@ TEST(overlaps)
     REFUSED(&p, (job->gradient = (loss_output){(void *)job->prediction.data, 0, 1, {1, 4}}),
             "overlap");
     REFUSED(&p, (job->gradient = (loss_output){job->gradient.data, 0, 1, {1, 1}}), "gradient");
-
-    problem_free(&p);
 }
 
 /* Columns of one table share an address range, but no element. */
 TEST(interleaved_arrays_do_not_overlap)
 {
     float table[3][3] = {{1, 0}, {2, 0}, {3, 0}};
-    const loss_job job = {sizeof job,
-                          LOSS_HALF_SQUARED_ERROR,
-                          .outer = 3,
-                          .classes = 1,
-                          .prediction = {&table[0][0], LOSS_FLOAT32, 1, {3}},
-                          .target = {&table[0][1], 0, 1, {3}},
-                          .gradient = {&table[0][2], 0, 1, {3}}};
-    REQUIRE_OK(loss_evaluate(&job, &(loss_options){sizeof(loss_options), .reduction = LOSS_SUM}));
+    loss_job job = job_of(OBJECTIVE(half_squared_error), 3, 1,
+                          (loss_input){table, LOSS_FLOAT32, 1, {3}}, NULL);
+    job.target = (loss_input){&table[0][1], 0, 1, {3}};
+    job.gradient = (loss_output){&table[0][2], 0, 1, {3}};
+    REQUIRE_OK(loss_evaluate(&job, &summed));
     ck_assert(table[0][2] == 1 && table[1][2] == 2 && table[2][2] == 3);
 }
 
@@ -132,9 +106,9 @@ static void require_bounds(problem *p, size_t option)
             continue;
         char text[32];
         *option_field(&p->options, option) = bad[i];
-        REFUSED(p, 0, o->name);
         (void)snprintf(text, sizeof text, "%g", bad[i]);
-        require_mention(text);
+        REFUSED(p, 0, o->name);
+        REFUSED(p, 0, text);
     }
 }
 
@@ -145,80 +119,91 @@ TEST_EACH(options_out_of_range_or_out_of_place, OPTION_COUNT)
         const bool applies = l->features & feature;
         if (feature == TAKES(entropy_weight)) /* which random problems do not have */
             continue;
-        problem p = problem_random(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
+        problem p = problem_exactly(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
         if (!applies)
             REFUSED(&p, 0, option_catalogue[_i].name);
         else if (option_catalogue[_i].bounds)
             require_bounds(&p, _i);
-        problem_free(&p);
+        problem_release(&p);
     }
 }
 
 TEST(factors_beyond_float)
 {
-    problem p = small(LOSS_L1, LOSS_IDENTITY, 0);
+    problem p = small(ID_l1, 0);
     REFUSED(&p, options->gradient_scale = -1e39, "gradient_scale");
     REFUSED(&p, options->divisor = 1e-39, "divisor");
     REFUSED(&p, (options->gradient_scale = 1e20, options->divisor = 1e-20), "divisor");
-    problem_free(&p);
 }
 
 TEST(options_that_contradict_each_other)
 {
-    problem p = small(BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY);
+    problem p = small(ID_binary_cross_entropy_with_logits, POS_WEIGHT_ARRAY);
     REFUSED(&p, options->pos_weight = 2, "pos_weight");
-    problem_free(&p);
-    p = small(LOSS_QUANTILE, LOSS_IDENTITY, LEVEL_ARRAY);
+    p = small(ID_quantile, LEVEL_ARRAY);
     REFUSED(&p, options->level = 0.5, "level");
     REFUSED(&p, options->ignore_label = -100, "ignore_label");
-    problem_free(&p);
-    p = small(LOSS_SQUARED_ERROR, LOSS_IDENTITY, LABELS | ELEMENT_WEIGHTS);
+    p = small(ID_mse, LABELS | ELEMENT_WEIGHTS);
     REFUSED(&p, 0, "sample_weight");
-    problem_free(&p);
 }
 
 static const struct {
-    loss_function function;
-    loss_activation activation;
+    loss_id id;
     feature_set features;
     array array;
     double bad;
     const char *words[2];
     double power;
 } bad_data[] = {
-    {CE, LOSS_SOFTMAX, LABELS, LABEL, 70, {"label", "70"}},
-    {CE, LOSS_SOFTMAX, LABELS, LABEL, -1, {"label", "-1"}},
-    {CE, LOSS_SOFTMAX, LABELS | CLASS_WEIGHTS | SUMMED, LABEL, 0x1p32, {"label", "4294967296"}},
-    {LOSS_NLL, 0, LABELS | SUMMED, LABEL, -0x1p32, {"label", "-4294967296"}},
-    {LOSS_HINGE, 0, LABELS, LABEL, 70, {"label", "70"}},
-    {BCE, 0, 0, PREDICTION, 1.5, {"logit", "1.5"}},
-    {BCE, 0, HARD_TARGETS, PREDICTION, -0.25, {"logit", "-0.25"}},
-    {BCE, 0, HARD_TARGETS, PREDICTION, INFINITY, {"logit", "inf"}},
-    {CE, 0, 0, PREDICTION, INFINITY, {"logit", "inf"}},
-    {CE, 0, LABELS, PREDICTION, -2.5, {"logit", "-2.5"}},
-    {BCE, 0, 0, TARGET, 1.25, {"target", "1.25"}},
-    {BCE, LOSS_SIGMOID, HARD_TARGETS, TARGET, -1, {"target", "-1"}},
-    {BCE, LOSS_SIGMOID, SMOOTHING, TARGET, 1.25, {"target", "1.25"}},
-    {BCE, LOSS_SOFTMAX, 0, TARGET, 1.25, {"target", "1.25"}},
-    {LOSS_SIGMOID_FOCAL, 0, 0, TARGET, 1.25, {"target", "1.25"}},
-    {LOSS_KL_DIVERGENCE, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {LOSS_POISSON, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {LOSS_GAMMA, 0, 0, TARGET, 0, {"target", "0"}},
-    {LOSS_TWEEDIE, 0, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {LOSS_TWEEDIE, 0, 0, TARGET, 0, {"target", "0"}, 3},
-    {LOSS_L1, 0, ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
-    {LOSS_L1, 0, ELEMENT_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
-    {CE, LOSS_SOFTMAX, LABELS | ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
-    {CE, LOSS_SOFTMAX, CLASS_WEIGHTS, CLASS_WEIGHT, -0.25, {"class_weight", "-0.25"}},
-    {BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY, POS_WEIGHTS, -0.25, {"pos_weights", "-0.25"}},
-    {BCE, LOSS_SIGMOID, POS_WEIGHT_ARRAY, POS_WEIGHTS, INFINITY, {"pos_weights", "inf"}},
-    {LOSS_QUANTILE, 0, LEVEL_ARRAY, LEVELS, 1.25, {"levels", "1.25"}},
+    {ID_softmax_cross_entropy, LABELS, LABEL, 70, {"label", "70"}},
+    {ID_softmax_cross_entropy, LABELS, LABEL, -1, {"label", "-1"}},
+    {ID_softmax_cross_entropy,
+     LABELS | CLASS_WEIGHTS | SUMMED,
+     LABEL,
+     0x1p32,
+     {"label", "4294967296"}},
+    {ID_nll, LABELS | SUMMED, LABEL, -0x1p32, {"label", "-4294967296"}},
+    {ID_hinge, LABELS, LABEL, 70, {"label", "70"}},
+    {ID_binary_cross_entropy, 0, PREDICTION, 1.5, {"logit", "1.5"}},
+    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, -0.25, {"logit", "-0.25"}},
+    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, INFINITY, {"logit", "inf"}},
+    {ID_categorical_cross_entropy, 0, PREDICTION, INFINITY, {"logit", "inf"}},
+    {ID_categorical_cross_entropy, LABELS, PREDICTION, -2.5, {"logit", "-2.5"}},
+    {ID_binary_cross_entropy, 0, TARGET, 1.25, {"target", "1.25"}},
+    {ID_binary_cross_entropy_with_logits, HARD_TARGETS, TARGET, -1, {"target", "-1"}},
+    {ID_binary_cross_entropy_with_logits, SMOOTHING, TARGET, 1.25, {"target", "1.25"}},
+    {ID_softmax_binary_cross_entropy, 0, TARGET, 1.25, {"target", "1.25"}},
+    {ID_sigmoid_focal, 0, TARGET, 1.25, {"target", "1.25"}},
+    {ID_kl_divergence, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {ID_poisson, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {ID_gamma, 0, TARGET, 0, {"target", "0"}},
+    {ID_tweedie, 0, TARGET, -0.25, {"target", "-0.25"}},
+    {ID_tweedie, 0, TARGET, 0, {"target", "0"}, 3},
+    {ID_l1, ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
+    {ID_l1, ELEMENT_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
+    {ID_softmax_cross_entropy,
+     LABELS | ROW_WEIGHTS,
+     SAMPLE_WEIGHT,
+     -0.25,
+     {"sample_weight", "-0.25"}},
+    {ID_softmax_cross_entropy, CLASS_WEIGHTS, CLASS_WEIGHT, -0.25, {"class_weight", "-0.25"}},
+    {ID_binary_cross_entropy_with_logits,
+     POS_WEIGHT_ARRAY,
+     POS_WEIGHTS,
+     -0.25,
+     {"pos_weights", "-0.25"}},
+    {ID_binary_cross_entropy_with_logits,
+     POS_WEIGHT_ARRAY,
+     POS_WEIGHTS,
+     INFINITY,
+     {"pos_weights", "inf"}},
+    {ID_quantile, LEVEL_ARRAY, LEVELS, 1.25, {"levels", "1.25"}},
 };
 
 static void require_parts(const call *c, array a)
 {
     const problem *p = c->problem;
-    const extent e = extent_of(p, a);
+    const extent e = p->input[a].extent;
     const loss_error *error = loss_last_error_parts();
     ck_assert_int_eq(error->status, LOSS_INVALID_DATA);
     ck_assert_str_eq(error->argument, array_names[a]);
@@ -232,16 +217,16 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
 {
     for (size_t i = 0; i < 4 && !skipped(i + _i, 1 + 3 * (i > 0)); i++) {
         const size_t rows = quick() ? 8 : i & 2 ? 88 : 1234;
-        problem p = problem_random(find_loss(bad_data[_i].function, bad_data[_i].activation),
-                                   real_type(i), rows, i & 2 ? 70 : 3, bad_data[_i].features, i);
-        values *v = &p.input[bad_data[_i].array];
+        problem p = problem_random(&losses[bad_data[_i].id], real_type(i), rows, i & 2 ? 70 : 3,
+                                   bad_data[_i].features, i);
+        grid *v = &p.input[bad_data[_i].array];
         p.options.power = bad_data[_i].power;
         p.input[LABEL].type = LOSS_INT64;
         for (size_t k = 0; k < rows * p.classes && p.options.power > 0; k++)
             p.input[TARGET].data[k] = 1;
         if (p.input[LABEL].data)
             p.input[LABEL].data[rows - 1] = (double)p.classes - 1;
-        v->data[index_of(&p, v->extent, rows - 1, p.classes - 1)] = bad_data[_i].bad;
+        v->data[v->count - 1] = bad_data[_i].bad;
         char index[32];
         (void)snprintf(index, sizeof index, "%zu", (v->extent & PER_ROW ? rows : p.classes) - 1);
 
@@ -252,28 +237,26 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
                                   {.accumulates = true}};
         for (size_t k = 0; k < COUNT(layouts); k++) {
             call *c = call_new(&p, &layouts[k]);
-            ck_assert_int_eq(call_run(c), LOSS_INVALID_DATA);
-            require_mention(bad_data[_i].words[0]);
-            require_mention(bad_data[_i].words[1]);
-            require_mention(index);
+            const loss_status status = call_run(c);
+            REQUIRE_BAD_DATA(status, bad_data[_i].words[0]);
+            REQUIRE_BAD_DATA(status, bad_data[_i].words[1]);
+            REQUIRE_BAD_DATA(status, index);
             require_parts(c, bad_data[_i].array);
             ck_assert(call_kept_inputs(c));
-            call_free(c);
         }
-        problem_free(&p);
+        problem_release(&p);
     }
 }
 
 TEST(a_bad_argument_has_no_index)
 {
-    problem p = small(LOSS_HUBER, LOSS_IDENTITY, 0);
+    problem p = small(ID_huber, 0);
     REFUSED(&p, options->delta = -1, "delta");
     const loss_error *error = loss_last_error_parts();
     ck_assert_int_eq(error->status, LOSS_INVALID_ARGUMENT);
     ck_assert_str_eq(error->argument, "delta");
     ck_assert_str_eq(error->reason, loss_last_error() + strlen("delta "));
     ck_assert(error->row == -1 && error->class_index == -1);
-    problem_free(&p);
 }
 
 /* Each call has a meaning, which it keeps without the flag. */
@@ -282,30 +265,28 @@ TEST_EACH(mistakes_are_refused_on_request, LOSSES)
     const objective *l = &losses[_i];
     for (size_t i = 0; i < 4; i++) {
         const bool hard = i & 2;
-        problem p = problem_random(l, real_type(i), 19, hard ? 2 : 1,
-                                   applicable(l, hard ? HARD_TARGETS : 0), i);
+        problem p = problem_random(l, real_type(i), 19, hard ? 2 : 1, hard ? HARD_TARGETS : 0, i);
         if (HAS_TRAIT(l, margin) && hard)
             p.input[TARGET].data[0] = -1;
         const bool mistaken = !hard && (l->activation == LOSS_SOFTMAX || HAS_TRAIT(l, margin));
         call *c = call_new(&p, &(layout){.overwritten = BIT(PREDICTION)});
         c->options.flags |= LOSS_REFUSE_MISTAKES;
-        const loss_status refusal =
-            HAS_TRAIT(l, margin) ? LOSS_INVALID_DATA : LOSS_INVALID_ARGUMENT;
-        ck_assert_int_eq(call_run(c), mistaken ? refusal : LOSS_OK);
-        if (mistaken) {
-            require_mention(HAS_TRAIT(l, margin) ? "target[" : "softmax");
-            ck_assert(call_kept_inputs(c));
-        }
-        call_free(c);
+        if (!mistaken)
+            REQUIRE_OK(call_run(c));
+        else if (HAS_TRAIT(l, margin))
+            REQUIRE_BAD_DATA(call_run(c), "target[");
+        else
+            REQUIRE_INVALID(call_run(c), "softmax");
+        ck_assert(!mistaken || call_kept_inputs(c));
         verify_in(p, &(layout){0}, 1);
     }
 }
 
 TEST(bad_activation_jobs)
 {
-    problem p = small(0, LOSS_SOFTMAX, DIRECTED);
-    require_invalid(loss_activate(NULL, NULL), "job");
-    require_invalid(loss_activate(&(loss_activation_job){0}, NULL), "size");
+    problem p = small(ID_softmax, DIRECTED);
+    REQUIRE_INVALID(loss_activate(NULL, NULL), "job");
+    REQUIRE_INVALID(loss_activate(&(loss_activation_job){0}, NULL), "size");
     REFUSED(&p, job->activation = LOSS_IDENTITY, "activation");
     REFUSED(&p, job->activation = 4, "activation");
     REFUSED(&p, job->classes = 0, "classes");
@@ -314,68 +295,57 @@ TEST(bad_activation_jobs)
     REFUSED(&p, job->direction.type = 99, "upstream");
     REFUSED(&p, job->gradient.type = LOSS_INT64, "output");
     REFUSED(&p, job->gradient.data = (float *)job->direction.data - 1, "overlap");
-    problem_free(&p);
 }
 
 TEST(bad_shards)
 {
-    problem p = small(CE, LOSS_SOFTMAX, LABELS);
+    problem p = small(ID_softmax_cross_entropy, LABELS);
     call *c = call_new(&p, &(layout){.outputs = BIT(VALUE) | BIT(HESSIAN)});
     double block[4 * LOSS_SHARD_STATISTICS];
     const loss_shard whole = {sizeof whole, .vocabulary = 3};
     const loss_shard beyond = {sizeof whole, .first_class = 2, .vocabulary = 4};
     const loss_shard part = {sizeof whole, .vocabulary = 6};
     loss_job job = c->job;
-    require_invalid(loss_shard_scan(&job, NULL, block, NULL), "shard");
-    require_invalid(loss_shard_scan(&job, &(loss_shard){0}, block, NULL), "size");
-    require_invalid(loss_shard_scan(&job, &beyond, block, NULL), "vocabulary");
-    require_invalid(loss_shard_scan(&job, &whole, NULL, NULL), "statistics");
+    REQUIRE_INVALID(loss_shard_scan(&job, NULL, block, NULL), "shard");
+    REQUIRE_INVALID(loss_shard_scan(&job, &(loss_shard){0}, block, NULL), "size");
+    REQUIRE_INVALID(loss_shard_scan(&job, &beyond, block, NULL), "vocabulary");
+    REQUIRE_INVALID(loss_shard_scan(&job, &whole, NULL, NULL), "statistics");
     REQUIRE_OK(loss_shard_scan(&job, &part, block, NULL));
-    require_invalid(loss_shard_finish(&job, &whole, 0, block, NULL), "shards");
-    require_invalid(loss_shard_finish(&job, &whole, 1, NULL, NULL), "statistics");
-    ck_assert_int_eq(loss_shard_finish(&job, &part, 1, block, NULL), LOSS_INVALID_DATA);
-    require_mention("vocabulary");
-    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 1, 0, 3}, block, NULL),
+    REQUIRE_INVALID(loss_shard_finish(&job, &whole, 0, block, NULL), "shards");
+    REQUIRE_INVALID(loss_shard_finish(&job, &whole, 1, NULL, NULL), "statistics");
+    REQUIRE_BAD_DATA(loss_shard_finish(&job, &part, 1, block, NULL), "vocabulary");
+    REQUIRE_INVALID(loss_shard_scan(&job, &(loss_shard){sizeof whole, 1, 0, 3}, block, NULL),
                     "reserved");
-    require_invalid(loss_shard_scan(&job, &(loss_shard){sizeof whole, 0, 0, SIZE_MAX}, block, NULL),
+    REQUIRE_INVALID(loss_shard_scan(&job, &(loss_shard){sizeof whole, 0, 0, SIZE_MAX}, block, NULL),
                     "vocabulary");
     job.direction = job.prediction;
-    require_invalid(loss_shard_scan(&job, &whole, block, NULL), "direction");
+    REQUIRE_INVALID(loss_shard_scan(&job, &whole, block, NULL), "direction");
     job = c->job;
     job.activation = LOSS_SIGMOID;
-    require_invalid(loss_shard_scan(&job, &whole, block, NULL), "softmax");
+    REQUIRE_INVALID(loss_shard_scan(&job, &whole, block, NULL), "softmax");
     job = c->job;
     job.label = (loss_input){(int64_t[]){0, 5, 6, 0}};
     ck_assert_int_eq(loss_shard_scan(&job, &part, block, NULL), LOSS_INVALID_DATA);
-    call_free(c);
-    problem_free(&p);
 }
 
 TEST(shards_must_agree)
 {
     const float logit[] = {0, 1, 9, 2};
     int64_t best = 0;
-    double value = 0, blocks[2][LOSS_SHARD_STATISTICS];
-    loss_job job = {sizeof job,
-                    CE,
-                    LOSS_SOFTMAX,
-                    .outer = 1,
-                    .classes = 2,
-                    .prediction = {logit, LOSS_FLOAT32},
-                    .label = {&(int64_t){3}},
-                    .value = &value};
+    double blocks[2][LOSS_SHARD_STATISTICS];
+    loss_job job = job_of(SOFTMAX_CE, 1, 2, (loss_input){logit, LOSS_FLOAT32}, &(int64_t){3});
+    job.value = &(double){0};
     const loss_shard low = {sizeof low, .vocabulary = 4};
     const loss_shard high = {sizeof low, .first_class = 2, .vocabulary = 4};
     const double *gathered = (const double *)blocks;
     REQUIRE_OK(loss_shard_scan(&job, &low, blocks[1], NULL));
     job.prediction.data = logit + 2;
     REQUIRE_OK(loss_shard_scan(&job, &low, blocks[0], NULL));
-    ck_assert_int_eq(loss_shard_finish(&job, &low, 2, gathered, NULL), LOSS_INVALID_DATA);
-    require_mention("first_class");
+    REQUIRE_BAD_DATA(loss_shard_finish(&job, &low, 2, gathered, NULL), "first_class");
 
     REQUIRE_OK(loss_shard_scan(&job, &high, blocks[0], NULL));
     REQUIRE_OK(loss_shard_finish(&job, &high, 2, gathered, NULL));
-    ck_assert_double_eq_tol(value, log(1 + exp(1) + exp(9) + exp(2)) - 2, 1e-6);
+    ck_assert_double_eq_tol(*job.value, log(1 + exp(1) + exp(9) + exp(2)) - 2, 1e-6);
     const loss_options others[] = {{sizeof *others, .label_smoothing = 0.1},
                                    {sizeof *others, .temperature = 2},
                                    {sizeof *others, .softcap = 30},
@@ -385,8 +355,7 @@ TEST(shards_must_agree)
         ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, &others[i]),
                          LOSS_INVALID_DATA);
     job.arg_max.data = &best;
-    ck_assert_int_eq(loss_shard_finish(&job, &high, 2, gathered, NULL), LOSS_INVALID_DATA);
-    require_mention("arg_max");
+    REQUIRE_BAD_DATA(loss_shard_finish(&job, &high, 2, gathered, NULL), "arg_max");
 }
 
 /* The second shard is scanned with one label, or one class weight, that differs. */
@@ -398,20 +367,16 @@ TEST_EACH(shards_must_share_labels_and_class_weights, 3)
     double value = 0, statistics[2][2 * LOSS_SHARD_STATISTICS];
     for (size_t step = 0; step < 4; step++) {
         const size_t s = step % 2;
-        const loss_job job = {sizeof job,          CE,
-                              LOSS_SOFTMAX,        .outer = 2,
-                              .classes = 2,        .prediction = {logit, LOSS_FLOAT32},
-                              .label = {label[s]}, .value = &value};
+        loss_job job = job_of(SOFTMAX_CE, 2, 2, (loss_input){logit, LOSS_FLOAT32}, label[s]);
+        job.value = &value;
         const loss_shard shard = {sizeof shard, .first_class = 2 * s, .vocabulary = 4};
         const loss_options options = {sizeof options, .class_weight = {weight[s]}};
-        if (step < 2) {
+        if (step < 2)
             REQUIRE_OK(loss_shard_scan(&job, &shard, statistics[s], &options));
-            continue;
-        }
-        ck_assert_int_eq(loss_shard_finish(&job, &shard, 2, (double *)statistics, &options),
-                         _i ? LOSS_INVALID_DATA : LOSS_OK);
-        if (_i)
-            require_mention(_i == 1 ? "label[1]" : "class_weight");
+        else
+            require_error(loss_shard_finish(&job, &shard, 2, (double *)statistics, &options),
+                          _i ? LOSS_INVALID_DATA : LOSS_OK,
+                          (const char *[]){"", "label[1]", "class_weight"}[_i]);
     }
 }
 
@@ -419,26 +384,24 @@ static loss_status do_nothing(void *context) { return context ? LOSS_INVALID_DAT
 
 TEST(bad_teams)
 {
-    loss_pool *team = NULL, *pool = NULL;
-    require_invalid(loss_team_create(0, &team), "threads");
+    loss_pool *team = NULL, *pool = pool_of(1);
+    REQUIRE_INVALID(loss_team_create(0, &team), "threads");
     ck_assert_int_eq(loss_team_create(2, NULL), LOSS_INVALID_ARGUMENT);
     REQUIRE_OK(loss_team_create(2, &team));
-    REQUIRE_OK(loss_pool_create(1, &pool));
-    require_invalid(loss_team_run(NULL, 0, 1, do_nothing, NULL), "team");
-    require_invalid(loss_team_run(pool, 0, 1, do_nothing, NULL), "team");
-    require_invalid(loss_team_run(team, 0, 1, NULL, NULL), "call");
-    require_invalid(loss_team_run(team, 1, 1, do_nothing, NULL), "index");
-    require_invalid(loss_team_run(team, 0, 3, do_nothing, NULL), "count 3");
+    REQUIRE_INVALID(loss_team_run(NULL, 0, 1, do_nothing, NULL), "team");
+    REQUIRE_INVALID(loss_team_run(pool, 0, 1, do_nothing, NULL), "team");
+    REQUIRE_INVALID(loss_team_run(team, 0, 1, NULL, NULL), "call");
+    REQUIRE_INVALID(loss_team_run(team, 1, 1, do_nothing, NULL), "index");
+    REQUIRE_INVALID(loss_team_run(team, 0, 3, do_nothing, NULL), "count 3");
     REQUIRE_OK(loss_team_run(team, 0, 1, do_nothing, NULL));
-    loss_pool_destroy(pool);
     loss_pool_destroy(team);
 }
 
 TEST(bad_pools)
 {
     loss_pool *pool = NULL;
-    require_invalid(loss_pool_create(0, &pool), "threads");
-    require_invalid(loss_pool_create(1025, &pool), "1025");
-    require_invalid(loss_pool_create(2, NULL), "pool");
+    REQUIRE_INVALID(loss_pool_create(0, &pool), "threads");
+    REQUIRE_INVALID(loss_pool_create(1025, &pool), "1025");
+    REQUIRE_INVALID(loss_pool_create(2, NULL), "pool");
     ck_assert_ptr_null(pool);
 }

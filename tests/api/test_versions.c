@@ -15,7 +15,7 @@ TEST(the_version_is_the_headers)
  * the last is `last`. */
 static void *resized(const void *original, size_t known, size_t size, unsigned char last)
 {
-    unsigned char *copy = memset(guarded_new(size), 0, size);
+    unsigned char *copy = memset(allocate_guarded(size), 0, size);
     memcpy(copy, original, size < known ? size : known);
     memcpy(copy, &(uint32_t){(uint32_t)size}, sizeof(uint32_t));
     copy[size - 1] |= last;
@@ -31,14 +31,9 @@ TEST(shorter_and_longer_jobs_and_options)
     double value = 0;
     float gradient[2] = {0};
     const loss_options options = {sizeof options, .reduction = LOSS_SUM, .delta = 2};
-    const loss_job job = {sizeof job,
-                          LOSS_HUBER,
-                          .outer = 2,
-                          .classes = 1,
-                          .prediction = {z, LOSS_FLOAT32},
-                          .target = {(float[2]){0}},
-                          .value = &value,
-                          .gradient = {gradient}};
+    loss_job job = job_of(OBJECTIVE(huber), 2, 1, (loss_input){z, LOSS_FLOAT32}, (float[2]){0});
+    job.value = &value;
+    job.gradient.data = gradient;
     REQUIRE_OK(loss_evaluate(SHORTER(job, loss_job, sum), SHORTER(options, loss_options, delta)));
     ck_assert(value == 5 && gradient[0] == 0);
     REQUIRE_OK(loss_evaluate(&job, SHORTER(options, loss_options, reduction)));
@@ -80,14 +75,9 @@ TEST(longer_shards)
     double value = 0;
     double block[LOSS_SHARD_STATISTICS];
     const loss_shard shard = {sizeof shard, .vocabulary = 2};
-    const loss_job job = {sizeof job,
-                          LOSS_CATEGORICAL_CROSS_ENTROPY,
-                          LOSS_SOFTMAX,
-                          .outer = 1,
-                          .classes = 2,
-                          .prediction = {(double[]){0, 64}, LOSS_FLOAT64},
-                          .label = {&(int64_t){0}},
-                          .value = &value};
+    loss_job job =
+        job_of(SOFTMAX_CE, 1, 2, (loss_input){(double[]){0, 64}, LOSS_FLOAT64}, &(int64_t){0});
+    job.value = &value;
     ck_assert_int_eq(loss_shard_scan(&job, LONGER(shard, 1), block, NULL), LOSS_INVALID_ARGUMENT);
     REQUIRE_OK(loss_shard_scan(&job, LONGER(shard, 0), block, NULL));
     REQUIRE_OK(loss_shard_finish(&job, LONGER(shard, 0), 1, block, NULL));

@@ -3,28 +3,26 @@
 
 /* One loss for each way in which the library walks a batch. */
 static const struct {
-    loss_function function;
-    loss_activation activation;
+    loss_id id;
     feature_set features;
     size_t classes;
 } walks[] = {
-    {LOSS_SQUARED_ERROR, LOSS_IDENTITY, 0, 3},
-    {LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, ELEMENT_WEIGHTS | POS_WEIGHT_ARRAY | DIRECTED, 3},
-    {LOSS_NLL, LOSS_IDENTITY, ROW_WEIGHTS | CLASS_WEIGHTS | DIRECTED, 5},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, LABELS | CLASS_WEIGHTS | ROW_WEIGHTS, 5},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, DIRECTED, 67},
-    {LOSS_KL_DIVERGENCE, LOSS_SOFTMAX, DIRECTED, 5},
-    {LOSS_SQUARED_ERROR, LOSS_SOFTMAX, DIRECTED, 67},
-    {0, LOSS_SOFTMAX, DIRECTED, 5},
-    {0, LOSS_LOG_SOFTMAX, DIRECTED, 67},
+    {ID_mse, 0, 3},
+    {ID_binary_cross_entropy_with_logits, ELEMENT_WEIGHTS | POS_WEIGHT_ARRAY | DIRECTED, 3},
+    {ID_nll, ROW_WEIGHTS | CLASS_WEIGHTS | DIRECTED, 5},
+    {ID_softmax_cross_entropy, LABELS | CLASS_WEIGHTS | ROW_WEIGHTS, 5},
+    {ID_softmax_cross_entropy, DIRECTED, 67},
+    {ID_kl_divergence_with_logits, DIRECTED, 5},
+    {ID_softmax_mse, DIRECTED, 67},
+    {ID_softmax, DIRECTED, 5},
+    {ID_log_softmax, DIRECTED, 67},
 };
 
 static problem walk(size_t i, loss_type type, feature_set more)
 {
-    const objective *l = find_loss(walks[i].function, walks[i].activation);
     const size_t rows = !quick() ? 36 : walks[i].classes < 64 ? 6 : 2;
-    return problem_random(l, type, rows, walks[i].classes, applicable(l, walks[i].features | more),
-                          i);
+    return problem_random(&losses[walks[i].id], type, rows, walks[i].classes,
+                          walks[i].features | more, i);
 }
 
 TEST_EACH(every_arrangement_and_type, COUNT(walks))
@@ -54,11 +52,11 @@ TEST_EACH(targets_and_weights_of_every_type, COUNT(walks))
         for (size_t i = 0; i < 2 && !skipped(type + _i, 7); i++) {
             problem p = walk(_i, real_type(i), HARD_TARGETS);
             for (array a = TARGET; a < INPUTS; a++) {
-                values *v = &p.input[a];
+                grid *v = &p.input[a];
                 if (!v->data || a == LABEL || a == DIRECTION)
                     continue;
                 v->type = type;
-                for (size_t k = 0; k < rows_of(&p, v->extent) * classes_of(&p, v->extent); k++)
+                for (size_t k = 0; k < v->count; k++)
                     v->data[k] = fabs(round(v->data[k]));
             }
             verify_in(p, (layout[]){{0}, layout_arranged(2, SCATTERED)}, 2);
@@ -86,7 +84,7 @@ TEST_EACH(hessians_in_place, COUNT(walks) - 2)
     const array inputs[] = {PREDICTION, TARGET, DIRECTION};
     for (size_t i = 0; i < COUNT(inputs); i++) {
         call *c = call_new(&p, &(layout){0});
-        void *input = c->buffer[inputs[i]].view.data;
+        void *input = c->buffer[inputs[i]].start;
         if (input) {
             /* Moves the result to where the harness looks, and puts the input back. */
             const grid *b = &c->buffer[inputs[i]];
@@ -96,10 +94,7 @@ TEST_EACH(hessians_in_place, COUNT(walks) - 2)
             memcpy(b->memory, b->before, b->bytes);
             require_no_fault(call_judge(c, &exact));
         }
-        call_free(c);
     }
-    answer_free(&exact);
-    problem_free(&p);
 }
 
 /* Strides of zero repeat an input, as a framework's expanded tensor does. */
@@ -107,10 +102,9 @@ TEST_EACH(broadcast_inputs, COUNT(walks))
 {
     problem p = walk(_i, real_type(_i), 0);
     for (array a = TARGET; a < INPUTS; a++) {
-        const values *v = &p.input[a];
-        const size_t width = classes_of(&p, v->extent);
-        for (size_t k = width; v->data && k < rows_of(&p, v->extent) * width; k++)
-            v->data[k] = v->data[k - width];
+        const grid *v = &p.input[a];
+        for (size_t k = v->columns; k < v->count; k++)
+            v->data[k] = v->data[k - v->columns];
     }
     answer exact = reference(&p);
     call *c =
@@ -119,36 +113,25 @@ TEST_EACH(broadcast_inputs, COUNT(walks))
                             &c->options.sample_weight};
     for (size_t i = 0; i < 4; i++)
         inputs[i]->stride[0] = inputs[i]->stride[2] = 0;
-    REQUIRE_OK(call_run(c));
-    require_no_fault(call_judge(c, &exact));
-    call_free(c);
-    answer_free(&exact);
-    problem_free(&p);
+    require_right(c, &exact);
 }
 
 /* Half the squared error to 0 has the gradient z, which shows a conversion by itself. */
-static void require_conversion(loss_type from, loss_type to, const double *z, size_t n)
+static void require_conversion(loss_type from, loss_type to, double *z, size_t n)
 {
-    unsigned char *input = allocate(n, traits(from)->bytes);
-    unsigned char *output = allocate(n, traits(to)->bytes);
-    for (size_t i = 0; i < n; i++)
-        store(from, input + i * traits(from)->bytes, z[i]);
-    const loss_job job = {sizeof job,
-                          LOSS_HALF_SQUARED_ERROR,
-                          .outer = n,
-                          .classes = 1,
-                          .prediction = {input, from},
-                          .target = {&(double){0}, .strided = 1},
-                          .gradient = {output, to}};
-    REQUIRE_OK(loss_evaluate(&job, &(loss_options){sizeof(loss_options), .reduction = LOSS_SUM}));
+    grid input = {n, 1, n, PER_ROW, from, z}, output = {n, 1, n, PER_ROW, to};
+    grid_arrange(&input, 1, CONTIGUOUS, 0);
+    grid_arrange(&output, 1, CONTIGUOUS, 0);
+    loss_job job = job_of(OBJECTIVE(half_squared_error), n, 1, input_of(&input), &(double){0});
+    job.target.strided = 1;
+    job.gradient = output_of(&output);
+    REQUIRE_OK(loss_evaluate(&job, &summed));
     for (size_t i = 0; i < n; i++) {
-        const double y = load(to, output + i * traits(to)->bytes);
+        const double y = grid_get(&output, i);
         const bool flushed = y == 0 && fabs(z[i]) < traits(LOSS_FLOAT32)->smallest;
         REQUIRE(y == round_to(to, z[i]) || flushed || (isnan(y) && isnan(z[i])),
                 "%a in %s became %a in %s", z[i], traits(from)->name, y, traits(to)->name);
     }
-    free(input);
-    free(output);
 }
 
 /* Every 16-bit number, and every tie between two of them with its neighbours on both sides. */
@@ -172,5 +155,4 @@ TEST_EACH(narrow_types_are_rounded_once, 2)
         }
         require_conversion(from, narrow, z, n);
     }
-    free(z);
 }

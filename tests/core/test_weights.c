@@ -6,10 +6,10 @@ static const int exponents[] = {-1060, -700, -300, -166, -140, -126, -60, 60, 12
 /* Returns false if the type cannot hold the results exactly. */
 static bool scale_input(problem *p, array a, loss_type type, int exponent)
 {
-    values *v = &p->input[a];
+    grid *v = &p->input[a];
     bool is_exact = true;
     v->type = type;
-    for (size_t i = 0; i < rows_of(p, v->extent) * classes_of(p, v->extent); i++) {
+    for (size_t i = 0; i < v->count; i++) {
         const double given = v->data[i];
         v->data[i] = round_to(type, ldexp(given, exponent));
         is_exact &= ldexp(v->data[i], -exponent) == given;
@@ -18,10 +18,9 @@ static bool scale_input(problem *p, array a, loss_type type, int exponent)
 }
 
 /* A result that its type holds only as a subnormal number may be 0. */
-static void scale_output(const problem *p, answer *exact, array a, loss_type type, int exponent)
+static void scale_output(answer *exact, array a, loss_type type, int exponent)
 {
-    const extent e = extent_of(p, a);
-    for (size_t i = 0; i < rows_of(p, e) * classes_of(p, e); i++) {
+    for (size_t i = 0; i < exact->count[a]; i++) {
         expected *x = &exact->output[a][i];
         *x = (expected){ldexp(x->value, exponent), ldexp(x->rest, exponent),
                         ldexp(x->tolerance, exponent) + traits(type)->smallest};
@@ -32,8 +31,8 @@ static void scale_output(const problem *p, answer *exact, array a, loss_type typ
  * 0. */
 static void coarsen(problem *p, array a)
 {
-    const values *v = &p->input[a];
-    for (size_t i = 0; i < rows_of(p, v->extent) * classes_of(p, v->extent); i++)
+    const grid *v = &p->input[a];
+    for (size_t i = 0; i < v->count; i++)
         v->data[i] = ceil(8 * v->data[i] + (i == 0)) / 8;
 }
 
@@ -42,12 +41,12 @@ static void verify_scaled(problem p, array weights, loss_type stored, int expone
     coarsen(&p, weights);
     answer exact = reference(&p);
     const loss_type type = p.input[PREDICTION].type;
-    scale_output(&p, &exact, TERMS, type, exponent);
-    scale_output(&p, &exact, SUM, LOSS_FLOAT64, exponent);
+    scale_output(&exact, TERMS, type, exponent);
+    scale_output(&exact, SUM, LOSS_FLOAT64, exponent);
     /* Class weights stay out of the total of the rows' weights. */
     const bool counted =
         weights == SAMPLE_WEIGHT || has_row_terms(p.loss) || !(p.features & BATCH_MEAN);
-    scale_output(&p, &exact, TOTAL_WEIGHT, LOSS_FLOAT64, counted ? exponent : 0);
+    scale_output(&exact, TOTAL_WEIGHT, LOSS_FLOAT64, counted ? exponent : 0);
     p.options.divisor = ldexp(p.options.divisor, exponent);
     if (weights == CLASS_WEIGHT) /* which do not weigh it */
         p.options.z_loss = ldexp(p.options.z_loss, exponent);
@@ -64,8 +63,7 @@ static void verify_scaled(problem p, array weights, loss_type stored, int expone
                     fault);
         }
     }
-    answer_free(&exact);
-    problem_free(&p);
+    problem_release(&p);
 }
 
 TEST_EACH(a_mean_ignores_the_scale_of_its_weights, LOSSES)
@@ -76,9 +74,9 @@ TEST_EACH(a_mean_ignores_the_scale_of_its_weights, LOSSES)
         SMOOTHING, DIVISOR, LABELS | TAKES(z_loss)};
     for (size_t i = 0; i < 8 * COUNT(exponents) * COUNT(variants); i++) {
         const array weights = i & 4 ? CLASS_WEIGHT : SAMPLE_WEIGHT;
-        const feature_set features = applicable(l, variants[i / 8 % COUNT(variants)] |
-                                                       (i & 4 ? CLASS_WEIGHTS : ROW_WEIGHTS));
-        if (skipped(i + _i, 61) || (i & 4 && !(features & CLASS_WEIGHTS)))
+        const feature_set features =
+            variants[i / 8 % COUNT(variants)] | (i & 4 ? CLASS_WEIGHTS : ROW_WEIGHTS);
+        if (skipped(i + _i, 61) || (i & 4 && !(l->features & CLASS_WEIGHTS)))
             continue;
         verify_scaled(problem_random(l, real_type(i), i % 3 ? 3 : 1, i % 3 ? 3 : 35, features, i),
                       weights, real_type(i / 2), exponents[i / 8 / COUNT(variants)]);
@@ -104,21 +102,15 @@ TEST(weighted_squares_by_hand)
 TEST(any_byte_but_zero_is_true)
 {
     const uint8_t mask[] = {0, 255, 255, 0};
-    double value = 0;
-    loss_job job = {sizeof job,
-                    LOSS_SQUARED_ERROR,
-                    .outer = 2,
-                    .classes = 2,
-                    .prediction = {(double[]){0.1, 0.9, 0.8, 0.2}, LOSS_FLOAT64},
-                    .target = {mask, LOSS_BOOL},
-                    .value = &value};
-    REQUIRE_OK(loss_evaluate(&job, NULL));
-    ck_assert_double_eq_tol(value, 0.025, 1e-15);
+    const loss_input z = {(double[]){0.1, 0.9, 0.8, 0.2}, LOSS_FLOAT64};
+    loss_job job = job_of(OBJECTIVE(mse), 2, 2, z, mask);
+    job.target.type = LOSS_BOOL;
+    ck_assert_double_eq_tol(value_of(job, NULL), 0.025, 1e-15);
 
     job.target = (loss_input){0};
     job.label = (loss_input){mask + 2, LOSS_BOOL};
-    REQUIRE_OK(loss_evaluate(&job, NULL));
-    ck_assert_double_eq_tol(value, 0.025, 1e-15);
+    ck_assert_double_eq_tol(value_of(job, NULL), 0.025, 1e-15);
+    job.value = &(double){0};
     job.label.type = LOSS_UINT8;
     ck_assert_int_eq(loss_evaluate(&job, NULL), LOSS_INVALID_DATA);
 }
@@ -132,7 +124,7 @@ TEST_EACH(bytes_as_labels_targets_and_weights, LOSSES)
         const loss_type byte = i & 2 ? LOSS_BOOL : LOSS_UINT8;
         if (skipped(i + _i, 7) || !(l->features & LABELS))
             continue;
-        problem p = problem_random(l, real_type(i), 70, 2, applicable(l, data[i / 4]), i);
+        problem p = problem_random(l, real_type(i), 70, 2, data[i / 4], i);
         for (array a = TARGET; a < INPUTS; a++)
             if (p.input[a].data)
                 scale_input(&p, a, byte, 0);

@@ -30,19 +30,11 @@ void spoil_linear_job(choices *c, loss_linear_job *job);
 /* Spoilt arrays move to one block of memory, where they may overlap. This refills it. */
 void reset_spoilt_memory(void);
 
-/* Runs a job's ranges from last to first. */
-void backwards(void *context, size_t count, loss_task task, void *task_context);
 /* Ends the run unless the status and the message are the scalar kernels', which come first. */
 void require_same_outcome(loss_status status);
 
-/* Defines a kind of call, as a function of `choices *c`. It registers itself, and gets inputs in
- * proportion to its share. */
-#define FUZZ(name, share)                                                                         \
-    static void fuzz_##name(choices *c);                                                          \
-    __attribute__((constructor)) static void add_##name(void) { add_fuzzer(fuzz_##name, share); } \
-    static void fuzz_##name(choices *c)
-
+/* The kinds of call. */
 typedef void fuzzer(choices *c);
-void add_fuzzer(fuzzer *run, size_t share);
+fuzzer fuzz_general, fuzz_linear, fuzz_ctc, fuzz_dice, fuzz_pairs;
 
 #endif

@@ -1,24 +1,21 @@
 /* loss_evaluate and loss_activate. */
 #include "fuzz.h"
 
-#include "reference/flushing.h"
-
 enum { MOST_ELEMENTS = 1 << 16, MOST_SPOILT_ELEMENTS = 600 };
 
 /* Gives one of the problem's arrays a run of one value, or one of its options any value. */
 static void edit(choices *c, problem *p)
 {
     const array a = choose(c, 2) ? (array)choose(c, INPUTS) : PREDICTION;
-    const values *v = &p->input[a];
-    const size_t count = v->data ? rows_of(p, v->extent) * classes_of(p, v->extent) : 0;
-    if (!count) {
+    const grid *v = &p->input[a];
+    if (!v->count) {
         choose_option(c, &p->options);
         return;
     }
     /* The contract speaks of inputs as the arithmetic holds them. */
     const double x = round_to(a == LABEL ? v->type : arithmetic(p), choose_number(c, v->type));
-    const size_t first = choose(c, count);
-    const size_t last = first + choose_length(c, count - 1 - first);
+    const size_t first = choose(c, v->count);
+    const size_t last = first + choose_length(c, v->count - 1 - first);
     for (size_t i = first; i <= last; i++)
         v->data[i] = x;
 }
@@ -27,15 +24,12 @@ static void edit(choices *c, problem *p)
  * rounding if they are stored in a narrower type. */
 static void expect_results_of(const call *scalar, answer *exact)
 {
-    const problem *p = scalar->problem;
-    const type_traits *computed = traits(arithmetic(p));
+    const type_traits *computed = traits(arithmetic(scalar->problem));
     for (array a = INPUTS; a < ARRAYS; a++) {
-        const loss_output *view = &scalar->buffer[a].view;
-        const type_traits *stored = traits(view->type);
-        const size_t width = classes_of(p, extent_of(p, a));
-        for (size_t i = 0; view->data && i < rows_of(p, extent_of(p, a)) * width; i++) {
+        const type_traits *stored = traits(scalar->buffer[a].type);
+        for (size_t i = 0; i < scalar->buffer[a].count; i++) {
             expected *e = &exact->output[a][i];
-            const double result = call_result(scalar, a, i / width, i % width);
+            const double result = grid_get(&scalar->buffer[a], i);
             const double rounding = stored->epsilon * fmax(fabs(result), stored->smallest);
             /* Whether a sum of huge parts overflows depends on their order. And where both factors
              * of 0 times infinity could mask, the reference may have no size to go by. */
@@ -47,28 +41,31 @@ static void expect_results_of(const call *scalar, answer *exact)
     }
 }
 
+/* Also requires that a call that fails leaves its inputs alone. */
+static bool succeeds(call *c)
+{
+    const loss_status status = call_run(c);
+    require_same_outcome(status);
+    REQUIRE(status == LOSS_OK || call_kept_inputs(c), "a call that failed changed an input");
+    return status == LOSS_OK;
+}
+
 /* A problem as it was drawn must also agree with the reference itself. */
 static void compare(const problem *p, const layout *l, bool as_drawn)
 {
     answer exact = {0};
     for (size_t isa = isa_count(); isa--;) {
         use_isa(isa);
-        call *run = call_new(p, l);
-        const loss_status status = call_run(run);
-        require_same_outcome(status);
-        if (status != LOSS_OK) {
-            REQUIRE(call_kept_inputs(run), "a call that failed changed an input");
-        } else if (exact.output[GRADIENT]) {
-            require_no_fault(call_judge(run, &exact));
-        } else {
+        call *attempt = call_new(p, l);
+        if (!succeeds(attempt))
+            continue;
+        if (!exact.output[GRADIENT]) {
             exact = reference_with_flushing(p);
             if (!as_drawn)
-                expect_results_of(run, &exact);
-            require_no_fault(call_judge(run, &exact));
+                expect_results_of(attempt, &exact);
         }
-        call_free(run);
+        require_no_fault(call_judge(attempt, &exact));
     }
-    answer_free(&exact);
 }
 
 static void run_spoilt(const choices *c, const problem *p, const layout *l)
@@ -76,17 +73,14 @@ static void run_spoilt(const choices *c, const problem *p, const layout *l)
     for (size_t isa = isa_count(); isa--;) {
         use_isa(isa);
         choices same = *c;
-        call *run = call_new(p, l);
+        call *attempt = call_new(p, l);
         reset_spoilt_memory();
         for (size_t faults = 1 + choose(&same, 4); faults--;)
             if (rarely(&same, 3))
-                spoil_options(&same, &run->options);
+                spoil_options(&same, &attempt->options);
             else
-                spoil_job(&same, &run->job);
-        const loss_status status = call_run(run);
-        require_same_outcome(status);
-        REQUIRE(status == LOSS_OK || call_kept_inputs(run), "a call that failed changed an input");
-        call_free(run);
+                spoil_job(&same, &attempt->job);
+        succeeds(attempt);
     }
 }
 
@@ -101,7 +95,7 @@ static layout choose_layout(choices *c, const problem *p)
     return l;
 }
 
-FUZZ(general, 4)
+void fuzz_general(choices *c)
 {
     const bool spoilt = rarely(c, 4);
     const size_t most = spoilt ? MOST_SPOILT_ELEMENTS : rarely(c, 64) ? MOST_ELEMENTS : 1100;
@@ -109,9 +103,10 @@ FUZZ(general, 4)
     const loss_type type = (loss_type)(LOSS_FLOAT32 + choose(c, 6) % 4);
     const size_t classes = 1 + choose_length(c, most - 1);
     const size_t rows = choose_length(c, most / classes);
-    const feature_set features = applicable(l, choose_bytes(c, 8));
+    const feature_set features = choose_bytes(c, 8);
     problem p = problem_random(l, type, rows, classes, features, choose_bytes(c, 2));
-    p.options.parallel_for = choose(c, 2) ? backwards : NULL;
+    if (choose(c, 2))
+        use_backwards_loop(&p.options);
     layout how = choose_layout(c, &p);
     if (spoilt) /* what was to be overwritten may cease to be an input */
         how.overwritten = 0;
@@ -127,5 +122,4 @@ FUZZ(general, 4)
         run_spoilt(c, &p, &how);
     else
         compare(&p, &how, edits == 0);
-    problem_free(&p);
 }

@@ -1,18 +1,17 @@
 /* The losses that have a job struct of their own. */
 #include "fuzz.h"
 
-#include "overlap/dice_trial.h"
-#include "pairs/pair_trials.h"
-#include "sequences/ctc_trial.h"
+#include "harness/trial.h"
 
 /* Plants any values in the inputs, counts and labels among them. */
 static void plant(trial *t)
 {
     choices *c = t->spoil_context;
     for (size_t changes = 1 + choose(c, 3); changes--;) {
-        const grid *g = &t->grids[choose(c, t->grid_count)];
-        if (!g->is_output && g->count > 0)
-            grid_set(g, choose(c, g->count), choose_number(c, (loss_type)g->view.type));
+        const size_t i = choose(c, t->grid_count);
+        const grid *g = &t->grids[i];
+        if (!t->is_output[i] && g->count > 0)
+            grid_set(g, choose(c, g->count), choose_number(c, g->type));
     }
 }
 
@@ -20,7 +19,7 @@ static void plant(trial *t)
 static void fuzz_trial(choices *c, trial_body *body, size_t classes)
 {
     static const loss_type types[] = {LOSS_FLOAT32, LOSS_FLOAT64, LOSS_BFLOAT16, LOSS_FLOAT16};
-    trial t = {CHOOSE_FROM(c, types), .parallel_for = backwards};
+    trial t = {CHOOSE_FROM(c, types)};
     t.seed = choose_bytes(c, 4);
     t.spoil = choose(c, 2) ? plant : NULL;
     size_t room = t.spoil ? 3000 : 300;
@@ -32,17 +31,17 @@ static void fuzz_trial(choices *c, trial_body *body, size_t classes)
     for (size_t isa = isa_count(); isa--;) {
         use_isa(isa);
         choices same = *c;
-        t.spoil_context = &same;
-        run_trial(body, &t);
-        REQUIRE(!t.fault[0], "%s", t.fault);
-        require_same_outcome(t.status);
+        trial fresh = t;
+        fresh.spoil_context = &same;
+        run_trial(body, &fresh);
+        require_same_outcome(fresh.status);
     }
 }
 
-FUZZ(ctc, 1) { fuzz_trial(c, ctc_trial, 2); }
-FUZZ(dice, 1) { fuzz_trial(c, dice_trial, 1); }
+void fuzz_ctc(choices *c) { fuzz_trial(c, ctc_trial, 2); }
+void fuzz_dice(choices *c) { fuzz_trial(c, dice_trial, 1); }
 
-FUZZ(pairs, 1)
+void fuzz_pairs(choices *c)
 {
     static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
     fuzz_trial(c, CHOOSE_FROM(c, bodies), 1);

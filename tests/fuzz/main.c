@@ -15,8 +15,6 @@ void _ck_assert_failed(const char *file, int line, const char *expr, const char 
     abort();
 }
 
-void require_no_fault(const char *fault) { REQUIRE(!fault, "%s", fault); }
-
 void require_same_outcome(loss_status status)
 {
     static char scalar[512];
@@ -29,28 +27,15 @@ void require_same_outcome(loss_status status)
         ck_abort_msg("the outcome is \"%s\", but the scalar one is \"%s\"", outcome, scalar);
 }
 
-void backwards(void *context, size_t count, loss_task task, void *task_context)
-{
-    (void)context;
-    while (count--)
-        task(task_context, count, count + 1);
-}
-
-static fuzzer *fuzzers[256];
-static size_t shares;
-
-void add_fuzzer(fuzzer *run, size_t share)
-{
-    if (shares + share > COUNT(fuzzers))
-        abort();
-    while (share--)
-        fuzzers[shares++] = run;
-}
+/* Each gets inputs in proportion to its places here. */
+static fuzzer *const fuzzers[] = {fuzz_general, fuzz_general, fuzz_general, fuzz_general, fuzz_ctc,
+                                  fuzz_dice,    fuzz_pairs,   fuzz_linear,  fuzz_linear};
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     choices c = {data, data + size};
-    fuzzers[choose(&c, shares)](&c);
+    CHOOSE_FROM(&c, fuzzers)(&c);
+    release_from(NULL);
     return 0;
 }

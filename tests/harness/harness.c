@@ -1,15 +1,11 @@
 #include "harness/harness.h"
 
-#include "reference/storage.h"
-
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-/* Memory that holds no input is NaN in every floating type, and -1 as a label. */
-enum { BLANK = 0xff, MOST_GAP = 64 };
+enum { MOST_GAP = 64 };
 
 const char *const array_names[ARRAYS] = {
     "prediction",  "target",  "label",           "direction", "sample_weight", "class_weight",
@@ -48,65 +44,32 @@ layout layout_random(const problem *p, uint64_t *state)
 
 /* ---- Laying out ------------------------------------------------------------------------------ */
 
-static unsigned char *address(const call *c, array a, size_t row, size_t k)
+static grid place_input(const call *c, array a)
 {
-    return grid_at(&c->buffer[a], row / c->layout.inner, k, row % c->layout.inner);
-}
-
-static bool is_accumulated(const call *c, array a)
-{
-    return c->layout.accumulates && (a == GRADIENT || a == HESSIAN || a == TARGET_GRADIENT);
-}
-
-/* What an accumulated output holds before the call. */
-static double prior(size_t row, size_t k) { return ldexp((double)((row + 3 * k) % 7) - 3, -6); }
-
-static void place(call *c, array a, loss_type type)
-{
-    const problem *p = c->problem;
-    const extent e = extent_of(p, a);
-    const arrangement how = c->layout.arrangement[a];
-    const size_t inner = e & PER_ROW ? c->layout.inner : 1;
-    grid *b = &c->buffer[a];
-    *b = (grid){{rows_of(p, e) / inner, classes_of(p, e), inner}, .view = {.type = type}};
-    const size_t *shape = b->extent;
+    grid g = c->problem->input[a];
+    grid_arrange(&g, c->layout.inner, c->layout.arrangement[a], c->layout.gap);
     /* Weights and parameters are per element only if their strides say so. */
-    b->view.strided = how != CONTIGUOUS || (a >= SAMPLE_WEIGHT && a < INPUTS && e == PER_ELEMENT);
-
-    size_t stride = how == SCATTERED ? 3 : 1;
-    for (int i = 0; i < 3; i++) {
-        const int axis = how == TRANSPOSED ? i : 2 - i;
-        if (!(e & (axis == 1 ? PER_CLASS : PER_ROW)) || !shape[0])
-            continue;
-        if (how == PADDED && axis == 0)
-            stride += 5;
-        b->view.stride[axis] = how == REVERSED ? -(ptrdiff_t)stride : (ptrdiff_t)stride;
-        stride = stride * shape[axis] + (how == SCATTERED);
-    }
-    grid_allocate(b, c->layout.gap, BLANK);
-
-    const double *data = a < INPUTS ? p->input[a].data : NULL;
-    for (size_t row = 0; (data || is_accumulated(c, a)) && row < rows_of(p, e); row++)
-        for (size_t k = 0; k < shape[1]; k++)
-            store(type, address(c, a, row, k), data ? data[row * shape[1] + k] : prior(row, k));
-    grid_remember(b);
+    g.strided |= a >= SAMPLE_WEIGHT && g.extent == PER_ELEMENT;
+    return g;
 }
 
-static loss_type default_type(const call *c, array a)
+/* It has data only if the call adds to it. */
+static grid place_output(const call *c, array a)
 {
-    return a == LABEL || a == ARG_MAX ? LOSS_INT64 : c->problem->input[PREDICTION].type;
-}
-
-static void place_output(call *c, array a)
-{
-    if (a >= VALUE) {
-        c->totals[a - VALUE] = NAN;
-        c->buffer[a].view = (loss_output){.data = &c->totals[a - VALUE], .type = LOSS_FLOAT64};
-    } else if (a == GRADIENT && c->layout.overwritten) {
-        c->buffer[a].view = c->buffer[__builtin_ctz(c->layout.overwritten)].view;
-    } else {
-        place(c, a, c->layout.type[a] ? c->layout.type[a] : default_type(c, a));
+    const layout *l = &c->layout;
+    if (a == GRADIENT && l->overwritten) {
+        grid g = c->buffer[__builtin_ctz(l->overwritten)];
+        g.data = NULL;
+        return g;
     }
+    grid g = output_shape(c->problem, a);
+    g.type = l->type[a] ? l->type[a] : g.type;
+    if (l->accumulates && (a == GRADIENT || a == HESSIAN || a == TARGET_GRADIENT))
+        g = grid_new(g.rows, g.columns, g.type);
+    for (size_t i = 0; g.data && i < g.count; i++)
+        g.data[i] = ldexp((double)((i / g.columns + 3 * (i % g.columns)) % 7) - 3, -6);
+    grid_arrange(&g, l->inner, l->arrangement[a], a < VALUE ? l->gap : 0);
+    return g;
 }
 
 call *call_new(const problem *p, const layout *l)
@@ -117,15 +80,15 @@ call *call_new(const problem *p, const layout *l)
     c->layout.inner = l->inner ? l->inner : 1;
     for (array a = 0; a < ARRAYS; a++) {
         if (a < INPUTS && p->input[a].data)
-            place(c, a, p->input[a].type);
+            c->buffer[a] = place_input(c, a);
         else if (has_output(p->loss, a) && (!l->outputs || l->outputs & BIT(a)))
-            place_output(c, a);
+            c->buffer[a] = place_output(c, a);
     }
     grid given[ARRAYS]; /* as a caller would write them, with default types left at zero */
     memcpy(given, c->buffer, sizeof given);
     for (array a = PREDICTION + 1; a < ARRAYS; a++)
-        if (given[a].view.type == (int32_t)default_type(c, a))
-            given[a].view.type = LOSS_DEFAULT_TYPE;
+        if (given[a].type == (a == LABEL || a == ARG_MAX ? LOSS_INT64 : given[PREDICTION].type))
+            given[a].type = LOSS_DEFAULT_TYPE;
     c->job = (loss_job){
         .size = sizeof(loss_job),
         .function = p->loss->function,
@@ -137,9 +100,9 @@ call *call_new(const problem *p, const layout *l)
         .target = input_of(&given[TARGET]),
         .label = input_of(&given[LABEL]),
         .direction = input_of(&given[DIRECTION]),
-        .value = c->buffer[VALUE].view.data,
-        .sum = c->buffer[SUM].view.data,
-        .total_weight = c->buffer[TOTAL_WEIGHT].view.data,
+        .value = c->buffer[VALUE].start,
+        .sum = c->buffer[SUM].start,
+        .total_weight = c->buffer[TOTAL_WEIGHT].start,
         .terms = output_of(&given[TERMS]),
         .gradient = output_of(&given[GRADIENT]),
         .hessian = output_of(&given[HESSIAN]),
@@ -159,13 +122,6 @@ call *call_new(const problem *p, const layout *l)
     return c;
 }
 
-void call_free(call *c)
-{
-    for (array a = 0; a < ARRAYS; a++)
-        grid_free(&c->buffer[a]);
-    free(c);
-}
-
 loss_status call_run(call *c)
 {
     const loss_job *j = &c->job;
@@ -178,33 +134,11 @@ loss_status call_run(call *c)
 
 /* ---- Judging --------------------------------------------------------------------------------- */
 
-double call_result(const call *c, array a, size_t row, size_t k)
-{
-    return load(c->buffer[a].view.type, address(c, a, row, k));
-}
-
 bool call_kept_inputs(const call *c)
 {
-    bool kept = true;
-    for (array a = 0; a < INPUTS; a++)
-        kept &= grid_is_unchanged(&c->buffer[a]);
-    if (c->layout.accumulates)
-        kept &= grid_is_unchanged(&c->buffer[GRADIENT]) && grid_is_unchanged(&c->buffer[HESSIAN]);
-    return kept;
-}
-
-bool calls_have_same_bits(const call *a, const call *b)
-{
-    const problem *p = a->problem;
-    for (array i = INPUTS; i < ARRAYS; i++) {
-        const size_t bytes = traits(a->buffer[i].view.type)->bytes;
-        const size_t rows = a->buffer[i].view.data ? rows_of(p, extent_of(p, i)) : 0;
-        const size_t width = classes_of(p, extent_of(p, i));
-        for (size_t row = 0; row < rows; row++)
-            for (size_t k = 0; k < width; k++)
-                if (memcmp(address(a, i, row, k), address(b, i, row, k), bytes) != 0)
-                    return false;
-    }
+    for (const grid *g = c->buffer; g < c->buffer + ARRAYS; g++)
+        if (g->data && !grid_is_unchanged(g))
+            return false;
     return true;
 }
 
@@ -237,7 +171,7 @@ static const char *describe(const call *c, const char *fault)
     const layout *l = &c->layout;
     char arrangements[VALUE + 1] = {0};
     for (array a = 0; a < VALUE; a++)
-        arrangements[a] = "CPTSR-"[c->buffer[a].view.data ? l->arrangement[a] : ARRANGEMENTS];
+        arrangements[a] = "CPTSR-"[c->buffer[a].start ? l->arrangement[a] : ARRANGEMENTS];
     (void)snprintf(text, sizeof text,
                    "%s: %s [%s, %s, %zu x %zu, features %#llx, seed %llu; inner %zu, arrays %s, "
                    "outputs %#x, overwritten %#x, gap %zu%s]",
@@ -248,19 +182,19 @@ static const char *describe(const call *c, const char *fault)
     return text;
 }
 
-static const char *describe_error(const call *c, array a, size_t row, size_t k, expected exact)
+static const char *describe_error(const call *c, array a, size_t item, expected exact)
 {
     const problem *p = c->problem;
-    const values *t = &p->input[p->input[LABEL].data ? LABEL : TARGET];
-    const double result = call_result(c, a, row, k);
+    const grid *g = &c->buffer[a], *t = &p->input[p->input[LABEL].data ? LABEL : TARGET];
+    const size_t row = item / g->columns, k = item % g->columns;
     char text[512];
     (void)snprintf(text, sizeof text,
                    "%s[%zu, %zu] is %.17g, not %.17g (%.3g times the error allowed) at z = %.17g, "
                    "t = %.17g",
-                   array_names[a], row, k, result, exact.value,
-                   error_share(result, exact, c->buffer[a].view.type),
+                   array_names[a], row, k, grid_get(g, item), exact.value,
+                   error_share(grid_get(g, item), exact, g->type),
                    p->rows ? p->input[PREDICTION].data[row * p->classes + k] : NAN,
-                   p->rows && t->data ? t->data[index_of(p, t->extent, row, k)] : NAN);
+                   t->count ? t->data[item_of(t, row, k)] : NAN);
     return describe(c, text);
 }
 
@@ -271,32 +205,17 @@ static expected added(const problem *p, expected x, double before)
     return x;
 }
 
-static const char *judge_output(call *c, array a, const expected *exact)
-{
-    const problem *p = c->problem;
-    const size_t rows = rows_of(p, extent_of(p, a));
-    const size_t width = classes_of(p, extent_of(p, a));
-    const loss_type type = c->buffer[a].view.type;
-    for (size_t row = 0; row < rows; row++)
-        for (size_t k = 0; k < width; k++, exact++) {
-            const expected wanted = is_accumulated(c, a) ? added(p, *exact, prior(row, k)) : *exact;
-            const double share = error_share(call_result(c, a, row, k), wanted, type);
-            if (share > c->worst[a])
-                c->worst[a] = share;
-            if (share > 1)
-                return describe_error(c, a, row, k, wanted);
-        }
-    const bool in_place = a == GRADIENT && c->layout.overwritten;
-    grid_remember_items(&c->buffer[in_place ? (array)__builtin_ctz(c->layout.overwritten) : a]);
-    return NULL;
-}
-
-const char *call_judge(call *c, const answer *exact)
+const char *call_judge(const call *c, const answer *exact)
 {
     for (array a = INPUTS; a < ARRAYS; a++) {
-        const char *fault = c->buffer[a].view.data ? judge_output(c, a, exact->output[a]) : NULL;
-        if (fault)
-            return fault;
+        const grid *g = &c->buffer[a];
+        for (size_t i = 0; i < g->count; i++) {
+            const expected x = exact->output[a][i];
+            const expected wanted = g->data ? added(c->problem, x, g->data[i]) : x;
+            if (error_share(grid_get(g, i), wanted, g->type) > 1)
+                return describe_error(c, a, i, wanted);
+        }
+        grid_remember_items(g);
     }
     for (array a = 0; a < ARRAYS; a++)
         if (!grid_is_unchanged(&c->buffer[a])) {
@@ -311,6 +230,6 @@ const char *find_fault(const problem *p, const answer *exact, const layout *l)
 {
     call *c = call_new(p, l);
     const char *fault = call_run(c) ? describe(c, loss_last_error()) : call_judge(c, exact);
-    call_free(c);
+    release_from(c);
     return fault;
 }

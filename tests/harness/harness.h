@@ -7,17 +7,7 @@
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H
 
-#include "harness/grid.h"
 #include "reference/reference.h"
-
-typedef enum arrangement {
-    CONTIGUOUS,
-    PADDED,     /* with a gap after each outer index, as in a padded vocabulary */
-    TRANSPOSED, /* the axes in the opposite order */
-    SCATTERED,  /* every third item, with gaps between all axes */
-    REVERSED,   /* negative strides */
-    ARRANGEMENTS
-} arrangement;
 
 extern const char *const array_names[ARRAYS];
 
@@ -44,22 +34,18 @@ typedef struct call {
     loss_job job;
     loss_options options;
     grid buffer[ARRAYS];
-    double totals[3];
-    double worst[ARRAYS]; /* after call_judge: the largest error, as a share of the one allowed */
 } call;
 
+/* The call is the first of its allocations, for release_from. */
 call *call_new(const problem *p, const layout *l);
-void call_free(call *c);
 /* loss_evaluate, or loss_activate for an activation by itself. */
 loss_status call_run(call *c);
-double call_result(const call *c, array a, size_t row, size_t k);
 /* What derivatives are added to counts as an input. */
 bool call_kept_inputs(const call *c);
-bool calls_have_same_bits(const call *a, const call *b);
 
 /* NULL if every output is within the contract and nothing else was written. Otherwise the first
  * fault, in a buffer that lasts until the thread's next call. */
-const char *call_judge(call *c, const answer *exact);
+const char *call_judge(const call *c, const answer *exact);
 /* All of the above, for one layout. */
 const char *find_fault(const problem *p, const answer *exact, const layout *l);
 

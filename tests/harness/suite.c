@@ -1,37 +1,5 @@
 #include "harness/suite.h"
 
-#include <stdio.h>
-
-enum { EXIT_SKIPPED = 77 };
-
-static SRunner *runner;
-
-void add_test(const char *file, const TTest *test, size_t count, const char *isa)
-{
-    static char names[256][32];
-    static size_t files;
-    static const char *last_file = "";
-    static Suite *suite;
-    if (isa && strcmp(isa, loss_isa()) != 0)
-        return;
-    if (!runner)
-        runner = srunner_create(NULL);
-    if (strcmp(file, last_file) != 0) {
-        const char *slash = strrchr(file, '/');
-        if (files == COUNT(names) ||
-            sscanf(slash ? slash + 1 : file, "test_%31[^.]", names[files]) != 1)
-            abort();
-        suite = suite_create(names[files++]);
-        srunner_add_suite(runner, suite);
-        last_file = file;
-    }
-    TCase *c = tcase_create(test->name);
-    tcase_set_tags(c, test->name); /* for CK_EXCLUDE_TAGS */
-    tcase_set_timeout(c, 600);
-    tcase_add_loop_test(c, test, 0, (int)count);
-    suite_add_tcase(suite, c);
-}
-
 bool quick(void)
 {
     const char *value = getenv("LOSS_TEST_QUICK");
@@ -42,15 +10,34 @@ bool skipped(size_t index, size_t n) { return index % n != 0 && quick(); }
 
 loss_type real_type(size_t index) { return index % 2 ? LOSS_FLOAT64 : LOSS_FLOAT32; }
 
+const loss_options summed = {sizeof summed, .reduction = LOSS_SUM};
+
 void require_no_fault(const char *fault) { REQUIRE(!fault, "%s", fault); }
+
+call *run(const problem *p, layout l)
+{
+    call *c = call_new(p, &l);
+    REQUIRE_OK(call_run(c));
+    return c;
+}
+
+void require_right(call *c, const answer *exact)
+{
+    REQUIRE_OK(call_run(c));
+    require_no_fault(call_judge(c, exact));
+}
+
+void verify_against(problem p, answer exact, const layout *layouts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        require_no_fault(find_fault(&p, &exact, &layouts[i]));
+    problem_release(&p);
+}
 
 void verify_in(problem p, const layout *layouts, size_t count)
 {
-    answer exact = p.features & EXTREME ? reference_with_flushing(&p) : reference(&p);
-    for (size_t i = 0; i < count; i++)
-        require_no_fault(find_fault(&p, &exact, &layouts[i]));
-    answer_free(&exact);
-    problem_free(&p);
+    verify_against(p, p.features & EXTREME ? reference_with_flushing(&p) : reference(&p), layouts,
+                   count);
 }
 
 void verify(problem p, size_t inner)
@@ -65,6 +52,81 @@ void verify(problem p, size_t inner)
         {inner, .outputs = BIT(VALUE) | BIT(GRADIENT)},
     };
     verify_in(p, layouts, p.loss->function ? COUNT(layouts) : 3);
+}
+
+loss_job job_of(const objective *l, size_t outer, size_t classes, loss_input prediction,
+                const void *target)
+{
+    loss_job job = {sizeof job,     l->function,        l->activation,
+                    .outer = outer, .classes = classes, .prediction = prediction};
+    (l == SOFTMAX_CE ? &job.label : &job.target)->data = target;
+    return job;
+}
+
+double value_of(loss_job job, const loss_options *options)
+{
+    double value = NAN;
+    job.value = &value;
+    REQUIRE_OK(loss_evaluate(&job, options));
+    return value;
+}
+
+void require_near(const float *results, const double *right, size_t count, double units)
+{
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(fabs(results[i] - right[i]) <= units * 0x1p-23 * fabs(right[i]),
+                "item %zu is %.9g, but should be %.9g", i, results[i], right[i]);
+}
+
+void require_error(loss_status status, loss_status wanted, const char *words)
+{
+    REQUIRE(status == wanted && strstr(loss_last_error(), words),
+            "wanted status %d and \"%s\", but got %d and \"%s\"", wanted, words, status,
+            loss_last_error());
+}
+
+static void destroy_pool(void *pool, size_t bytes)
+{
+    (void)bytes;
+    loss_pool_destroy(pool);
+}
+
+loss_pool *pool_of(size_t threads)
+{
+    loss_pool *pool = NULL;
+    REQUIRE_OK(loss_pool_create(threads, &pool));
+    return hold(pool, 0, destroy_pool);
+}
+
+void use_pool(loss_options *options, loss_pool *pool)
+{
+    options->parallel_for = loss_pool_parallel_for;
+    options->parallel_context = pool;
+}
+
+static void backwards(void *tasks, size_t count, loss_task task, void *context)
+{
+    *(size_t *)tasks += count;
+    while (count--)
+        task(context, count, count + 1);
+}
+
+const size_t *use_backwards_loop(loss_options *options)
+{
+    options->parallel_for = backwards;
+    return options->parallel_context = allocate(1, sizeof(size_t));
+}
+
+pthread_t start_thread(void *(*body)(void *), void *context)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    REQUIRE(!pthread_attr_setstacksize(&attributes, 128 << 10) &&
+                !pthread_create(&thread, &attributes, body, context),
+            "no thread could start");
+    pthread_attr_destroy(&attributes);
+    return thread;
 }
 
 static route_probe probe;
@@ -91,25 +153,5 @@ bool verify_route(route_id id, const problem *p, const layout *l)
     REQUIRE(!route_ran(id), "route %d ran though it was barred", id);
     steer_route(id, true);
     require_no_fault(find_fault(p, &exact, l));
-    answer_free(&exact);
     return route_ran(id);
-}
-
-int main(void)
-{
-    const char *requested = getenv("LOSS_ISA");
-    const char *required = getenv("LOSS_TEST_EXPECT_ISA");
-    printf("libloss %s on %s\n", loss_version(), loss_isa());
-    if (required && strcmp(required, loss_isa()) != 0) {
-        printf("failed: LOSS_TEST_EXPECT_ISA is %s\n", required);
-        return EXIT_FAILURE;
-    }
-    if (requested && !required && strcmp(requested, loss_isa()) != 0) {
-        printf("skipped: this CPU lacks %s\n", requested);
-        return EXIT_SKIPPED;
-    }
-    srunner_run_all(runner, CK_ENV);
-    const bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
-    srunner_free(runner);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

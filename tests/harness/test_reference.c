@@ -1,11 +1,6 @@
 /* The judge itself: the reference's derivatives are those of its value, and faults are noticed. */
 #include "harness/suite.h"
 
-static expected *output_at(const problem *p, const answer *a, array output, size_t index)
-{
-    return &a->output[output][extent_of(p, output) == SCALAR ? 0 : index];
-}
-
 /* The central difference of an output along `direction`. Float data leaves room in a double for a
  * step of 2^-32, and the answers have 106 bits. */
 static double slope(problem *p, const double *direction, array output, size_t index)
@@ -17,9 +12,7 @@ static double slope(problem *p, const double *direction, array output, size_t in
         const double signed_step = end ? step : -step;
         for (size_t i = 0; i < p->rows * p->classes; i++)
             z[i] += signed_step * direction[i];
-        answer a = reference(p);
-        ends[end] = *output_at(p, &a, output, index);
-        answer_free(&a);
+        ends[end] = reference(p).output[output][output == VALUE ? 0 : index];
         for (size_t i = 0; i < p->rows * p->classes; i++)
             z[i] -= signed_step * direction[i];
     }
@@ -43,8 +36,7 @@ TEST_EACH(derivatives_match_finite_differences, LOSSES)
                                  DIRECTED | EXTREME | MIXED_TYPES);
     uint64_t state = _i;
     for (uint64_t seed = 0; seed < (quick() ? 1 : 12); seed++) {
-        const feature_set features =
-            applicable(&losses[_i], seed ? random_bits(&state) & smooth : 0);
+        const feature_set features = seed ? random_bits(&state) & smooth : 0;
         problem p = problem_random(&losses[_i], LOSS_FLOAT32, ROWS, CLASSES, features, seed);
         answer diagonal = reference(&p);
         memcpy(problem_add(&p, DIRECTION, PER_ELEMENT, LOSS_FLOAT32), direction, sizeof direction);
@@ -62,9 +54,7 @@ TEST_EACH(derivatives_match_finite_differences, LOSSES)
             require_close(&p, "product", product.output[HESSIAN][i].value,
                           slope(&p, direction, GRADIENT, i));
         }
-        answer_free(&diagonal);
-        answer_free(&product);
-        problem_free(&p);
+        problem_release(&p);
     }
 }
 
@@ -82,18 +72,15 @@ TEST_EACH(backward_activations_match_finite_differences, ACTIVATIONS)
     answer backward = reference(&p);
     for (size_t i = 0; i < SIZE; i++)
         require_close(&p, "product", backward.output[GRADIENT][i].value, products[i]);
-    answer_free(&backward);
-    problem_free(&p);
 }
 
 TEST(the_harness_notices_faults)
 {
-    const objective *l = find_loss(LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID);
+    const objective *l = OBJECTIVE(binary_cross_entropy_with_logits);
     problem p = problem_random(l, LOSS_FLOAT64, 5, 1, HARD_TARGETS, 1);
     answer exact = reference(&p);
     for (int fault = 0; fault < 5; fault++) {
-        call *c = call_new(&p, &(layout){0});
-        REQUIRE_OK(call_run(c));
+        call *c = run(&p, (layout){0});
         double *gradient = c->job.gradient.data;
         if (fault == 1)
             gradient[4] = exact.output[GRADIENT][4].value * (1 + 10 * 0x1p-52);
@@ -102,10 +89,7 @@ TEST(the_harness_notices_faults)
         if (fault == 3)
             gradient[-1] = 0;
         if (fault == 4)
-            *(double *)c->buffer[TARGET].view.data += 1;
+            *(double *)c->buffer[TARGET].start += 1;
         ck_assert_int_eq(call_judge(c, &exact) != NULL, fault != 0);
-        call_free(c);
     }
-    answer_free(&exact);
-    problem_free(&p);
 }

@@ -1,19 +1,14 @@
 /* Every loss and activation against the reference, with every option. */
 #include "harness/suite.h"
 
-static problem draw(size_t l, loss_type type, size_t rows, size_t classes, feature_set features,
-                    uint64_t seed)
-{
-    return problem_random(&losses[l], type, rows, classes, applicable(&losses[l], features), seed);
-}
-
 TEST_EACH(defaults, COUNT(losses))
 {
     const feature_set data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
     for (size_t i = 0; i < 2 * COUNT(data); i++) {
-        verify(draw(_i, real_type(i), quick() ? 3 : 37, 7, data[i / 2], i), 1);
+        verify(problem_random(&losses[_i], real_type(i), quick() ? 3 : 37, 7, data[i / 2], i), 1);
         if (!skipped(i + _i, 5))
-            verify(draw(_i, real_type(i), quick() ? 1 : 3, 70, data[i / 2], i), 1);
+            verify(problem_random(&losses[_i], real_type(i), quick() ? 1 : 3, 70, data[i / 2], i),
+                   1);
     }
 }
 
@@ -21,7 +16,9 @@ TEST_EACH(extreme_values, COUNT(losses))
 {
     const feature_set data[] = {0, LABELS, HARD_TARGETS};
     for (size_t i = 0; i < (quick() ? 2 : 30); i++)
-        verify(draw(_i, real_type(i), quick() ? 8 : 64, 2 + i % 5, EXTREME | data[i % 3], i), 1);
+        verify(problem_random(&losses[_i], real_type(i), quick() ? 8 : 64, 2 + i % 5,
+                              EXTREME | data[i % 3], i),
+               1);
 }
 
 /* Eight seeds reach most of the values from which an option is drawn. */
@@ -32,8 +29,8 @@ TEST_EACH(each_option_alone, COUNT(losses))
             const size_t index = i + __builtin_ctzll(feature) + _i;
             const feature_set features = feature | (i & 2 ? LABELS : 0);
             if (!skipped(index, 24))
-                verify(draw(_i, real_type(i), i & 4 ? 2 : 9, i & 4 && !quick() ? 67 : 4, features,
-                            index),
+                verify(problem_random(&losses[_i], real_type(i), i & 4 ? 2 : 9,
+                                      i & 4 && !quick() ? 67 : 4, features, index),
                        1);
         }
     }
@@ -49,7 +46,7 @@ TEST_EACH(random_options_and_layouts, COUNT(losses))
         const bool wide = seed % 5 == 4;
         const size_t rows = 1 + random_below(&state, wide || quick() ? 4 : 24);
         const size_t classes = 1 + random_below(&state, wide ? 140 : 8);
-        const problem p = draw(_i, type, rows, classes, features, seed);
+        const problem p = problem_random(&losses[_i], type, rows, classes, features, seed);
         layout layouts[4] = {{0}};
         for (size_t i = 1; i < COUNT(layouts); i++)
             layouts[i] = layout_random(&p, &state);
@@ -64,7 +61,8 @@ TEST_EACH(derivatives_accumulate, LOSSES)
         const bool wide = seed % 5 == 1;
         const feature_set features = seed < 4 ? 0 : random_bits(&state) & random_bits(&state);
         const loss_type type = seed % 8 < 6 ? real_type(seed) : LOSS_BFLOAT16 + seed % 2;
-        const problem p = draw(_i, type, wide ? 2 : 18, wide ? 70 : 3, features, seed);
+        const problem p =
+            problem_random(&losses[_i], type, wide ? 2 : 18, wide ? 70 : 3, features, seed);
         layout layouts[4] = {
             {0}, {.outputs = BIT(GRADIENT)}, layout_random(&p, &state), layout_random(&p, &state)};
         for (size_t i = 0; i < COUNT(layouts); i++) {
@@ -87,17 +85,13 @@ TEST_EACH(subnormals_in_every_input, COUNT(losses))
         const feature_set weights = round & 2 ? ELEMENT_WEIGHTS | ROW_WEIGHTS : ROW_WEIGHTS;
         const loss_type type = round % 8 < 6 ? real_type(round) : LOSS_BFLOAT16 + round % 2;
         const bool wide = round % 5 == 3;
-        problem p = draw(_i, type, wide || quick() ? 2 : 11, wide ? 67 : 3,
-                         others | (a > LABEL ? arrays | weights : 0), i);
+        problem p = problem_random(&losses[_i], type, wide || quick() ? 2 : 11, wide ? 67 : 3,
+                                   others | (a > LABEL ? arrays | weights : 0), i);
         for (array input = 0; input < INPUTS; input++)
             if (a == input || a == INPUTS)
                 problem_add_subnormals(&p, input, round % 3 == 2 && a < SAMPLE_WEIGHT ? 1 : 3);
-        answer exact = reference_with_flushing(&p);
         const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
-        for (size_t k = 0; k < COUNT(layouts); k++)
-            require_no_fault(find_fault(&p, &exact, &layouts[k]));
-        answer_free(&exact);
-        problem_free(&p);
+        verify_against(p, reference_with_flushing(&p), layouts, COUNT(layouts));
     }
 }
 
@@ -124,21 +118,13 @@ static loss_status call_typed(const loss_job *j, const loss_options *o)
                : loss_softmax_ce_f32(j->outer, j->classes, z, t, j->value, g, o);
 }
 
-static const struct {
-    loss_function function;
-    loss_activation activation;
-    size_t classes;
-} typed[] = {
-    {LOSS_SQUARED_ERROR, LOSS_IDENTITY, 1},
-    {LOSS_BINARY_CROSS_ENTROPY, LOSS_IDENTITY, 1},
-    {LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, 1},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_IDENTITY, 3},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, 3},
-};
+static const loss_id typed[] = {ID_mse, ID_binary_cross_entropy,
+                                ID_binary_cross_entropy_with_logits, ID_categorical_cross_entropy,
+                                ID_softmax_cross_entropy};
 
 TEST_EACH(typed_calls, 2 * COUNT(typed))
 {
-    const objective *l = find_loss(typed[_i / 2].function, typed[_i / 2].activation);
+    const objective *l = &losses[typed[_i / 2]];
     const layout layouts[] = {
         {.outputs = BIT(VALUE) | BIT(GRADIENT)},
         {.outputs = BIT(VALUE) | BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
@@ -147,18 +133,15 @@ TEST_EACH(typed_calls, 2 * COUNT(typed))
         {.outputs = BIT(PREDICTION)}, /* none */
     };
     for (int options = 0; options < 2; options++) {
-        const feature_set features = (is_softmax_cross_entropy(l) ? LABELS : 0) |
+        const feature_set features = (l == SOFTMAX_CE ? LABELS : 0) |
                                      (options ? ROW_WEIGHTS | SMOOTHING | GRADIENT_SCALE : 0);
-        problem p = draw(l - losses, real_type(_i), 19, typed[_i / 2].classes, features, _i);
+        problem p = problem_random(l, real_type(_i), 19, has_row_terms(l) ? 3 : 1, features, _i);
         p.input[LABEL].type = LOSS_INT64;
         answer exact = reference(&p);
         for (size_t i = 0; i < COUNT(layouts); i++) {
             call *c = call_new(&p, &layouts[i]);
             REQUIRE_OK(call_typed(&c->job, options ? &c->options : NULL));
             require_no_fault(call_judge(c, &exact));
-            call_free(c);
         }
-        answer_free(&exact);
-        problem_free(&p);
     }
 }

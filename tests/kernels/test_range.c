@@ -72,11 +72,10 @@ static problem steps_of(const sweep *s, ptrdiff_t first, size_t count, size_t cl
 
 static bool changes_kind(const call *c, size_t row)
 {
-    const problem *p = c->problem;
-    for (array a = TERMS; a < VALUE; a++)
-        for (size_t k = 0; c->buffer[a].view.data && k < classes_of(p, extent_of(p, a)); k++) {
-            const double now = call_result(c, a, row, k);
-            const double before = call_result(c, a, row - 1, k);
+    for (const grid *g = c->buffer + TERMS; g < c->buffer + VALUE; g++)
+        for (size_t k = 0; k < g->columns; k++) {
+            const double now = grid_get(g, item_of(g, row, k));
+            const double before = grid_get(g, item_of(g, row - 1, k));
             if (isnan(now) != isnan(before) || isinf(now) != isinf(before) ||
                 (now == 0) != (before == 0))
                 return true;
@@ -89,9 +88,9 @@ static void require_finite(const call *c, const answer *exact)
 {
     const problem *p = c->problem;
     for (array a = TERMS; a < VALUE; a++) {
-        const size_t width = classes_of(p, extent_of(p, a));
-        for (size_t i = 0; c->buffer[a].view.data && i < p->rows * width; i++) {
-            const double result = call_result(c, a, i / width, i % width);
+        const size_t width = c->buffer[a].columns;
+        for (size_t i = 0; i < c->buffer[a].count; i++) {
+            const double result = grid_get(&c->buffer[a], i);
             const double right = exact->output[a][i].value;
             REQUIRE(isfinite(result) || !(fabs(right) < 0.99 * traits(arithmetic(p))->largest),
                     "%s: %s[%zu] is %g, not %g, at z = %.9g [%s, features %#llx, seed %llu]",
@@ -109,19 +108,15 @@ static void judge_window(const sweep *s, ptrdiff_t first, size_t classes)
     problem p = steps_of(s, first, WINDOW, classes);
     answer exact = reference_with_flushing(&p);
     /* A softmax's Hessian sums over the classes, and each part may be flushed by itself. */
-    for (size_t i = 0;
-         s->loss->activation == LOSS_SOFTMAX && exact.output[HESSIAN] && i < WINDOW * classes; i++)
+    for (size_t i = 0; s->loss->activation == LOSS_SOFTMAX && i < exact.count[HESSIAN]; i++)
         exact.output[HESSIAN][i].tolerance +=
             LAST_FACTOR * (double)classes * traits(s->type)->smallest;
     for (size_t i = 0; i < (s->loss->function ? COUNT(layouts) : 1); i++) {
-        call *c = call_new(&p, &layouts[i]);
-        REQUIRE_OK(call_run(c));
+        call *c = run(&p, layouts[i]);
         require_finite(c, &exact);
         require_no_fault(call_judge(c, &exact));
-        call_free(c);
     }
-    answer_free(&exact);
-    problem_free(&p);
+    problem_release(&p);
 }
 
 static void run_sweep(const sweep *s)
@@ -129,8 +124,7 @@ static void run_sweep(const sweep *s)
     /* Far enough for the square root of an exponential to overflow. */
     const ptrdiff_t end = (ptrdiff_t)(2.5 * log(traits(s->type)->largest) * STEPS_PER_UNIT);
     problem p = steps_of(s, -end, 2 * (size_t)end, 3);
-    call *c = call_new(&p, &(layout){0});
-    REQUIRE_OK(call_run(c));
+    call *c = run(&p, (layout){0});
     for (size_t row = 1; row < p.rows; row++)
         if (changes_kind(c, row) || row == 1) {
             /* Rows of many classes take other loops. */
@@ -138,8 +132,7 @@ static void run_sweep(const sweep *s)
             judge_window(s, (ptrdiff_t)row - end - WINDOW / 2, classes);
             row += WINDOW / 2 - 1;
         }
-    call_free(c);
-    problem_free(&p);
+    problem_release(&p);
 }
 
 TEST_EACH(results_that_fit_are_finite, 2 * LOSS_COUNT)
@@ -154,7 +147,7 @@ TEST_EACH(results_that_fit_are_finite, 2 * LOSS_COUNT)
     uint64_t state = _i;
     for (size_t i = 0; i < VARIANTS * paths; i++) {
         const feature_set drawn = i < teachers ? 0 : random_bits(&state) & ~unswept;
-        s.features = applicable(s.loss, drawn | SUMMED);
+        s.features = (drawn | SUMMED) & s.loss->features;
         s.seed = i;
         s.student = &logits[i / teachers % paths];
         s.teacher = &logits[i % teachers];

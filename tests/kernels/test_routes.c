@@ -9,11 +9,9 @@ static const layout in_place = {.outputs = BIT(VALUE) | BIT(GRADIENT),
 static bool runs_by_itself(route_id id, const problem *p)
 {
     route_probe watching = {0};
-    call *c = call_new(p, &plain);
     loss_route_probe = &watching;
-    REQUIRE_OK(call_run(c));
+    run(p, plain);
     loss_route_probe = NULL;
-    call_free(c);
     return watching.taken & ROUTE_BIT(id);
 }
 
@@ -25,20 +23,17 @@ TEST_EACH(small_plain_jobs_go_direct, LOSS_COUNT)
         ck_assert(verify_route(ROUTE_DIRECT, &p, &plain));
         ck_assert(runs_by_itself(ROUTE_DIRECT, &p));
         ck_assert(!verify_route(ROUTE_DIRECT, &p, &in_place));
-        problem_free(&p);
     }
 }
 
 TEST_EACH(up_to_four_short_rows_need_no_sheet, 2)
 {
-    const objective *l = &losses[ID_softmax_cross_entropy];
     for (size_t rows = 1; rows <= 5; rows++)
         for (feature_set more = 0; more <= TEMPERATURE; more += TEMPERATURE) {
-            problem p = problem_random(l, real_type(_i), rows, 3, LABELS | more, rows);
+            problem p = problem_random(SOFTMAX_CE, real_type(_i), rows, 3, LABELS | more, rows);
             ck_assert(verify_route(ROUTE_FEW_ROWS, &p, &plain) == (rows <= 4));
             ck_assert(verify_route(ROUTE_FEW_ROWS, &p, &in_place) == (rows <= 4));
             ck_assert(runs_by_itself(ROUTE_FEW_ROWS, &p) == (rows <= 4));
-            problem_free(&p);
         }
 }
 
@@ -63,7 +58,7 @@ static const struct {
 
 static problem with_edge(size_t edge, size_t rows, size_t classes, uint64_t seed)
 {
-    problem p = problem_random(&losses[ID_softmax_cross_entropy], LOSS_FLOAT32, rows, classes,
+    problem p = problem_random(SOFTMAX_CE, LOSS_FLOAT32, rows, classes,
                                LABELS | ROW_WEIGHTS | SUMMED, seed);
     const size_t row = rows / 3;
     double *z = p.input[PREDICTION].data + row * classes;
@@ -88,8 +83,6 @@ TEST_EACH(a_row_at_the_edge_of_the_unshifted_scan, COUNT(edges))
             ck_assert(verify_route(ROUTE_UNSHIFTED, &alone, l) == should_run);
             ck_assert(verify_route(ROUTE_UNSHIFTED, &among_others, l) || !should_run);
         }
-        problem_free(&alone);
-        problem_free(&among_others);
     }
 }
 
@@ -97,5 +90,4 @@ TEST(short_moderate_rows_are_unshifted)
 {
     problem p = with_edge(0, 1, 8, 0);
     ck_assert(runs_by_itself(ROUTE_UNSHIFTED, &p) == has_unshifted_scan);
-    problem_free(&p);
 }

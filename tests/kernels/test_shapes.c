@@ -1,8 +1,6 @@
 /* Every tail, and each size at which the library changes its method. */
 #include "harness/suite.h"
 
-static const objective *const softmax_ce = &losses[ID_softmax_cross_entropy];
-
 static bool works_by_row(const objective *l)
 {
     return has_row_terms(l) || l->activation >= LOSS_SOFTMAX;
@@ -15,7 +13,7 @@ TEST_EACH(every_length, COUNT(losses))
     const feature_set data[] = {0, HARD_TARGETS, ROW_WEIGHTS};
     for (size_t n = 0; n <= 66; n++)
         for (size_t i = 0; i < 2 && !skipped(n + 7 * (size_t)_i, 31); i++) {
-            const feature_set features = applicable(l, data[n % 3]);
+            const feature_set features = data[n % 3];
             verify(problem_random(l, real_type(i), n, works_by_row(l) ? 2 : 1, features, n), 1);
             if (n && works_by_row(l) && (n + i) % 2)
                 verify(problem_random(l, real_type(i), 1, 64 + n, features, n), 1);
@@ -28,7 +26,7 @@ TEST_EACH(every_narrow_row, 2)
         const size_t rows = classes % 2 ? 17 : 35;
         if (skipped(classes - 1, 9))
             continue;
-        verify(problem_random(softmax_ce, real_type(_i), quick() ? 3 : rows, classes,
+        verify(problem_random(SOFTMAX_CE, real_type(_i), quick() ? 3 : rows, classes,
                               classes % 3 ? LABELS : 0, classes),
                1);
     }
@@ -49,14 +47,14 @@ TEST_EACH(many_tiles, COUNT(losses))
     uint64_t state = _i;
     for (size_t i = 0; i < COUNT(shapes); i++) {
         if (quick() ? i != (size_t)_i % 12 || _i % 4 != 3
-                    : !is_softmax_cross_entropy(l) && (i + _i) % (works_by_row(l) ? 2 : 5))
+                    : l != SOFTMAX_CE && (i + _i) % (works_by_row(l) ? 2 : 5))
             continue;
         const feature_set choices[] = {0, HARD_TARGETS, LABELS, random_bits(&state) & ~EXTREME,
                                        random_bits(&state) & random_bits(&state)};
         const feature_set features = choices[random_below(&state, COUNT(choices))];
         const size_t inner = shapes[i].inner;
         const problem p = problem_random(l, real_type(random_bits(&state)), shapes[i].rows,
-                                         shapes[i].classes, applicable(l, features), i);
+                                         shapes[i].classes, features, i);
         const layout layouts[] = {
             {inner}, {inner, .outputs = BIT(VALUE) | BIT(GRADIENT)}, layout_random(&p, &state)};
         verify_in(p, layouts, COUNT(layouts));
@@ -67,12 +65,12 @@ TEST_EACH(wide_softmax, 8)
 {
     const feature_set features[] = {LABELS, LABELS | SMOOTHING | CLASS_WEIGHTS, MASKS,
                                     LABELS | DIRECTED |
-                                        (softmax_ce->entry->options & ~losses[ID_nll].features)};
+                                        (SOFTMAX_CE->entry->options & ~losses[ID_nll].features)};
     const size_t rows = quick() ? 1 : 2;
     if (skipped(_i, 7))
         return;
     const layout layouts[] = {{.outputs = BIT(VALUE) | BIT(GRADIENT)}, {rows}};
-    verify_in(problem_random(softmax_ce, real_type(_i), rows, quick() ? 9000 : 250000,
+    verify_in(problem_random(SOFTMAX_CE, real_type(_i), rows, quick() ? 9000 : 250000,
                              features[_i / 2], _i),
               layouts, COUNT(layouts));
 }
@@ -82,35 +80,34 @@ TEST_EACH(many_rows_of_many_classes, 2)
 {
     const size_t rows = quick() ? 4 : 280;
     const layout layouts[] = {{rows}, {rows / 2, .outputs = BIT(VALUE) | BIT(GRADIENT)}};
-    verify_in(problem_random(softmax_ce, real_type(_i), rows, 150, _i ? LABELS : 0, _i), layouts,
+    verify_in(problem_random(SOFTMAX_CE, real_type(_i), rows, 150, _i ? LABELS : 0, _i), layouts,
               COUNT(layouts));
 }
 
 static const struct {
-    loss_function function;
-    loss_activation activation;
+    loss_id id;
     loss_type type;
     feature_set features;
     size_t rows, classes;
 } large[] = {
     /* Rows too long for the library to keep their exponentials. */
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, LOSS_FLOAT32, LABELS, 1, 2200003},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, LOSS_FLOAT64, SOFTCAP | DIRECTED, 1, 1100003},
-    {LOSS_KL_DIVERGENCE, LOSS_SOFTMAX, LOSS_FLOAT64, TEMPERATURE, 1, 1100003},
-    {LOSS_BINARY_CROSS_ENTROPY, LOSS_SOFTMAX, LOSS_FLOAT64, LABELS, 1, 1100003},
-    {0, LOSS_SOFTMAX, LOSS_FLOAT64, DIRECTED, 1, 1100003},
+    {ID_softmax_cross_entropy, LOSS_FLOAT32, LABELS, 1, 2200003},
+    {ID_softmax_cross_entropy, LOSS_FLOAT64, SOFTCAP | DIRECTED, 1, 1100003},
+    {ID_kl_divergence_with_logits, LOSS_FLOAT64, TEMPERATURE, 1, 1100003},
+    {ID_softmax_binary_cross_entropy, LOSS_FLOAT64, LABELS, 1, 1100003},
+    {ID_softmax, LOSS_FLOAT64, DIRECTED, 1, 1100003},
     /* Outputs of over 16 MB, which bypass the cache. */
-    {LOSS_SQUARED_ERROR, LOSS_IDENTITY, LOSS_FLOAT32, 0, 4200003, 1},
-    {LOSS_BINARY_CROSS_ENTROPY, LOSS_SIGMOID, LOSS_FLOAT64, HARD_TARGETS, 2100003, 1},
-    {LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX, LOSS_FLOAT64, LABELS, 21, 100003},
+    {ID_mse, LOSS_FLOAT32, 0, 4200003, 1},
+    {ID_binary_cross_entropy_with_logits, LOSS_FLOAT64, HARD_TARGETS, 2100003, 1},
+    {ID_softmax_cross_entropy, LOSS_FLOAT64, LABELS, 21, 100003},
 };
 
 TEST_EACH(millions_of_elements, COUNT(large))
 {
     if (quick())
         return;
-    problem p = problem_random(find_loss(large[_i].function, large[_i].activation), large[_i].type,
-                               large[_i].rows, large[_i].classes, large[_i].features, _i);
+    problem p = problem_random(&losses[large[_i].id], large[_i].type, large[_i].rows,
+                               large[_i].classes, large[_i].features, _i);
     p.input[PREDICTION].data[p.rows * p.classes - 1000] = 9; /* a late maximum */
     const layout layouts[] = {
         {.outputs = BIT(VALUE) | BIT(GRADIENT)},
@@ -129,15 +126,10 @@ TEST_EACH(streamed_outputs_equal_cached_ones, 4)
         z[i] = (float)(i % 101) / 8 - 6;
         t[i] = (float)(i % 3) / 2;
     }
-    loss_job job = {sizeof job,
-                    _i % 2 ? LOSS_BINARY_CROSS_ENTROPY : LOSS_SQUARED_ERROR,
-                    _i % 2 ? LOSS_SIGMOID : LOSS_IDENTITY,
-                    .outer = ROWS,
-                    .classes = CLASSES,
-                    .prediction = {z, LOSS_FLOAT32},
-                    .target = {t},
-                    .gradient = {near[0]},
-                    .hessian = {near[1]}};
+    const objective *l = _i % 2 ? OBJECTIVE(binary_cross_entropy_with_logits) : OBJECTIVE(mse);
+    loss_job job = job_of(l, ROWS, CLASSES, (loss_input){z, LOSS_FLOAT32}, t);
+    job.gradient.data = near[0];
+    job.hessian.data = near[1];
     REQUIRE_OK(loss_evaluate(&job, NULL));
 
     unsigned char *far = allocate((size_t)ROWS * FAR, sizeof(float));
@@ -152,5 +144,4 @@ TEST_EACH(streamed_outputs_equal_cached_ones, 4)
             ck_assert_mem_eq(streamed, near[k] + row * CLASSES, bytes);
             ck_assert_mem_eq(streamed + bytes, &(float){0}, sizeof(float));
         }
-    free(far);
 }

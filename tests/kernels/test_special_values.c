@@ -6,8 +6,7 @@ static size_t width(size_t i) { return i & 2 ? 67 : 4; }
 static problem draw(size_t l, size_t i, feature_set features)
 {
     const size_t rows = quick() || i & 2 ? 3 : 19;
-    return problem_random(&losses[l], real_type(i), rows, width(i),
-                          applicable(&losses[l], features), i);
+    return problem_random(&losses[l], real_type(i), rows, width(i), features, i);
 }
 
 TEST_EACH(nan_spreads_to_its_own_term, COUNT(losses))
@@ -32,10 +31,10 @@ TEST_EACH(weights_of_zero_hide_anything, LOSSES)
         problem p = draw(_i, i,
                          hiders[i / 4 % 4] |
                              (i & 16 ? SMOOTHING | CLASS_WEIGHTS | DIRECTED | TAKES(z_loss) : 0));
-        const values *weight = &p.input[SAMPLE_WEIGHT];
+        const grid *weight = &p.input[SAMPLE_WEIGHT];
         double *label = p.input[LABEL].data;
         if (weight->data)
-            memset(weight->data, 0, classes_of(&p, weight->extent) * sizeof(double));
+            memset(weight->data, 0, weight->columns * sizeof(double));
         else if (label)
             label[0] = (double)p.options.ignore_label;
         else
@@ -112,10 +111,9 @@ TEST_EACH(infinite_and_distant_logits, COUNT(losses))
     const feature_set features[] = {LABELS, HARD_TARGETS, LABELS | SMOOTHING | TAKES(z_loss),
                                     LABELS | SOFTCAP | TEMPERATURE};
     for (size_t i = 0; i < 16 * COUNT(rows) && l->activation >= LOSS_SOFTMAX; i++) {
-        if (skipped(i + _i, 23) || (i & 8 && !is_softmax_cross_entropy(l)))
+        if (skipped(i + _i, 23) || (i & 8 && l != SOFTMAX_CE))
             continue;
-        problem p =
-            problem_random(l, real_type(i), 1, width(i), applicable(l, features[i / 4 % 4]), i);
+        problem p = problem_random(l, real_type(i), 1, width(i), features[i / 4 % 4], i);
         for (size_t k = 0; k < p.classes; k++) {
             p.input[PREDICTION].data[k] =
                 k < 3 ? round_to(real_type(i), rows[i / 16][k]) : -INFINITY;
@@ -141,14 +139,10 @@ TEST_EACH(nothing_to_average, LOSSES)
         verify(p, 1);
     }
     double totals[3] = {1, 1, 1};
-    const loss_job empty = {sizeof empty,
-                            losses[_i].function,
-                            losses[_i].activation,
-                            .classes = 3,
-                            .prediction.type = LOSS_FLOAT32,
-                            .value = totals,
-                            totals + 1,
-                            totals + 2};
+    loss_job empty = job_of(&losses[_i], 0, 3, (loss_input){NULL, LOSS_FLOAT32}, NULL);
+    empty.value = &totals[0];
+    empty.sum = &totals[1];
+    empty.total_weight = &totals[2];
     REQUIRE_OK(loss_evaluate(&empty, NULL));
     ck_assert(totals[0] == 0 && totals[1] == 0 && totals[2] == 0);
 }
@@ -179,35 +173,25 @@ TEST_EACH(a_gradient_scale_that_is_not_finite_spreads, LOSSES)
         p.input[SAMPLE_WEIGHT].data[1] = 1;
         answer exact = reference(&p);
         p.options.gradient_scale = i & 8 ? NAN : INFINITY;
-        call *c = call_new(&p, &(layout){.outputs = BIT(VALUE) | BIT(GRADIENT)});
-        REQUIRE_OK(call_run(c));
+        call *c = run(&p, (layout){.outputs = BIT(VALUE) | BIT(GRADIENT)});
         ck_assert_double_le(error_share(*c->job.value, *exact.output[VALUE], LOSS_FLOAT64), 1);
         for (size_t k = 0; k < p.classes; k++) {
             const bool has_slope = exact.output[GRADIENT][p.classes + k].value != 0;
-            REQUIRE(call_result(c, GRADIENT, 0, k) == 0,
+            REQUIRE(grid_get(&c->buffer[GRADIENT], k) == 0,
                     "%s, case %zu: a row of weight 0 has a gradient", p.loss->name, i);
-            REQUIRE(!has_slope || !isfinite(call_result(c, GRADIENT, 1, k)),
+            REQUIRE(!has_slope || !isfinite(grid_get(&c->buffer[GRADIENT], p.classes + k)),
                     "%s, case %zu: a gradient is finite", p.loss->name, i);
         }
-        call_free(c);
-        answer_free(&exact);
-        problem_free(&p);
+        problem_release(&p);
     }
 }
 
 /* The logarithm of a subnormal number is finite, though kernels flush their results. */
 TEST(logarithms_of_subnormal_inputs)
 {
-    double value = 0;
-    const float log_half[] = {-0.69314718F, -0.69314718F};
-    const loss_job job = {sizeof job,
-                          LOSS_KL_DIVERGENCE,
-                          .outer = 1,
-                          .classes = 2,
-                          .prediction = {log_half, LOSS_FLOAT32},
-                          .target = {(float[]){1, 8.194e-40F}},
-                          .value = &value};
-    REQUIRE_OK(loss_evaluate(&job, NULL));
+    const loss_input log_half = {(float[]){-0.69314718F, -0.69314718F}, LOSS_FLOAT32};
+    const loss_job job = job_of(OBJECTIVE(kl_divergence), 1, 2, log_half, (float[]){1, 8.194e-40F});
+    double value = value_of(job, NULL);
     ck_assert_double_eq_tol(value, log(2), 1e-7);
     const loss_options floored = {sizeof floored, .log_floor = -100};
     REQUIRE_OK(loss_bce_f32(1, &(float){1e-40F}, &(float){1}, &value, NULL, &floored));
@@ -220,7 +204,7 @@ TEST_EACH(divergences_are_never_negative, LOSSES)
     const objective *l = &losses[_i];
     for (size_t i = 0; i < (quick() ? 4 : 16) && HAS_TRAIT(l, between_logits); i++) {
         problem p = problem_random(l, real_type(i), quick() ? 9 : 120, i & 2 ? 67 : 2,
-                                   applicable(l, i & 4 ? TEMPERATURE : 0), i);
+                                   i & 4 ? TEMPERATURE : 0, i);
         double *z = p.input[PREDICTION].data;
         double *t = p.input[TARGET].data;
         for (size_t k = 0; k < p.rows * p.classes; k++) {
@@ -228,11 +212,9 @@ TEST_EACH(divergences_are_never_negative, LOSSES)
             z[k] = round_to(real_type(i),
                             k ? t[k] + ldexp(z[k], -12 - (int)(k / p.classes % 30)) : 3e-5);
         }
-        call *c = call_new(&p, &(layout){i & 8 ? p.rows : 1});
-        REQUIRE_OK(call_run(c));
+        call *c = run(&p, (layout){i & 8 ? p.rows : 1});
         for (size_t row = 0; row < p.rows; row++)
-            ck_assert_double_ge(call_result(c, TERMS, row, 0), 0);
-        call_free(c);
+            ck_assert_double_ge(grid_get(&c->buffer[TERMS], row), 0);
         verify(p, 1);
     }
 }
@@ -244,9 +226,9 @@ TEST_EACH(a_hessian_by_itself, LOSSES)
     for (size_t i = 0; i < (quick() ? 2 : 8); i++) {
         const layout layouts[] = {{.outputs = BIT(HESSIAN)},
                                   {3, .outputs = BIT(HESSIAN) | BIT(TERMS)}};
-        verify_in(problem_random(l, real_type(i / 4), 3, width(i),
-                                 applicable(l, SOFTCAP | (i & 1 ? LABELS : 0)), i),
-                  layouts, COUNT(layouts));
+        verify_in(
+            problem_random(l, real_type(i / 4), 3, width(i), SOFTCAP | (i & 1 ? LABELS : 0), i),
+            layouts, COUNT(layouts));
     }
 }
 
@@ -254,8 +236,8 @@ TEST_EACH(a_hessian_by_itself, LOSSES)
  */
 TEST(capped_logits_are_rounded_about_once)
 {
-    verify(problem_random(find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX), LOSS_FLOAT32, 17,
-                          8, SOFTCAP | TEMPERATURE | TAKES(z_loss) | EXTREME, 6351),
+    verify(problem_random(SOFTMAX_CE, LOSS_FLOAT32, 17, 8,
+                          SOFTCAP | TEMPERATURE | TAKES(z_loss) | EXTREME, 6351),
            1);
 }
 

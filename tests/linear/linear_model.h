@@ -23,9 +23,17 @@ typedef enum part {
     WEIGHT_DIAGONAL,
     BIAS_DIAGONAL,
     FULL_HESSIAN,
-    PARTS
+    PARTS,
+    /* These are absent unless the recipe asks for them. */
+    SCORES = PARTS,
+    TEACHER_X,
+    TEACHER_WEIGHT,
+    TEACHER_BIAS,
+    ALL_PARTS
 } part;
 
+#define SQUARED OBJECTIVE(mse)
+#define NO_PRODUCTS (BIT(WEIGHT_PRODUCT) | BIT(BIAS_PRODUCT))
 #define SECOND_ORDER (BIT(WEIGHT_DIAGONAL) | BIT(BIAS_DIAGONAL) | BIT(FULL_HESSIAN))
 
 typedef enum sparse_format { CSR, CSC, COO, CSR_AND_CSC } sparse_format;
@@ -36,7 +44,7 @@ typedef struct recipe {
     size_t rows, features, outputs;
     feature_set options; /* the problem's features */
     unsigned absent;     /* BIT() of each part that is left out */
-    arrangement arrangement[PARTS];
+    arrangement arrangement[ALL_PARTS];
     loss_type indices; /* if set, X is sparse */
     bool accumulates, uses_gemm;
     bool spoils_idle_rows; /* the rows of weight 0 have NaN and infinite features */
@@ -48,19 +56,16 @@ typedef struct recipe {
     bool second_order;     /* otherwise, the parts of SECOND_ORDER are absent */
     bool reuses_curvature; /* products come from a second call */
     bool keeps_scores;
+    /* If set, the model is a language model's head. Its parameters have this type, each gradient
+     * has the type of its input, and the data has a PERIOD. */
+    loss_type weight_type;
+    size_t teacher_features; /* if set, a teacher gives the target */
+    bool summarises;         /* each row's log-sum-exp, arg max and entropy are wanted */
 } recipe;
 
-typedef struct matrix {
-    size_t rows, columns;
-    double *values; /* row-major; for an output, those before the call */
-    grid grid;
-} matrix;
-
-/* Its values are 0, and it has no memory until it is placed. */
-matrix matrix_new(size_t rows, size_t columns);
-void matrix_place(matrix *a, loss_type type, arrangement how);
-void matrix_free(matrix *a);
-double matrix_load(const matrix *a, size_t row, size_t column);
+/* Any options, layouts and outputs. */
+recipe random_recipe(const objective *l, size_t rows, size_t features, size_t outputs,
+                     uint64_t seed);
 
 typedef struct compression {
     sparse_format format;
@@ -69,34 +74,39 @@ typedef struct compression {
     bool repeats;                /* every other entry is given as two halves */
 } compression;
 
-/* Gives a job a placed matrix as its sparse X, in arrays for the caller to free. Indices descend
- * within a line, and bools have no values. */
-void compress(const matrix *x, compression how, void *arrays[4], loss_linear_job *job);
+/* Gives a job a placed grid as its sparse X. Indices descend within a line, and bools have no
+ * values. */
+void compress(const grid *x, compression how, loss_linear_job *job);
+/* Changes an item of one of those arrays, or of any that is contiguous. */
+void set_item(loss_input a, size_t item, double x);
 
-/* These count their calls in a size_t. The GEMM is as strict about its arguments as a BLAS, and the
- * loop runs its tasks backwards. */
-int strict_gemm(void *calls, const loss_gemm_job *g);
-void count_loops(void *calls, size_t count, loss_task task, void *context);
+/* A job without a target or outputs. W has the type of X. */
+loss_linear_job linear_job_of(loss_function function, size_t rows, size_t features, size_t outputs,
+                              loss_input x, const void *weight);
 
 typedef struct linear_model {
     recipe recipe;
     problem problem;
     call *call; /* the loss's own arrays, and the options */
-    matrix part[PARTS], scores;
-    void *sparse[8];
-    double *center;
+    grid part[ALL_PARTS];
     loss_linear_job job;
-    size_t gemm_calls;
+    size_t gemm_rows; /* that the GEMM has written */
 } linear_model;
 
+/* The model is the first of its allocations, for release_from. */
 linear_model *model_new(const recipe *given);
-void model_free(linear_model *m);
+/* Gives it exactly the scratch memory that it asks for, `gap` bytes before a guard page. */
+loss_status lend_scratch(linear_model *m, size_t gap);
 loss_status model_run(linear_model *m);
 bool models_have_same_bits(const linear_model *a, const linear_model *b);
+
 /* Aborts the test unless every output of a model that has run is within the contract. */
 void model_judge(linear_model *m);
 /* Likewise, unless every derivative is as it was before the call. */
 void require_nothing_added(const linear_model *m);
-void verify_model(recipe r);
+/* Runs and judges a model, and releases it. Returns whether it used the GEMM. */
+bool verify_model(recipe r);
+/* Runs a job that has the model's scores, and judges its predictions. */
+void verify_predictions(const linear_model *m, loss_linear_job job, const loss_options *options);
 
 #endif

@@ -38,24 +38,18 @@ TEST_EACH(dense_routes, COUNT(dense_cases))
     const size_t rows = 16;
     float *zeros = allocate((rows + c->outputs) * c->features, sizeof(float));
     float *hessian = c->has_hessian ? allocate(c->features * c->features, sizeof(float)) : NULL;
-    size_t gemms = 0, loops = 0;
-    const loss_linear_job job = {sizeof job,
-                                 LOSS_SQUARED_ERROR,
-                                 .rows = rows,
-                                 .features = c->features,
-                                 .outputs = c->outputs,
-                                 .x = {zeros, LOSS_FLOAT32},
-                                 .weight = {zeros},
-                                 .target = {zeros, .strided = 1},
-                                 .value = &(double){0},
-                                 .hessian = {hessian},
-                                 .gemm = c->lends_gemm ? count_gemms : NULL,
-                                 .gemm_context = &gemms};
-    REQUIRE_OK(loss_linear(&job, &(loss_options){sizeof(loss_options), .parallel_for = count_loops,
-                                                 .parallel_context = &loops}));
-    ck_assert_int_eq(gemms ? WIDE_ON_GEMM : loops ? WIDE : NARROW, c->route);
-    free(zeros);
-    free(hessian);
+    size_t gemms = 0;
+    loss_options options = LOSS_INIT(loss_options);
+    const size_t *tasks = use_backwards_loop(&options);
+    loss_linear_job job = linear_job_of(LOSS_SQUARED_ERROR, rows, c->features, c->outputs,
+                                        (loss_input){zeros, LOSS_FLOAT32}, zeros);
+    job.target = (loss_input){zeros, .strided = 1};
+    job.value = &(double){0};
+    job.hessian.data = hessian;
+    job.gemm = c->lends_gemm ? count_gemms : NULL;
+    job.gemm_context = &gemms;
+    REQUIRE_OK(loss_linear(&job, &options));
+    ck_assert_int_eq(gemms ? WIDE_ON_GEMM : *tasks ? WIDE : NARROW, c->route);
 }
 
 static const struct sparse_case {
@@ -82,22 +76,18 @@ TEST_EACH(sparse_routes, COUNT(sparse_cases))
     for (size_t i = 0; i < COUNT(numbers); i++)
         numbers[i] = (int64_t)i;
     float gradient[2];
-    const loss_linear_job job = {sizeof job,
-                                 LOSS_HALF_SQUARED_ERROR,
-                                 .rows = c->entries,
-                                 .features = c->features,
-                                 .outputs = c->outputs,
-                                 .nonzeros = c->entries,
-                                 .x = {has_rows ? by_row : by_column, LOSS_FLOAT32},
-                                 .row_start = {has_rows && c->format != COO ? numbers : NULL},
-                                 .column = {has_rows ? column : NULL},
-                                 .column_start = {has_columns ? column_start : NULL},
-                                 .row = {c->format == CSR ? NULL : numbers},
-                                 .column_x = {has_rows && has_columns ? by_column : NULL},
-                                 .weight = {w},
-                                 .target = {&target, .strided = 1},
-                                 .weight_gradient = {gradient}};
-    REQUIRE_OK(loss_linear(&job, &(loss_options){sizeof(loss_options), .reduction = LOSS_SUM}));
+    const loss_input x = {has_rows ? by_row : by_column, LOSS_FLOAT32};
+    loss_linear_job job =
+        linear_job_of(LOSS_HALF_SQUARED_ERROR, c->entries, c->features, c->outputs, x, w);
+    job.nonzeros = c->entries;
+    job.row_start.data = has_rows && c->format != COO ? numbers : NULL;
+    job.column.data = has_rows ? column : NULL;
+    job.column_start.data = has_columns ? column_start : NULL;
+    job.row.data = c->format == CSR ? NULL : numbers;
+    job.column_x.data = has_rows && has_columns ? by_column : NULL;
+    job.target = (loss_input){&target, .strided = 1};
+    job.weight_gradient.data = gradient;
+    REQUIRE_OK(loss_linear(&job, &summed));
     ck_assert_float_eq(gradient[0], c->route == SCATTER ? 0 : c->route == DOUBLED_SCATTER ? 1 : 2);
 }
 
@@ -108,13 +98,10 @@ TEST_EACH(the_bfloat16_product_runs_wherever_it_is_forced, 2)
     static float scores[ROWS * OUTPUTS];
     const uint16_t one = 0x3f80;
     const float w = 1 + 0x1p-10F;
-    const loss_linear_job job = {sizeof job,
-                                 .rows = ROWS,
-                                 .features = 1,
-                                 .outputs = OUTPUTS,
-                                 .x = {&one, LOSS_BFLOAT16, 1},
-                                 .weight = {&w, LOSS_FLOAT32, 1},
-                                 .scores = {scores, LOSS_FLOAT32}};
+    loss_linear_job job =
+        linear_job_of(0, ROWS, 1, OUTPUTS, (loss_input){&one, LOSS_BFLOAT16, 1}, NULL);
+    job.weight = (loss_input){&w, LOSS_FLOAT32, 1};
+    job.scores = (loss_output){scores, LOSS_FLOAT32};
     steer_route(ROUTE_BFLOAT16, _i);
     REQUIRE_OK(loss_linear(&job, NULL));
     bool can = _i && strcmp(loss_isa(), "avx512") == 0;

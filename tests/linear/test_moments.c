@@ -10,10 +10,8 @@ typedef enum form { BY_ROWS, BY_COLUMNS, AS_CSR, AS_CSC, AS_COO, FORMS } form;
 enum { NOISE, TIMESTAMP, CONSTANT, ZERO, RARE, LAST_BIT, TINY, ALMOST_FULL, HUGE_CONSTANT, KINDS };
 
 typedef struct table {
-    size_t rows, features;
-    matrix x;
+    grid x;
     double *weights; /* may be NULL */
-    void *arrays[4];
     loss_linear_job job;
     loss_options options;
 } table;
@@ -35,10 +33,10 @@ static double draw_cell(size_t kind, size_t row, uint64_t *state)
 static table table_new(size_t rows, size_t features, bool weighted)
 {
     uint64_t state = rows;
-    table t = {rows, features, matrix_new(rows, features),
-               weighted ? allocate(rows + 1, sizeof(double)) : NULL};
+    table t = {grid_new(rows, features, LOSS_FLOAT64),
+               weighted ? allocate(rows, sizeof(double)) : NULL};
     for (size_t i = 0; i < rows * features; i++)
-        t.x.values[i] = draw_cell(i % features % KINDS, i / features, &state);
+        t.x.data[i] = draw_cell(i % features % KINDS, i / features, &state);
     for (size_t i = 0; weighted && i < rows; i++)
         t.weights[i] = i % 7 == 3 ? 0
                        : i == 2   ? 1e-12
@@ -47,23 +45,14 @@ static table table_new(size_t rows, size_t features, bool weighted)
     return t;
 }
 
-static void table_free(table *t)
+static void store_table(table *t, form how)
 {
-    for (size_t i = 0; i < COUNT(t->arrays); i++)
-        free(t->arrays[i]);
-    matrix_free(&t->x);
-    free(t->weights);
-}
-
-static void store_table(table *t, form how, loss_type type)
-{
-    matrix_place(&t->x, type, how == BY_COLUMNS ? TRANSPOSED : CONTIGUOUS);
-    t->job = (loss_linear_job){sizeof t->job, .rows = t->rows, .features = t->features,
-                               .x = input_of(&t->x.grid)};
+    grid_arrange(&t->x, 1, how == BY_COLUMNS ? TRANSPOSED : CONTIGUOUS, 0);
+    t->job = linear_job_of(0, t->x.rows, t->x.columns, 0, input_of(&t->x), NULL);
     const compression sparse = {(sparse_format)(how - AS_CSR), LOSS_INT64, LOSS_INT32,
-                                .by_column = true, .repeats = type == LOSS_FLOAT64};
+                                .by_column = true, .repeats = t->x.type == LOSS_FLOAT64};
     if (how >= AS_CSR)
-        compress(&t->x, sparse, t->arrays, &t->job);
+        compress(&t->x, sparse, &t->job);
 }
 
 /* The sums are exact, so the variance may be (W sum w x^2 - (sum w x)^2) / W^2. */
@@ -73,11 +62,11 @@ static void define_moments(const table *t, size_t j, double center, double *mean
     mpfr_inits2(1024, term, sum[0], sum[1], sum[2], (mpfr_ptr)NULL);
     for (size_t power = 0; power < 3; power++)
         mpfr_set_zero(sum[power], 1);
-    for (size_t i = 0; i < t->rows; i++) {
+    for (size_t i = 0; i < t->x.rows; i++) {
         mpfr_set_d(term, t->weights ? t->weights[i] : 1, MPFR_RNDN);
         for (size_t power = 0; power < 3 && !mpfr_zero_p(term); power++) {
             mpfr_add(sum[power], sum[power], term, MPFR_RNDN);
-            mpfr_mul_d(term, term, t->x.values[i * t->features + j], MPFR_RNDN);
+            mpfr_mul_d(term, term, t->x.data[i * t->x.columns + j], MPFR_RNDN);
         }
     }
     mpfr_div(term, sum[1], sum[0], MPFR_RNDN);
@@ -93,8 +82,8 @@ static void define_moments(const table *t, size_t j, double center, double *mean
 /* The means and then the variances. */
 static double *moments_of(const table *t)
 {
-    double *found = allocate(2 * t->features, sizeof *found);
-    REQUIRE_OK(loss_linear_moments(&t->job, found, found + t->features, &t->options));
+    double *found = allocate(2 * t->x.columns, sizeof *found);
+    REQUIRE_OK(loss_linear_moments(&t->job, found, found + t->x.columns, &t->options));
     return found;
 }
 
@@ -102,16 +91,14 @@ static void verify_table(table *t)
 {
     const double *center = t->job.center.data;
     double *found = moments_of(t);
-    for (size_t j = 0; j < t->features; j++) {
+    for (size_t j = 0; j < t->x.columns; j++) {
         double mean, variance;
         define_moments(t, j, center ? center[j] : 0, &mean, &variance);
         REQUIRE(fabs(found[j] - mean) <= DBL_EPSILON * (fabs(mean) + 16 * sqrt(variance)),
                 "mean[%zu] is %.17g, not %.17g", j, found[j], mean);
-        REQUIRE(fabs(found[t->features + j] - variance) <= 64 * DBL_EPSILON * variance,
-                "variance[%zu] is %.17g, not %.17g", j, found[t->features + j], variance);
+        REQUIRE(fabs(found[t->x.columns + j] - variance) <= 64 * DBL_EPSILON * variance,
+                "variance[%zu] is %.17g, not %.17g", j, found[t->x.columns + j], variance);
     }
-    free(found);
-    table_free(t);
 }
 
 /* One row, few, many, and a wide model's features. Rows without weight hold NaN. */
@@ -122,20 +109,20 @@ TEST_EACH(moments_whatever_the_offsets, 4 * 2 * FORMS)
     if (quick() && shape[0] * shape[1] > 1000)
         return;
     table t = table_new(shape[0], shape[1], _i % 2);
-    for (size_t i = 3; t.weights && i < t.rows; i += 14)
-        t.x.values[i * t.features + i % t.features] = NAN;
-    store_table(&t, (form)(_i / 2 % FORMS), LOSS_FLOAT64);
+    for (size_t i = 3; t.weights && i < t.x.rows; i += 14)
+        t.x.data[i * t.x.columns + i % t.x.columns] = NAN;
+    store_table(&t, (form)(_i / 2 % FORMS));
     verify_table(&t);
 }
 
 TEST_EACH(moments_of_every_type, LOSS_BOOL *FORMS)
 {
-    const loss_type type = (loss_type)(1 + _i / FORMS);
     table t = table_new(70, 5, true);
+    const loss_type type = t.x.type = (loss_type)(1 + _i / FORMS);
     uint64_t state = 1;
-    for (size_t i = 0; i < t.rows * t.features; i++)
-        t.x.values[i] = i % 5 ? (double)random_below(&state, type == LOSS_BOOL ? 2 : 200) : 1;
-    store_table(&t, (form)(_i % FORMS), type);
+    for (size_t i = 0; i < t.x.count; i++)
+        t.x.data[i] = i % 5 ? (double)random_below(&state, type == LOSS_BOOL ? 2 : 200) : 1;
+    store_table(&t, (form)(_i % FORMS));
     verify_table(&t);
 }
 
@@ -143,7 +130,7 @@ TEST(the_mean_is_that_of_the_centered_features)
 {
     const double center[KINDS] = {[NOISE] = 1e9, [TIMESTAMP] = 1.7e9, [CONSTANT] = 0.1};
     table t = table_new(50, KINDS, true);
-    store_table(&t, BY_ROWS, LOSS_FLOAT64);
+    store_table(&t, BY_ROWS);
     t.job.center.data = center;
     verify_table(&t);
 }
@@ -151,51 +138,40 @@ TEST(the_mean_is_that_of_the_centered_features)
 TEST_EACH(weights_have_any_scale, 2 * FORMS)
 {
     table t = table_new(30, KINDS, true);
-    for (size_t i = 0; i < t.rows; i++)
+    for (size_t i = 0; i < t.x.rows; i++)
         t.weights[i] *= _i % 2 ? 1e307 : 1e-290;
-    store_table(&t, (form)(_i / 2), LOSS_FLOAT64);
+    store_table(&t, (form)(_i / 2));
     verify_table(&t);
 }
 
 TEST_EACH(threads_change_no_bit_of_the_moments, FORMS)
 {
     table t = table_new(1000, 45, true);
-    store_table(&t, (form)_i, LOSS_FLOAT64);
+    store_table(&t, (form)_i);
     double *serial = moments_of(&t);
-    size_t calls = 0;
-    loss_pool *pool;
-    REQUIRE_OK(loss_pool_create(3, &pool));
-    for (int pooled = 0; pooled < 2; pooled++) {
-        t.options.parallel_for = pooled ? loss_pool_parallel_for : count_loops;
-        t.options.parallel_context = pooled ? (void *)pool : &calls;
-        double *shared = moments_of(&t);
-        ck_assert_mem_eq(serial, shared, 2 * t.features * sizeof *shared);
-        free(shared);
-    }
-    ck_assert_uint_gt(calls, 0);
-    loss_pool_destroy(pool);
-    free(serial);
-    table_free(&t);
+    const size_t *tasks = use_backwards_loop(&t.options);
+    ck_assert_mem_eq(serial, moments_of(&t), 2 * t.x.columns * sizeof *serial);
+    ck_assert_uint_gt(*tasks, 0);
+    use_pool(&t.options, pool_of(3));
+    ck_assert_mem_eq(serial, moments_of(&t), 2 * t.x.columns * sizeof *serial);
 }
 
 /* No rows, and no weight. Each output is asked for alone. */
 TEST_EACH(moments_of_nothing_are_zero, 2 * FORMS)
 {
     table t = table_new(_i % 2 ? 0 : 4, 2, true);
-    memset(t.weights, 0, t.rows * sizeof *t.weights);
-    store_table(&t, (form)(_i / 2), LOSS_FLOAT64);
+    memset(t.weights, 0, t.x.rows * sizeof *t.weights);
+    store_table(&t, (form)(_i / 2));
     double found[] = {1, 1, 1, 1};
     REQUIRE_OK(loss_linear_moments(&t.job, found, NULL, &t.options));
     REQUIRE_OK(loss_linear_moments(&t.job, NULL, found + 2, &t.options));
     ck_assert(found[0] == 0 && found[1] == 0 && found[2] == 0 && found[3] == 0);
-    table_free(&t);
 }
 
 static void require_failure(const table *t, loss_status wanted, const char *words)
 {
     double mean[KINDS] = {-1};
-    ck_assert_int_eq(loss_linear_moments(&t->job, mean, NULL, &t->options), wanted);
-    REQUIRE(strstr(loss_last_error(), words), "\"%s\" is not in: %s", words, loss_last_error());
+    require_error(loss_linear_moments(&t->job, mean, NULL, &t->options), wanted, words);
     ck_assert(mean[0] == -1);
 }
 
@@ -203,21 +179,20 @@ TEST_EACH(a_cell_that_is_not_finite_is_named, 3 * FORMS)
 {
     const size_t which = (size_t)_i / FORMS;
     table t = table_new(20, KINDS, true);
-    for (size_t i = 0; i < t.rows; i++)
-        t.x.values[i * KINDS + RARE] = i == 3 ? NAN : -1.5e308; /* row 3 has no weight */
-    t.x.values[9 * KINDS + RARE] = (const double[]){NAN, -INFINITY, 1.5e308}[which];
-    store_table(&t, (form)(_i % FORMS), LOSS_FLOAT64);
+    for (size_t i = 0; i < t.x.rows; i++)
+        t.x.data[i * KINDS + RARE] = i == 3 ? NAN : -1.5e308; /* row 3 has no weight */
+    t.x.data[9 * KINDS + RARE] = (const double[]){NAN, -INFINITY, 1.5e308}[which];
+    store_table(&t, (form)(_i % FORMS));
     require_failure(&t, LOSS_INVALID_DATA,
                     (const char *[]){"x[9, 4] is nan, but must be finite", "x[9, 4] is -inf",
                                      "x[9, 4] is 1.5e+308, but its distance"}[which]);
     ck_assert(loss_last_error_parts()->row == 9 && loss_last_error_parts()->class_index == RARE);
-    table_free(&t);
 }
 
 TEST_EACH(bad_jobs_have_no_moments, FORMS)
 {
     table t = table_new(5, 2, true);
-    store_table(&t, (form)_i, LOSS_FLOAT64);
+    store_table(&t, (form)_i);
     ck_assert_int_eq(loss_linear_moments(NULL, NULL, NULL, NULL), LOSS_INVALID_ARGUMENT);
     t.options.divisor = 2;
     require_failure(&t, LOSS_INVALID_ARGUMENT, "divisor does not apply");
@@ -228,9 +203,8 @@ TEST_EACH(bad_jobs_have_no_moments, FORMS)
     require_failure(&t, LOSS_INVALID_DATA, "sample_weight[1] is inf");
     t.weights[1] = 1;
     if (_i >= AS_CSR) {
-        ((int32_t *)t.arrays[1])[0] = 7;
-        ((int64_t *)t.arrays[2])[0] = 7;
+        set_item(_i == AS_CSC ? t.job.row : t.job.column, 0, 7);
+        set_item(_i == AS_CSR ? t.job.column : t.job.row, 0, 7);
         require_failure(&t, LOSS_INVALID_DATA, "[0] is 7");
     }
-    table_free(&t);
 }

@@ -1,10 +1,6 @@
-/* Dice and Tversky by their definition, in MPFR. */
-#include "overlap/dice_trial.h"
-
-#include <math.h>
-#include <stdlib.h>
-
-#include "reference/storage.h"
+/* Dice and Tversky by their definition, in MPFR. At times a batch is scanned and finished in parts.
+ */
+#include "harness/trial.h"
 
 enum { IGNORED = 255 };
 
@@ -31,11 +27,6 @@ typedef struct dice_case {
     real entropy_scale;
     double exponent; /* the largest distance of a logit below its row's largest */
 } dice_case;
-
-static size_t item_at(const dice_case *c, size_t row, size_t k)
-{
-    return (row / c->job.inner * c->job.classes + k) * c->job.inner + row % c->job.inner;
-}
 
 static real class_weight(const dice_case *c, size_t k)
 {
@@ -68,13 +59,13 @@ static void fill(trial *t, const dice_case *c, bool ignores)
             const double z = k == swept
                                  ? t->exponent
                                  : uniform(t, -spread, spread) + (k == likely ? lead : -lead) / 2;
-            grid_set(c->prediction, item_at(c, row, k),
+            grid_set(c->prediction, row * classes + k,
                      ignored                               ? NAN
                      : masks && k != label && one_in(t, 4) ? -INFINITY
                      : c->job.activation == LOSS_IDENTITY  ? 1 / (1 + exp(-z))
                                                            : z);
             if (c->target)
-                grid_set(c->target, item_at(c, row, k),
+                grid_set(c->target, row * classes + k,
                          ignored && (!softmax || k == label) ? IGNORED
                          : c->soft && k < present && !masks  ? uniform(t, 0, 1)
                                                              : k == label);
@@ -91,9 +82,9 @@ static void read_row(dice_case *c, size_t row)
     double low = INFINITY;
     double high = -INFINITY;
     for (size_t k = 0; k < classes; k++) {
-        const double z = grid_get(c->prediction, item_at(c, row, k));
+        const double z = grid_get(c->prediction, row * classes + k);
         const double t = c->label ? grid_get(c->label, row) == (double)k
-                                  : grid_get(c->target, item_at(c, row, k));
+                                  : grid_get(c->target, row * classes + k);
         x[k].t = number(t);
         x[k].counts = t != IGNORED;
         row_counts &= x[k].counts || c->job.activation != LOSS_SOFTMAX;
@@ -229,16 +220,9 @@ static void judge_row(trial *t, const dice_case *c, size_t row, double units)
                     mul(own, x[k].complement));
         }
         g = x[k].counts ? mul(g, scale) : number(0);
-        judge_item(t, true, c->gradient, item_at(c, row, k), g, units * g.size);
+        judge_item(t, c->gradient, row * classes + k, g, units * g.size);
     }
-    free(u);
-}
-
-static void skip_samples(const grid *g, size_t samples, const void **data)
-{
-    if (g)
-        *data = (const char *)*data +
-                (ptrdiff_t)(samples * traits(g->view.type)->bytes) * g->view.stride[0];
+    release_from(u);
 }
 
 static loss_status call_dice(const void *context, const loss_options *options)
@@ -250,10 +234,11 @@ static loss_status call_dice(const void *context, const loss_options *options)
     parts[0].outer = c->split;
     parts[1].outer -= c->split;
     parts[1].terms += c->job.per_sample ? c->split * c->job.classes : 0;
-    skip_samples(c->prediction, c->split, &parts[1].prediction.data);
-    skip_samples(c->target, c->split, &parts[1].target.data);
-    skip_samples(c->label, c->split, &parts[1].label.data);
-    skip_samples(c->gradient, c->split, (const void **)&parts[1].gradient.data);
+    const size_t row = c->split * c->job.inner;
+    parts[1].prediction.data = grid_at(c->prediction, row, 0);
+    parts[1].target.data = grid_at(c->target, row, 0);
+    parts[1].label.data = grid_at(c->label, row, 0);
+    parts[1].gradient.data = grid_at(c->gradient, row, 0);
 
     const size_t count = LOSS_DICE_STATISTICS * c->job.classes;
     double *statistics = allocate(2 * count, sizeof(double));
@@ -264,7 +249,6 @@ static loss_status call_dice(const void *context, const loss_options *options)
         statistics[j] += statistics[count + j];
     for (size_t i = 0; i < 2 && status == LOSS_OK; i++)
         status = loss_dice_finish(&parts[i], statistics, options);
-    free(statistics);
     return status;
 }
 
@@ -316,11 +300,11 @@ void dice_trial(trial *t)
     job->target = input_of(c.target);
     job->label = input_of(c.label);
     job->gradient = output_of(c.gradient = add_output(t, job->outer, job->classes, job->inner));
-    job->terms = allocate(c.groups * job->classes + 1, sizeof(double));
+    job->terms = allocate(c.groups * job->classes, sizeof(double));
 
     if (call_twice(t, call_dice, &c)) {
-        c.elements = allocate(c.rows * job->classes + 1, sizeof(element));
-        c.terms = allocate(c.groups * job->classes + 1, sizeof(class_term));
+        c.elements = allocate(c.rows * job->classes, sizeof(element));
+        c.terms = allocate(c.groups * job->classes, sizeof(class_term));
         const real entropy = scan(&c);
         const real mean = finish(&c);
         const real value = add(entropy, mean);
@@ -330,8 +314,5 @@ void dice_trial(trial *t)
             judge_total(t, "a term", job->terms[i], c.terms[i].term, units * c.terms[i].term.size);
         for (size_t row = 0; c.gradient && row < c.rows; row++)
             judge_row(t, &c, row, units);
-        free(c.elements);
-        free(c.terms);
     }
-    free(job->terms);
 }

@@ -1,5 +1,4 @@
-#include "harness/trials.h"
-#include "overlap/dice_trial.h"
+#include "harness/trial.h"
 
 /* Outer, classes, inner, and seeds. */
 static const size_t shapes[][4] = {{0, 3, 2, 12},   {1, 2, 1, 40},   {3, 1, 7, 40},
@@ -7,18 +6,24 @@ static const size_t shapes[][4] = {{0, 3, 2, 12},   {1, 2, 1, 40},   {3, 1, 7, 4
                                    {2, 2, 600, 16}, {2, 150, 5, 12}, {1, 700, 3, 4},
                                    {2, 4, 9000, 2}, {50, 3, 250, 2}};
 
-TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(dice_trial, shapes[_i], shapes[_i][3]); }
+TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(dice_trial, shapes[_i]); }
 
 TEST_EACH(stays_finite_through_underflow, 2) { sweep_trials(dice_trial, 2, 3, 2, real_type(_i)); }
 
 static double value;
 static float gradient[6];
 
-static loss_dice_job job_of(size_t rows, size_t classes, const float *z, const int64_t *label)
+static loss_dice_job dice_of(size_t rows, size_t classes, const float *z, const int64_t *label)
 {
     return (loss_dice_job){
         sizeof(loss_dice_job),           LOSS_SOFTMAX,     .outer = rows,   .classes = classes,
         .prediction = {z, LOSS_FLOAT32}, .label = {label}, .value = &value, .gradient = {gradient}};
+}
+
+static double dice(const loss_dice_job *job, const loss_options *options)
+{
+    REQUIRE_OK(loss_dice(job, options));
+    return value;
 }
 
 static const int64_t labels[] = {0, 1, -100};
@@ -26,37 +31,32 @@ static const int64_t labels[] = {0, 1, -100};
 TEST(an_absent_class)
 {
     const float z[] = {2, 0, 0, 0, 1, 0};
-    loss_dice_job job = job_of(2, 3, z, labels);
-    REQUIRE_OK(loss_dice(&job, NULL));
-    REQUIRE_VALUE(value, 8, 0.50926927563616763);
+    loss_dice_job job = dice_of(2, 3, z, labels);
+    REQUIRE_VALUE(dice(&job, NULL), 8, 0.50926927563616763);
     job.skip_absent = 1;
-    REQUIRE_OK(loss_dice(&job, NULL));
-    REQUIRE_VALUE(value, 8, 0.26390391345425144);
+    REQUIRE_VALUE(dice(&job, NULL), 8, 0.26390391345425144);
     job.skip_absent = 0;
     job.smooth = 1;
-    REQUIRE_OK(loss_dice(&job, NULL));
-    REQUIRE_VALUE(value, 8, 0.19364948309755781);
+    REQUIRE_VALUE(dice(&job, NULL), 8, 0.19364948309755781);
 }
 
 TEST(ignored_pixels_do_not_count)
 {
     const float z[] = {1, 0, 0, 2, 5, 0};
     const loss_options options = {sizeof options, .ignore_label = -100};
-    loss_dice_job job = job_of(3, 2, z, labels);
-    REQUIRE_OK(loss_dice(&job, &options));
-    REQUIRE_VALUE(value, 8, 0.19516615695964744);
+    loss_dice_job job = dice_of(3, 2, z, labels);
+    REQUIRE_VALUE(dice(&job, &options), 8, 0.19516615695964744);
     REQUIRE_NEAR(gradient, 8, -0.10174919452417655, 0.10174919452417655, 0.051249908811349297,
                  -0.051249908811349297, 0, 0);
     job.alpha = 0.3;
     job.beta = 0.7;
-    REQUIRE_OK(loss_dice(&job, &options));
-    REQUIRE_VALUE(value, 8, 0.19581260798519282);
+    REQUIRE_VALUE(dice(&job, &options), 8, 0.19581260798519282);
 }
 
 TEST(the_background_stays_in_the_softmax_and_the_cross_entropy)
 {
     const float z[] = {1, 0, 0, 2};
-    loss_dice_job job = job_of(2, 2, z, labels);
+    loss_dice_job job = dice_of(2, 2, z, labels);
     job.exclude_background = 1;
     job.ce_weight = 1;
     REQUIRE_OK(loss_dice(&job, NULL));
@@ -68,101 +68,83 @@ TEST(the_background_stays_in_the_softmax_and_the_cross_entropy)
     job.exclude_background = 0;
     REQUIRE_OK(loss_dice(&job, &options));
     options.flags = LOSS_REFUSE_MISTAKES;
-    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_DATA, "exclude_background");
+    REQUIRE_BAD_DATA(loss_dice(&job, &options), "exclude_background");
     job.ce_weight = 0;
-    REQUIRE_OK(loss_dice(&job, &options));
-    REQUIRE_VALUE(value, 8, term);
+    REQUIRE_VALUE(dice(&job, &options), 8, term);
 }
 
 TEST(a_soft_target_is_the_optimum_of_squared_errors)
 {
     const float half = 0.5F;
-    loss_dice_job job = job_of(1, 1, &half, NULL);
+    loss_dice_job job = dice_of(1, 1, &half, NULL);
     job.activation = LOSS_IDENTITY;
     job.target.data = &half;
     job.squared = 1;
-    REQUIRE_OK(loss_dice(&job, NULL));
-    ck_assert(value == 0 && gradient[0] == 0);
+    ck_assert(dice(&job, NULL) == 0 && gradient[0] == 0);
 }
 
 /* Every element is the same, so that roundings would add up. */
 TEST(long_sums_neither_overflow_nor_drift)
 {
-    loss_dice_job job = {sizeof job,
-                         LOSS_IDENTITY,
-                         .outer = 1 << 18,
-                         .classes = 1,
-                         .prediction = {&(uint16_t){0x3800}, LOSS_FLOAT16, 1},
-                         .target = {&(uint8_t){1}, LOSS_UINT8, 1},
+    loss_dice_job job = {sizeof job, LOSS_IDENTITY, .outer = 1 << 18, .classes = 1,
                          .value = &value};
-    REQUIRE_OK(loss_dice(&job, NULL));
-    REQUIRE_VALUE(value, 1, 1. / 3);
+    job.prediction = (loss_input){&(uint16_t){0x3800}, LOSS_FLOAT16, 1};
+    job.target = (loss_input){&(uint8_t){1}, LOSS_UINT8, 1};
+    REQUIRE_VALUE(dice(&job, NULL), 1, 1. / 3);
     job.prediction = (loss_input){&(double){0.7}, LOSS_FLOAT64, 1};
-    REQUIRE_OK(loss_dice(&job, NULL));
-    ck_assert_double_eq_tol(value / ((1 - 0.7) / (1 + 0.7)), 1, 16 * 0x1p-52);
+    ck_assert_double_eq_tol(dice(&job, NULL) / ((1 - 0.7) / (1 + 0.7)), 1, 16 * 0x1p-52);
 }
 
 TEST(infinite_logits_give_the_limit)
 {
     float z[] = {INFINITY, 0, -INFINITY, 3};
-    loss_dice_job job = job_of(2, 2, z, labels);
+    loss_dice_job job = dice_of(2, 2, z, labels);
     job.ce_weight = 1;
-    REQUIRE_OK(loss_dice(&job, NULL));
-    ck_assert(value == 0);
+    ck_assert(dice(&job, NULL) == 0);
     REQUIRE_NEAR(gradient, 0, 0, 0, 0, 0);
     z[3] = -INFINITY;
-    REQUIRE_OK(loss_dice(&job, NULL));
-    ck_assert(isnan(value) && isnan(gradient[3]));
+    ck_assert(isnan(dice(&job, NULL)) && isnan(gradient[3]));
 }
 
 TEST(bad_data_is_named)
 {
     const float z[] = {0, 1, 2, 0, 0, 0};
     loss_options options = LOSS_INIT(loss_options);
-    loss_dice_job job = job_of(3, 2, z, labels);
-    REQUIRE_ERROR(loss_dice(&job, NULL), LOSS_INVALID_DATA,
-                  "label[2] is -100, but must be in [0, 2)");
+    loss_dice_job job = dice_of(3, 2, z, labels);
+    REQUIRE_BAD_DATA(loss_dice(&job, NULL), "label[2] is -100, but must be in [0, 2)");
     const double statistics[2 * LOSS_DICE_STATISTICS] = {0};
-    REQUIRE_ERROR(loss_dice_finish(&job, statistics, NULL), LOSS_INVALID_DATA, "label[2]");
+    REQUIRE_BAD_DATA(loss_dice_finish(&job, statistics, NULL), "label[2]");
     job.label.data = NULL;
     job.target = (loss_input){(const uint8_t[]){0, 1, 1, 0, 255, 7}, LOSS_UINT8};
-    REQUIRE_ERROR(loss_dice(&job, NULL), LOSS_INVALID_DATA, "target[2, 0] is 255");
+    REQUIRE_BAD_DATA(loss_dice(&job, NULL), "target[2, 0] is 255");
     options.ignore_label = 255;
     REQUIRE_OK(loss_dice(&job, &options));
     job.activation = LOSS_SIGMOID;
-    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_DATA, "target[2, 1] is 7");
+    REQUIRE_BAD_DATA(loss_dice(&job, &options), "target[2, 1] is 7");
     job.activation = LOSS_IDENTITY;
-    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_DATA, "prediction[1, 0] is 2");
+    REQUIRE_BAD_DATA(loss_dice(&job, &options), "prediction[1, 0] is 2");
     options.class_weight.data = (const float[]){1, -1};
-    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_DATA, "class_weight[1] is -1");
+    REQUIRE_BAD_DATA(loss_dice(&job, &options), "class_weight[1] is -1");
     options.ignore_label = 1;
-    REQUIRE_ERROR(loss_dice(&job, &options), LOSS_INVALID_ARGUMENT, "every mask holds");
+    REQUIRE_INVALID(loss_dice(&job, &options), "every mask holds");
 }
 
 TEST(bad_jobs_are_refused)
 {
     const float z[4] = {0};
-    const loss_dice_job good = job_of(2, 2, z, labels);
-    loss_dice_job job[] = {good, good, good, good, good, good, good, good, good, good};
-    job[0].smooth = -1;
-    job[1].activation = LOSS_LOG_SOFTMAX;
-    job[2].classes = 1;
-    job[3].label.data = NULL;
-    job[4].target.data = z;
-    job[5].activation = LOSS_IDENTITY;
-    job[5].ce_weight = 1;
-    job[6].prediction.data = NULL;
-    job[7].classes = (1 << 24) + 1;
-    job[8].squared = 1;
-    job[8].alpha = 1;
-    job[9].activation = LOSS_SIGMOID;
-    job[9].classes = 1;
-    job[9].exclude_background = 1;
-    const char *const words[] = {"smooth is -1",       "activation is 3",  "over one class",
-                                 "both NULL",          "both given",       "needs logits",
-                                 "prediction is NULL", "at most 16777216", "must be equal",
-                                 "leaves no term"};
-    for (size_t i = 0; i < COUNT(job); i++)
-        REQUIRE_ERROR(loss_dice(&job[i], NULL), LOSS_INVALID_ARGUMENT, words[i]);
-    REQUIRE_ERROR(loss_dice_scan(&good, NULL, NULL), LOSS_INVALID_ARGUMENT, "statistics is NULL");
+    const loss_dice_job good = dice_of(2, 2, z, labels);
+    loss_dice_job job;
+    REQUIRE_REFUSED(loss_dice, job.smooth = -1, "smooth is -1");
+    REQUIRE_REFUSED(loss_dice, job.activation = LOSS_LOG_SOFTMAX, "activation is 3");
+    REQUIRE_REFUSED(loss_dice, job.classes = 1, "over one class");
+    REQUIRE_REFUSED(loss_dice, job.label.data = NULL, "both NULL");
+    REQUIRE_REFUSED(loss_dice, job.target.data = z, "both given");
+    REQUIRE_REFUSED(loss_dice, (job.activation = LOSS_IDENTITY, job.ce_weight = 1), "needs logits");
+    REQUIRE_REFUSED(loss_dice, job.prediction.data = NULL, "prediction is NULL");
+    REQUIRE_REFUSED(loss_dice, job.classes = (1 << 24) + 1, "at most 16777216");
+    REQUIRE_REFUSED(loss_dice, (job.squared = 1, job.alpha = 1), "must be equal");
+    REQUIRE_REFUSED(loss_dice,
+                    (job.activation = LOSS_SIGMOID, job.classes = job.exclude_background = 1),
+                    "leaves no term");
+    REQUIRE_INVALID(loss_dice_scan(&good, NULL, NULL), "statistics is NULL");
 }

@@ -1,55 +1,42 @@
 /* Gaussian NLL, cosine embedding and triplet margin by their definitions, in MPFR. */
-#include "pairs/pair_trials.h"
-
-#include <float.h>
-#include <math.h>
-#include <stdlib.h>
-
-#include "reference/storage.h"
+#include "harness/trial.h"
 
 typedef struct arrays {
-    const grid *x[3], *gradient[3], *terms;
-    reducer reducer;
-    size_t rows, length, inner;
+    const grid *x[3], *gradient[3];
+    size_t rows, length;
 } arrays;
 
 static arrays add_arrays(trial *t, size_t predictions, bool row_terms)
 {
     const size_t *n = t->extent;
-    arrays a = {.rows = n[0] * n[2], .length = n[1], .inner = n[2]};
+    arrays a = {.rows = n[0] * n[2], .length = n[1]};
     for (size_t k = 0; k < predictions; k++) {
         a.x[k] = add_input(t, t->type, n[0], n[1], n[2]);
         a.gradient[k] = add_output(t, n[0], n[1], n[2]);
     }
-    a.terms = add_output(t, n[0], row_terms ? 1 : n[1], n[2]);
-    a.reducer = add_reduction(t, n[0], row_terms ? 1 : n[1], n[2]);
+    add_terms(t, n[0], row_terms ? 1 : n[1], n[2]);
     return a;
 }
 
 /* The fields that the three jobs share. */
-#define JOB_OF(type, t, a)                                                                         \
+#define JOB_OF(type, t)                                                                            \
     {                                                                                              \
         sizeof(type), .outer = (t)->extent[0], .classes = (t)->extent[1], .inner = (t)->extent[2], \
                       .value = &(t)->totals[0], .sum = &(t)->totals[1],                            \
-                      .total_weight = &(t)->totals[2], .terms = output_of((a).terms)               \
+                      .total_weight = &(t)->totals[2], .terms = output_of((t)->terms)              \
     }
-
-static size_t item_at(const arrays *a, size_t row, size_t k)
-{
-    return (row / a->inner * a->length + k) * a->inner + row % a->inner;
-}
 
 static real value_at(const arrays *a, int which, size_t row, size_t k)
 {
-    return number(grid_get(a->x[which], item_at(a, row, k)));
+    return number(grid_get(a->x[which], row * a->length + k));
 }
 
 /* Judges a derivative of the term `term`, given unweighted. */
 static void judge_slope(trial *t, const arrays *a, int which, size_t term, size_t item, real exact,
                         long double allowance)
 {
-    const real scale = mul(weight_of(&a->reducer, term), a->reducer.scale);
-    judge_item(t, true, a->gradient[which], item, times(scale, exact),
+    const real scale = mul(weight_of(t, term), t->scale);
+    judge_item(t, a->gradient[which], item, times(scale, exact),
                is_zero(scale) ? 0 : allowance * magnitude(scale));
 }
 
@@ -70,12 +57,12 @@ static loss_status call_gaussian(const void *job, const loss_options *options)
 void gaussian_trial(trial *t)
 {
     arrays a = add_arrays(t, 3, false);
-    loss_gaussian_job job = JOB_OF(loss_gaussian_job, t, a);
+    loss_gaussian_job job = JOB_OF(loss_gaussian_job, t);
     job.full = one_in(t, 2);
     job.variance_floor = one_in(t, 2) ? 0x1p-4 : 0;
     const double orders = t->type != LOSS_FLOAT16 && t->exponent == 0 && one_in(t, 3) ? 20 : 2;
     for (size_t i = 0; i < a.x[0]->count; i++) {
-        const bool idle = is_zero(weight_of(&a.reducer, i));
+        const bool idle = is_zero(weight_of(t, i));
         const double sizes[] = {one_in(t, 2) ? swept_size(t) : 1, one_in(t, 2) ? swept_size(t) : 1};
         grid_set(a.x[0], i, idle ? NAN : uniform(t, -3, 3) * sizes[0]);
         grid_set(a.x[1], i,
@@ -105,12 +92,12 @@ void gaussian_trial(trial *t)
         const real q = quotient(r, v);
         const real term = mul(half, add(add(apply(mpfr_log, v), mul(r, q)), constant));
         const real by_variance = mul(half, sub(quotient(number(1), v), mul(q, q)));
-        judge_term(t, &a.reducer, a.terms, i, term, 8 * term.size);
+        judge_term(t, i, term, 8 * term.size);
         judge_slope(t, &a, 0, i, i, q, 8 * q.size);
         judge_slope(t, &a, 1, i, i, neg(q), 8 * q.size);
         judge_slope(t, &a, 2, i, i, by_variance, 8 * by_variance.size);
     }
-    judge_totals(t, &a.reducer);
+    judge_totals(t);
 }
 
 /* ---- Embeddings ---- */
@@ -130,8 +117,8 @@ static void fill_near(trial *t, const arrays *a, int which, size_t row, double f
     const double noise = one_in(t, 12) ? 0 : exp(one_in(t, 2) ? uniform(t, -18, 0) : 1);
     for (size_t k = 0; k < a->length; k++) {
         const double near = factor == 0 ? 0 : factor * to_double(value_at(a, 0, row, k));
-        grid_set(a->x[which], item_at(a, row, k),
-                 is_zero(weight_of(&a->reducer, row))
+        grid_set(a->x[which], row * a->length + k,
+                 is_zero(weight_of(t, row))
                      ? NAN
                      : near + size * uniform(t, -1, 1) * (factor == 0 && noise > 0 ? 1 : noise));
     }
@@ -145,7 +132,7 @@ static real dot(const arrays *a, int first, int second, size_t row)
     return sum;
 }
 
-static void judge_cosine(trial *t, arrays *a, size_t row, double sign, double margin)
+static void judge_cosine(trial *t, const arrays *a, size_t row, double sign, double margin)
 {
     const real squares[] = {dot(a, 0, 0, row), dot(a, 1, 1, row)};
     const real norms = apply(mpfr_sqrt, mul(squares[0], squares[1]));
@@ -153,7 +140,7 @@ static void judge_cosine(trial *t, arrays *a, size_t row, double sign, double ma
     const real violation = sign > 0 ? sub(number(1), c) : sub(c, number(margin));
     const bool active = sign > 0 || !is_less(violation, number(0));
     const long double allowance = sign > 0 ? 8 * magnitude(violation) + 8 * t->epsilon : 8;
-    judge_term(t, &a->reducer, a->terms, row, active ? violation : number(0), allowance);
+    judge_term(t, row, active ? violation : number(0), allowance);
     if (sign < 0 && magnitude(violation) <= allowance * t->epsilon)
         return; /* either side of the kink will do */
 
@@ -164,7 +151,7 @@ static void judge_cosine(trial *t, arrays *a, size_t row, double sign, double ma
                                    quotient(mul(c, value_at(a, which, row, k)), squares[which]));
             const bool counts = active && !is_zero(norms);
             judge_slope(
-                t, a, which, row, item_at(a, row, k),
+                t, a, which, row, row * a->length + k,
                 counts ? mul(number(-sign), slope) : number(0),
                 counts ? 8 * (sine + t->epsilon) / magnitude(apply(mpfr_sqrt, squares[which])) : 0);
         }
@@ -178,7 +165,7 @@ static loss_status call_cosine(const void *job, const loss_options *options)
 void cosine_trial(trial *t)
 {
     arrays a = add_arrays(t, 2, true);
-    loss_cosine_job job = JOB_OF(loss_cosine_job, t, a);
+    loss_cosine_job job = JOB_OF(loss_cosine_job, t);
     job.margin = one_in(t, 2) ? uniform(t, -1, 1) : 0;
     const grid *signs =
         one_in(t, 4) ? NULL
@@ -189,7 +176,7 @@ void cosine_trial(trial *t)
         fill_near(t, &a, 0, row, 0, sizes[0]);
         fill_near(t, &a, 1, row, one_in(t, 4) ? 0 : ratio * (one_in(t, 4) ? -1 : 1), sizes[1]);
         if (signs)
-            grid_set(signs, row, is_zero(weight_of(&a.reducer, row)) ? 0 : one_in(t, 2) ? 1 : -1);
+            grid_set(signs, row, is_zero(weight_of(t, row)) ? 0 : one_in(t, 2) ? 1 : -1);
     }
     job.first = input_of(a.x[0]);
     job.second = input_of(a.x[1]);
@@ -200,7 +187,7 @@ void cosine_trial(trial *t)
         return;
     for (size_t row = 0; row < a.rows; row++)
         judge_cosine(t, &a, row, signs ? grid_get(signs, row) : 1, job.margin);
-    judge_totals(t, &a.reducer);
+    judge_totals(t);
 }
 
 static real power(real x, real exponent)
@@ -241,7 +228,7 @@ static real measure(const arrays *a, const loss_triplet_job *job, size_t row, in
     return d;
 }
 
-static void judge_triplet(trial *t, arrays *a, const loss_triplet_job *job, size_t row)
+static void judge_triplet(trial *t, const arrays *a, const loss_triplet_job *job, size_t row)
 {
     static const int ends[][2] = {{0, 1}, {0, 2}, {1, 2}};
     real *slopes = allocate(3 * a->length, sizeof(real));
@@ -254,7 +241,7 @@ static void judge_triplet(trial *t, arrays *a, const loss_triplet_job *job, size
     const bool active = !is_less(violation, number(0));
     const double units = 8 * (job->p == 0 || isinf(job->p) ? 1 : fmax(job->p, 1 / job->p / job->p));
     const long double allowance = units * (magnitude(d[0]) + magnitude(d[1]) + job->margin);
-    judge_term(t, &a->reducer, a->terms, row, active ? violation : number(0), allowance);
+    judge_term(t, row, active ? violation : number(0), allowance);
 
     const bool at_kink = magnitude(violation) <= allowance * t->epsilon ||
                          (job->swap && magnitude(sub(d[1], d[2])) <= allowance * t->epsilon);
@@ -268,9 +255,8 @@ static void judge_triplet(trial *t, arrays *a, const loss_triplet_job *job, size
                 g = add(g, mul(number(factor), slopes[j * a->length + k]));
                 size += fabs(factor) * steepest[j];
             }
-            judge_slope(t, a, which, row, item_at(a, row, k), g, units * size);
+            judge_slope(t, a, which, row, row * a->length + k, g, units * size);
         }
-    free(slopes);
 }
 
 static loss_status call_triplet(const void *job, const loss_options *options)
@@ -282,7 +268,7 @@ void triplet_trial(trial *t)
 {
     static const double norms[] = {0, 0, 0, 0, 1, INFINITY, 0.5, 1.5, 3, 40};
     arrays a = add_arrays(t, 3, true);
-    loss_triplet_job job = JOB_OF(loss_triplet_job, t, a);
+    loss_triplet_job job = JOB_OF(loss_triplet_job, t);
     job.swap = one_in(t, 2);
     job.p = PICK(t, norms);
     job.margin = one_in(t, 4) ? 0 : uniform(t, 0, 3);
@@ -302,5 +288,5 @@ void triplet_trial(trial *t)
         return;
     for (size_t row = 0; row < a.rows; row++)
         judge_triplet(t, &a, &job, row);
-    judge_totals(t, &a.reducer);
+    judge_totals(t);
 }

@@ -1,25 +1,15 @@
-#include "harness/trials.h"
-#include "pairs/pair_trials.h"
+#include "harness/trial.h"
 
 /* Outer, classes, inner, and seeds. */
 static const size_t shapes[][4] = {
     {0, 3, 1, 4},   {5, 1, 1, 28},  {9, 2, 1, 40},   {3, 5, 4, 40},   {4, 16, 1, 40},
     {2, 37, 3, 28}, {1, 3, 150, 8}, {3, 300, 1, 12}, {1, 2500, 1, 4}, {300, 111, 1, 1}};
 
-TEST_EACH(gaussian_agrees_with_mpfr, COUNT(shapes))
-{
-    run_trials(gaussian_trial, shapes[_i], shapes[_i][3]);
-}
+TEST_EACH(gaussian_agrees_with_mpfr, COUNT(shapes)) { run_trials(gaussian_trial, shapes[_i]); }
 
-TEST_EACH(cosine_agrees_with_mpfr, COUNT(shapes))
-{
-    run_trials(cosine_trial, shapes[_i], shapes[_i][3]);
-}
+TEST_EACH(cosine_agrees_with_mpfr, COUNT(shapes)) { run_trials(cosine_trial, shapes[_i]); }
 
-TEST_EACH(triplet_agrees_with_mpfr, COUNT(shapes))
-{
-    run_trials(triplet_trial, shapes[_i], shapes[_i][3]);
-}
+TEST_EACH(triplet_agrees_with_mpfr, COUNT(shapes)) { run_trials(triplet_trial, shapes[_i]); }
 
 TEST_EACH(stays_finite_through_underflow, 6)
 {
@@ -43,14 +33,19 @@ static loss_cosine_job cosine_of(const float *a)
                              .second_gradient = {gradient[1]}};
 }
 
+static double cosine_loss(const float *a)
+{
+    const loss_cosine_job job = cosine_of(a);
+    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
+    return value;
+}
+
 TEST(a_cosine_does_not_depend_on_the_scale)
 {
     static const float scales[] = {0x1p70F, 0x1p-30F, 0x1p-100F, 0x1p120F};
     for (size_t i = 0; i < COUNT(scales); i++) {
         const float a[] = {3 * scales[i], 4 * scales[i]};
-        const loss_cosine_job job = cosine_of(a);
-        REQUIRE_OK(loss_cosine_embedding(&job, NULL));
-        REQUIRE_VALUE(value, 8, 0.4);
+        REQUIRE_VALUE(cosine_loss(a), 8, 0.4);
         REQUIRE_NEAR(gradient[0], 8, -0.128 / scales[i], 0.096 / scales[i]);
     }
 }
@@ -58,9 +53,7 @@ TEST(a_cosine_does_not_depend_on_the_scale)
 TEST(a_cosine_near_1_keeps_its_digits)
 {
     const float a[] = {1, 0x1p-13F};
-    const loss_cosine_job job = cosine_of(a);
-    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
-    REQUIRE_VALUE(value, 8, 7.4505805136571023e-9);
+    REQUIRE_VALUE(cosine_loss(a), 8, 7.4505805136571023e-9);
     const double cube = pow(1 + 0x1p-26, 1.5);
     REQUIRE_NEAR(gradient[0], 8, -0x1p-26 / cube, 0x1p-13 / cube);
 }
@@ -68,14 +61,11 @@ TEST(a_cosine_near_1_keeps_its_digits)
 TEST(a_cosine_with_zeros_or_nan)
 {
     float a[] = {0, 0};
-    const loss_cosine_job job = cosine_of(a);
-    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
-    ck_assert(value == 1);
+    ck_assert(cosine_loss(a) == 1);
     REQUIRE_NEAR(gradient[0], 0, 0, 0);
     REQUIRE_NEAR(gradient[1], 0, 0, 0);
     a[1] = NAN;
-    REQUIRE_OK(loss_cosine_embedding(&job, NULL));
-    ck_assert(isnan(value) && isnan(gradient[0][0]) && isnan(gradient[1][1]));
+    ck_assert(isnan(cosine_loss(a)) && isnan(gradient[0][0]) && isnan(gradient[1][1]));
 }
 
 static loss_triplet_job triplet_of(const float *a, const float *p, const float *n)
@@ -139,31 +129,29 @@ TEST(errors_name_the_value)
     const float x[] = {1, 2, 0, -1};
     loss_gaussian_job gaussian = {sizeof gaussian,           .outer = 2,    .classes = 2,
                                   .mean = {x, LOSS_FLOAT32}, .target = {x}, .value = &value};
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_ARGUMENT, "variance is NULL");
+    REQUIRE_INVALID(loss_gaussian_nll(&gaussian, NULL), "variance is NULL");
     gaussian.variance.data = x;
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 0] is 0");
+    REQUIRE_BAD_DATA(loss_gaussian_nll(&gaussian, NULL), "variance[1, 0] is 0");
     gaussian.variance_floor = 1e-6;
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, NULL), LOSS_INVALID_DATA, "variance[1, 1] is -1");
+    REQUIRE_BAD_DATA(loss_gaussian_nll(&gaussian, NULL), "variance[1, 1] is -1");
     loss_options bad = {sizeof bad, .sample_weight = {x + 2}};
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_DATA, "sample_weight[1] is -1");
+    REQUIRE_BAD_DATA(loss_gaussian_nll(&gaussian, &bad), "sample_weight[1] is -1");
     bad.sample_weight = (loss_input){x, 0, 1, {2, 1}};
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_DATA,
-                  "sample_weight[1, 1] is -1");
+    REQUIRE_BAD_DATA(loss_gaussian_nll(&gaussian, &bad), "sample_weight[1, 1] is -1");
     bad = (loss_options){sizeof bad, .gradient_scale = 1e39};
-    REQUIRE_ERROR(loss_gaussian_nll(&gaussian, &bad), LOSS_INVALID_ARGUMENT, "gradient_scale");
+    REQUIRE_INVALID(loss_gaussian_nll(&gaussian, &bad), "gradient_scale");
 
     loss_cosine_job cosine = cosine_of(x);
     cosine.target.data = x + 2;
-    REQUIRE_ERROR(loss_cosine_embedding(&cosine, NULL), LOSS_INVALID_DATA, "target[0] is 0");
+    REQUIRE_BAD_DATA(loss_cosine_embedding(&cosine, NULL), "target[0] is 0");
     const loss_options options = {sizeof options, .sample_weight = {x, 0, 1, {2, 1}}};
-    REQUIRE_ERROR(loss_cosine_embedding(&cosine, &options), LOSS_INVALID_ARGUMENT, "one per row");
+    REQUIRE_INVALID(loss_cosine_embedding(&cosine, &options), "one per row");
     cosine.margin = NAN;
-    REQUIRE_ERROR(loss_cosine_embedding(&cosine, NULL), LOSS_INVALID_ARGUMENT, "margin is");
+    REQUIRE_INVALID(loss_cosine_embedding(&cosine, NULL), "margin is");
 
     loss_triplet_job triplet = triplet_of(x, x, x);
     triplet.negative_gradient = triplet.anchor_gradient;
-    REQUIRE_ERROR(loss_triplet_margin(&triplet, NULL), LOSS_INVALID_ARGUMENT,
-                  "overlaps anchor_gradient");
+    REQUIRE_INVALID(loss_triplet_margin(&triplet, NULL), "overlaps anchor_gradient");
     triplet.p = -1;
-    REQUIRE_ERROR(loss_triplet_margin(&triplet, NULL), LOSS_INVALID_ARGUMENT, "p is -1");
+    REQUIRE_INVALID(loss_triplet_margin(&triplet, NULL), "p is -1");
 }

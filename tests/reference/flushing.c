@@ -1,19 +1,16 @@
-#include "reference/flushing.h"
-
-#include "reference/storage.h"
+/* What flushing to zero adds to the tolerances. */
+#include "reference/reference.h"
 
 #include <math.h>
-#include <string.h>
 
 static double factor(double x) { return fmax(fabs(x), 1); }
 static double inverse_factor(double x) { return x == 0 ? 1 : factor(1 / x); }
 
-static double largest_factor(const problem *p, array a)
+static double largest_factor(const grid *g)
 {
-    const values *v = &p->input[a];
     double largest = 1;
-    for (size_t i = 0; v->data && i < rows_of(p, v->extent) * classes_of(p, v->extent); i++)
-        largest = fmax(largest, fabs(v->data[i]));
+    for (size_t i = 0; i < g->count; i++)
+        largest = fmax(largest, fabs(g->data[i]));
     return largest;
 }
 
@@ -28,13 +25,11 @@ static bool is_weight(const problem *p, array a)
 static bool copy_without_subnormal_weights(const problem *p, problem *copy)
 {
     bool any = false;
-    *copy = *p;
-    memset(copy->input, 0, sizeof copy->input);
     for (array a = 0; a < INPUTS; a++) {
-        const values *v = &p->input[a];
+        const grid *v = &p->input[a];
         double *x = v->data ? problem_add(copy, a, v->extent, v->type) : NULL;
         const double smallest = is_weight(p, a) ? traits(arithmetic(p))->smallest : 0;
-        for (size_t i = 0; x && i < rows_of(p, v->extent) * classes_of(p, v->extent); i++) {
+        for (size_t i = 0; i < v->count; i++) {
             x[i] = fabs(v->data[i]) < smallest ? 0 : v->data[i];
             any |= x[i] == 0 && v->data[i] != 0;
         }
@@ -45,11 +40,10 @@ static bool copy_without_subnormal_weights(const problem *p, problem *copy)
 /* A subnormal weight may be flushed as it meets the other factors, before it meets its term. */
 static void allow_lost_weights(const problem *p, const answer *exact)
 {
-    problem flushed;
+    problem flushed = *p;
     answer other = copy_without_subnormal_weights(p, &flushed) ? reference(&flushed) : (answer){0};
-    for (array a = INPUTS; a < ARRAYS; a++) {
-        const extent e = extent_of(p, a);
-        for (size_t i = 0; other.output[a] && i < rows_of(p, e) * classes_of(p, e); i++) {
+    for (array a = INPUTS; a < ARRAYS; a++)
+        for (size_t i = 0; i < other.count[a]; i++) {
             expected *x = &exact->output[a][i];
             const double without = other.output[a][i].value;
             if (isfinite(x->value) && isfinite(without))
@@ -57,9 +51,6 @@ static void allow_lost_weights(const problem *p, const answer *exact)
             else if (x->value != without && !isnan(without))
                 *x = (expected){.tolerance = INFINITY};
         }
-    }
-    answer_free(&other);
-    problem_free(&flushed);
 }
 
 answer reference_with_flushing(const problem *p)
@@ -72,12 +63,10 @@ answer reference_with_flushing(const problem *p)
                   factor(o->pos_weight) * inverse_factor(divisor) *
                   pow(inverse_factor(o->temperature), 2);
     for (array a = DIRECTION; a <= POS_WEIGHTS; a++)
-        lost *= largest_factor(p, a);
-    for (array a = INPUTS; a < ARRAYS; a++) {
-        const extent e = extent_of(p, a);
-        for (size_t i = 0; exact.output[a] && i < rows_of(p, e) * classes_of(p, e); i++)
+        lost *= largest_factor(&p->input[a]);
+    for (array a = INPUTS; a < ARRAYS; a++)
+        for (size_t i = 0; i < exact.count[a]; i++)
             exact.output[a][i].tolerance += lost;
-    }
     allow_lost_weights(p, &exact);
     return exact;
 }

@@ -1,7 +1,5 @@
 #include "reference/formulas.h"
 
-#include "reference/storage.h"
-
 formula *formula_of[LOSS_COUNT];
 
 static const type_traits *limits(const problem *p) { return traits(arithmetic(p)); }

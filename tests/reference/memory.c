@@ -1,5 +1,6 @@
 #include "reference/memory.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #ifdef _WIN32
@@ -46,13 +47,37 @@ void pages_allow(void *start, size_t bytes, access_right right)
 void pages_free(void *start, size_t bytes) { munmap(start, bytes); }
 #endif
 
-void *allocate(size_t count, size_t size)
+typedef struct held {
+    void *thing;
+    size_t bytes;
+    void (*release)(void *thing, size_t bytes); /* NULL for free() */
+    struct held *below;
+} held;
+
+static _Thread_local held *top;
+
+void *hold(void *thing, size_t bytes, void (*release)(void *thing, size_t bytes))
 {
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
+    held *h = malloc(sizeof *h);
+    if (!thing || !h)
         abort();
-    return memory;
+    *h = (held){thing, bytes, release, top};
+    top = h;
+    return thing;
 }
+
+void release_from(const void *first)
+{
+    for (bool done = false; top && !done;) {
+        const held h = *top;
+        free(top);
+        top = h.below;
+        done = h.thing == first;
+        h.release ? h.release(h.thing, h.bytes) : free(h.thing);
+    }
+}
+
+void *allocate(size_t count, size_t size) { return hold(calloc(count ? count : 1, size), 0, NULL); }
 
 /* A multiple of every page size. Mappings of one block are kept, since sweeps need thousands. */
 enum { BLOCK = 1 << 16, MOST_SPARES = 32 };
@@ -61,22 +86,22 @@ static _Thread_local size_t spare_count;
 
 static size_t whole_blocks(size_t bytes) { return (bytes / BLOCK + 1) * BLOCK; }
 
-unsigned char *guarded_new(size_t bytes)
+static void release_guarded(void *memory, size_t bytes)
 {
     const size_t usable = whole_blocks(bytes);
-    if (usable == BLOCK && spare_count)
-        return spares[--spare_count] + usable - bytes;
-    unsigned char *start = pages_reserve(usable + BLOCK);
-    pages_allow(start, usable, READ_AND_WRITE);
-    return start + usable - bytes;
-}
-
-void guarded_free(unsigned char *memory, size_t bytes)
-{
-    const size_t usable = whole_blocks(bytes);
-    unsigned char *start = memory + bytes - usable;
+    unsigned char *start = (unsigned char *)memory + bytes - usable;
     if (usable == BLOCK && spare_count < MOST_SPARES)
         spares[spare_count++] = start;
     else
         pages_free(start, usable + BLOCK);
+}
+
+void *allocate_guarded(size_t bytes)
+{
+    const size_t usable = whole_blocks(bytes);
+    const bool reuses = usable == BLOCK && spare_count;
+    unsigned char *start = reuses ? spares[--spare_count] : pages_reserve(usable + BLOCK);
+    if (!reuses)
+        pages_allow(start, usable, READ_AND_WRITE);
+    return hold(start + usable - bytes, bytes, release_guarded);
 }

@@ -1,9 +1,6 @@
 #include "reference/problem.h"
 
-#include "reference/storage.h"
-
 #include <math.h>
-#include <stdlib.h>
 
 objective losses[LOSS_COUNT];
 
@@ -37,7 +34,6 @@ const objective *find_loss(loss_function function, loss_activation activation)
 
 bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
 bool takes_probabilities(const objective *l) { return l->entry->prediction == RANGE_UNIT; }
-bool is_softmax_cross_entropy(const objective *l) { return l == &losses[ID_softmax_cross_entropy]; }
 bool needs_positive_targets(const objective *l) { return l->entry->target == RANGE_POSITIVE; }
 
 bool has_output(const objective *l, array a)
@@ -51,7 +47,7 @@ bool has_output(const objective *l, array a)
     return (l->function && a >= INPUTS) || a == GRADIENT;
 }
 
-feature_set applicable(const objective *l, feature_set features)
+static feature_set applicable(const objective *l, feature_set features)
 {
     static const struct {
         feature_set given, adds, removes;
@@ -87,44 +83,35 @@ loss_type arithmetic(const problem *p)
     return in_double || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
 
-size_t rows_of(const problem *p, extent e) { return e & PER_ROW ? p->rows : 1; }
-size_t classes_of(const problem *p, extent e) { return e & PER_CLASS ? p->classes : 1; }
-
-size_t index_of(const problem *p, extent e, size_t row, size_t k)
+static grid shape(const problem *p, extent e, loss_type type)
 {
-    return (e & PER_ROW ? row : 0) * classes_of(p, e) + (e & PER_CLASS ? k : 0);
+    const size_t rows = e & PER_ROW ? p->rows : 1, columns = e & PER_CLASS ? p->classes : 1;
+    return (grid){rows, columns, rows * columns, e, type};
 }
 
-extent extent_of(const problem *p, array a)
+grid output_shape(const problem *p, array a)
 {
-    if (a < INPUTS)
-        return p->input[a].extent;
-    if (a == TERMS)
-        return has_row_terms(p->loss) ? PER_ROW : PER_ELEMENT;
-    if (a == LOG_SUM_EXP || a == ARG_MAX || a == ENTROPIES)
-        return PER_ROW;
-    return a < VALUE ? PER_ELEMENT : SCALAR;
+    if (a >= VALUE)
+        return shape(p, SCALAR, LOSS_FLOAT64);
+    const bool per_row = a == TERMS ? has_row_terms(p->loss) : a >= LOG_SUM_EXP && a <= ENTROPIES;
+    return shape(p, per_row ? PER_ROW : PER_ELEMENT,
+                 a == ARG_MAX ? LOSS_INT64 : p->input[PREDICTION].type);
 }
 
 double *problem_add(problem *p, array a, extent e, loss_type type)
 {
-    free(p->input[a].data);
-    p->input[a] = (values){allocate(rows_of(p, e) * classes_of(p, e), sizeof(double)), e, type};
-    return p->input[a].data;
+    p->input[a] = shape(p, e, type);
+    return p->input[a].data = allocate(p->input[a].count, sizeof(double));
 }
 
 problem problem_new(const objective *l, loss_type type, size_t rows, size_t classes)
 {
     problem p = {.loss = l, .rows = rows, .classes = classes, .options = LOSS_INIT(loss_options)};
-    problem_add(&p, PREDICTION, PER_ELEMENT, type);
+    p.first_allocation = problem_add(&p, PREDICTION, PER_ELEMENT, type);
     return p;
 }
 
-void problem_free(problem *p)
-{
-    for (array a = 0; a < INPUTS; a++)
-        free(p->input[a].data);
-}
+void problem_release(const problem *p) { release_from(p->first_allocation); }
 
 /* ---- Random problems ------------------------------------------------------------------------- */
 
@@ -251,9 +238,9 @@ static void fill(problem *p, array a, extent e, loss_type type,
                  double (*draw)(const problem *, uint64_t *), uint64_t *s)
 {
     const loss_type computed = a == LABEL ? type : arithmetic(p);
-    const size_t width = classes_of(p, e);
     double *x = problem_add(p, a, e, type);
-    for (size_t row = 0; row < rows_of(p, e); row++)
+    const size_t width = p->input[a].columns;
+    for (size_t row = 0; row < p->input[a].rows; row++)
         for (size_t k = 0; k < width; k++, x++)
             if (row >= PERIOD)
                 *x = *(x - PERIOD * width);
@@ -295,8 +282,8 @@ static void draw_masks(problem *p, uint64_t *s)
         }
 }
 
-problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
-                       feature_set features, uint64_t seed)
+problem problem_exactly(const objective *l, loss_type type, size_t rows, size_t classes,
+                        feature_set features, uint64_t seed)
 {
     problem p = problem_new(l, type, rows, classes);
     p.features = features;
@@ -329,6 +316,12 @@ problem problem_random(const objective *l, loss_type type, size_t rows, size_t c
     return p;
 }
 
+problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
+                       feature_set features, uint64_t seed)
+{
+    return problem_exactly(l, type, rows, classes, applicable(l, features), seed);
+}
+
 /* A row's weight is sum(w t) / sum(t), which has no limit as all of t vanishes. */
 static bool decides_row_weight(const problem *p, size_t i)
 {
@@ -341,14 +334,14 @@ static bool decides_row_weight(const problem *p, size_t i)
 
 void problem_add_subnormals(problem *p, array a, size_t n)
 {
-    const values *v = &p->input[a];
+    const grid *v = &p->input[a];
     const type_traits *stored = traits(v->type);
     /* A double is rounded as it is read into float arithmetic, and may be flushed. */
-    if (!v->data || stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
+    if (stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
         return;
-    const size_t width = classes_of(p, v->extent);
+    const size_t width = v->columns;
     const double least = stored->smallest * stored->epsilon;
-    for (size_t i = 0; i < rows_of(p, v->extent) * width; i++) {
+    for (size_t i = 0; i < v->count; i++) {
         uint64_t here = (p->seed * ARRAYS + a) * PERIOD * PERIOD + i / width % PERIOD * PERIOD +
                         i % width % PERIOD;
         const double units = floor(pow(stored->epsilon, -random_between(&here, 0, 1)));

@@ -3,6 +3,7 @@
 #define TESTS_PROBLEM_H
 
 #include "catalogue/catalogue.h"
+#include "reference/grid.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -30,9 +31,6 @@ typedef enum array {
     TOTAL_WEIGHT,
     ARRAYS
 } array;
-
-/* The axes along which an array varies. */
-typedef enum extent { SCALAR = 0, PER_ROW = 1, PER_CLASS = 2, PER_ELEMENT = 3 } extent;
 
 /* What a random problem has. Without any, it is the mean loss on soft, dense targets. Each option
  * of the catalogue is a feature, as TAKES(name), and the features of the data count down from the
@@ -85,31 +83,24 @@ enum {
 };
 extern objective losses[LOSS_COUNT];
 
+#define OBJECTIVE(name) (&losses[ID_##name])
 #define HAS_TRAIT(l, name) (((l)->entry->traits & IS(name)) != 0)
 
 const objective *find_loss(loss_function function, loss_activation activation);
 bool has_row_terms(const objective *l);
 bool takes_probabilities(const objective *l);
-bool is_softmax_cross_entropy(const objective *l);
 /* Of the default options. */
 bool needs_positive_targets(const objective *l);
 bool has_output(const objective *l, array a);
-/* The features that apply to the loss, less those that exclude each other, plus those they need. */
-feature_set applicable(const objective *l, feature_set features);
-
-typedef struct values {
-    double *data; /* row-major, each a value of the type; NULL if the array is absent */
-    extent extent;
-    loss_type type;
-} values;
 
 typedef struct problem {
     const objective *loss;
     size_t rows, classes;
     loss_options options; /* its arrays are in `input` instead */
-    values input[INPUTS];
+    grid input[INPUTS];
     feature_set features; /* these two only describe a random problem */
     uint64_t seed;
+    const void *first_allocation;
 } problem;
 
 /* Random data repeats after this many rows and classes, which the reference notices, so that it
@@ -118,14 +109,19 @@ enum { PERIOD = 131 };
 
 /* With predictions of 0, and no other array. */
 problem problem_new(const objective *l, loss_type type, size_t rows, size_t classes);
-/* Has exactly these features, even if they do not apply. */
+/* Has those of the features that apply to the loss, less those that exclude each other, plus those
+ * that they need. */
 problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
                        feature_set features, uint64_t seed);
+/* Has exactly these features, even if they do not apply. */
+problem problem_exactly(const objective *l, loss_type type, size_t rows, size_t classes,
+                        feature_set features, uint64_t seed);
 /* Makes about one in `n` of an input's values subnormal, where that is valid. */
 void problem_add_subnormals(problem *p, array a, size_t n);
 /* Adds an array of zeros, or replaces one. */
 double *problem_add(problem *p, array a, extent e, loss_type type);
-void problem_free(problem *p);
+/* Releases it, and all that was allocated after it, such as its answer and its calls. */
+void problem_release(const problem *p);
 
 /* The field of an option that is a number, and its value if it is set or else `otherwise`. */
 double *option_field(loss_options *o, size_t option);
@@ -133,10 +129,8 @@ double option_or(const problem *p, size_t option, double otherwise);
 
 /* The type in which the library computes. */
 loss_type arithmetic(const problem *p);
-size_t rows_of(const problem *p, extent e);
-size_t classes_of(const problem *p, extent e);
-size_t index_of(const problem *p, extent e, size_t row, size_t k);
-extent extent_of(const problem *p, array a);
+/* An output in its default type, without data. */
+grid output_shape(const problem *p, array a);
 
 uint64_t random_bits(uint64_t *state);
 size_t random_below(uint64_t *state, size_t bound);

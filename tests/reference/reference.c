@@ -2,10 +2,8 @@
 #include "reference/reference.h"
 
 #include "reference/formulas.h"
-#include "reference/storage.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The equal elements of a row, which are worked out once. */
@@ -34,8 +32,8 @@ typedef struct row {
 
 static double input(const problem *p, array a, size_t r, size_t k, double absent)
 {
-    const values *v = &p->input[a];
-    return v->data ? v->data[index_of(p, v->extent, r, k)] : absent;
+    const grid *v = &p->input[a];
+    return v->data ? v->data[item_of(v, r, k)] : absent;
 }
 
 static element element_at(const problem *p, size_t r, size_t k)
@@ -84,12 +82,9 @@ static void read_row(row *w, size_t r)
             w->groups[w->group_of[k]].copies++;
             continue;
         }
-        if (w->count == w->capacity) {
-            group *larger = allocate(w->capacity *= 2, sizeof(group));
-            memcpy(larger, w->groups, w->count * sizeof(group));
-            free(w->groups);
-            w->groups = larger;
-        }
+        if (w->count == w->capacity)
+            w->groups = memcpy(allocate(w->capacity *= 2, sizeof(group)), w->groups,
+                               w->count * sizeof(group));
         w->group_of[k] = w->count++;
         w->groups[w->group_of[k]].e = e;
         w->groups[w->group_of[k]].copies = 1;
@@ -99,11 +94,10 @@ static void read_row(row *w, size_t r)
 static bool repeats(const problem *p, size_t r)
 {
     for (array a = 0; a < INPUTS && r >= PERIOD; a++) {
-        const values *v = &p->input[a];
-        if (v->data && v->extent & PER_ROW &&
-            !same_bits(v->data + index_of(p, v->extent, r, 0),
-                       v->data + index_of(p, v->extent, r - PERIOD, 0),
-                       classes_of(p, v->extent) * sizeof(double)))
+        const grid *v = &p->input[a];
+        if (v->extent & PER_ROW &&
+            !same_bits(v->data + item_of(v, r, 0), v->data + item_of(v, r - PERIOD, 0),
+                       v->columns * sizeof(double)))
             return false;
     }
     return r >= PERIOD;
@@ -463,7 +457,7 @@ static void write_row(const row *w, size_t r, bool repeated, answer *result)
     for (array a = INPUTS; a < VALUE; a++) {
         if (!result->output[a])
             continue;
-        const size_t width = classes_of(w->p, extent_of(w->p, a));
+        const size_t width = result->count[a] / w->p->rows;
         expected *out = result->output[a] + r * width;
         for (size_t k = 0; k < width; k++)
             out[k] = repeated ? (out - PERIOD * width)[k] : w->groups[w->group_of[k]].output[a];
@@ -492,15 +486,15 @@ static real inverse_divisor(const loss_options *o, real total)
 answer reference(const problem *p)
 {
     answer result = {0};
-    for (array a = INPUTS; a < ARRAYS; a++) {
-        const extent e = extent_of(p, a);
-        if (has_output(p->loss, a))
-            result.output[a] = allocate(rows_of(p, e) * classes_of(p, e), sizeof(expected));
-    }
+    for (array a = INPUTS; a < ARRAYS; a++)
+        if (has_output(p->loss, a)) {
+            result.count[a] = output_shape(p, a).count;
+            result.output[a] = allocate(result.count[a], sizeof(expected));
+        }
+    size_t *copies = count_copies(p);
     row w = {.p = p, .capacity = 8};
     w.groups = allocate(w.capacity, sizeof(group));
     w.group_of = allocate(p->classes, sizeof(size_t));
-    size_t *copies = count_copies(p);
 
     const real total = total_weight(&w, copies);
     const real factor = inverse_divisor(&p->options, total);
@@ -516,19 +510,11 @@ answer reference(const problem *p)
         write_row(&w, r, !copies[r], &result);
     }
     if (p->loss->function) {
-        terms.terms = p->rows * classes_of(p, extent_of(p, TERMS));
+        terms.terms = result.count[TERMS];
         *result.output[SUM] = expect(p, series_sum(&terms));
         *result.output[VALUE] = expect(p, times(factor, series_sum(&terms)));
         *result.output[TOTAL_WEIGHT] = expect(p, total);
     }
-    free(copies);
-    free(w.group_of);
-    free(w.groups);
+    release_from(copies);
     return result;
-}
-
-void answer_free(answer *a)
-{
-    for (array i = 0; i < ARRAYS; i++)
-        free(a->output[i]);
 }

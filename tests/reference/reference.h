@@ -10,14 +10,21 @@ typedef struct expected {
     double value, rest, tolerance;
 } expected;
 
-/* Row-major, with the extent that extent_of gives. NULL for inputs and for outputs that the loss
- * does not have. */
+/* Row-major, as output_shape has them. Empty for inputs and for outputs that the loss lacks. */
 typedef struct answer {
     expected *output[ARRAYS];
+    size_t count[ARRAYS];
 } answer;
 
 /* The problem's data must be valid. */
 answer reference(const problem *p);
-void answer_free(answer *a);
+
+/* For runs long enough to meet flushing to zero. A value that was flushed on the way takes with it
+ * the factors that were still to come. So each result may also be off by the smallest normal number
+ * times all of the problem's factors. */
+answer reference_with_flushing(const problem *p);
+
+/* The most that a formula multiplies by last: 2 (slope^2 + r slope (1 - 2 h)) has 4. */
+#define LAST_FACTOR 4
 
 #endif

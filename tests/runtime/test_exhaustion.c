@@ -76,8 +76,7 @@ TEST_EACH(a_pool_that_cannot_start_is_an_error, 2)
     ck_assert_int_eq(status, LOSS_OUT_OF_MEMORY);
     ck_assert_ptr_null(pool);
     ck_assert_str_ne(loss_last_error(), "");
-    REQUIRE_OK(loss_pool_create(2, &pool));
-    loss_pool_destroy(pool);
+    pool_of(2);
 }
 
 TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
@@ -103,15 +102,11 @@ TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
         }
         require_no_fault(call_judge(c, &exact));
     }
-    call_free(c);
-    answer_free(&exact);
-    problem_free(&p);
 }
 
 TEST(a_linear_model_without_memory_needs_the_callers_scratch)
 {
-    const objective *l = find_loss(LOSS_CATEGORICAL_CROSS_ENTROPY, LOSS_SOFTMAX);
-    linear_model *m = model_new(&(recipe){l, LOSS_FLOAT32, 9, 8, 100, LABELS});
+    linear_model *m = model_new(&(recipe){SOFTMAX_CE, LOSS_FLOAT32, 9, 8, 100, LABELS});
     REQUIRE_OK(loss_linear_scratch_size(&m->job, &m->call->options, &m->job.scratch_size));
     void *scratch = allocate(m->job.scratch_size, 1);
     if (exhaust(0)) {
@@ -123,6 +118,4 @@ TEST(a_linear_model_without_memory_needs_the_callers_scratch)
         REQUIRE_OK(with);
         model_judge(m);
     }
-    free(scratch);
-    model_free(m);
 }

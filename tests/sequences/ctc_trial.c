@@ -1,23 +1,18 @@
 /* CTC by the textbook recursion on 2 L + 1 states, in MPFR, whose exponents need no scaling. */
-#include "sequences/ctc_trial.h"
+#include "harness/trial.h"
 
 #include <float.h>
-#include <math.h>
-#include <stdlib.h>
-
-#include "reference/storage.h"
 
 typedef struct ctc_case {
     loss_ctc_job job;
-    const grid *prediction, *terms, *gradient;
+    const grid *prediction, *gradient;
     size_t *frames, *counts, *labels; /* the last has `width` for each sequence */
     size_t width;
-    reducer reducer;
 } ctc_case;
 
 static size_t item_at(const ctc_case *c, size_t frame, size_t sequence, size_t k)
 {
-    return (frame * c->job.sequences + sequence) * c->job.classes + k;
+    return (frame * c->job.classes + k) * c->job.sequences + sequence;
 }
 
 static grid *add_counts(trial *t, const size_t *counts, size_t sequences, size_t most)
@@ -60,6 +55,11 @@ static void add_labels(trial *t, ctc_case *c)
         job->label_count = input_of(add_counts(t, c->counts, job->sequences, c->width));
 }
 
+static size_t symbol_of(const ctc_case *c, size_t sequence, size_t state)
+{
+    return state % 2 ? c->labels[sequence * c->width + state / 2] : (size_t)c->job.blank;
+}
+
 /* Flat or peaked, perhaps on a path that spells the labels, with masked classes and NaN padding. */
 static void fill_frames(trial *t, const ctc_case *c, size_t sequence)
 {
@@ -75,8 +75,7 @@ static void fill_frames(trial *t, const ctc_case *c, size_t sequence)
     const double far = job->activation == LOSS_SOFTMAX ? t->exponent : -fabs(t->exponent);
     for (size_t f = 0; f < job->frames; f++) {
         const size_t state = f < frames ? f * (2 * c->counts[sequence] + 1) / frames : 0;
-        const size_t likely =
-            state % 2 ? c->labels[sequence * c->width + state / 2] : (size_t)job->blank;
+        const size_t likely = symbol_of(c, sequence, state);
         for (size_t k = 0; k < job->classes; k++)
             grid_set(c->prediction, item_at(c, f, sequence, k),
                      f >= frames               ? NAN
@@ -92,7 +91,7 @@ static void fill_frames(trial *t, const ctc_case *c, size_t sequence)
 static real *probabilities_of(const ctc_case *c, size_t sequence)
 {
     const size_t classes = c->job.classes;
-    real *p = allocate(c->frames[sequence] * classes + 1, sizeof(real));
+    real *p = allocate(c->frames[sequence] * classes, sizeof(real));
     for (size_t f = 0; f < c->frames[sequence]; f++) {
         real *row = p + f * classes;
         real sum = number(0);
@@ -106,18 +105,13 @@ static real *probabilities_of(const ctc_case *c, size_t sequence)
     return p;
 }
 
-static size_t symbol_of(const ctc_case *c, size_t sequence, size_t state)
-{
-    return state % 2 ? c->labels[sequence * c->width + state / 2] : (size_t)c->job.blank;
-}
-
 /* For each frame and state, the probability of the paths that come to it, before it emits; they
  * come from the end if `backwards`. */
 static real *arrivals(const ctc_case *c, size_t sequence, const real *p, bool backwards)
 {
     const size_t frames = c->frames[sequence];
     const size_t states = 2 * c->counts[sequence] + 1;
-    real *a = allocate(frames * states + 1, sizeof(real));
+    real *a = allocate(frames * states, sizeof(real));
     for (size_t i = 0; i < frames; i++)
         for (size_t j = 0; j < states; j++) {
             const size_t f = backwards ? frames - 1 - i : i;
@@ -142,7 +136,7 @@ static long double allowance_for(real x, long double length)
     return is_zero(x) ? 0 : magnitude(x) * (length + magnitude(apply(mpfr_log, x)));
 }
 
-static void judge_sequence(trial *t, ctc_case *c, size_t sequence)
+static void judge_sequence(trial *t, const ctc_case *c, size_t sequence)
 {
     const size_t frames = c->frames[sequence];
     const size_t classes = c->job.classes;
@@ -158,10 +152,9 @@ static void judge_sequence(trial *t, ctc_case *c, size_t sequence)
     const real per =
         number(t->options.reduction == LOSS_MEAN && states > 1 ? (double)c->counts[sequence] : 1);
     const long double length = is_zero(z) ? 0 : frames + magnitude(loss);
-    judge_term(t, &c->reducer, c->terms, sequence, quotient(loss, per),
-               4 * length / magnitude(per));
+    judge_term(t, sequence, quotient(loss, per), 4 * length / magnitude(per));
 
-    const real scale = quotient(mul(weight_of(&c->reducer, sequence), c->reducer.scale), per);
+    const real scale = quotient(mul(weight_of(t, sequence), t->scale), per);
     real *posterior = allocate(classes, sizeof(real));
     for (size_t f = 0; c->gradient && f < c->job.frames; f++) {
         const bool counts = f < frames && !is_zero(z);
@@ -175,15 +168,11 @@ static void judge_sequence(trial *t, ctc_case *c, size_t sequence)
             const real q = counts ? quotient(mul(posterior[k], p[f * classes + k]), z) : number(0);
             const real s =
                 counts && c->job.activation == LOSS_SOFTMAX ? p[f * classes + k] : number(0);
-            judge_item(t, true, c->gradient, item_at(c, f, sequence, k), mul(sub(s, q), scale),
+            judge_item(t, c->gradient, item_at(c, f, sequence, k), mul(sub(s, q), scale),
                        4 * (allowance_for(q, length) + allowance_for(s, 2)) * magnitude(scale) +
                            (counts ? LDBL_MIN : 0));
         }
     }
-    free(posterior);
-    free(p);
-    free(alpha);
-    free(beta);
 }
 
 static loss_status call_ctc(const void *job, const loss_options *options)
@@ -202,16 +191,16 @@ void ctc_trial(trial *t)
     job->blank = (int32_t)random_below(&t->random, job->classes);
     job->zero_infinity = !one_in(t, 3);
     c.width = job->classes > 1 ? random_below(&t->random, job->frames * 3 / 4 + 2) : 0;
-    c.frames = allocate((2 + c.width) * job->sequences + 1, sizeof(size_t));
+    c.frames = allocate((2 + c.width) * job->sequences, sizeof(size_t));
     c.counts = c.frames + job->sequences;
     c.labels = c.counts + job->sequences;
     add_labels(t, &c);
     c.prediction = add_input(t, t->type, job->frames, job->sequences, job->classes);
     for (size_t i = 0; i < job->sequences; i++)
         fill_frames(t, &c, i);
-    c.reducer = add_reduction(t, job->sequences, 1, 1);
+    add_terms(t, job->sequences, 1, 1);
     job->prediction = input_of(c.prediction);
-    job->terms = output_of(c.terms = add_output(t, job->sequences, 1, 1));
+    job->terms = output_of(t->terms);
     job->gradient =
         output_of(c.gradient = add_output(t, job->frames, job->sequences, job->classes));
     job->value = &t->totals[0];
@@ -220,7 +209,6 @@ void ctc_trial(trial *t)
     if (call_twice(t, call_ctc, job)) {
         for (size_t i = 0; i < job->sequences; i++)
             judge_sequence(t, &c, i);
-        judge_totals(t, &c.reducer);
+        judge_totals(t);
     }
-    free(c.frames);
 }

@@ -6,21 +6,18 @@ enum { MOST_SHARDS = 4 };
 /* The job for classes `first` to `end` - 1 of a call. */
 static loss_job slice(const call *c, size_t first, size_t end)
 {
+    grid from[ARRAYS];
+    for (array a = 0; a < ARRAYS; a++) {
+        from[a] = c->buffer[a];
+        from[a].start = grid_at(&from[a], 0, first);
+        from[a].strided = from[a].start;
+    }
     loss_job job = c->job;
     job.classes = end - first;
-    loss_output views[ARRAYS] = {{0}};
-    for (array a = 0; a < ARRAYS; a++) {
-        loss_output v = c->buffer[a].view;
-        if (!v.data)
-            continue;
-        v.data = (char *)v.data + (ptrdiff_t)(first * traits(v.type)->bytes) * v.stride[1];
-        v.strided = 1;
-        views[a] = v;
-    }
-    memcpy(&job.prediction, &views[PREDICTION], sizeof job.prediction);
-    memcpy(&job.target, &views[TARGET], sizeof job.target);
-    job.gradient = views[GRADIENT];
-    job.hessian = views[HESSIAN];
+    job.prediction = input_of(&from[PREDICTION]);
+    job.target = input_of(&from[TARGET]);
+    job.gradient = output_of(&from[GRADIENT]);
+    job.hessian = output_of(&from[HESSIAN]);
     return job;
 }
 
@@ -32,7 +29,7 @@ static void judge_sharded(problem p, answer exact, const layout *l, const size_t
     without_entropy.outputs = (l->outputs ? l->outputs : ~0U) & ~BIT(ENTROPIES);
     call *c = call_new(&p, &without_entropy);
     const size_t block = p.rows * LOSS_SHARD_STATISTICS;
-    double *statistics = (double *)guarded_new(shards * block * sizeof(double));
+    double *statistics = allocate_guarded(shards * block * sizeof(double));
     double value = NAN;
     for (size_t i = 0; i < 2 * shards; i++) {
         const size_t s = i % shards;
@@ -48,10 +45,7 @@ static void judge_sharded(problem p, answer exact, const layout *l, const size_t
         value = job.value ? *job.value : NAN;
     }
     require_no_fault(call_judge(c, &exact));
-    guarded_free((unsigned char *)statistics, shards * block * sizeof(double));
-    call_free(c);
-    answer_free(&exact);
-    problem_free(&p);
+    problem_release(&p);
 }
 
 static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_t shards)
@@ -59,8 +53,6 @@ static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_
     judge_sharded(p, p.features & EXTREME ? reference_with_flushing(&p) : reference(&p), l, cuts,
                   shards);
 }
-
-static const objective *const softmax_ce = &losses[ID_softmax_cross_entropy];
 
 TEST_EACH(random_options_and_cuts, 8)
 {
@@ -73,8 +65,8 @@ TEST_EACH(random_options_and_cuts, 8)
         for (size_t i = 0; i < shards; i++)
             cuts[i + 1] = cuts[i] + 1 + random_below(&state, most);
         const size_t rows = 1 + random_below(&state, _i & 2 ? 4 : 20);
-        const problem p = problem_random(softmax_ce, real_type(_i), rows, cuts[shards],
-                                         applicable(softmax_ce, features), seed);
+        const problem p =
+            problem_random(SOFTMAX_CE, real_type(_i), rows, cuts[shards], features, seed);
         layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
         l.accumulates = seed % 3 == 1 && !l.overwritten;
         verify_sharded(p, &l, cuts, shards);
@@ -84,7 +76,7 @@ TEST_EACH(random_options_and_cuts, 8)
 TEST_EACH(a_language_models_vocabulary, 2)
 {
     const size_t classes = quick() ? 900 : 50257;
-    verify_sharded(problem_random(softmax_ce, real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
+    verify_sharded(problem_random(SOFTMAX_CE, real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
                    &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
 }
 
@@ -95,11 +87,11 @@ TEST_EACH(a_mean_ignores_the_scale_of_its_weights, 16)
     const feature_set features =
         ROW_WEIGHTS | CLASS_WEIGHTS | (_i & 4 ? LABELS : 0) | (_i & 8 ? SMOOTHING : 0);
     for (size_t i = 0; i < COUNT(exponents); i++) {
-        problem p = problem_random(softmax_ce, real_type(_i), 5, 9, features, i);
+        problem p = problem_random(SOFTMAX_CE, real_type(_i), 5, 9, features, i);
         const answer exact = reference(&p);
-        values *v = &p.input[weights];
+        grid *v = &p.input[weights];
         v->type = LOSS_FLOAT64;
-        for (size_t k = 0; k < (weights == CLASS_WEIGHT ? p.classes : p.rows); k++)
+        for (size_t k = 0; k < v->count; k++)
             v->data[k] = ldexp(v->data[k], exponents[i]);
         judge_sharded(p, exact, &(layout){.outputs = BIT(VALUE) | BIT(GRADIENT) | BIT(HESSIAN)},
                       (size_t[]){0, 4, 9}, 2);
@@ -122,7 +114,7 @@ static const double rows[][4] = {
 TEST(special_rows)
 {
     for (size_t i = 0; i < 4 * COUNT(rows); i++) {
-        problem p = problem_new(softmax_ce, real_type(i), 1, 4);
+        problem p = problem_new(SOFTMAX_CE, real_type(i), 1, 4);
         memcpy(p.input[PREDICTION].data, rows[i / 4], sizeof *rows);
         problem_add(&p, LABEL, PER_ROW, LOSS_INT64);
         p.options.label_smoothing = i & 2 ? 0.1 : 0;

@@ -72,7 +72,7 @@ TEST(partial_vectors_touch_nothing_else)
 {
     for (size_t c = 0; c < 2 * (LANES + 1); c++) {
         const size_t n = c / 2, bytes = (n + 1) * sizeof(lane) + c % 2;
-        unsigned char *memory = memset(guarded_new(bytes), 0, bytes);
+        unsigned char *memory = memset(allocate_guarded(bytes), 0, bytes);
         real *values = (real *)memory + 1;
         store_some(values, lane_numbers() + 1, n);
         const vec x = load_some(values, n);
@@ -80,7 +80,6 @@ TEST(partial_vectors_touch_nothing_else)
             REQUIRE_SAME(at(x, i), i < n ? i + 1 : 0);
         REQUIRE_SAME(values[-1], 0);
         REQUIRE_SAME(c % 2 ? memory[bytes - 1] : 0, 0);
-        guarded_free(memory, bytes);
     }
 }
 

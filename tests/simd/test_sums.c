@@ -26,14 +26,14 @@ TEST(small_terms_survive_a_large_one)
 TEST(each_term_counts_once)
 {
     for (size_t n = 0; n < 2 * SUM_BLOCK * LANES + 3 * LANES; n += quick() ? 7 : 1) {
-        real *terms = (real *)guarded_new(n * sizeof(lane));
+        real *terms = allocate_guarded(n * sizeof(lane));
         for (size_t i = 0; i < n; i++)
             terms[i] = (lane)i + 1;
         term_sum total = {0};
         add_terms(&total, terms, n);
         add_terms(&total, terms, n);
         REQUIRE_SAME(term_total(&total), n * (n + 1));
-        guarded_free((unsigned char *)terms, n * sizeof(lane));
+        release_from(terms);
     }
 }
 

@@ -1,7 +1,6 @@
 /* The binary and categorical cross-entropies. */
 #include "reference/doubles.h"
 #include "reference/formulas.h"
-#include "reference/storage.h"
 
 static coefficients binary(const problem *p, const element *e)
 {

@@ -1,7 +1,6 @@
 /* The entropy of a softmax, the reverse KL and Jensen-Shannon divergences, and the losses of a
  * label among several classes. */
 #include "reference/formulas.h"
-#include "reference/storage.h"
 
 #include <math.h>
 

@@ -1,7 +1,6 @@
 /* Losses that grow linearly with the residual r. */
 #include "reference/doubles.h"
 #include "reference/formulas.h"
-#include "reference/storage.h"
 
 /* Two straight lines that meet at r = 0. */
 static term kink(real r, real left, real right)
