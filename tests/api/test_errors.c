@@ -115,10 +115,10 @@ static void require_bounds(problem *p, size_t option)
 TEST_EACH(options_out_of_range_or_out_of_place, OPTION_COUNT)
 {
     const feature_set feature = UINT64_C(1) << _i;
+    if (feature == TAKES(entropy_weight)) /* which random problems do not have */
+        return;
     for (const objective *l = losses; l < losses + COUNT(losses); l++) {
         const bool applies = l->features & feature;
-        if (feature == TAKES(entropy_weight)) /* which random problems do not have */
-            continue;
         problem p = problem_exactly(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
         if (!applies)
             REFUSED(&p, 0, option_catalogue[_i].name);
@@ -152,52 +152,35 @@ static const struct {
     feature_set features;
     array array;
     double bad;
-    const char *words[2];
     double power;
 } bad_data[] = {
-    {ID_softmax_cross_entropy, LABELS, LABEL, 70, {"label", "70"}},
-    {ID_softmax_cross_entropy, LABELS, LABEL, -1, {"label", "-1"}},
-    {ID_softmax_cross_entropy,
-     LABELS | CLASS_WEIGHTS | SUMMED,
-     LABEL,
-     0x1p32,
-     {"label", "4294967296"}},
-    {ID_nll, LABELS | SUMMED, LABEL, -0x1p32, {"label", "-4294967296"}},
-    {ID_hinge, LABELS, LABEL, 70, {"label", "70"}},
-    {ID_binary_cross_entropy, 0, PREDICTION, 1.5, {"logit", "1.5"}},
-    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, -0.25, {"logit", "-0.25"}},
-    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, INFINITY, {"logit", "inf"}},
-    {ID_categorical_cross_entropy, 0, PREDICTION, INFINITY, {"logit", "inf"}},
-    {ID_categorical_cross_entropy, LABELS, PREDICTION, -2.5, {"logit", "-2.5"}},
-    {ID_binary_cross_entropy, 0, TARGET, 1.25, {"target", "1.25"}},
-    {ID_binary_cross_entropy_with_logits, HARD_TARGETS, TARGET, -1, {"target", "-1"}},
-    {ID_binary_cross_entropy_with_logits, SMOOTHING, TARGET, 1.25, {"target", "1.25"}},
-    {ID_softmax_binary_cross_entropy, 0, TARGET, 1.25, {"target", "1.25"}},
-    {ID_sigmoid_focal, 0, TARGET, 1.25, {"target", "1.25"}},
-    {ID_kl_divergence, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {ID_poisson, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {ID_gamma, 0, TARGET, 0, {"target", "0"}},
-    {ID_tweedie, 0, TARGET, -0.25, {"target", "-0.25"}},
-    {ID_tweedie, 0, TARGET, 0, {"target", "0"}, 3},
-    {ID_l1, ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
-    {ID_l1, ELEMENT_WEIGHTS, SAMPLE_WEIGHT, -0.25, {"sample_weight", "-0.25"}},
-    {ID_softmax_cross_entropy,
-     LABELS | ROW_WEIGHTS,
-     SAMPLE_WEIGHT,
-     -0.25,
-     {"sample_weight", "-0.25"}},
-    {ID_softmax_cross_entropy, CLASS_WEIGHTS, CLASS_WEIGHT, -0.25, {"class_weight", "-0.25"}},
-    {ID_binary_cross_entropy_with_logits,
-     POS_WEIGHT_ARRAY,
-     POS_WEIGHTS,
-     -0.25,
-     {"pos_weights", "-0.25"}},
-    {ID_binary_cross_entropy_with_logits,
-     POS_WEIGHT_ARRAY,
-     POS_WEIGHTS,
-     INFINITY,
-     {"pos_weights", "inf"}},
-    {ID_quantile, LEVEL_ARRAY, LEVELS, 1.25, {"levels", "1.25"}},
+    {ID_softmax_cross_entropy, LABELS, LABEL, 70},
+    {ID_softmax_cross_entropy, LABELS, LABEL, -1},
+    {ID_softmax_cross_entropy, LABELS | CLASS_WEIGHTS | SUMMED, LABEL, 0x1p32},
+    {ID_nll, LABELS | SUMMED, LABEL, -0x1p32},
+    {ID_hinge, LABELS, LABEL, 70},
+    {ID_binary_cross_entropy, 0, PREDICTION, 1.5},
+    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, -0.25},
+    {ID_binary_cross_entropy, HARD_TARGETS, PREDICTION, INFINITY},
+    {ID_categorical_cross_entropy, 0, PREDICTION, INFINITY},
+    {ID_categorical_cross_entropy, LABELS, PREDICTION, -2.5},
+    {ID_binary_cross_entropy, 0, TARGET, 1.25},
+    {ID_binary_cross_entropy_with_logits, HARD_TARGETS, TARGET, -1},
+    {ID_binary_cross_entropy_with_logits, SMOOTHING, TARGET, 1.25},
+    {ID_softmax_binary_cross_entropy, 0, TARGET, 1.25},
+    {ID_sigmoid_focal, 0, TARGET, 1.25},
+    {ID_kl_divergence, 0, TARGET, -0.25},
+    {ID_poisson, 0, TARGET, -0.25},
+    {ID_gamma, 0, TARGET, 0},
+    {ID_tweedie, 0, TARGET, -0.25},
+    {ID_tweedie, 0, TARGET, 0, 3},
+    {ID_l1, ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25},
+    {ID_l1, ELEMENT_WEIGHTS, SAMPLE_WEIGHT, -0.25},
+    {ID_softmax_cross_entropy, LABELS | ROW_WEIGHTS, SAMPLE_WEIGHT, -0.25},
+    {ID_softmax_cross_entropy, CLASS_WEIGHTS, CLASS_WEIGHT, -0.25},
+    {ID_binary_cross_entropy_with_logits, POS_WEIGHT_ARRAY, POS_WEIGHTS, -0.25},
+    {ID_binary_cross_entropy_with_logits, POS_WEIGHT_ARRAY, POS_WEIGHTS, INFINITY},
+    {ID_quantile, LEVEL_ARRAY, LEVELS, 1.25},
 };
 
 static void require_parts(const call *c, array a)
@@ -227,7 +210,10 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
         if (p.input[LABEL].data)
             p.input[LABEL].data[rows - 1] = (double)p.classes - 1;
         v->data[v->count - 1] = bad_data[_i].bad;
-        char index[32];
+        const char *name =
+            bad_data[_i].array == PREDICTION ? "logit" : array_names[bad_data[_i].array];
+        char value[32], index[32];
+        (void)snprintf(value, sizeof value, "%.10g", bad_data[_i].bad);
         (void)snprintf(index, sizeof index, "%zu", (v->extent & PER_ROW ? rows : p.classes) - 1);
 
         const layout layouts[] = {{0},
@@ -238,8 +224,8 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
         for (size_t k = 0; k < COUNT(layouts); k++) {
             call *c = call_new(&p, &layouts[k]);
             const loss_status status = call_run(c);
-            REQUIRE_BAD_DATA(status, bad_data[_i].words[0]);
-            REQUIRE_BAD_DATA(status, bad_data[_i].words[1]);
+            REQUIRE_BAD_DATA(status, name);
+            REQUIRE_BAD_DATA(status, value);
             REQUIRE_BAD_DATA(status, index);
             require_parts(c, bad_data[_i].array);
             ck_assert(call_kept_inputs(c));

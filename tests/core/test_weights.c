@@ -54,16 +54,9 @@ static void verify_scaled(problem p, array weights, loss_type stored, int expone
     const bool in_bounds = (!(p.features & DIVISOR) || isnormal(p.options.divisor)) &&
                            p.options.z_loss <= option_catalogue[OPTION_z_loss].high &&
                            (!(p.features & TAKES(z_loss)) || isnormal(p.options.z_loss));
-    if (scale_input(&p, weights, stored, exponent) && in_bounds) {
-        const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
-        for (size_t i = 0; i < COUNT(layouts); i++) {
-            const char *fault = find_fault(&p, &exact, &layouts[i]);
-            REQUIRE(!fault, "with %s weights in %s, times 2^%d: %s",
-                    weights == CLASS_WEIGHT ? "class" : "sample", traits(stored)->name, exponent,
-                    fault);
-        }
-    }
-    problem_release(&p);
+    const bool is_exact = scale_input(&p, weights, stored, exponent);
+    const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
+    verify_against(p, exact, layouts, is_exact && in_bounds ? COUNT(layouts) : 0);
 }
 
 TEST_EACH(a_mean_ignores_the_scale_of_its_weights, LOSSES)

@@ -4,8 +4,6 @@
 
 #include <stddef.h>
 
-enum { MOST_ISAS = 3 };
-
 /* How many instruction sets this CPU has. The first is the best, and the last is scalar. */
 size_t isa_count(void);
 /* For the calls that follow, on all threads. */

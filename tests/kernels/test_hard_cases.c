@@ -138,11 +138,9 @@ static double mse(size_t n, loss_input prediction, loss_input target, float *gra
     return value_of(job, NULL);
 }
 
-TEST(a_float_sum_does_not_stall)
+TEST_EACH(a_float_sum_does_not_stall, quick() ? 0 : 1)
 {
     const size_t n = (size_t)1 << 25;
-    if (quick())
-        return;
     float *gradient = allocate(n, sizeof *gradient);
     const loss_input one = {&(float){1}, F32, 1};
     ck_assert(mse(n, one, (loss_input){&(float){0}, F32, 1}, gradient) == 1);

@@ -102,10 +102,8 @@ static const struct {
     {ID_softmax_cross_entropy, LOSS_FLOAT64, LABELS, 21, 100003},
 };
 
-TEST_EACH(millions_of_elements, COUNT(large))
+TEST_EACH(millions_of_elements, quick() ? 0 : COUNT(large))
 {
-    if (quick())
-        return;
     problem p = problem_random(&losses[large[_i].id], large[_i].type, large[_i].rows,
                                large[_i].classes, large[_i].features, _i);
     p.input[PREDICTION].data[p.rows * p.classes - 1000] = 9; /* a late maximum */

@@ -82,12 +82,11 @@ static void draw_parts(linear_model *m)
 static void find_scores(linear_model *m, array scores, part x, part weight, part bias)
 {
     const recipe *r = &m->recipe;
-    const size_t features = m->part[weight].memory ? m->part[weight].columns : 0;
     double *z = problem_add(&m->problem, scores, PER_ELEMENT, r->type);
     for (size_t i = 0; i < r->rows; i++)
         for (size_t k = 0; k < r->outputs; k++) {
             double sum = cell(m, bias, 0, k) + (scores == PREDICTION ? cell(m, OFFSET, i, k) : 0);
-            for (size_t j = 0; j < features; j++)
+            for (size_t j = 0; j < m->part[x].columns; j++)
                 sum += cell(m, x, i, j) * cell(m, weight, k, j);
             *z++ = sum;
         }
@@ -236,7 +235,8 @@ linear_model *model_new(const recipe *given)
     m->problem = problem_random(r->loss, r->type, r->rows, r->outputs, r->options, r->seed);
     draw_parts(m);
     find_scores(m, PREDICTION, X, WEIGHT, BIAS);
-    find_scores(m, DIRECTION, X, WEIGHT_DIRECTION, BIAS_DIRECTION);
+    if (~r->absent & directions)
+        find_scores(m, DIRECTION, X, WEIGHT_DIRECTION, BIAS_DIRECTION);
     if (r->teacher_features)
         find_scores(m, TARGET, TEACHER_X, TEACHER_WEIGHT, TEACHER_BIAS);
 
@@ -341,7 +341,8 @@ bool models_have_same_bits(const linear_model *a, const linear_model *b)
 
 /* A sum of products, which is allowed its factors' errors and 16 epsilons of its size. */
 typedef struct dot {
-    long double sum, size, tolerance;
+    long double sum;
+    double size, tolerance;
 } dot;
 
 static void add_product(dot *d, expected g, double x)
@@ -353,26 +354,19 @@ static void add_product(dot *d, expected g, double x)
     d->tolerance += g.tolerance * fabs(x);
 }
 
-/* What the penalty adds to the second derivative by a weight. */
-static expected penalty_curvature(const linear_model *m)
-{
-    return (expected){m->recipe.l2 * option_or(&m->problem, OPTION_gradient_scale, 1)};
-}
-
-static dot expect(const linear_model *m, const answer *exact, part p, size_t i, size_t j)
+/* The sum over the rows of output k's derivative g, times the features a and b. The bias is a last
+ * feature, of ones. The penalty adds l2 times `penalised`. */
+static dot sum_over_rows(const linear_model *m, const expected *g, size_t k, size_t a, size_t b,
+                         double penalised)
 {
     const recipe *r = &m->recipe;
-    const expected *g = exact->output[p >= WEIGHT_PRODUCT ? HESSIAN : GRADIENT];
-    const bool by_weight = p == WEIGHT_GRADIENT || p == WEIGHT_PRODUCT;
     dot d = {0};
-    if (by_weight)
-        add_product(&d, penalty_curvature(m),
-                    cell(m, p == WEIGHT_GRADIENT ? WEIGHT : WEIGHT_DIRECTION, i, j));
-    for (size_t k = 0; p == X_GRADIENT && k < r->outputs; k++)
-        add_product(&d, g[i * r->outputs + k], cell(m, WEIGHT, k, j));
-    for (size_t row = 0; p != X_GRADIENT && row < r->rows; row++)
-        add_product(&d, g[row * r->outputs + (by_weight ? i : j)],
-                    by_weight ? cell(m, X, row, j) : 1);
+    add_product(&d, (expected){r->l2 * option_or(&m->problem, OPTION_gradient_scale, 1)},
+                penalised);
+    for (size_t row = 0; row < r->rows; row++)
+        add_product(&d, g[row * r->outputs + k],
+                    (a < r->features ? cell(m, X, row, a) : 1) *
+                        (b < r->features ? cell(m, X, row, b) : 1));
     return d;
 }
 
@@ -387,7 +381,7 @@ static void require_within(const linear_model *m, part p, size_t i, size_t j, do
         d.tolerance = d.tolerance / 4 + (r->x_type == LOSS_BFLOAT16) * 0x1p-7 * d.size;
     add_product(&d, (expected){.value = r->accumulates}, cell(m, p, i, j));
     if (stored != type)
-        d.tolerance += stored->epsilon * (fabsl(d.sum) + stored->smallest);
+        d.tolerance += stored->epsilon * (fabs((double)d.sum) + stored->smallest);
     const double result = grid_get(g, item_of(g, i, j));
     REQUIRE(fabsl(result - d.sum) <= d.tolerance + 16 * type->epsilon * d.size + type->smallest,
             "%s: part %d [%zu, %zu] is %.17g, not %.17Lg [%s, %s, %zu x %zu x %zu, seed %llu]",
@@ -395,33 +389,32 @@ static void require_within(const linear_model *m, part p, size_t i, size_t j, do
             r->outputs, (unsigned long long)r->seed);
 }
 
-/* The second derivative by feature a of output k, and by feature b of the output whose column of
- * the loss's Hessian is h. The bias is a last feature. */
-static dot expect_second(const linear_model *m, const expected *h, size_t k, size_t a, size_t b,
-                         bool penalised)
-{
-    const recipe *r = &m->recipe;
-    dot d = {0};
-    add_product(&d, penalty_curvature(m), penalised && a == b && a < r->features);
-    for (size_t row = 0; row < r->rows; row++)
-        add_product(&d, h[row * r->outputs + k],
-                    (a < r->features ? cell(m, X, row, a) : 1) *
-                        (b < r->features ? cell(m, X, row, b) : 1));
-    return d;
-}
-
-static void judge_diagonal(const linear_model *m)
+/* Judges a part that is shaped like W, and the one after it, which is shaped like the bias. */
+static void judge_by_parameters(const linear_model *m, part p, const expected *g)
 {
     const size_t d = m->recipe.features;
-    problem p = m->problem;
-    p.input[DIRECTION] = (grid){0};
-    const expected *h = reference(&p).output[HESSIAN];
+    const bool diagonal = p == WEIGHT_DIAGONAL;
+    const part penalised = p == WEIGHT_GRADIENT ? WEIGHT : WEIGHT_DIRECTION;
     for (size_t k = 0; k < m->recipe.outputs; k++) {
-        for (size_t a = 0; a < d && m->part[WEIGHT_DIAGONAL].memory; a++)
-            require_within(m, WEIGHT_DIAGONAL, k, a, expect_second(m, h, k, a, a, true));
-        if (m->part[BIAS_DIAGONAL].memory)
-            require_within(m, BIAS_DIAGONAL, 0, k, expect_second(m, h, k, d, d, true));
+        for (size_t a = 0; a < d && m->part[p].memory; a++)
+            require_within(m, p, k, a,
+                           sum_over_rows(m, g, k, a, diagonal ? a : d,
+                                         diagonal ? 1 : cell(m, penalised, k, a)));
+        if (m->part[p + 1].memory)
+            require_within(m, p + 1, 0, k, sum_over_rows(m, g, k, d, d, 0));
     }
+}
+
+static void judge_x_gradient(const linear_model *m, const expected *g)
+{
+    const recipe *r = &m->recipe;
+    for (size_t i = 0; i < r->rows; i++)
+        for (size_t j = 0; j < r->features; j++) {
+            dot d = {0};
+            for (size_t k = 0; k < r->outputs; k++)
+                add_product(&d, g[i * r->outputs + k], cell(m, WEIGHT, k, j));
+            require_within(m, X_GRADIENT, i, j, d);
+        }
 }
 
 /* The rows and columns of output l, from the loss's Hessian times that output's unit vector. */
@@ -438,7 +431,7 @@ static void judge_hessian(const linear_model *m, size_t l)
         const size_t k = at / order / order, a = at / order % order, b = at % order;
         const size_t i = a < d ? k * d + a : outputs * d + k,
                      j = b < d ? l * d + b : outputs * d + l;
-        const dot sum = expect_second(m, h, k, a, b, k == l);
+        const dot sum = sum_over_rows(m, h, k, a, b, k == l && a == b && a < d);
         require_within(m, FULL_HESSIAN, i, j, sum);
         require_within(m, FULL_HESSIAN, j, i, sum);
     }
@@ -469,12 +462,14 @@ void model_judge(linear_model *m)
     exact.output[VALUE]->value += (double)penalty;
     require_no_fault(call_judge(m->call, &exact));
 
-    for (part p = WEIGHT_GRADIENT; p <= BIAS_PRODUCT; p++)
-        for (size_t i = 0; m->part[p].memory && i < m->part[p].rows; i++)
-            for (size_t j = 0; j < m->part[p].columns; j++)
-                require_within(m, p, i, j, expect(m, &exact, p, i, j));
+    judge_by_parameters(m, WEIGHT_GRADIENT, exact.output[GRADIENT]);
+    judge_by_parameters(m, WEIGHT_PRODUCT, exact.output[HESSIAN]);
+    if (m->part[X_GRADIENT].memory)
+        judge_x_gradient(m, exact.output[GRADIENT]);
+    problem undirected = m->problem;
+    undirected.input[DIRECTION] = (grid){0};
     if (m->part[WEIGHT_DIAGONAL].memory || m->part[BIAS_DIAGONAL].memory)
-        judge_diagonal(m);
+        judge_by_parameters(m, WEIGHT_DIAGONAL, reference(&undirected).output[HESSIAN]);
     for (size_t l = 0; m->part[FULL_HESSIAN].memory && l < r->outputs; l++)
         judge_hessian(m, l);
     if (r->keeps_scores)

@@ -73,11 +73,7 @@ static recipe large_recipe(size_t i)
     return r;
 }
 
-TEST_EACH(large_models, 4 * COUNT(shapes))
-{
-    if (!quick())
-        verify_model(large_recipe((size_t)_i));
-}
+TEST_EACH(large_models, quick() ? 0 : 4 * COUNT(shapes)) { verify_model(large_recipe((size_t)_i)); }
 
 /* The smallest model of each kind, which the quick run can afford. */
 TEST_EACH(each_kind_of_model, 7)
@@ -187,10 +183,8 @@ static void require_same_bits_on_threads(recipe r)
     }
 }
 
-TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
+TEST_EACH(threads_and_scratch_change_no_bit, quick() ? 1 : 2 * COUNT(shapes))
 {
-    if (quick() && _i)
-        return;
     recipe r =
         quick()
             ? (recipe){SQUARED, LOSS_FLOAT32, 700, 100, 2, .absent = NO_PRODUCTS | BIT(X_GRADIENT)}
@@ -200,7 +194,7 @@ TEST_EACH(threads_and_scratch_change_no_bit, 2 * COUNT(shapes))
 }
 
 /* Each way to keep and to share a sparse gradient or a Hessian. */
-TEST_EACH(shared_sums, 13)
+TEST_EACH(shared_sums, quick() ? 0 : 13)
 {
     const unsigned plain = NO_PRODUCTS | BIT(X_GRADIENT), no_hessian = plain | BIT(FULL_HESSIAN);
     recipe r = (const recipe[]){
@@ -227,8 +221,6 @@ TEST_EACH(shared_sums, 13)
     r.spoils_idle_rows = true;
     r.l2 = 0.25;
     r.seed = 3;
-    if (quick())
-        return;
     verify_model(r);
     require_same_bits_on_threads(r);
 }

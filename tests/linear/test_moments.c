@@ -102,12 +102,10 @@ static void verify_table(table *t)
 }
 
 /* One row, few, many, and a wide model's features. Rows without weight hold NaN. */
-TEST_EACH(moments_whatever_the_offsets, 4 * 2 * FORMS)
+TEST_EACH(moments_whatever_the_offsets, (quick() ? 2 : 4) * 2 * FORMS)
 {
     const size_t *shape =
         (const size_t[][2]){{1, KINDS}, {11, 40}, {20000, KINDS}, {5, 9000}}[_i / (2 * FORMS)];
-    if (quick() && shape[0] * shape[1] > 1000)
-        return;
     table t = table_new(shape[0], shape[1], _i % 2);
     for (size_t i = 3; t.weights && i < t.x.rows; i += 14)
         t.x.data[i * t.x.columns + i % t.x.columns] = NAN;

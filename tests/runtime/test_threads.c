@@ -45,11 +45,9 @@ static bool matches(const call *first, size_t gap, loss_pool *pool)
     return same;
 }
 
-TEST_EACH(any_thread_count_gives_the_same_bits, COUNT(batches))
+TEST_EACH(any_thread_count_gives_the_same_bits, quick() ? 1 : COUNT(batches))
 {
     const size_t threads[] = {3, 1, 2, 7};
-    if (skipped(_i, COUNT(batches)))
-        return;
     problem p = batch(_i);
     call *serial =
         run(&p, (layout){batches[_i].inner, .outputs = _i % 2 ? 0 : BIT(VALUE) | BIT(GRADIENT)});
@@ -66,7 +64,6 @@ typedef struct member {
     loss_pool *team;
     size_t index, count;
     call **calls;
-    loss_status status[TEAM_RUNS];
     pthread_t thread;
 } member;
 
@@ -76,7 +73,9 @@ static void *enter_team(void *context)
 {
     member *m = context;
     for (size_t i = 0; i < TEAM_RUNS; i++)
-        m->status[i] = loss_team_run(m->team, m->index, m->count, run_call, m->calls[i]);
+        REQUIRE(loss_team_run(m->team, m->index, m->count, run_call, m->calls[i]) ==
+                    (i == 1 ? LOSS_INVALID_ARGUMENT : LOSS_OK),
+                "member %zu has the wrong status in run %zu", m->index, i);
     return NULL;
 }
 
@@ -100,11 +99,8 @@ TEST_EACH(a_team_gives_the_same_bits_and_one_status, 2)
             members[k] = (member){team, k, count, calls};
             members[k].thread = start_thread(enter_team, &members[k]);
         }
-        for (size_t k = 0; k < count; k++) {
+        for (size_t k = 0; k < count; k++)
             pthread_join(members[k].thread, NULL);
-            for (size_t i = 0; i < TEAM_RUNS; i++)
-                ck_assert_int_eq(members[k].status[i], i == 1 ? LOSS_INVALID_ARGUMENT : LOSS_OK);
-        }
         ck_assert(grids_have_same_bits(serial->buffer, calls[0]->buffer, ARRAYS));
         ck_assert(grids_have_same_bits(serial->buffer, calls[2]->buffer, ARRAYS));
     }
@@ -187,7 +183,6 @@ typedef struct caller {
     const call *serial;
     loss_pool *pool;
     size_t number;
-    bool passed;
 } caller;
 
 /* Fails once in a way of its own, computes, and then still has its own message. */
@@ -195,12 +190,12 @@ static void *call_repeatedly(void *context)
 {
     caller *me = context;
     const int64_t label = 770 + (int64_t)me->number;
-    me->passed = loss_softmax_ce_f32(1, 2, (float[2]){0}, &label, &(double){0}, NULL, NULL) ==
-                 LOSS_INVALID_DATA;
+    const loss_status status =
+        loss_softmax_ce_f32(1, 2, (float[2]){0}, &label, &(double){0}, NULL, NULL);
     for (int i = 0; i < (quick() ? 1 : 4); i++)
-        me->passed &= matches(me->serial, 0, me->pool);
-    me->passed &=
-        strstr(loss_last_error(), (char[]){'7', '7', (char)('0' + me->number), 0}) != NULL;
+        REQUIRE(matches(me->serial, 0, me->pool), "%s: caller %zu", me->serial->problem->loss->name,
+                me->number);
+    REQUIRE_BAD_DATA(status, ((char[]){'7', '7', (char)('0' + me->number), 0}));
     return NULL;
 }
 
@@ -214,10 +209,8 @@ static void run_callers(const problem *p, layout l, size_t count)
         callers[i] = (caller){serial, pool, i};
         threads[i] = start_thread(call_repeatedly, &callers[i]);
     }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
-        REQUIRE(callers[i].passed, "%s: caller %zu", p->loss->name, i);
-    }
 }
 
 TEST(concurrent_callers_share_a_pool)
@@ -258,10 +251,8 @@ static void await_three_threads(void *context, size_t begin, size_t end)
 }
 
 /* With an idle pool, and with one that another thread is using. */
-TEST_EACH(the_pool_works_after_fork, 2)
+TEST_EACH(the_pool_works_after_fork, quick() ? 1 : 2)
 {
-    if (skipped(_i, 2))
-        return;
     problem p = batch(0);
     loss_pool *pool = pool_of(3);
     use_pool(&p.options, pool);
