@@ -12,7 +12,7 @@
 typedef struct worst {
     bool measured;
     double error;
-    char where[160];
+    char where[320];
 } worst;
 
 enum { FIGURES = 4 };
@@ -31,6 +31,6 @@ void sample(const objective *l, loss_type type, size_t elements, record *r);
 
 /* Every `stride`-th float, for each loss that then has one input. The instruction sets after the
  * best see one block of those in `thinning`. */
-void sweep(uint32_t stride, uint32_t thinning, record records[COUNT(losses)]);
+void sweep(uint32_t stride, uint32_t thinning, record records[LOSS_COUNT]);
 
 #endif

@@ -83,12 +83,12 @@ int main(int argc, char **argv)
         setting[o] = (uint32_t)n;
     }
 
-    static record records[METHODS][COUNT(losses)];
+    static record records[METHODS][LOSS_COUNT];
     sweep(setting[STRIDE], setting[THINNING], records[ALL_FLOATS]);
     printf("| loss | %s | %s | %s |\n|---|---|---|---|\n", method_names[0], method_names[1],
            method_names[2]);
     bool within = true;
-    for (size_t i = 0; i < COUNT(losses); i++) {
+    for (size_t i = 0; i < LOSS_COUNT; i++) {
         if (only && strcmp(only, losses[i].name) != 0)
             continue;
         sample(&losses[i], LOSS_FLOAT32, setting[SAMPLES], &records[SAMPLED_FLOATS][i]);

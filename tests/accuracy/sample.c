@@ -17,10 +17,8 @@ static void note(const call *c, array a, const expected *exact, worst *w)
         if (error <= w->error || (tiny && error <= BOUND))
             continue;
         w->error = error;
-        (void)snprintf(w->where, sizeof w->where,
-                       "%s, %zu x %zu, features %#llx, seed %llu, item %zu: %.17g for %.17g",
-                       loss_isa(), p->rows, p->classes, (unsigned long long)p->features,
-                       (unsigned long long)p->seed, i, result, exact[i].value);
+        (void)snprintf(w->where, sizeof w->where, "%s, %s, item %zu: %.17g for %.17g", loss_isa(),
+                       problem_name(p), i, result, exact[i].value);
     }
 }
 
@@ -51,7 +49,7 @@ static problem draw(const objective *l, loss_type type, uint64_t seed)
 void sample(const objective *l, loss_type type, size_t elements, record *r)
 {
     /* Every output at once, and the two that have loops of their own. */
-    static const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}};
+    static const layout layouts[] = {{0}, {.outputs = FIRST_ORDER}};
     for (uint64_t seed = 0, done = 0; done < elements; seed++) {
         problem p = draw(l, type, seed);
         answer exact = reference_with_flushing(&p);

@@ -14,7 +14,7 @@ enum { ZERO = 1, ONE = 2 };
 /* The targets that make a loss a function of one number. */
 static unsigned targets_of(const objective *l)
 {
-    if (!sweeper_of[l->entry->id])
+    if (!sweeper_of[l->id])
         return 0;
     if (!l->function || has_row_terms(l) || needs_positive_targets(l))
         return ONE;
@@ -85,7 +85,7 @@ static void measure(const objective *l, const block *b, int t, size_t isas, reco
     float results[ORDERS][BLOCK];
     for (size_t i = 0; i < BLOCK; i++)
         target[i] = (float)t;
-    sweeper_of[l->entry->id](b, t, &exact);
+    sweeper_of[l->id](b, t, &exact);
     for (size_t isa = 0; isa < isas; isa++) {
         use_isa(isa);
         if (evaluate(l, b->z, target, results) != LOSS_OK) {
@@ -101,14 +101,14 @@ static void measure(const objective *l, const block *b, int t, size_t isas, reco
 static void measure_all(const block *b, size_t isas, record *records)
 {
     const bool probabilities = !signbit(b->z[0]) && b->z[BLOCK - 1] <= 1;
-    for (size_t i = 0; i < COUNT(losses); i++)
+    for (size_t i = 0; i < LOSS_COUNT; i++)
         for (int t = 0; t < 2; t++)
             if (targets_of(&losses[i]) >> t & 1 &&
                 (probabilities || !takes_probabilities(&losses[i])))
                 measure(&losses[i], b, t, isas, &records[i]);
 }
 
-void sweep(uint32_t stride, uint32_t thinning, record records[COUNT(losses)])
+void sweep(uint32_t stride, uint32_t thinning, record records[LOSS_COUNT])
 {
     /* The bits of the last probability and of the last NaN. A block lies on one side of the first,
      * and is filled up with the end of its range. */

@@ -117,8 +117,8 @@ TEST_EACH(options_out_of_range_or_out_of_place, OPTION_COUNT)
     const feature_set feature = UINT64_C(1) << _i;
     if (feature == TAKES(entropy_weight)) /* which random problems do not have */
         return;
-    for (const objective *l = losses; l < losses + COUNT(losses); l++) {
-        const bool applies = l->features & feature;
+    for (const objective *l = losses; l < losses + LOSS_COUNT; l++) {
+        const bool applies = features_of(l) & feature;
         problem p = problem_exactly(l, LOSS_FLOAT32, 2, 2, applies ? 0 : feature, _i);
         if (!applies)
             REFUSED(&p, 0, option_catalogue[_i].name);

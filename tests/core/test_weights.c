@@ -55,7 +55,7 @@ static void verify_scaled(problem p, array weights, loss_type stored, int expone
                            p.options.z_loss <= option_catalogue[OPTION_z_loss].high &&
                            (!(p.features & TAKES(z_loss)) || isnormal(p.options.z_loss));
     const bool is_exact = scale_input(&p, weights, stored, exponent);
-    const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
+    const layout layouts[] = {{0}, {.outputs = FIRST_ORDER}, {p.rows}};
     verify_against(p, exact, layouts, is_exact && in_bounds ? COUNT(layouts) : 0);
 }
 
@@ -69,7 +69,7 @@ TEST_EACH(a_mean_ignores_the_scale_of_its_weights, LOSSES)
         const array weights = i & 4 ? CLASS_WEIGHT : SAMPLE_WEIGHT;
         const feature_set features =
             variants[i / 8 % COUNT(variants)] | (i & 4 ? CLASS_WEIGHTS : ROW_WEIGHTS);
-        if (skipped(i + _i, 61) || (i & 4 && !(l->features & CLASS_WEIGHTS)))
+        if (skipped(i + _i, 61) || (i & 4 && !(features_of(l) & CLASS_WEIGHTS)))
             continue;
         verify_scaled(problem_random(l, real_type(i), i % 3 ? 3 : 1, i % 3 ? 3 : 35, features, i),
                       weights, real_type(i / 2), exponents[i / 8 / COUNT(variants)]);
@@ -115,7 +115,7 @@ TEST_EACH(bytes_as_labels_targets_and_weights, LOSSES)
                                 HARD_TARGETS | ELEMENT_WEIGHTS};
     for (size_t i = 0; i < 4 * COUNT(data); i++) {
         const loss_type byte = i & 2 ? LOSS_BOOL : LOSS_UINT8;
-        if (skipped(i + _i, 7) || !(l->features & LABELS))
+        if (skipped(i + _i, 7) || !(features_of(l) & LABELS))
             continue;
         problem p = problem_random(l, real_type(i), 70, 2, data[i / 4], i);
         for (array a = TARGET; a < INPUTS; a++)

@@ -99,7 +99,7 @@ void fuzz_general(choices *c)
 {
     const bool spoilt = rarely(c, 4);
     const size_t most = spoilt ? MOST_SPOILT_ELEMENTS : rarely(c, 64) ? MOST_ELEMENTS : 1100;
-    const objective *l = &CHOOSE_FROM(c, losses);
+    const objective *l = &losses[choose(c, LOSS_COUNT)];
     const loss_type type = (loss_type)(LOSS_FLOAT32 + choose(c, 6) % 4);
     const size_t classes = 1 + choose_length(c, most - 1);
     const size_t rows = choose_length(c, most / classes);

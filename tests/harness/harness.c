@@ -167,18 +167,14 @@ double error_share(double result, expected exact, loss_type type)
 static const char *describe(const call *c, const char *fault)
 {
     static _Thread_local char text[1024];
-    const problem *p = c->problem;
     const layout *l = &c->layout;
     char arrangements[VALUE + 1] = {0};
     for (array a = 0; a < VALUE; a++)
         arrangements[a] = "CPTSR-"[c->buffer[a].start ? l->arrangement[a] : ARRANGEMENTS];
     (void)snprintf(text, sizeof text,
-                   "%s: %s [%s, %s, %zu x %zu, features %#llx, seed %llu; inner %zu, arrays %s, "
-                   "outputs %#x, overwritten %#x, gap %zu%s]",
-                   p->loss->name, fault, loss_isa(), traits(p->input[PREDICTION].type)->name,
-                   p->rows, p->classes, (unsigned long long)p->features,
-                   (unsigned long long)p->seed, l->inner, arrangements, l->outputs, l->overwritten,
-                   l->gap, l->accumulates ? ", accumulating" : "");
+                   "%s [%s; %s, inner %zu, arrays %s, outputs %#x, overwritten %#x, gap %zu%s]",
+                   fault, problem_name(c->problem), loss_isa(), l->inner, arrangements, l->outputs,
+                   l->overwritten, l->gap, l->accumulates ? ", accumulating" : "");
     return text;
 }
 

@@ -12,6 +12,7 @@
 extern const char *const array_names[ARRAYS];
 
 #define BIT(array) (1U << (array))
+#define FIRST_ORDER (BIT(VALUE) | BIT(GRADIENT)) /* what training asks for */
 
 /* Zero is row-major and contiguous, with every output in the default type. */
 typedef struct layout {

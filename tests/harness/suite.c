@@ -44,12 +44,12 @@ void verify(problem p, size_t inner)
 {
     const layout layouts[] = {
         {inner},
-        {inner, .outputs = BIT(VALUE) | BIT(GRADIENT), .gap = 1},
+        {inner, .outputs = FIRST_ORDER, .gap = 1},
         {inner, .outputs = BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
         {inner, .outputs = BIT(VALUE)},
         {inner, .outputs = BIT(TERMS)},
         {inner, .outputs = BIT(GRADIENT) | BIT(HESSIAN)},
-        {inner, .outputs = BIT(VALUE) | BIT(GRADIENT)},
+        {inner, .outputs = FIRST_ORDER},
     };
     verify_in(p, layouts, p.loss->function ? COUNT(layouts) : 3);
 }

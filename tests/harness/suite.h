@@ -10,6 +10,9 @@
 
 #define SOFTMAX_CE OBJECTIVE(softmax_cross_entropy)
 
+/* Two arguments: an array of these items, and their count. */
+#define LIST(type, ...) (const type[]){__VA_ARGS__}, COUNT(((const type[]){__VA_ARGS__}))
+
 extern const loss_options summed;
 
 /* The two types of arithmetic, in turn. */
@@ -38,17 +41,14 @@ double value_of(loss_job job, const loss_options *options);
 
 /* Each result is within `units` of float's epsilon, relative to the right one. */
 void require_near(const float *results, const double *right, size_t count, double units);
-#define REQUIRE_NEAR(results, units, ...)                                                        \
-    require_near(results, (const double[]){__VA_ARGS__}, COUNT(((const double[]){__VA_ARGS__})), \
-                 units)
+#define REQUIRE_NEAR(results, units, ...) require_near(results, LIST(double, __VA_ARGS__), units)
 #define REQUIRE_VALUE(value, units, right) REQUIRE_NEAR(&(float){(float)(value)}, units, right)
 
 /* A call has given the wanted status, and a message with these words. */
 void require_error(loss_status status, loss_status wanted, const char *words);
 #define REQUIRE_INVALID(call, words) require_error(call, LOSS_INVALID_ARGUMENT, words)
 #define REQUIRE_BAD_DATA(call, words) require_error(call, LOSS_INVALID_DATA, words)
-/* Sets the test's `job` to its `good` one, and changes it so that the entry point must refuse it.
- */
+/* Sets the test's `job` to its `good` one, with a change that the entry point must refuse. */
 #define REQUIRE_REFUSED(entry, change, words) \
     (job = good, (void)(change), REQUIRE_INVALID(entry(&job, NULL), words))
 

@@ -22,8 +22,8 @@ static double slope(problem *p, const double *direction, array output, size_t in
 static void require_close(const problem *p, const char *what, double formula, double difference)
 {
     REQUIRE(fabs(formula - difference) <= 1e-12 * fabs(formula) + 1e-19,
-            "%s, features %#llx: the %s is %.17g, and the difference %.17g", p->loss->name,
-            (unsigned long long)p->features, what, formula, difference);
+            "the %s is %.17g, and the difference %.17g [%s]", what, formula, difference,
+            problem_name(p));
 }
 
 enum { ROWS = 2, CLASSES = 3, SIZE = ROWS * CLASSES };

@@ -124,9 +124,9 @@ TEST_EACH(published_results, COUNT(cases))
     pin(h, exact.output[VALUE], h->value);
     for (size_t i = 0; i < h->rows * h->classes && !isnan(h->gradient[0]); i++)
         pin(h, exact.output[GRADIENT] + i, h->gradient[i]);
-    const unsigned outputs[] = {0, BIT(VALUE), BIT(GRADIENT), BIT(VALUE) | BIT(GRADIENT)};
+    const unsigned outputs[] = {0, BIT(VALUE), BIT(GRADIENT), FIRST_ORDER};
     for (size_t i = 0; i < COUNT(outputs); i++)
-        require_no_fault(find_fault(&p, &exact, &(layout){.outputs = outputs[i]}));
+        require_right(call_new(&p, &(layout){.outputs = outputs[i]}), &exact);
     verify(p, 1);
 }
 

@@ -1,7 +1,7 @@
 /* Every loss and activation against the reference, with every option. */
 #include "harness/suite.h"
 
-TEST_EACH(defaults, COUNT(losses))
+TEST_EACH(defaults, LOSS_COUNT)
 {
     const feature_set data[] = {0, LABELS, HARD_TARGETS | DIRECTED};
     for (size_t i = 0; i < 2 * COUNT(data); i++) {
@@ -12,7 +12,7 @@ TEST_EACH(defaults, COUNT(losses))
     }
 }
 
-TEST_EACH(extreme_values, COUNT(losses))
+TEST_EACH(extreme_values, LOSS_COUNT)
 {
     const feature_set data[] = {0, LABELS, HARD_TARGETS};
     for (size_t i = 0; i < (quick() ? 2 : 30); i++)
@@ -22,10 +22,10 @@ TEST_EACH(extreme_values, COUNT(losses))
 }
 
 /* Eight seeds reach most of the values from which an option is drawn. */
-TEST_EACH(each_option_alone, COUNT(losses))
+TEST_EACH(each_option_alone, LOSS_COUNT)
 {
     for (feature_set feature = 1; feature; feature *= 2) {
-        for (size_t i = 0; i < 8 && losses[_i].features & feature; i++) {
+        for (size_t i = 0; i < 8 && features_of(&losses[_i]) & feature; i++) {
             const size_t index = i + __builtin_ctzll(feature) + _i;
             const feature_set features = feature | (i & 2 ? LABELS : 0);
             if (!skipped(index, 24))
@@ -36,7 +36,7 @@ TEST_EACH(each_option_alone, COUNT(losses))
     }
 }
 
-TEST_EACH(random_options_and_layouts, COUNT(losses))
+TEST_EACH(random_options_and_layouts, LOSS_COUNT)
 {
     uint64_t state = _i;
     for (uint64_t seed = 0; seed < (quick() ? 3 : 100); seed++) {
@@ -74,7 +74,7 @@ TEST_EACH(derivatives_accumulate, LOSSES)
 }
 
 /* One input at a time, and then all at once. */
-TEST_EACH(subnormals_in_every_input, COUNT(losses))
+TEST_EACH(subnormals_in_every_input, LOSS_COUNT)
 {
     const feature_set arrays = DIRECTED | CLASS_WEIGHTS | POS_WEIGHT_ARRAY | LEVEL_ARRAY;
     uint64_t state = _i;
@@ -90,8 +90,8 @@ TEST_EACH(subnormals_in_every_input, COUNT(losses))
         for (array input = 0; input < INPUTS; input++)
             if (a == input || a == INPUTS)
                 problem_add_subnormals(&p, input, round % 3 == 2 && a < SAMPLE_WEIGHT ? 1 : 3);
-        const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}, {p.rows}};
-        verify_against(p, reference_with_flushing(&p), layouts, COUNT(layouts));
+        verify_against(p, reference_with_flushing(&p),
+                       LIST(layout, {0}, {.outputs = FIRST_ORDER}, {p.rows}));
     }
 }
 
@@ -126,10 +126,8 @@ TEST_EACH(typed_calls, 2 * COUNT(typed))
 {
     const objective *l = &losses[typed[_i / 2]];
     const layout layouts[] = {
-        {.outputs = BIT(VALUE) | BIT(GRADIENT)},
-        {.outputs = BIT(VALUE) | BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
-        {.outputs = BIT(VALUE)},
-        {.outputs = BIT(GRADIENT)},
+        {.outputs = FIRST_ORDER},     {.outputs = FIRST_ORDER, .overwritten = BIT(PREDICTION)},
+        {.outputs = BIT(VALUE)},      {.outputs = BIT(GRADIENT)},
         {.outputs = BIT(PREDICTION)}, /* none */
     };
     for (int options = 0; options < 2; options++) {

@@ -93,18 +93,16 @@ static void require_finite(const call *c, const answer *exact)
             const double result = grid_get(&c->buffer[a], i);
             const double right = exact->output[a][i].value;
             REQUIRE(isfinite(result) || !(fabs(right) < 0.99 * traits(arithmetic(p))->largest),
-                    "%s: %s[%zu] is %g, not %g, at z = %.9g [%s, features %#llx, seed %llu]",
-                    p->loss->name, array_names[a], i % width, result, right,
-                    p->input[PREDICTION].data[width > 1 ? i : i * p->classes + 2],
-                    traits(arithmetic(p))->name, (unsigned long long)p->features,
-                    (unsigned long long)p->seed);
+                    "%s[%zu] is %g, not %g, at z = %.9g [%s]", array_names[a], i % width, result,
+                    right, p->input[PREDICTION].data[width > 1 ? i : i * p->classes + 2],
+                    problem_name(p));
         }
     }
 }
 
 static void judge_window(const sweep *s, ptrdiff_t first, size_t classes)
 {
-    static const layout layouts[] = {{0}, {.outputs = BIT(VALUE) | BIT(GRADIENT)}};
+    static const layout layouts[] = {{0}, {.outputs = FIRST_ORDER}};
     problem p = steps_of(s, first, WINDOW, classes);
     answer exact = reference_with_flushing(&p);
     /* A softmax's Hessian sums over the classes, and each part may be flushed by itself. */
@@ -147,7 +145,7 @@ TEST_EACH(results_that_fit_are_finite, 2 * LOSS_COUNT)
     uint64_t state = _i;
     for (size_t i = 0; i < VARIANTS * paths; i++) {
         const feature_set drawn = i < teachers ? 0 : random_bits(&state) & ~unswept;
-        s.features = (drawn | SUMMED) & s.loss->features;
+        s.features = (drawn | SUMMED) & features_of(s.loss);
         s.seed = i;
         s.student = &logits[i / teachers % paths];
         s.teacher = &logits[i % teachers];

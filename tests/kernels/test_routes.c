@@ -1,9 +1,8 @@
 /* Each route runs where it should and nowhere else, and the call is right with it and without. */
 #include "harness/suite.h"
 
-static const layout plain = {.outputs = BIT(VALUE) | BIT(GRADIENT)};
-static const layout in_place = {.outputs = BIT(VALUE) | BIT(GRADIENT),
-                                .overwritten = BIT(PREDICTION)};
+static const layout plain = {.outputs = FIRST_ORDER};
+static const layout in_place = {.outputs = FIRST_ORDER, .overwritten = BIT(PREDICTION)};
 
 /* Without any steering. */
 static bool runs_by_itself(route_id id, const problem *p)

@@ -7,7 +7,7 @@ static bool works_by_row(const objective *l)
 }
 
 /* Up to four of the widest vectors. Each array ends at a guard page, or one byte before it. */
-TEST_EACH(every_length, COUNT(losses))
+TEST_EACH(every_length, LOSS_COUNT)
 {
     const objective *l = &losses[_i];
     const feature_set data[] = {0, HARD_TARGETS, ROW_WEIGHTS};
@@ -41,7 +41,7 @@ static const struct {
 };
 
 /* Many tiles and many chunks. */
-TEST_EACH(many_tiles, COUNT(losses))
+TEST_EACH(many_tiles, LOSS_COUNT)
 {
     const objective *l = &losses[_i];
     uint64_t state = _i;
@@ -55,9 +55,8 @@ TEST_EACH(many_tiles, COUNT(losses))
         const size_t inner = shapes[i].inner;
         const problem p = problem_random(l, real_type(random_bits(&state)), shapes[i].rows,
                                          shapes[i].classes, features, i);
-        const layout layouts[] = {
-            {inner}, {inner, .outputs = BIT(VALUE) | BIT(GRADIENT)}, layout_random(&p, &state)};
-        verify_in(p, layouts, COUNT(layouts));
+        verify_in(
+            p, LIST(layout, {inner}, {inner, .outputs = FIRST_ORDER}, layout_random(&p, &state)));
     }
 }
 
@@ -65,23 +64,21 @@ TEST_EACH(wide_softmax, 8)
 {
     const feature_set features[] = {LABELS, LABELS | SMOOTHING | CLASS_WEIGHTS, MASKS,
                                     LABELS | DIRECTED |
-                                        (SOFTMAX_CE->entry->options & ~losses[ID_nll].features)};
+                                        (SOFTMAX_CE->options & ~features_of(&losses[ID_nll]))};
     const size_t rows = quick() ? 1 : 2;
     if (skipped(_i, 7))
         return;
-    const layout layouts[] = {{.outputs = BIT(VALUE) | BIT(GRADIENT)}, {rows}};
     verify_in(problem_random(SOFTMAX_CE, real_type(_i), rows, quick() ? 9000 : 250000,
                              features[_i / 2], _i),
-              layouts, COUNT(layouts));
+              LIST(layout, {.outputs = FIRST_ORDER}, {rows}));
 }
 
 /* Class-major panels, as segmentation has them. */
 TEST_EACH(many_rows_of_many_classes, 2)
 {
     const size_t rows = quick() ? 4 : 280;
-    const layout layouts[] = {{rows}, {rows / 2, .outputs = BIT(VALUE) | BIT(GRADIENT)}};
-    verify_in(problem_random(SOFTMAX_CE, real_type(_i), rows, 150, _i ? LABELS : 0, _i), layouts,
-              COUNT(layouts));
+    verify_in(problem_random(SOFTMAX_CE, real_type(_i), rows, 150, _i ? LABELS : 0, _i),
+              LIST(layout, {rows}, {rows / 2, .outputs = FIRST_ORDER}));
 }
 
 static const struct {
@@ -108,7 +105,7 @@ TEST_EACH(millions_of_elements, quick() ? 0 : COUNT(large))
                                large[_i].classes, large[_i].features, _i);
     p.input[PREDICTION].data[p.rows * p.classes - 1000] = 9; /* a late maximum */
     const layout layouts[] = {
-        {.outputs = BIT(VALUE) | BIT(GRADIENT)},
+        {.outputs = FIRST_ORDER},
         {.outputs = p.rows == 1 ? 0 : BIT(GRADIENT), .overwritten = BIT(PREDICTION), .gap = 3},
         {.outputs = BIT(TERMS) | BIT(GRADIENT) | BIT(HESSIAN), .gap = 8},
     };

@@ -9,7 +9,7 @@ static problem draw(size_t l, size_t i, feature_set features)
     return problem_random(&losses[l], real_type(i), rows, width(i), features, i);
 }
 
-TEST_EACH(nan_spreads_to_its_own_term, COUNT(losses))
+TEST_EACH(nan_spreads_to_its_own_term, LOSS_COUNT)
 {
     for (size_t i = 0; i < 16; i++) {
         if (skipped(i + _i, 13))
@@ -63,7 +63,7 @@ static void verify_pairs(size_t l, const double *z, size_t zs, const double *t, 
     }
 }
 
-TEST_EACH(limits_and_kinks, COUNT(losses))
+TEST_EACH(limits_and_kinks, LOSS_COUNT)
 {
     const double scores[] = {-INFINITY, -1e30, -800, -200, -95, -87, -1,  -0.0, 0,       1e-30,
                              0.25,      1,     2,    87,   95,  200, 800, 1e30, INFINITY};
@@ -105,7 +105,7 @@ static const double rows[][3] = {
 
 };
 
-TEST_EACH(infinite_and_distant_logits, COUNT(losses))
+TEST_EACH(infinite_and_distant_logits, LOSS_COUNT)
 {
     const objective *l = &losses[_i];
     const feature_set features[] = {LABELS, HARD_TARGETS, LABELS | SMOOTHING | TAKES(z_loss),
@@ -173,7 +173,7 @@ TEST_EACH(a_gradient_scale_that_is_not_finite_spreads, LOSSES)
         p.input[SAMPLE_WEIGHT].data[1] = 1;
         answer exact = reference(&p);
         p.options.gradient_scale = i & 8 ? NAN : INFINITY;
-        call *c = run(&p, (layout){.outputs = BIT(VALUE) | BIT(GRADIENT)});
+        call *c = run(&p, (layout){.outputs = FIRST_ORDER});
         ck_assert_double_le(error_share(*c->job.value, *exact.output[VALUE], LOSS_FLOAT64), 1);
         for (size_t k = 0; k < p.classes; k++) {
             const bool has_slope = exact.output[GRADIENT][p.classes + k].value != 0;
@@ -222,14 +222,11 @@ TEST_EACH(divergences_are_never_negative, LOSSES)
 /* The Hessian of a capped logit needs the gradient, whether or not the caller wants that. */
 TEST_EACH(a_hessian_by_itself, LOSSES)
 {
-    const objective *l = &losses[_i];
-    for (size_t i = 0; i < (quick() ? 2 : 8); i++) {
-        const layout layouts[] = {{.outputs = BIT(HESSIAN)},
-                                  {3, .outputs = BIT(HESSIAN) | BIT(TERMS)}};
+    for (size_t i = 0; i < (quick() ? 2 : 8); i++)
         verify_in(
-            problem_random(l, real_type(i / 4), 3, width(i), SOFTCAP | (i & 1 ? LABELS : 0), i),
-            layouts, COUNT(layouts));
-    }
+            problem_random(&losses[_i], real_type(i / 4), 3, width(i),
+                           SOFTCAP | (i & 1 ? LABELS : 0), i),
+            LIST(layout, {.outputs = BIT(HESSIAN)}, {3, .outputs = BIT(HESSIAN) | BIT(TERMS)}));
 }
 
 /* Softmax magnifies the capped logits' errors. In this problem, c times tanh is not exact enough.

@@ -245,7 +245,7 @@ TEST_EACH(fused_equals_unfused, LOSSES)
 {
     enum { N = 21, K = 4 };
     problem p = problem_random(&losses[_i], LOSS_FLOAT64, N, K, 0, 1);
-    call *c = run(&p, (layout){.outputs = BIT(GRADIENT) | BIT(VALUE)});
+    call *c = run(&p, (layout){.outputs = FIRST_ORDER});
     double x[N][N] = {{0}}, gradient[N][K], value;
     for (size_t i = 0; i < N; i++)
         x[i][i] = 1;

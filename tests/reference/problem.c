@@ -1,40 +1,33 @@
 #include "reference/problem.h"
 
 #include <math.h>
+#include <stdio.h>
 
-objective losses[LOSS_COUNT];
+const objective *const losses = loss_catalogue;
 
-static feature_set features_of(const loss_entry *e)
+feature_set features_of(const objective *l)
 {
-    feature_set features = (e->options & ~TAKES(entropy_weight)) | EXTREME | MIXED_TYPES |
-                           (e->traits & IS(first_order) ? 0 : DIRECTED);
-    const bool on_logarithms = e->traits & IS(on_probabilities) && e->prediction == RANGE_ANY;
-    const bool on_logits = e->traits & IS(cross_entropy) && e->prediction == RANGE_ANY;
-    if (e->activation != LOSS_IDENTITY || e->traits & IS(labels_only) || on_logarithms || on_logits)
+    feature_set features = (l->options & ~TAKES(entropy_weight)) | EXTREME | MIXED_TYPES |
+                           (HAS_TRAIT(l, first_order) ? 0 : DIRECTED);
+    const bool on_logarithms = HAS_TRAIT(l, on_probabilities) && l->prediction == RANGE_ANY;
+    const bool on_logits = HAS_TRAIT(l, cross_entropy) && l->prediction == RANGE_ANY;
+    if (l->activation != LOSS_IDENTITY || HAS_TRAIT(l, labels_only) || on_logarithms || on_logits)
         features |= MASKS;
-    if (!e->function)
+    if (!l->function)
         return features;
     return features | IN_DOUBLE | NEGATIVE_WEIGHTS | BATCH_MEAN |
-           (e->traits & IS(unlabelled) ? 0 : LABELS) |
-           (e->traits & IS(per_row) ? 0 : ELEMENT_WEIGHTS) |
-           (e->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
-}
-
-__attribute__((constructor)) static void read_catalogue(void)
-{
-    for (const loss_entry *e = loss_catalogue; e < loss_catalogue + LOSS_COUNT; e++)
-        losses[e->id] = (objective){e->name, e->function, e->activation, features_of(e), e};
+           (HAS_TRAIT(l, unlabelled) ? 0 : LABELS) | (HAS_TRAIT(l, per_row) ? 0 : ELEMENT_WEIGHTS) |
+           (l->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
 }
 
 const objective *find_loss(loss_function function, loss_activation activation)
 {
-    const loss_entry *e = loss_find(function, activation);
-    return e ? &losses[e->id] : NULL;
+    return loss_find(function, activation);
 }
 
 bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
-bool takes_probabilities(const objective *l) { return l->entry->prediction == RANGE_UNIT; }
-bool needs_positive_targets(const objective *l) { return l->entry->target == RANGE_POSITIVE; }
+bool takes_probabilities(const objective *l) { return l->prediction == RANGE_UNIT; }
+bool needs_positive_targets(const objective *l) { return l->target == RANGE_POSITIVE; }
 
 bool has_output(const objective *l, array a)
 {
@@ -57,7 +50,7 @@ static feature_set applicable(const objective *l, feature_set features)
         {SUMMED, 0, BATCH_MEAN | DIVISOR},  {POS_WEIGHT_ARRAY, 0, POS_WEIGHT},
         {LEVEL_ARRAY, 0, TAKES(level)},
     };
-    features = (features & l->features) | (HAS_TRAIT(l, labels_only) ? LABELS : 0);
+    features = (features & features_of(l)) | (HAS_TRAIT(l, labels_only) ? LABELS : 0);
     if (features & NEGATIVE_WEIGHTS && !(features & DIVISOR))
         features |= SUMMED;
     for (size_t i = 0; i < COUNT(rules); i++)
@@ -112,6 +105,15 @@ problem problem_new(const objective *l, loss_type type, size_t rows, size_t clas
 }
 
 void problem_release(const problem *p) { release_from(p->first_allocation); }
+
+const char *problem_name(const problem *p)
+{
+    static _Thread_local char text[200];
+    (void)snprintf(text, sizeof text, "%s, %s, %zu x %zu, features %#llx, seed %llu", p->loss->name,
+                   traits(p->input[PREDICTION].type)->name, p->rows, p->classes,
+                   (unsigned long long)p->features, (unsigned long long)p->seed);
+    return text;
+}
 
 /* ---- Random problems ------------------------------------------------------------------------- */
 
@@ -210,12 +212,11 @@ static double draw_target(const problem *p, uint64_t *s)
     const bool hard = p->features & HARD_TARGETS;
     if (HAS_TRAIT(l, between_logits))
         return draw_score(p, s);
-    if (hard || has_row_terms(l) || l->activation != LOSS_IDENTITY ||
-        l->entry->target == RANGE_UNIT) {
+    if (hard || has_row_terms(l) || l->activation != LOSS_IDENTITY || l->target == RANGE_UNIT) {
         const double t = hard || one_in(s, 4) ? PICK(s, 0, 1) : draw_probability(p, s);
         return p->features & LOG_TARGET ? log(t) : t;
     }
-    if (l->entry->target == RANGE_ANY)
+    if (l->target == RANGE_ANY)
         return draw_score(p, s);
     return fabs(draw_score(p, s)) + (needs_positive_targets(l) || p->options.power >= 2 ? 0.01 : 0);
 }

@@ -65,13 +65,7 @@ _Static_assert(IN_DOUBLE >> OPTION_COUNT, "the options have reached the features
 #define LOG_TARGET TAKES(log_target)
 
 /* A row of the catalogue. Function 0 is the activation by itself. */
-typedef struct objective {
-    const char *name;
-    loss_function function;
-    loss_activation activation;
-    feature_set features; /* those that apply to it */
-    const loss_entry *entry;
-} objective;
+typedef loss_entry objective;
 
 /* The activations come last. */
 enum {
@@ -81,12 +75,14 @@ enum {
     ,
     ACTIVATIONS = LOSS_COUNT - LOSSES
 };
-extern objective losses[LOSS_COUNT];
+extern const objective *const losses;
 
 #define OBJECTIVE(name) (&losses[ID_##name])
-#define HAS_TRAIT(l, name) (((l)->entry->traits & IS(name)) != 0)
+#define HAS_TRAIT(l, name) (((l)->traits & IS(name)) != 0)
 
 const objective *find_loss(loss_function function, loss_activation activation);
+/* Those that apply to it. */
+feature_set features_of(const objective *l);
 bool has_row_terms(const objective *l);
 bool takes_probabilities(const objective *l);
 /* Of the default options. */
@@ -122,6 +118,9 @@ void problem_add_subnormals(problem *p, array a, size_t n);
 double *problem_add(problem *p, array a, extent e, loss_type type);
 /* Releases it, and all that was allocated after it, such as its answer and its calls. */
 void problem_release(const problem *p);
+
+/* Enough to draw it again, in a buffer that lasts until the thread's next call. */
+const char *problem_name(const problem *p);
 
 /* The field of an option that is a number, and its value if it is set or else `otherwise`. */
 double *option_field(loss_options *o, size_t option);

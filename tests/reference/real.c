@@ -41,7 +41,8 @@ long double magnitude(real x)
 {
     long exponent = 0;
     const double fraction = mpfr_get_d_2exp(&exponent, view(&x), MPFR_RNDN);
-    return ldexpl(fabs(fraction), (int)exponent);
+    const bool fits = exponent > -1000 && exponent < 1000; /* ldexpl is slow */
+    return fits ? ldexp(fabs(fraction), (int)exponent) : ldexpl(fabs(fraction), (int)exponent);
 }
 
 bool is_zero(real x) { return mpfr_zero_p(x.head); }

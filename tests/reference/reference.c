@@ -130,20 +130,21 @@ static real row_weight(const row *w)
 {
     const problem *p = w->p;
     const bool by_row = has_row_terms(p->loss) || p->options.reduction == LOSS_BATCH_MEAN;
+    const bool weighs_classes = has_row_terms(p->loss) && p->input[CLASS_WEIGHT].data;
     series weights = series_new();
     series mass = series_new();
     series weighted_mass = series_new();
     for (const group *g = w->groups; g < w->groups + w->count; g++) {
         series_add(&weights, by_row ? number(g->e.sample_weight) : weight_of(p, &g->e), g->copies);
+        if (!weighs_classes)
+            continue;
         series_add(&mass, number(g->e.t), g->copies);
         series_add(&weighted_mass, times(number(g->e.t), number(g->e.class_weight)), g->copies);
     }
     if (!by_row)
         return weights.sum;
     const real weight = quotient(weights.sum, number((double)p->classes));
-    if (!has_row_terms(p->loss) || !p->input[CLASS_WEIGHT].data || is_zero(mass.sum))
-        return weight;
-    return times(weight, quotient(weighted_mass.sum, mass.sum));
+    return is_zero(mass.sum) ? weight : times(weight, quotient(weighted_mass.sum, mass.sum));
 }
 
 static term weigh(real weight, term t)
@@ -390,7 +391,7 @@ static term term_of(const row *w, const group *g)
     const context c = {has_row_terms(l) ? target_mass(p, &g->e, w->unmasked) : number(0),
                        l->activation == LOSS_SIGMOID ? sigmoid(p, approach(g->e.z)) : g->s,
                        g->teacher, w->labelled};
-    return formula_of[l->entry->id](p, &g->e, &c);
+    return formula_of[l->id](p, &g->e, &c);
 }
 
 /* Returns the row's weighted terms, summed. `factor` is the inverse of the divisor. */
@@ -405,7 +406,8 @@ static real evaluate_row(row *w, real factor)
     series terms = series_new();
     bool differentiable = true;
     for (group *g = w->groups; g < w->groups + w->count; g++) {
-        g->term = weigh(weight_of(p, &g->e), term_of(w, g));
+        const bool is_weighted = g->e.sample_weight != 1 || g->e.class_weight != 1;
+        g->term = is_weighted ? weigh(weight_of(p, &g->e), term_of(w, g)) : term_of(w, g);
         series_add(&terms, settle(p, g->term.loss), g->copies);
         if (coupled) {
             differentiate_logit(p, g);

@@ -49,8 +49,7 @@ TEST_EACH(any_thread_count_gives_the_same_bits, quick() ? 1 : COUNT(batches))
 {
     const size_t threads[] = {3, 1, 2, 7};
     problem p = batch(_i);
-    call *serial =
-        run(&p, (layout){batches[_i].inner, .outputs = _i % 2 ? 0 : BIT(VALUE) | BIT(GRADIENT)});
+    call *serial = run(&p, (layout){batches[_i].inner, .outputs = _i % 2 ? 0 : FIRST_ORDER});
     const size_t *tasks = use_backwards_loop(&p.options);
     ck_assert(matches(serial, 0, NULL));
     ck_assert_uint_gt(*tasks, 1);
@@ -83,7 +82,7 @@ static void *enter_team(void *context)
 TEST_EACH(a_team_gives_the_same_bits_and_one_status, 2)
 {
     problem p = batch(2 * (size_t)_i);
-    const layout l = {.outputs = BIT(VALUE) | BIT(GRADIENT)};
+    const layout l = {.outputs = FIRST_ORDER};
     call *serial = run(&p, l);
     loss_pool *team = NULL;
     REQUIRE_OK(loss_team_create(MOST_MEMBERS, &team));
@@ -109,13 +108,13 @@ TEST_EACH(a_team_gives_the_same_bits_and_one_status, 2)
     loss_pool_destroy(team);
 }
 
-TEST_EACH(any_alignment_gives_the_same_bits, COUNT(losses))
+TEST_EACH(any_alignment_gives_the_same_bits, LOSS_COUNT)
 {
     const size_t gaps[] = {1, 4, 8, 24, 32};
     for (size_t i = 0; i < 4 && !skipped(_i, 4); i++) {
         problem p =
             problem_random(&losses[_i], real_type(i), quick() ? 2 : 23, i & 2 ? 71 : 5, 0, i);
-        call *aligned = run(&p, (layout){.outputs = i % 3 ? BIT(VALUE) | BIT(GRADIENT) : 0});
+        call *aligned = run(&p, (layout){.outputs = i % 3 ? FIRST_ORDER : 0});
         for (size_t k = 0; k < COUNT(gaps); k++)
             REQUIRE(matches(aligned, gaps[k], NULL), "%s, gap %zu", p.loss->name, gaps[k]);
     }
@@ -216,10 +215,10 @@ static void run_callers(const problem *p, layout l, size_t count)
 TEST(concurrent_callers_share_a_pool)
 {
     problem p = batch(quick() ? 0 : 3);
-    run_callers(&p, (layout){.outputs = BIT(VALUE) | BIT(GRADIENT)}, quick() ? 2 : 4);
+    run_callers(&p, (layout){.outputs = FIRST_ORDER}, quick() ? 2 : 4);
 }
 
-TEST_EACH(a_stack_of_128_kb_is_enough, COUNT(losses))
+TEST_EACH(a_stack_of_128_kb_is_enough, LOSS_COUNT)
 {
     const objective *l = &losses[_i];
     for (size_t i = 0; i < 4 && !skipped(_i, 11); i++) {
@@ -300,7 +299,7 @@ static unsigned floating_point_mode(void)
 
 TEST(the_floating_point_mode_is_kept)
 {
-    for (size_t i = 0; i < 2 * COUNT(losses); i++) {
+    for (size_t i = 0; i < 2 * LOSS_COUNT; i++) {
         problem p = problem_random(&losses[i / 2], real_type(i), 3, 5, EXTREME, i);
         call *c = call_new(&p, &(layout){0});
         const int rounding = i % 3 ? FE_TONEAREST : FE_TOWARDZERO;

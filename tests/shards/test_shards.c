@@ -93,7 +93,7 @@ TEST_EACH(a_mean_ignores_the_scale_of_its_weights, 16)
         v->type = LOSS_FLOAT64;
         for (size_t k = 0; k < v->count; k++)
             v->data[k] = ldexp(v->data[k], exponents[i]);
-        judge_sharded(p, exact, &(layout){.outputs = BIT(VALUE) | BIT(GRADIENT) | BIT(HESSIAN)},
+        judge_sharded(p, exact, &(layout){.outputs = FIRST_ORDER | BIT(HESSIAN)},
                       (size_t[]){0, 4, 9}, 2);
     }
 }
