@@ -162,10 +162,11 @@ static void add_center(linear_model *m)
 {
     const grid *x = &m->part[X];
     double *center = allocate(x->columns, sizeof *center);
-    for (size_t j = 0; j < x->columns; j++)
+    for (size_t j = 0; j < x->columns; j++) {
         center[j] = (double)(j % 5);
-    for (size_t i = 0; i < x->count; i++)
-        grid_set(x, i, x->data[i] + center[i % x->columns]);
+        for (size_t i = j; i < x->count; i += x->columns)
+            grid_set(x, i, x->data[i] + center[j]);
+    }
     m->job.center = (loss_input){center, LOSS_FLOAT64};
 }
 

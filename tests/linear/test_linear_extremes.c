@@ -13,7 +13,7 @@ TEST_EACH(sums_over_rows_keep_their_bound, 2 * 3 * 4)
     char *out = allocate(2 * k * (d + 1), size);
     double *weight = allocate(n, sizeof *weight);
     grid x = grid_new(n, d, type);
-    for (size_t i = 0; i < x.count; i++) {
+    for (size_t i = 0; i < n * d; i++) {
         x.data[i] = 1;
         weight[i / d] = i < d ? large : 1;
     }

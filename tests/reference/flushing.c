@@ -29,7 +29,7 @@ static bool copy_without_subnormal_weights(const problem *p, problem *copy)
         const grid *v = &p->input[a];
         double *x = v->data ? problem_add(copy, a, v->extent, v->type) : NULL;
         const double smallest = is_weight(p, a) ? traits(arithmetic(p))->smallest : 0;
-        for (size_t i = 0; i < v->count; i++) {
+        for (size_t i = 0; x && i < v->count; i++) {
             x[i] = fabs(v->data[i]) < smallest ? 0 : v->data[i];
             any |= x[i] == 0 && v->data[i] != 0;
         }

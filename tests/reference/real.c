@@ -41,8 +41,7 @@ long double magnitude(real x)
 {
     long exponent = 0;
     const double fraction = mpfr_get_d_2exp(&exponent, view(&x), MPFR_RNDN);
-    const bool fits = exponent > -1000 && exponent < 1000; /* ldexpl is slow */
-    return fits ? ldexp(fabs(fraction), (int)exponent) : ldexpl(fabs(fraction), (int)exponent);
+    return ldexpl(fabs(fraction), (int)exponent);
 }
 
 bool is_zero(real x) { return mpfr_zero_p(x.head); }
