@@ -1,44 +1,33 @@
 #include "reference/problem.h"
 
-#include "reference/storage.h"
-
 #include <math.h>
-#include <stdlib.h>
+#include <stdio.h>
 
-objective losses[LOSS_COUNT];
+const objective *const losses = loss_catalogue;
 
-static feature_set features_of(const loss_entry *e)
+feature_set features_of(const objective *l)
 {
-    feature_set features = (e->options & ~TAKES(entropy_weight)) | EXTREME | MIXED_TYPES |
-                           (e->traits & IS(first_order) ? 0 : DIRECTED);
-    const bool on_logarithms = e->traits & IS(on_probabilities) && e->prediction == RANGE_ANY;
-    const bool on_logits = e->traits & IS(cross_entropy) && e->prediction == RANGE_ANY;
-    if (e->activation != LOSS_IDENTITY || e->traits & IS(labels_only) || on_logarithms || on_logits)
+    feature_set features = (l->options & ~TAKES(entropy_weight)) | EXTREME | MIXED_TYPES |
+                           (HAS_TRAIT(l, first_order) ? 0 : DIRECTED);
+    const bool on_logarithms = HAS_TRAIT(l, on_probabilities) && l->prediction == RANGE_ANY;
+    const bool on_logits = HAS_TRAIT(l, cross_entropy) && l->prediction == RANGE_ANY;
+    if (l->activation != LOSS_IDENTITY || HAS_TRAIT(l, labels_only) || on_logarithms || on_logits)
         features |= MASKS;
-    if (!e->function)
+    if (!l->function)
         return features;
     return features | IN_DOUBLE | NEGATIVE_WEIGHTS | BATCH_MEAN |
-           (e->traits & IS(unlabelled) ? 0 : LABELS) |
-           (e->traits & IS(per_row) ? 0 : ELEMENT_WEIGHTS) |
-           (e->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
-}
-
-__attribute__((constructor)) static void read_catalogue(void)
-{
-    for (const loss_entry *e = loss_catalogue; e < loss_catalogue + LOSS_COUNT; e++)
-        losses[e->id] = (objective){e->name, e->function, e->activation, features_of(e), e};
+           (HAS_TRAIT(l, unlabelled) ? 0 : LABELS) | (HAS_TRAIT(l, per_row) ? 0 : ELEMENT_WEIGHTS) |
+           (l->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
 }
 
 const objective *find_loss(loss_function function, loss_activation activation)
 {
-    const loss_entry *e = loss_find(function, activation);
-    return e ? &losses[e->id] : NULL;
+    return loss_find(function, activation);
 }
 
 bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
-bool takes_probabilities(const objective *l) { return l->entry->prediction == RANGE_UNIT; }
-bool is_softmax_cross_entropy(const objective *l) { return l == &losses[ID_softmax_cross_entropy]; }
-bool needs_positive_targets(const objective *l) { return l->entry->target == RANGE_POSITIVE; }
+bool takes_probabilities(const objective *l) { return l->prediction == RANGE_UNIT; }
+bool needs_positive_targets(const objective *l) { return l->target == RANGE_POSITIVE; }
 
 bool has_output(const objective *l, array a)
 {
@@ -51,7 +40,7 @@ bool has_output(const objective *l, array a)
     return (l->function && a >= INPUTS) || a == GRADIENT;
 }
 
-feature_set applicable(const objective *l, feature_set features)
+static feature_set applicable(const objective *l, feature_set features)
 {
     static const struct {
         feature_set given, adds, removes;
@@ -61,7 +50,7 @@ feature_set applicable(const objective *l, feature_set features)
         {SUMMED, 0, BATCH_MEAN | DIVISOR},  {POS_WEIGHT_ARRAY, 0, POS_WEIGHT},
         {LEVEL_ARRAY, 0, TAKES(level)},
     };
-    features = (features & l->features) | (HAS_TRAIT(l, labels_only) ? LABELS : 0);
+    features = (features & features_of(l)) | (HAS_TRAIT(l, labels_only) ? LABELS : 0);
     if (features & NEGATIVE_WEIGHTS && !(features & DIVISOR))
         features |= SUMMED;
     for (size_t i = 0; i < COUNT(rules); i++)
@@ -87,43 +76,43 @@ loss_type arithmetic(const problem *p)
     return in_double || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
 
-size_t rows_of(const problem *p, extent e) { return e & PER_ROW ? p->rows : 1; }
-size_t classes_of(const problem *p, extent e) { return e & PER_CLASS ? p->classes : 1; }
-
-size_t index_of(const problem *p, extent e, size_t row, size_t k)
+static grid shape(const problem *p, extent e, loss_type type)
 {
-    return (e & PER_ROW ? row : 0) * classes_of(p, e) + (e & PER_CLASS ? k : 0);
+    const size_t rows = e & PER_ROW ? p->rows : 1, columns = e & PER_CLASS ? p->classes : 1;
+    return (grid){rows, columns, rows * columns, e, type};
 }
 
-extent extent_of(const problem *p, array a)
+grid output_shape(const problem *p, array a)
 {
-    if (a < INPUTS)
-        return p->input[a].extent;
-    if (a == TERMS)
-        return has_row_terms(p->loss) ? PER_ROW : PER_ELEMENT;
-    if (a == LOG_SUM_EXP || a == ARG_MAX || a == ENTROPIES)
-        return PER_ROW;
-    return a < VALUE ? PER_ELEMENT : SCALAR;
+    if (a >= VALUE)
+        return shape(p, SCALAR, LOSS_FLOAT64);
+    const bool per_row = a == TERMS ? has_row_terms(p->loss) : a >= LOG_SUM_EXP && a <= ENTROPIES;
+    return shape(p, per_row ? PER_ROW : PER_ELEMENT,
+                 a == ARG_MAX ? LOSS_INT64 : p->input[PREDICTION].type);
 }
 
 double *problem_add(problem *p, array a, extent e, loss_type type)
 {
-    free(p->input[a].data);
-    p->input[a] = (values){allocate(rows_of(p, e) * classes_of(p, e), sizeof(double)), e, type};
-    return p->input[a].data;
+    p->input[a] = shape(p, e, type);
+    return p->input[a].data = allocate(p->input[a].count, sizeof(double));
 }
 
 problem problem_new(const objective *l, loss_type type, size_t rows, size_t classes)
 {
     problem p = {.loss = l, .rows = rows, .classes = classes, .options = LOSS_INIT(loss_options)};
-    problem_add(&p, PREDICTION, PER_ELEMENT, type);
+    p.first_allocation = problem_add(&p, PREDICTION, PER_ELEMENT, type);
     return p;
 }
 
-void problem_free(problem *p)
+void problem_release(const problem *p) { release_from(p->first_allocation); }
+
+const char *problem_name(const problem *p)
 {
-    for (array a = 0; a < INPUTS; a++)
-        free(p->input[a].data);
+    static _Thread_local char text[200];
+    (void)snprintf(text, sizeof text, "%s, %s, %zu x %zu, features %#llx, seed %llu", p->loss->name,
+                   traits(p->input[PREDICTION].type)->name, p->rows, p->classes,
+                   (unsigned long long)p->features, (unsigned long long)p->seed);
+    return text;
 }
 
 /* ---- Random problems ------------------------------------------------------------------------- */
@@ -223,12 +212,11 @@ static double draw_target(const problem *p, uint64_t *s)
     const bool hard = p->features & HARD_TARGETS;
     if (HAS_TRAIT(l, between_logits))
         return draw_score(p, s);
-    if (hard || has_row_terms(l) || l->activation != LOSS_IDENTITY ||
-        l->entry->target == RANGE_UNIT) {
+    if (hard || has_row_terms(l) || l->activation != LOSS_IDENTITY || l->target == RANGE_UNIT) {
         const double t = hard || one_in(s, 4) ? PICK(s, 0, 1) : draw_probability(p, s);
         return p->features & LOG_TARGET ? log(t) : t;
     }
-    if (l->entry->target == RANGE_ANY)
+    if (l->target == RANGE_ANY)
         return draw_score(p, s);
     return fabs(draw_score(p, s)) + (needs_positive_targets(l) || p->options.power >= 2 ? 0.01 : 0);
 }
@@ -251,9 +239,9 @@ static void fill(problem *p, array a, extent e, loss_type type,
                  double (*draw)(const problem *, uint64_t *), uint64_t *s)
 {
     const loss_type computed = a == LABEL ? type : arithmetic(p);
-    const size_t width = classes_of(p, e);
     double *x = problem_add(p, a, e, type);
-    for (size_t row = 0; row < rows_of(p, e); row++)
+    const size_t width = p->input[a].columns;
+    for (size_t row = 0; row < p->input[a].rows; row++)
         for (size_t k = 0; k < width; k++, x++)
             if (row >= PERIOD)
                 *x = *(x - PERIOD * width);
@@ -295,8 +283,8 @@ static void draw_masks(problem *p, uint64_t *s)
         }
 }
 
-problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
-                       feature_set features, uint64_t seed)
+problem problem_exactly(const objective *l, loss_type type, size_t rows, size_t classes,
+                        feature_set features, uint64_t seed)
 {
     problem p = problem_new(l, type, rows, classes);
     p.features = features;
@@ -329,6 +317,12 @@ problem problem_random(const objective *l, loss_type type, size_t rows, size_t c
     return p;
 }
 
+problem problem_random(const objective *l, loss_type type, size_t rows, size_t classes,
+                       feature_set features, uint64_t seed)
+{
+    return problem_exactly(l, type, rows, classes, applicable(l, features), seed);
+}
+
 /* A row's weight is sum(w t) / sum(t), which has no limit as all of t vanishes. */
 static bool decides_row_weight(const problem *p, size_t i)
 {
@@ -341,14 +335,14 @@ static bool decides_row_weight(const problem *p, size_t i)
 
 void problem_add_subnormals(problem *p, array a, size_t n)
 {
-    const values *v = &p->input[a];
+    const grid *v = &p->input[a];
     const type_traits *stored = traits(v->type);
     /* A double is rounded as it is read into float arithmetic, and may be flushed. */
-    if (!v->data || stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
+    if (stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
         return;
-    const size_t width = classes_of(p, v->extent);
+    const size_t width = v->columns;
     const double least = stored->smallest * stored->epsilon;
-    for (size_t i = 0; i < rows_of(p, v->extent) * width; i++) {
+    for (size_t i = 0; i < v->count; i++) {
         uint64_t here = (p->seed * ARRAYS + a) * PERIOD * PERIOD + i / width % PERIOD * PERIOD +
                         i % width % PERIOD;
         const double units = floor(pow(stored->epsilon, -random_between(&here, 0, 1)));
