@@ -1,5 +1,6 @@
 #include "numpy.h"
 
+#include "core/sizes.h"
 #include "module.h"
 #include "threads.h"
 
@@ -7,7 +8,7 @@
 #define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
-enum { CACHE_LINE = 64 };
+#define SMALL_ARRAY 4096 /* bytes, up to which making it costs more than filling it */
 
 /* ml_dtypes registers it, under a number that depends on what was registered before. */
 static bool is_bfloat16(const PyArray_Descr *dtype)
@@ -87,7 +88,7 @@ static PyArray_Descr *dtype_for(binding *b, loss_type type)
  */
 static PyObject *new_memory(npy_intp bytes, bool zeroed, char **start)
 {
-    const bool small = bytes <= 4096 && !zeroed;
+    const bool small = bytes <= SMALL_ARRAY && !zeroed;
     PyObject *owner = small    ? PyByteArray_FromStringAndSize(NULL, bytes)
                       : zeroed ? PyArray_ZEROS(1, &bytes, NPY_UBYTE, 0)
                                : PyArray_SimpleNew(1, &bytes, NPY_UBYTE);

@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+#define CACHE_LINE ((size_t)64) /* bytes */
+
 static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t within(size_t x, size_t low, size_t high)

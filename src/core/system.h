@@ -7,14 +7,12 @@
 
 #include "core/sizes.h"
 
-#define LOSS_ALIGNMENT 64
-
 #ifdef _WIN32
 #include <malloc.h>
 
 #define LOSS_PRINTF gnu_printf /* the build asks for MinGW's own, which knows %zu */
 
-static inline void *loss_allocate(size_t bytes) { return _aligned_malloc(bytes, LOSS_ALIGNMENT); }
+static inline void *loss_allocate(size_t bytes) { return _aligned_malloc(bytes, CACHE_LINE); }
 static inline void loss_release(void *memory) { _aligned_free(memory); }
 
 typedef int signal_mask; /* its threads get no signals */
@@ -27,10 +25,10 @@ static inline void loss_restore_signals(const signal_mask *before) { (void)befor
 
 #define LOSS_PRINTF printf
 
-/* Aligned to LOSS_ALIGNMENT; NULL if there is no memory. */
+/* Aligned to a cache line; NULL if there is no memory. */
 static inline void *loss_allocate(size_t bytes)
 {
-    char *memory = aligned_alloc(LOSS_ALIGNMENT, round_up(bytes, LOSS_ALIGNMENT));
+    char *memory = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
 #ifdef MADV_HUGEPAGE /* faults on small pages would take a tenth of a large head's time */
     const size_t huge = (size_t)2 << 20;
     const size_t head = -(uintptr_t)memory % huge;

@@ -108,13 +108,16 @@ size_t loss_chunk_length(size_t extent, size_t cost, size_t most_chunks, size_t 
     return round_up(length, grain);
 }
 
+#define CLASS_MAJOR_ROWS 128 /* in a chunk, so that a class is read in runs of cache lines */
+#define SHORT_ROW 1024       /* elements, beside which the work on a row's statistics matters */
+#define VECTOR_OF_ROWS 16    /* fill the lanes of that work */
+
 outcome loss_run_on_rows(const plan *p, kernel *k, size_t row_cost)
 {
     if (p->batch.rows * row_cost < 2 * CHUNK_ELEMENTS)
         return run_whole(p, k);
-    /* Class-major rows are read many at a time, and others finish best a vector at a time. */
-    const size_t least_rows = view_is_class_major(leading_view(p)) ? 128
-                              : row_cost <= 1024                   ? 16
+    const size_t least_rows = view_is_class_major(leading_view(p)) ? CLASS_MAJOR_ROWS
+                              : row_cost <= SHORT_ROW              ? VECTOR_OF_ROWS
                                                                    : 1;
     return run_cut(p, k, loss_chunk_length(p->batch.rows, row_cost, MOST_CHUNKS, least_rows),
                    p->batch.classes);

@@ -5,7 +5,7 @@
 
 #include "core/kernels.h"
 
-#define MOST_CHUNKS 256
+#define MOST_CHUNKS 256      /* balance many threads, and their sums fit on the stack */
 #define CHUNK_ELEMENTS 16384 /* at least: some microseconds of work */
 
 /* One pass over a batch. */

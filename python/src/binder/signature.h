@@ -111,7 +111,6 @@ typedef struct field {
         FIELD_IN(type, FIELD_TOTAL, path total_weight,                        \
                  .doc = "What a mean divides by, unless given a divisor."),   \
         FIELD_IN(type, FIELD_TOTAL, path sum, .doc = "The sum of the weighted terms.")
-#define TOTALS(path) TOTALS_IN(JOB, path)
 
 /* NumPy's names for the gradient of a job that has one, and for each of several. */
 #define MAIN_GRADIENT \

@@ -24,7 +24,7 @@ static void lay_out_derivative(pipeline *p, int which)
     const area a = area_of_weight_sums(p, d->by[BY_WEIGHT].type);
     if (d->by[BY_WEIGHT].data && a != IN_CALLER)
         p->sums[which][BY_WEIGHT] =
-            reserve_rows(p, a, m->outputs, bytes < LINE ? bytes : pitch_for(bytes));
+            reserve_rows(p, a, m->outputs, bytes < CACHE_LINE ? bytes : pitch_for(bytes));
     if (a == IN_CALLER && d->by[BY_WEIGHT].type != m->type && p->route.most_chunks > 1)
         p->dense.residue[which] =
             reserve_rows(p, IN_SCRATCH, m->outputs, m->features * sizeof(uint16_t));

@@ -130,7 +130,7 @@ loss_status loss_linear_call_gemm(const pipeline *p, const product *given)
         return run_gemm(m, given);
     const product whole = view_is_class_major(&given->c) ? flipped(*given) : *given;
     const size_t cells = p->product_bytes / (m->size + 2 * loss_type_size(operand_type(m, &whole)));
-    const size_t side = (size_t)sqrt((double)cells) / LINE * LINE;
+    const size_t side = (size_t)sqrt((double)cells) / CACHE_LINE * CACHE_LINE;
     for (size_t i = 0; i < whole.m; i += side)
         for (size_t j = 0; j < whole.n; j += side) {
             const block slice = {i, smaller(side, whole.m - i), j, smaller(side, whole.n - j)};

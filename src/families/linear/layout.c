@@ -47,7 +47,7 @@ loss_status loss_linear_lay_out(const model *m, pipeline *p)
     p->total = reserve(p, IN_SCRATCH, p->route.most_chunks > 1, p->bytes[IN_SUMS]);
     p->compensation = reserve(p, IN_SCRATCH, p->route.most_chunks > 1, p->bytes[IN_SUMS]);
     reserve_workspaces(p);
-    reserve(p, IN_SCRATCH, 1, LINE); /* to align it */
+    reserve(p, IN_SCRATCH, 1, CACHE_LINE); /* to align it */
     if (p->bytes[IN_SCRATCH] >= PTRDIFF_MAX)
         return REFUSE(NULL,
                       "a model of %zu outputs and %zu features is too large: its scratch overflows",

@@ -143,7 +143,7 @@ static loss_status run(const plan *p, outcome *result)
     char *scratch = allocates ? own : job->scratch ? job->scratch : small;
     if (!scratch)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch", bytes);
-    s->pipeline.scratch = scratch + -(uintptr_t)scratch % LINE;
+    s->pipeline.scratch = scratch + -(uintptr_t)scratch % CACHE_LINE;
     m->caller_mode = loss_cpu_enter_kernel_mode();
     const loss_status status = run_pipeline(&s->pipeline, result);
     if (status == LOSS_OK && job->value && job->l2 != 0 && m->features > 0)

@@ -5,7 +5,6 @@
 
 #include "families/linear/route.h"
 
-#define LINE ((size_t)64) /* of the cache */
 /* Chunks in flight at once, and so the most threads that a narrow model uses. */
 #define MOST_WORKSPACES 64
 
@@ -65,7 +64,7 @@ typedef struct pipeline {
 } pipeline;
 
 /* An odd number of cache lines, so that a matrix's lines spread over the cache's sets. */
-static inline size_t pitch_for(size_t bytes) { return round_up(bytes, LINE) | LINE; }
+static inline size_t pitch_for(size_t bytes) { return round_up(bytes, CACHE_LINE) | CACHE_LINE; }
 
 /* Takes the next `count` items of an area, whose size saturates. */
 static inline size_t reserve(pipeline *p, area a, size_t count, size_t item_bytes)
@@ -74,7 +73,7 @@ static inline size_t reserve(pipeline *p, area a, size_t count, size_t item_byte
     size_t bytes;
     const bool overflows = __builtin_mul_overflow(count, item_bytes, &bytes) ||
                            bytes >= PTRDIFF_MAX - smaller(offset, PTRDIFF_MAX);
-    p->bytes[a] = overflows ? PTRDIFF_MAX : offset + round_up(bytes, LINE);
+    p->bytes[a] = overflows ? PTRDIFF_MAX : offset + round_up(bytes, CACHE_LINE);
     return offset;
 }
 

@@ -21,9 +21,10 @@
 static size_t feature_pitch(const model *m)
 {
     const size_t bytes = m->outputs * m->size;
-    const bool is_short = m->outputs > 1 && bytes < 2 * LINE;
-    return is_short && m->job->nonzeros / PADDING_ENTRIES >= m->features ? round_up(bytes, LINE)
-                                                                         : bytes;
+    const bool is_short = m->outputs > 1 && bytes < 2 * CACHE_LINE;
+    return is_short && m->job->nonzeros / PADDING_ENTRIES >= m->features
+               ? round_up(bytes, CACHE_LINE)
+               : bytes;
 }
 
 /* Whether the kernels take a matrix of outputs x features where it lies. A gather writes it in
@@ -38,7 +39,7 @@ static bool serves(const model *m, const view *v, bool is_gathered)
 }
 
 /* Whole cache lines, since threads write to neighbouring slots. */
-static size_t slot_bytes(const model *m) { return round_up(2 * m->outputs * m->size, LINE); }
+static size_t slot_bytes(const model *m) { return round_up(2 * m->outputs * m->size, CACHE_LINE); }
 
 /* A doubled scatter has room for the other too, which a smaller batch may take. */
 static void lay_out_scatter(pipeline *p, int which)
@@ -71,7 +72,7 @@ void loss_linear_lay_out_sparse(pipeline *p)
             lay_out_scatter(p, which);
         if (d->by[BY_BIAS].data) /* the sum, its compensation, and the next rows' share */
             p->sums[which][BY_BIAS] =
-                reserve_columns(p, IN_SUMS, 3, round_up(m->outputs * m->size, LINE));
+                reserve_columns(p, IN_SUMS, 3, round_up(m->outputs * m->size, CACHE_LINE));
     }
     p->sparse.last_row =
         reserve(p, IN_SCRATCH, m->job->weight_diagonal.data ? m->features : 0, sizeof(size_t));

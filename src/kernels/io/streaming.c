@@ -3,11 +3,11 @@
 unstreamed start_streaming(const real *from, size_t n, real *to, partial_line *s)
 {
     const size_t head =
-        (uintptr_t)to % sizeof(real) ? n : smaller(n, -(uintptr_t)to % 64 / sizeof(real));
-    const size_t end = head + (n - head) / CACHE_LINE * CACHE_LINE;
-    if (s->count > 0 && s->to + s->count == to && s->count + head == CACHE_LINE) {
+        (uintptr_t)to % sizeof(real) ? n : smaller(n, -(uintptr_t)to % CACHE_LINE / sizeof(real));
+    const size_t end = head + (n - head) / LINE_VALUES * LINE_VALUES;
+    if (s->count > 0 && s->to + s->count == to && s->count + head == LINE_VALUES) {
         copy(from, head, s->values + s->count);
-        drain(&(unstreamed){s->values, s->to, CACHE_LINE});
+        drain(&(unstreamed){s->values, s->to, LINE_VALUES});
     } else {
         store_partial_line(s);
         copy(from, head, to);

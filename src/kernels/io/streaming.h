@@ -4,7 +4,7 @@
 
 #include "kernels/io/tile.h"
 
-#define CACHE_LINE (64 / sizeof(real))
+#define LINE_VALUES (CACHE_LINE / sizeof(real))
 
 /* Lines that have yet to be streamed. */
 typedef struct unstreamed {
@@ -25,7 +25,7 @@ INLINE void drain(unstreamed *out)
 /* The start of a line, which waits for the next run to complete it. A plain store would fetch that
  * line and its neighbours, and hold up the streaming ones. */
 typedef struct partial_line {
-    ALIGNED real values[CACHE_LINE];
+    ALIGNED real values[LINE_VALUES];
     real *to;
     size_t count;
 } partial_line;

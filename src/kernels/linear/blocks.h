@@ -27,7 +27,7 @@ INLINE fetch fetch_upcoming(const product *p, size_t steps, size_t lead)
 {
     if (p->upcoming_bytes == 0)
         return (fetch){(uintptr_t)p->a.data, 0, 0};
-    const size_t pace = smaller(divide_up(p->upcoming_bytes, steps), STEP_LINES * 64);
+    const size_t pace = smaller(divide_up(p->upcoming_bytes, steps), STEP_LINES * CACHE_LINE);
     return (fetch){(uintptr_t)p->upcoming, pace, lead};
 }
 
@@ -36,7 +36,7 @@ INLINE fetch fetch_upcoming(const product *p, size_t steps, size_t lead)
 INLINE void fetch_lines(uintptr_t address, size_t lines)
 {
     UNROLL (i, LANES > 1 ? lines : 0) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        __builtin_prefetch((const void *)(address + 64 * i));
+        __builtin_prefetch((const void *)(address + CACHE_LINE * i));
 }
 
 /* One block's share of a product. Strides are in bytes. */

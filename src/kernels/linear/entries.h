@@ -37,7 +37,7 @@ INLINE size_t entries_ahead(size_t row_bytes)
 /* Whether a row may start within a cache line. */
 INLINE bool rows_straddle(const view *v)
 {
-    return ((uintptr_t)v->data | (uintptr_t)v->row_stride) % 64 != 0;
+    return ((uintptr_t)v->data | (uintptr_t)v->row_stride) % CACHE_LINE != 0;
 }
 
 /* Into the L1 cache. The index need not have been checked. */
@@ -46,7 +46,7 @@ INLINE void fetch_row(const void *matrix, size_t index, ptrdiff_t stride, size_t
 {
     const uintptr_t row = (uintptr_t)matrix + index * (uintptr_t)stride;
     /* NOLINTBEGIN(performance-no-int-to-ptr) */
-    for (size_t i = 0; i < bytes; i += 64)
+    for (size_t i = 0; i < bytes; i += CACHE_LINE)
         __builtin_prefetch((const void *)(row + i));
     if (straddles)
         __builtin_prefetch((const void *)(row + bytes - 1));

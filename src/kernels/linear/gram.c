@@ -76,9 +76,10 @@ void add_dense_gram(const gram *g)
     for (size_t end = GRAM_ROWS; end <= panels * GRAM_ROWS; end += GRAM_ROWS)
         blocks += divide_up(end, GRAM_VECTORS * LANES);
     const size_t pace = divide_up(g->upcoming_bytes, g->rows * g->pairs * blocks);
-    operands o = {.b_line = g->x.row_stride,
-                  .c_row = g->sums.row_stride,
-                  .fetch = {(uintptr_t)(pace ? g->upcoming : g->x.data), smaller(pace, 64)}};
+    operands o = {
+        .b_line = g->x.row_stride,
+        .c_row = g->sums.row_stride,
+        .fetch = {(uintptr_t)(pace ? g->upcoming : g->x.data), smaller(pace, CACHE_LINE)}};
     for (size_t row = 0; row < g->rows; row += SHORT_SUM) {
         o.depth = smaller(SHORT_SUM, g->rows - row);
         for (size_t i = g->portion.number; i < g->pairs * panels; i += g->portion.count)

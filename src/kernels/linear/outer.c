@@ -76,7 +76,7 @@ static fetch fetch_next_panel(const product *p, size_t k, size_t j, size_t depth
 {
     const uintptr_t line = (uintptr_t)p->b.row_stride;
     const uintptr_t offset = j < p->n ? k * line + j * sizeof(real) : (k + depth) * line;
-    return (fetch){(uintptr_t)p->b.data + offset, line, STEP_LINES * 64};
+    return (fetch){(uintptr_t)p->b.data + offset, line, STEP_LINES * CACHE_LINE};
 }
 
 /* All rows of A times the panel of B that starts at (k, j). */

@@ -18,11 +18,11 @@ static prefetcher prefetcher_of(view v, size_t rows, size_t columns, size_t bloc
     if (LANES == 1 || rows == 0 || columns == 0 ||
         runs.class_stride != (ptrdiff_t)loss_type_size(v.type))
         return (prefetcher){0};
-    const bool aligned = ((uintptr_t)v.data | (uintptr_t)runs.row_stride) % 64 == 0;
+    const bool aligned = ((uintptr_t)v.data | (uintptr_t)runs.row_stride) % CACHE_LINE == 0;
     const size_t across =
-        divide_up((flips ? rows : columns) * loss_type_size(v.type), 64) + !aligned;
+        divide_up((flips ? rows : columns) * loss_type_size(v.type), CACHE_LINE) + !aligned;
     const size_t lines = across * (flips ? columns : rows);
-    return (prefetcher){(uintptr_t)v.data,          0,     64 * across,
+    return (prefetcher){(uintptr_t)v.data,          0,     CACHE_LINE * across,
                         (uintptr_t)runs.row_stride, lines, divide_up(lines, blocks)};
 }
 
@@ -32,7 +32,7 @@ INLINE void fetch_some(prefetcher *given)
     const size_t count = smaller(w.pace, w.lines);
     for (size_t i = 0; i < count; i++) {
         prefetch_address(w.run + w.offset);
-        w.offset += 64;
+        w.offset += CACHE_LINE;
         if (w.offset == w.run_bytes) {
             w.offset = 0;
             w.run += w.stride;
@@ -48,7 +48,7 @@ INLINE void panel_block(const operands *o, size_t rows, bool in_pairs)
     vec sum[BLOCK_ROWS][BLOCK_VECTORS];
     UNROLL (i, rows) {
         const uintptr_t c = (uintptr_t)o->c + i * (uintptr_t)o->c_row;
-        fetch_lines(c, divide_up(PANEL * sizeof(real), 64));
+        fetch_lines(c, divide_up(PANEL * sizeof(real), CACHE_LINE));
         fetch_lines(c + PANEL * sizeof(real) - 1, 1);
         UNROLL (j, BLOCK_VECTORS)
             sum[i][j] = splat(0);
@@ -102,7 +102,8 @@ void multiply_packed(const product *p, void *space)
 
     /* A keeps its orientation, so that copying it transposes nothing. */
     const bool by_depth = view_is_class_major(&p->a);
-    const size_t pitch = round_up((by_depth ? p->m : PACKED_DEPTH) * sizeof(real), 64) | 64;
+    const size_t pitch =
+        round_up((by_depth ? p->m : PACKED_DEPTH) * sizeof(real), CACHE_LINE) | CACHE_LINE;
     real *panel = space;
     real *copy_of_a = panel + PANEL * PACKED_DEPTH;
     operands o = {.b = (const char *)panel,

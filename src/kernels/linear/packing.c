@@ -2,6 +2,7 @@
 
 #include "kernels/io/transpose.h"
 
+/* A block that is converted on the stack, and then transposed from the L1 cache. */
 #define STAGED_DEPTH ((size_t)16)
 #define STAGED_ROWS ((size_t)64)
 

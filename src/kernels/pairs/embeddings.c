@@ -20,7 +20,7 @@ static unsigned staged_arrays(const plan *p)
 
 static size_t block_rows(const plan *p)
 {
-    const size_t least = view_is_class_major(leading_view(p)) ? 64 / sizeof(real) : 1;
+    const size_t least = view_is_class_major(leading_view(p)) ? CACHE_LINE / sizeof(real) : 1;
     const size_t rows =
         staged_arrays(p) ? within(BLOCK_VALUES / p->batch.classes, least, MOST_ROWS) : MOST_ROWS;
     return smaller(rows, p->batch.rows);

@@ -6,12 +6,13 @@
 /* In values. Matrices share the room on the stack, or else at most HEAP_ROOM. */
 #define STACK_ROOM (32768 / sizeof(real))
 #define HEAP_ROOM (4194304 / sizeof(real))
-#define MOST_IN_SEGMENT ((size_t)1 << 22)
+#define MOST_IN_SEGMENT ((size_t)1 << 22) /* so that a float counts its classes exactly */
+#define PACKED_ROW (32 * LANES)           /* beside a longer one, padding wastes little */
 
 /* The values in each of up to four matrices: near the L1 cache, or for class-major data, the L2
  * cache. */
 #define PANEL_VALUES (8192 / sizeof(real))
-#define WIDE_VALUES (16384 / sizeof(real))
+#define ROW_MAJOR_VALUES (16384 / sizeof(real))
 #define CLASS_MAJOR_VALUES (262144 / sizeof(real))
 
 /* Whether the batch is one sheet, and has nothing worth fetching ahead. */
@@ -28,7 +29,7 @@ static size_t rows_per_sheet(const sheet *s)
     const size_t crowding = __builtin_popcount(s->inputs | s->outputs | s->buffered) > 4 ? 2 : 1;
     if (!s->panel) {
         const view *v = leading_view(p);
-        const size_t rows = within(WIDE_VALUES / crowding / p->batch.classes, 1, ROWS);
+        const size_t rows = within(ROW_MAJOR_VALUES / crowding / p->batch.classes, 1, ROWS);
         /* Rows that are interleaved are read together. */
         const size_t together = view_is_class_major(v) ? view_run(v, 0, p->batch.rows)
                                 : rows >= LANES        ? LANES
@@ -68,7 +69,7 @@ static void choose_matrices(sheet *s, unsigned asked)
 INLINE size_t pitch_of(const sheet *s, size_t rows)
 {
     return s->panel                  ? whole_vectors(rows) | LANES
-           : s->segment < 32 * LANES ? s->segment
+           : s->segment < PACKED_ROW ? s->segment
                                      : whole_vectors(s->segment);
 }
 

@@ -28,10 +28,13 @@ typedef lane column[ROWS] __attribute__((aligned(64)));
 
 /* With few classes, a transpose costs less than reducing each row across the lanes. The programs
  * that make do with one room do that in bands, which is cheaper. */
+#define FEW_FOR_STRIPS BY_TYPE(40, 24)
+#define FEW_FOR_BANDS (LANES + 3)
+
 INLINE bool takes_panels(const plan *p, unsigned matrices)
 {
     const view *v = leading_view(p);
-    const size_t few = matrices & ONE_ROOM ? LANES + 3 : BY_TYPE(40, 24);
+    const size_t few = matrices & ONE_ROOM ? FEW_FOR_BANDS : FEW_FOR_STRIPS;
     return LANES > 1 && p->batch.rows > 1 + LANES / 8 &&
            (p->batch.classes <= few ||
             (view_is_class_major(v) && view_run(v, 0, p->batch.rows) >= LANES));

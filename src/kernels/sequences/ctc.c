@@ -12,8 +12,9 @@
 
 #define MOST_FRAMES ((size_t)16)           /* in a block */
 #define BLOCK_VALUES (8192 / sizeof(real)) /* of its frames, if they are plain */
-#define LARGEST_PRODUCT 0x1p500 /* of sums; a block multiplies it by less than 2^(31 MOST_FRAMES) \
-                                 */
+#define LARGEST_PRODUCT                                                       \
+    0x1p500 /* of sums; a block multiplies it by less than 2^(31 MOST_FRAMES) \
+             */
 
 /* A label that comes again, and the last place where it does. */
 typedef struct repeat {
@@ -53,7 +54,7 @@ typedef struct room {
 static void *take(room *r, size_t count, size_t size)
 {
     void *start = r->base ? r->base + r->used : NULL;
-    r->used += round_up(count * size, 64);
+    r->used += round_up(count * size, CACHE_LINE);
     return start;
 }
 

@@ -2,6 +2,7 @@
 #include "core/routes.h"
 #include "kernels/softmax/cross_entropy.h"
 
+/* Beyond these, a sheet repays setting it up. */
 #define FEW_ROWS 4
 #define FEW_CLASSES (4 * LANES)
 

@@ -13,7 +13,7 @@ typedef struct softmax {
 
 INLINE vec to_base_2(const plan *p) { return splat(LOG2_E * p->parameters.inverse_temperature); }
 
-#define SHORT_ROW (128 * LANES)
+#define SHORT_ROW (128 * LANES) /* has a matrix of its own for e: see softmax_matrices */
 
 enum { EXPONENTIAL = SPARE_MATRIX, SOFTMAX_SPARE_MATRIX };
 

@@ -13,8 +13,11 @@ enum {
     SMALL_SUPPORT = 200 /* whose factor costs no more than the sweeps and gradients it spares */
 };
 
-#define QUICK 0.1 /* a sweep's fall over the last one's */
-#define NEAR_THE_PENALTY 0.9
+#define QUICK 0.1            /* a sweep's fall over the last one's */
+#define NEAR_THE_PENALTY 0.9 /* a slope this near to it may soon want a weight */
+#define TIE 0x1p-36       /* so that the least penalty that zeroes every weight does so exactly */
+#define SETTLED 64        /* weights for each sign that changes: a Newton step then holds */
+#define GRADIENT_STEPS 10 /* more in each round, as the support settles */
 
 /* Moves a coordinate to its minimum, and returns the fall. Counts it if its sign changes. */
 INLINE double minimise(descent *s, size_t j, size_t *changed)
@@ -26,8 +29,7 @@ INLINE double minimise(descent *s, size_t j, size_t *changed)
     const double h = s->diagonal[j];
     const double g = slope_at(s, j);
     const double pull = h * x - g;
-    /* A tie stays at 0, so that the least penalty that zeroes every weight does so exactly. */
-    const double violation = (is_weight && p->positive ? pull : fabs(pull)) - l1 * (1 + 0x1p-36);
+    const double violation = (is_weight && p->positive ? pull : fabs(pull)) - l1 * (1 + TIE);
     double best = violation > 0 ? x - (g + copysign(l1, pull)) / h : 0;
     if (h == 0) /* the model is flat, so only the penalty has a say */
         best = l1 > 0 && fabs(g) <= l1 ? 0 : x;
@@ -129,7 +131,7 @@ static solver_status descend(descent *s)
         /* Until all but a few signs have settled, or while a large support's sweeps are quick. */
         bool is_quick = s->supported > TINY_SUPPORT;
         for (size_t i = 0; i < MOST_SWEEPS && fall > goal(s); i++)
-            if (i < LEAST_SWEEPS || is_quick || changed > s->supported / 64) {
+            if (i < LEAST_SWEEPS || is_quick || changed > s->supported / SETTLED) {
                 const double last = fall;
                 fall = sweep(s, false, &changed);
                 is_quick &= fall < QUICK * last;
@@ -140,7 +142,8 @@ static solver_status descend(descent *s)
         const double n = (double)s->supported;
         const bool factors = p->matrix && (n <= SMALL_SUPPORT || n * n * n / 6 < s->work);
         const solver_status status =
-            factors ? solve_by_factor(s) : solve_by_gradients(s, goal(s), 10 * (round + 2));
+            factors ? solve_by_factor(s)
+                    : solve_by_gradients(s, goal(s), GRADIENT_STEPS * (round + 2));
         if (status > UNFINISHED)
             return status;
     }

@@ -2,6 +2,8 @@
 #include "kernels/pointwise/floors.h"
 #include "kernels/pointwise/sigmoid.h"
 
+#define INNER_VARIANCE 0x1p-30 /* of z (1 - z), above which no derivative nears overflow */
+
 typedef struct masses {
     vec a, b;
 } masses;
@@ -163,7 +165,7 @@ void KERNEL(binary_cross_entropy)(formula_tile *e)
                   !any(is_nonzero(x.softness) | less(x.least_h, least));
     if (e->in_range) {
         evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES | FETCHES);
-    } else if (unfloored && !any(less(x.least_variance, max(least, splat(0x1p-30))))) {
+    } else if (unfloored && !any(less(x.least_variance, max(least, splat(INNER_VARIANCE))))) {
         stage(e, 0, odds_of_probability);
         if (wants_loss(e))
             stage(e, 1, log_odds);

@@ -5,6 +5,9 @@
  * None overflows with m, which is therefore kept as the ratio n / d of 1 and exp(-|z|). */
 #include "kernels/pointwise/sigmoid.h"
 
+#define HUGE_EXCESS 0x1p100 /* nears overflow, and has long swallowed the 1 */
+#define TINY_EXCESS 0x1p-60 /* L / a is then m to the last bit, and a m may underflow */
+
 typedef struct ratio {
     vec n, d, sum; /* d + a n */
     vec excess;    /* a m */
@@ -17,7 +20,7 @@ INLINE ratio mean_of(element x, const parameters *p)
     const vec n = choose(large, splat(1), x.staged[0]);
     const vec d = choose(large, x.staged[0], splat(1));
     const vec spread = splat(p->dispersion) * n;
-    return (ratio){n, d, d + spread, spread / d, less(d * splat(0x1p100), spread)};
+    return (ratio){n, d, d + spread, spread / d, less(d * splat(HUGE_EXCESS), spread)};
 }
 
 INLINE vec logarithm(element x, const parameters *p)
@@ -30,9 +33,8 @@ INLINE term negative_binomial(element x, const parameters *p)
 {
     const ratio m = mean_of(x, p);
     const vec log = choose(m.huge, x.z + x.staged[1], log1p_from(m.excess, x.staged[1]));
-    /* L / a is m to the last bit long before a m underflows. */
     const vec log_over_a =
-        choose(less(m.excess, splat(0x1p-60)), m.n / m.d, log * splat(1 / p->dispersion));
+        choose(less(m.excess, splat(TINY_EXCESS)), m.n / m.d, log * splat(1 / p->dispersion));
     const vec inverse = 1 / m.sum;
     return (term){.loss = times(x.t, choose(m.huge, x.staged[1], log - x.z)) + log_over_a,
                   .gradient = (m.n - x.t * m.d) * inverse,
