@@ -66,9 +66,9 @@ function(loss_add_kernels isa header)
       target_compile_options(${target} PRIVATE
         ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN} "${${group}_flags}")
       target_link_libraries(${target} PRIVATE ${sleef_target})
-      # Reading it takes as long as compiling an average kernel. A compiler cache needs it plain.
-      if(header MATCHES ^x86/ AND NOT CMAKE_C_COMPILER_LAUNCHER)
-        target_precompile_headers(${target} PRIVATE <immintrin.h>)
+      # The intrinsics take as long to read as a kernel to compile. Compiler caches miss with this.
+      if(NOT CMAKE_C_COMPILER_LAUNCHER)
+        target_precompile_headers(${target} PRIVATE simd/math.h)
       endif()
       target_sources(loss PRIVATE $<TARGET_OBJECTS:${target}>)
     endforeach()
