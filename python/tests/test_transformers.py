@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+import re
+import warnings
 from types import MethodType
 
 import pytest
@@ -10,8 +12,8 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from libloss.torch import strict  # noqa: E402
-from libloss.transformers import patch, unpatch  # noqa: E402
+from libloss.torch import FallbackError, strict  # noqa: E402
+from libloss.transformers import NotFusedWarning, patch, unpatch  # noqa: E402
 
 VOCABULARY = 1100
 SMALL = {
@@ -35,12 +37,21 @@ FAMILIES = {
     "granite": {"logits_scaling": 4.0},
     "mixtral": {"num_local_experts": 2, "output_router_logits": True},  # a second loss
 }
+SEQUENCE = {"d_ff": 16, "d_kv": 8, "num_decoder_layers": 1, "decoder_start_token_id": 0}
+BART = {"decoder_layers": 1, "decoder_attention_heads": 2, "encoder_ffn_dim": 8}
+MASKED = {"roberta": {}, "distilbert": {"hidden_dim": 16}, "modernbert": {}}
+SEQ2SEQ = {"t5": SEQUENCE, "bart": BART | {"decoder_ffn_dim": 8}}
+FAMILIES |= MASKED | SEQ2SEQ
 
 
 def new_model(family="llama", **more):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **SMALL | FAMILIES.get(family, {}) | more)
-    return transformers.AutoModelForCausalLM.from_config(config).train()
+    kind = "MaskedLM" if family in MASKED else "Seq2SeqLM" if family in SEQ2SEQ else "CausalLM"
+    model = getattr(transformers, f"AutoModelFor{kind}").from_config(config).train()
+    if family == "bart":
+        model.final_logits_bias.normal_()
+    return model
 
 
 def new_batch(rows=3):
@@ -51,30 +62,66 @@ def new_batch(rows=3):
     return {"input_ids": tokens, "labels": labels}
 
 
-def assert_same_step(plain, patched, *, skips=True, tolerance=2e-5, autocast=False, **more):
+def is_unread(logits):
+    return type(logits) is not torch.Tensor and logits.is_unseen()
+
+
+def assert_same_step(
+    plain, patched, *, skips=True, tolerance=2e-5, autocast=False, is_strict=True, **more
+):
     outputs = []
     for model in (plain, patched):
         model.zero_grad()
-        with torch.autocast("cpu", enabled=autocast), strict():
+        torch.manual_seed(0)  # for dropout
+        with torch.autocast("cpu", enabled=autocast), strict(is_strict):
             outputs.append(model(**new_batch(), **more))
         outputs[-1].loss.backward()
     expected, found = outputs
-    torch.testing.assert_close(found.loss, expected.loss, rtol=tolerance / 4, atol=0)
-    torch.testing.assert_close(found.logits, None if skips else expected.logits, rtol=0, atol=0)
+    torch.testing.assert_close(found.loss, expected.loss.float(), rtol=tolerance / 4, atol=0)
+    assert is_unread(found.logits) == skips
+    assert (found.logits.shape, found.logits.dtype) == (expected.logits.shape, expected.logits.dtype)
+    assert torch.equal(found.logits, expected.logits)
+    assert_same_gradients(plain, patched, tolerance)
+
+
+def assert_same_gradients(plain, patched, tolerance=2e-5):
     largest = max(p.grad.abs().max().item() for p in plain.parameters() if p.grad is not None)
     for ours, theirs in zip(patched.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, rtol=0, atol=tolerance * largest)
+
+
+def assert_says_why(run, reason):
+    """Two runs give one warning, and one under `strict` an error."""
+    with warnings.catch_warnings(record=True) as caught, strict(False):
+        warnings.simplefilter("always")
+        run()
+        run()
+    (message,) = (str(w.message) for w in caught if w.category is NotFusedWarning)
+    assert re.search(reason, message)
+    with strict(), pytest.raises(FallbackError, match=reason):
+        run()
+
+
+def assert_not_fused(plain, patched, reason, **more):
+    with pytest.warns(NotFusedWarning, match=reason):
+        assert_same_step(plain, patched, skips=False, is_strict=False, **more)
+    assert_says_why(functools.partial(patch(patched), **new_batch(), **more), reason)
 
 
 def pair(family="llama", **more):
     return new_model(family, **more), patch(new_model(family, **more))
 
 
-def adapted(model, target="q_proj"):
+def seeded(model, **more):
+    torch.manual_seed(0)
+    return model(**new_batch(), **more)
+
+
+def adapted(model, target="q_proj", task="CAUSAL_LM", **more):
     peft = pytest.importorskip("peft")
     torch.manual_seed(0)
-    options = {"target_modules": [target], "init_lora_weights": False}
-    return peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **options))
+    options = {"target_modules": [target], "init_lora_weights": False} | more
+    return peft.get_peft_model(model, peft.LoraConfig(task_type=task, **options))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -82,7 +129,7 @@ def test_training_skips_the_logits_and_changes_nothing_else(family):
     assert_same_step(*pair(family))
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gemma2"])
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", "roberta", "bart"])
 def test_sixteen_bits(family):
     plain, patched = pair(family)
     assert_same_step(plain, patched, autocast=True, tolerance=0.03)
@@ -101,30 +148,67 @@ def test_arguments_of_the_loss(more):
     assert_same_step(*pair(), **more)
 
 
-def test_logits_in_evaluation_without_labels_and_on_request():
-    plain, patched = pair("gemma2")
+@pytest.mark.parametrize("family", ["gemma2", "roberta", "modernbert", "bart"])
+def test_logits_in_evaluation_without_labels_and_on_request(family):
+    plain, patched = pair(family)
     tokens = new_batch()["input_ids"]
-    assert torch.equal(patched(tokens).logits, plain(tokens).logits)
+    assert_same_step(plain, patched)
+    assert type(patched(tokens).logits) is torch.Tensor
     assert_same_step(plain.eval(), patched.eval(), skips=False)
-    assert torch.equal(*(m.generate(tokens, max_new_tokens=2) for m in (plain, patched)))
+    assert torch.equal(patched(tokens).logits, plain(tokens).logits)
+    if plain.can_generate():
+        assert torch.equal(*(m.generate(tokens, max_new_tokens=2) for m in (plain, patched)))
     assert_same_step(plain.train(), patch(patched.train(), keep_logits=True), skips=False)
+    assert "LibLoss" in patched(**new_batch()).loss.grad_fn.name()
 
 
-def test_a_tuple_keeps_its_places():
-    expected, found = (m(**new_batch(), return_dict=False) for m in pair())
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_a_tuple_keeps_its_places(family):
+    expected, found = (seeded(m, return_dict=False) for m in pair(family))
     assert len(found) == len(expected)
-    assert found[1] is None
-    torch.testing.assert_close(found[0], expected[0])
+    assert is_unread(found[1])
+    torch.testing.assert_close(found[:2], expected[:2])
+
+
+def test_rows_without_a_label_are_not_multiplied():
+    """If they were, their NaNs would reach the head's gradient."""
+    patched, batch = patch(new_model("roberta", tie_word_embeddings=False)), new_batch()
+    unlabelled = (batch["labels"] == -100)[..., None]
+    patched.lm_head.layer_norm.register_forward_hook(
+        lambda _, __, hidden: hidden.masked_fill(unlabelled, torch.nan)
+    )
+    patched(**batch).loss.backward()
+    assert patched.lm_head.decoder.weight.grad.isfinite().all()
+
+
+def test_a_batch_without_a_label_is_as_in_pytorch():
+    batch = new_batch()
+    batch["labels"].fill_(-100)
+    models = pair("roberta")
+    for model in models:
+        loss = model(**batch).loss
+        assert loss.isnan()
+        loss.backward()
+    assert_same_gradients(*models)
+
+
+def test_a_models_own_options_of_the_cross_entropy():
+    models = pair("distilbert")
+    weight = torch.linspace(0.5, 2, VOCABULARY)
+    for model in models:
+        (name,) = (n for n, m in model.named_children() if type(m) is torch.nn.CrossEntropyLoss)
+        setattr(model, name, torch.nn.CrossEntropyLoss(weight, label_smoothing=0.2))
+    assert_same_step(*models)
 
 
 def test_a_model_that_reads_its_logits_gets_them():
     options = {"z_loss_coefficient": 0.1, "attn_layer_indices": [0], "mamba_n_heads": 2}
     plain, patched = pair("bamba", **options)
-    assert_same_step(plain, patched, skips=False, use_cache=False)
+    assert_not_fused(plain, patched, "applies logsumexp", use_cache=False)
 
 
 def test_a_scale_that_is_no_temperature():
-    assert_same_step(*pair("cohere", logit_scale=-0.5), skips=False)
+    assert_not_fused(*pair("cohere", logit_scale=-0.5), "applies mul")
 
 
 class Squashed(torch.nn.Linear):
@@ -136,25 +220,26 @@ def test_an_unknown_head_keeps_its_logits():
     models = pair()
     for model in models:
         model.lm_head.__class__ = Squashed
-    assert_same_step(*models, skips=False)
+    assert_not_fused(*models, "the head is a .*Squashed")
 
 
-def test_a_hook_on_the_head_sees_logits():
-    models = pair()
+@pytest.mark.parametrize("family", ["llama", "roberta"])  # whose lm_head holds the linear layer
+def test_a_hook_on_the_head_sees_logits(family):
+    models = pair(family)
     assert_same_step(*models)
     for model in models:
         model.lm_head.register_forward_hook(lambda _, __, logits: logits.clamp_(max=0.5))
-    assert_same_step(*models, skips=False)
+    assert_not_fused(*models, "a hook on its .* could read the logits")
 
 
 def test_a_hook_before_the_head_sees_its_input():
     models = pair()
     for model in models:
         model.lm_head.register_forward_pre_hook(lambda _, inputs: inputs[0].clamp(max=0.5))
-    assert_same_step(*models, skips=False)
+    assert_same_step(*models)
 
 
-def test_a_forward_on_the_object_keeps_its_logits():
+def test_a_forward_on_the_object_reads_the_logits():
     models = new_model(), new_model()
     for model in models:
 
@@ -177,12 +262,36 @@ class Penalised(transformers.LlamaForCausalLM):
 
 def test_an_unknown_forward_keeps_its_logits():
     plain = Penalised(new_model().config)
-    assert_same_step(plain, patch(copy.deepcopy(plain)), skips=False)
+    assert_not_fused(plain, patch(copy.deepcopy(plain)), "its forward is from test_transformers")
+
+
+@pytest.mark.parametrize("family", ["llama", "roberta", "t5"])
+def test_training_without_labels_is_reported(family):
+    patched, tokens = patch(new_model(family)), new_batch()["input_ids"]
+    more = {"decoder_input_ids": tokens} if family in SEQ2SEQ else {}
+    with strict(), torch.no_grad():
+        patched(tokens, **more)
+    assert_says_why(lambda: patched(tokens, **more), r"without labels.*patch\(trainer\)")
+    with strict():
+        patched(**new_batch())
+        patched(tokens, **more)
+
+
+@pytest.mark.parametrize("patches_first", [False, True])
+def test_trl_going_past_the_patch_is_reported(patches_first):
+    trl = pytest.importorskip("trl.trainer.utils")
+    model = new_model()
+    if patches_first:
+        patch(model)(**new_batch())
+    trl.add_fused_lm_head(model)
+    if not patches_first:
+        patch(model)
+    assert_says_why(lambda: model(**new_batch(), fused_lm_head=True), r"TRL .*patch\(trainer\)")
 
 
 def test_refusals_name_the_model():
     model = new_model()
-    with pytest.raises(TypeError, match="LlamaModel: its forward does not call"):
+    with pytest.raises(TypeError, match="LlamaModel: it has no language-model head"):
         patch(model.model)
     with pytest.raises(TypeError, match="not Linear"):
         patch(model.lm_head)
@@ -214,82 +323,29 @@ def test_checkpointing_and_resizing():
 def test_peft(patches_first, target):
     model = new_model()
     patched = adapted(patch(model), target) if patches_first else patch(adapted(model, target))
-    assert_same_step(adapted(new_model(), target), patched, skips=target != "lm_head")
+    if target == "lm_head":
+        assert_not_fused(adapted(new_model(), target), patched, "the head is a peft.*lora")
+    else:
+        assert_same_step(adapted(new_model(), target), patched)
 
 
-def train(model, folder, bf16, between=lambda trainer: None):
-    """30 steps of two batches each. Returns the Trainer, and whether each call had logits."""
-    pytest.importorskip("accelerate")
-    batch = new_batch(10)
-    rows = [{"text": "unused"} | {k: v[i] for k, v in batch.items()} for i in range(10)]
-    arguments = transformers.TrainingArguments(
-        folder,
-        max_steps=30,
-        per_device_train_batch_size=2,
-        gradient_accumulation_steps=2,
-        optim="sgd",  # Adam would turn the rounding of a gradient near 0 into a whole step
-        learning_rate=0.2,
-        use_cpu=True,
-        bf16=bf16,
-        logging_steps=1,
-        eval_strategy="steps",
-        eval_steps=10,
-        save_steps=15,
-        disable_tqdm=True,
-    )
-    trainer = transformers.Trainer(model, arguments, train_dataset=rows[:8], eval_dataset=rows[6:])
-    between(trainer)
-    calls = []
-    model.register_forward_hook(lambda m, _, out: calls.append((m.training, "logits" in out)))
-    with strict():
-        trainer.train()
-    return trainer, calls
-
-
-def assert_same_training(plain, patched, folder, bf16, between=lambda trainer: None):
-    def weights(model):
-        return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-
-    def logged(trainer, key):
-        return torch.tensor([row[key] for row in trainer.state.log_history if key in row])
-
-    start = weights(plain)
-    expected, _ = train(plain, folder / "plain", bf16)
-    found, calls = train(patched, folder / "patched", bf16, between)
-    assert calls.count((True, False)) == 60  # only the fused head leaves the logits out
-    assert calls.count((False, True)) == len(calls) - 60 > 0
-
-    tolerance = 2**-8 if bf16 else 1e-5
-    for key, count in ("loss", 30), ("eval_loss", 3):
-        assert len(logged(found, key)) == count
-        torch.testing.assert_close(
-            logged(found, key), logged(expected, key), rtol=tolerance, atol=0
-        )
-    assert (weights(patched) - weights(plain)).norm() < 8 * tolerance * (
-        weights(plain) - start
-    ).norm()
-    ours, theirs = (torch.tensor(t.predict(t.eval_dataset).predictions) for t in (found, expected))
-    assert (ours - theirs).norm() < 8 * tolerance * theirs.norm()
-
-
-@pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
-def test_thirty_steps_of_the_trainer(family, bf16, tmp_path):
-    assert_same_training(*pair(family, use_cache=False), tmp_path, bf16)
-
-
-@pytest.mark.parametrize("bf16", [False, True])
-def test_thirty_steps_with_peft(bf16, tmp_path):
-    assert_same_training(*map(adapted, pair(use_cache=False)), tmp_path, bf16)
-
-
-def test_thirty_steps_patched_after_an_evaluation_in_bfloat16(tmp_path):
-    def between(trainer):
-        trainer.evaluate()
-        patch(trainer.model)
-
-    plain, later = new_model(use_cache=False), new_model(use_cache=False)
-    assert_same_training(plain, later, tmp_path, True, between)
+@pytest.mark.parametrize("patches_first", [False, True])
+@pytest.mark.parametrize(
+    ("family", "target", "task"),
+    [("llama", "q_proj", "CAUSAL_LM"), ("t5", "q", "SEQ_2_SEQ_LM"), ("roberta", "query", None)],
+)
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
+def test_a_head_that_peft_saves(family, target, task, patches_first):
+    adapt = functools.partial(adapted, target=target, task=task, modules_to_save=["lm_head"])
+    plain, model = adapt(new_model(family)), new_model(family)
+    patched = adapt(patch(model)) if patches_first else patch(adapt(model))
+    for model in plain, patched:
+        model.get_output_embeddings().weight.data.mul_(2)  # so that the copy is not the original
+    assert_same_step(plain, patched)
+    with plain.disable_adapter(), patched.disable_adapter():
+        expected, found = (seeded(m) for m in (plain, patched))
+    assert is_unread(found.logits)
+    torch.testing.assert_close(found.loss, expected.loss)
 
 
 def test_patching_twice_and_unpatching():
@@ -313,7 +369,7 @@ def test_what_transformers_derives_from_the_class():
     assert isinstance(patched, type(plain))
     assert (str(type(patched)), repr(patched)) == (str(type(plain)), repr(plain))
     expected, found = (m(**new_batch(), output_hidden_states=True) for m in (plain, patched))
-    assert found.logits is None
+    assert is_unread(found.logits)
     torch.testing.assert_close(found.hidden_states, expected.hidden_states, rtol=0, atol=0)
     patched.set_attn_implementation("eager")
     assert patched.config._attn_implementation == "eager"

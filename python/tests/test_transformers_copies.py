@@ -16,16 +16,20 @@ from pathlib import Path
 import pytest
 from test_transformers import (
     VOCABULARY,
+    NotFusedWarning,
     adapted,
     assert_same_step,
+    is_unread,
     new_batch,
     new_model,
     pair,
     patch,
+    strict,
     torch,
     transformers,
     unpatch,
 )
+from test_transformers_logits import Reversed
 
 STORED = runpy.run_path(str(Path(__file__).with_name("stored") / "1.1" / "patched.py"))
 BFLOAT16 = 0.03
@@ -82,6 +86,17 @@ def test_a_copy_is_patched_and_independent(history, route):
     assert_same_step(plain, unpatch(COPIES[route](twin)), skips=False, tolerance=0)
     assert_same_step(plain, patched, skips=skips)
     assert_independent(patched, twin)
+
+
+@pytest.mark.parametrize("route", COPIES)
+@pytest.mark.parametrize("family", ["roberta", "modernbert", "t5"])
+def test_a_copy_of_a_masked_or_encoder_decoder_model(family, route):
+    plain, patched = pair(family)
+    twin = COPIES[route](patched)
+    assert_same_step(plain, twin)
+    assert_same_step(plain, unpatch(twin), skips=False, tolerance=0)
+    assert b"libloss" not in pickle.dumps(twin)
+    assert_same_step(plain, patched)
 
 
 @pytest.mark.parametrize("route", COPIES)
@@ -163,7 +178,8 @@ def test_replicas_run_their_own_weights(with_peft, monkeypatch):
     replicas = torch.nn.parallel.replicate(patched, [0, 1])
     with ThreadPoolExecutor(2) as pool:
         zeros, same = pool.map(lambda replica: replica(**new_batch()), replicas)
-    assert zeros.logits is same.logits is None
+    assert is_unread(zeros.logits)
+    assert is_unread(same.logits)
     assert zeros.loss.item() == pytest.approx(math.log(VOCABULARY))
     same.loss.backward()
     torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (patched, plain)))
@@ -174,14 +190,15 @@ def step_as_rank(rank, models, rendezvous):
     plain, patched = map(copy.deepcopy, models)  # out of the memory that the ranks share
     plain(**new_batch(2)).loss.backward()
     plain(**new_batch(3)).loss.backward()
-    parallel = torch.nn.parallel.DistributedDataParallel(patched)
-    for _ in range(2):  # the second would notice a gradient that never came
-        parallel.zero_grad()
-        output = parallel(**new_batch(2 + rank))
-        output.loss.backward()
-    assert output.logits is None
-    for ours, theirs in zip(patched.parameters(), plain.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad / 2)
+    for options in {}, {"find_unused_parameters": True}, {"static_graph": True}:
+        parallel = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(patched), **options)
+        for _ in range(2):  # the second would notice a gradient that never came
+            parallel.zero_grad()
+            output = parallel(**new_batch(2 + rank))
+            output.loss.backward()
+        assert is_unread(output.logits)
+        for ours, theirs in zip(parallel.parameters(), plain.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad / 2)
     torch.distributed.destroy_process_group()
 
 
@@ -207,7 +224,7 @@ def test_other_threads_are_unaffected_by_a_call():
 
     patched.model.register_forward_hook(interrupt)
     assert_same_step(plain, patched)
-    assert seen[0].logits is None
+    assert is_unread(seen[0].logits)
     torch.testing.assert_close(seen[0].loss, plain(**new_batch()).loss)
 
 
@@ -251,7 +268,43 @@ def test_an_exported_program_runs_its_own_weights(training, by_dynamo):
         patched.lm_head.weight.zero_()
     expected, found = plain(**new_batch()), exported(**new_batch())
     torch.testing.assert_close(found.loss, expected.loss)
-    torch.testing.assert_close(found.logits, None if by_dynamo else expected.logits)
+    torch.testing.assert_close(found.logits, expected.logits)
+
+
+@pytest.mark.parametrize("family", ["roberta", "bart"])
+def test_compiling_a_model_with_a_cross_entropy_of_its_own(family):
+    plain, patched = pair(family, use_cache=False)
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="compile without fullgraph=True"):
+        torch.compile(patched, fullgraph=True, backend="eager")(**new_batch())
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    compiled = torch.compile(patched, backend=backend)
+    assert_same_step(plain, compiled)
+    assert any("embedding" in code and "attention" in code for code in graphs)
+
+
+def test_the_logits_of_a_compiled_call():
+    patched = patch(new_model(use_cache=False))
+    compiled = torch.compile(patched, fullgraph=True, backend="eager")
+    logits = compiled(**new_batch()).logits
+    with pytest.raises(TypeError, match="would lose the gradient"):
+        Reversed.apply(logits)
+    patched.lm_head.weight.data.add_(1)
+    with pytest.raises(RuntimeError, match="head has changed"):
+        logits.argmax(-1)
+
+
+def test_a_compiled_model_says_why_it_does_not_fuse():
+    compiled = torch.compile(
+        patch(new_model("cohere", logit_scale=-0.5, use_cache=False)), fullgraph=True, backend="eager"
+    )
+    with pytest.warns(NotFusedWarning, match="applies mul"), strict(False):
+        compiled(**new_batch())
 
 
 def test_compiling_in_one_graph():
@@ -280,7 +333,7 @@ def test_a_new_head_is_traced_before_any_call(change):
     exported = torch.export.export(patched, (), new_batch(), strict=True).module()
     for traced in exported, torch.compile(patched, fullgraph=True, backend="eager"):
         output = traced(**new_batch())
-        assert output.logits is None
+        assert is_unread(output.logits) == (traced is not exported)
         torch.testing.assert_close(output.loss, plain(**new_batch()).loss)
 
 

@@ -1,4 +1,4 @@
-"""Makes a model's head return `DeferredLogits` during a training call with labels.
+"""Makes a model's head return `DeferredLogits` during a call that computes a loss.
 
 Nothing here keeps a reference to a model or its head, since a copy would inherit it and run the
 original. The model gets a subclass, whose `forward` is an ordinary method. A hook would not do, as
@@ -7,74 +7,101 @@ PEFT calls `forward` past it. The head gets a hook, because quantisers look laye
 Saved models name `_blank`, `_subclass` and `_defer_input`, so those must stay in this module.
 """
 
+import contextlib
 import copyreg
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 from transformers.utils import ModelOutput
 
-from libloss.transformers._logits import DeferredLogits, HeadInput
+from libloss.torch._modes import unsupported_mode
+from libloss.torch._strict import allow_fallback
+from libloss.transformers import _heads
+from libloss.transformers._lazy import lazy
+from libloss.transformers._logits import DeferredLogits, HeadInput, Usage
+from libloss.transformers._reports import report, stop_watching, watch
 
 # Other code might need real logits for what no proxy notices, such as an autograd function.
-_KNOWN_WRAPPERS = "transformers.", "accelerate.", "torch.amp.", __name__
+_KNOWN_WRAPPERS = "transformers.", "accelerate.", "torch.amp."
+_NO_LABELS = (
+    "it is trained without labels being passed to its forward. "
+    "Under TRL, or a Trainer with label smoothing, call patch(trainer)"
+)
 
 
 class _Call(threading.local):
-    """The head that defers its logits in this thread, if any."""
+    """The call that this thread is in, if any."""
 
     def __init__(self) -> None:
-        self.head: nn.Module | None = None
+        self.layers: list[nn.Module] = []  # which defer their logits
+        self.usage = Usage(may_fuse=False)
+        self.caller_fuses: bool | None = None  # set if the model's caller computes the loss
 
 
 _call = _Call()
 
 
-def defer(model: Any) -> None:
-    """Starts deferring, unless the model's `forward` is not transformers' own."""
-    own, kind = vars(model).get("forward"), model.__class__
-    if not kind.forward.__module__.startswith("transformers.models."):
-        return
-    if own is not None and not _is_known(own, model):
-        return
+@contextlib.contextmanager
+def expecting_loss(fuses: bool) -> Iterator[None]:
+    """For a caller that keeps the labels. If it `fuses`, training calls return lazy logits."""
+    outer, _call.caller_fuses = _call.caller_fuses, fuses
+    try:
+        yield
+    finally:
+        _call.caller_fuses = outer
+
+
+def defer(model: Any, fuses: bool = True) -> None:
+    """Starts deferring. Unless it `fuses`, that only gives the model libloss's cross-entropy."""
     if not hasattr(model, "_libloss_plain_class"):
-        model.__class__ = _subclass(kind)
-    if own is not None and not hasattr(own, "_libloss_forward"):
-        # Accelerate came first, and its wrapper calls the plain class's method.
-        model.forward = MethodType(_deferring(own.__func__), model)
-    model._libloss_defers = True
+        model.__class__ = _subclass(model.__class__)
+    model._libloss_defers, model._libloss_told = fuses, set()
+    if "forward" in vars(model):
+        model.forward = model.forward  # for `_adopted`
+    elif fuses:
+        watch(model, _NO_LABELS)
     _hook_head(model)
 
 
 def restore(model: Any) -> None:
     """Undoes `defer`. A wrapper may still hold our `forward`, which then only passes calls on."""
-    vars(model).pop("_libloss_defers", None)
     model.__class__ = vars(type(model)).get("_libloss_plain_class", type(model))
     for module in model.modules():
+        for name in "_libloss_defers", "_libloss_told", "_libloss_bypass":
+            vars(module).pop(name, None)
         if "_libloss_hook" in vars(module):
             vars(module).pop("_libloss_hook").remove()
 
 
-def _is_known(forward: Any, model: Any) -> bool:
-    """Whether it is the model's own method, in known wrappers only."""
+def _adopted(forward: Any, model: Any) -> Any:
+    """What to store for a `forward` that is set on the object. Other code's is left as it is."""
+    is_method = isinstance(forward, MethodType) and forward.__self__ is model
+    function = forward.__func__ if isinstance(forward, MethodType) else forward
+    first = inspect.unwrap(function, stop=lambda f: not _home(f).startswith(_KNOWN_WRAPPERS))
+    home, reason = _home(first), _NO_LABELS
+    if is_method and first is inspect.unwrap(type(model).forward):
+        # Accelerate came first, or its unwrap_model has stripped every wrapper, ours among them.
+        forward = MethodType(_deferring(function), model)
+    elif home.startswith("trl."):
+        reason = "TRL computes the head itself, past the model's forward. Call patch(trainer)"
+    elif home != __name__:
+        reason = f"its forward was replaced by {home}, or {_NO_LABELS}"
+    if getattr(model, "_libloss_defers", False):
+        watch(model, reason)
+    return forward
 
-    def is_unknown(wrapper: Any) -> bool:
-        # A function's __module__ is that of what it wraps.
-        is_function = inspect.isfunction(wrapper)
-        home = wrapper.__globals__.get("__name__", "") if is_function else type(wrapper).__module__
-        return not home.startswith(_KNOWN_WRAPPERS)
 
-    bare = inspect.unwrap(model.__class__.forward)
-    return (
-        isinstance(forward, MethodType)
-        and forward.__self__ is model
-        and inspect.unwrap(forward.__func__, stop=is_unknown) is bare
-    )
+def _home(function: Any) -> str:
+    """The module that defines it. A wrapper's __module__ is that of what it wraps."""
+    is_function = inspect.isfunction(function)
+    return function.__globals__.get("__name__", "") if is_function else type(function).__module__
 
 
 class _Patched(type):
@@ -98,10 +125,7 @@ def _subclass(plain: Any) -> Any:
         return plain.forward(self, *args, **kwargs)  # as it is now, if a library has replaced it
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
-        # Accelerate's unwrap_model strips `forward` of all its wrappers, ours among them.
-        if name == "forward" and value == MethodType(inspect.unwrap(forward), self):
-            value = MethodType(_deferring(value.__func__), self)
-        plain.__setattr__(self, name, value)
+        plain.__setattr__(self, name, _adopted(value, self) if name == "forward" else value)
         if isinstance(value, nn.Module):
             _hook_head(self)
 
@@ -131,65 +155,124 @@ def _blank(plain: Any) -> Any:
 
 
 def _deferring(inner: Callable[..., Any]) -> Callable[..., Any]:
-    """A method that calls `inner`, and leaves the logits out if only the loss wanted them."""
+    """A method that calls `inner`, and computes no logits if only the loss wants them."""
     names = list(inspect.signature(inner).parameters)[1:]
-    place = names.index("labels") if "labels" in names else len(names)
+    place = names.index("labels") if "labels" in names else None
 
     # By its signature the Trainer chooses a data set's columns, and `generate` its arguments.
     @functools.wraps(inner)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        labels = args[place] if len(args) > place else kwargs.get("labels")
-        if labels is None or not self.training or not getattr(self, "_libloss_defers", False):
-            return inner(self, *args, **kwargs)
-        return _run_deferring(inner, self, args, kwargs)
+        labels = args[place] if place is not None and len(args) > place else kwargs.get("labels")
+        return _run(inner, self, labels is not None, args, kwargs)
 
-    vars(forward)["_libloss_forward"] = True  # functools.wraps hands it on to later wrappers
     return forward
 
 
-def _run_deferring(forward: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
+def _run(forward: Callable[..., Any], model: Any, has_labels: bool, args: Any, kwargs: Any) -> Any:
+    defers = getattr(model, "_libloss_defers", None)
+    if defers is None or (not has_labels and _call.caller_fuses is None):
+        return forward(model, *args, **kwargs)
+    if mode := unsupported_mode(is_compiling()):
+        allow_fallback(f"the head of {type(model).__name__}", mode)
+        return forward(model, *args, **kwargs)
+    if defers and model.training:
+        stop_watching(model)
+        if has_labels or _call.caller_fuses:
+            return _run_fusing(forward, model, has_labels, args, kwargs)
+    elif has_labels and _has_own_loss(model) and not is_compiling() and not _obstacle(model):
+        return _run_deferring(forward, model, Usage(may_fuse=False), False, args, kwargs)
+    return forward(model, *args, **kwargs)
+
+
+def _has_own_loss(model: Any) -> bool:
+    """Whether it calls PyTorch's cross-entropy, which only the proxy can make libloss's."""
+    return "_loss_function" not in vars(model)
+
+
+def _run_fusing(
+    forward: Callable[..., Any], model: Any, has_labels: bool, args: Any, kwargs: Any
+) -> Any:
+    name = type(model).__name__
+    if reason := _obstacle(model):
+        report(name, reason, model._libloss_told)
+        return forward(model, *args, **kwargs)
+    usage = Usage(may_fuse=True)
+    breaks_graph = has_labels and is_compiling() and _has_own_loss(model)
+    run = _run_outside_graph if breaks_graph else _run_deferring
+    output = run(forward, model, usage, not has_labels, args, kwargs)
+    if usage.reader is not None:
+        report(name, f"its forward applies {usage.reader} to the head's result", model._libloss_told)
+    elif not usage.is_deferred:
+        report(name, "its forward does not call its output embeddings", model._libloss_told)
+    elif has_labels and not usage.is_fused:
+        report(name, "its forward takes no cross-entropy of the logits", model._libloss_told)
+    return output
+
+
+def _run_deferring(
+    forward: Callable[..., Any], model: Any, usage: Usage, loss_follows: bool, args: Any, kwargs: Any
+) -> Any:
+    outer = _call.layers, _call.usage
+    _call.layers, _call.usage = _heads.layers(model), usage
+    try:
+        output = forward(model, *args, **kwargs)
+    finally:
+        _call.layers, _call.usage = outer
+    return _without_proxies(output, (usage.is_fused or loss_follows) and usage.reader is None)
+
+
+# The model's layers are still compiled, each backbone as a graph of its own.
+_run_outside_graph = torch.compiler.disable(
+    _run_deferring,
+    recursive=False,
+    reason="torch.compile gives nn.CrossEntropyLoss only real logits, so libloss fuses this head "
+    "between two graphs: compile without fullgraph=True, or patch with keep_logits=True",
+)
+
+
+def _obstacle(model: Any) -> str | None:
     # The head is found anew, since resizing the vocabulary or adding an adapter replaces it.
     _hook_head(model)
-    head = model.get_output_embeddings()
-    if not _is_plain(head):
-        return forward(model, *args, **kwargs)
-    outer, _call.head = _call.head, head
-    try:
-        return _materialised(forward(model, *args, **kwargs))
-    finally:
-        _call.head = outer
+    home = model._libloss_plain_class.forward.__module__
+    if not home.startswith("transformers.models."):
+        return f"its forward is from {home}, and not transformers' own"
+    layers = _heads.layers(model)
+    for layer in layers:
+        if reason := _heads.obstacle(model, layer, _defer_input):
+            return reason
+    return None if layers else "it has no output embeddings"
 
 
 def _hook_head(model: Any) -> None:
     """A compiler cannot trace this, so it is also done whenever a head is set."""
-    if is_compiling() or not getattr(model, "_libloss_defers", False):
+    if is_compiling() or not hasattr(model, "_libloss_defers"):
         return
-    head = model.get_output_embeddings()
-    if type(head) is nn.Linear and _defer_input not in head._forward_pre_hooks.values():
-        vars(head)["_libloss_hook"] = head.register_forward_pre_hook(_defer_input)
+    for layer in _heads.layers(model):
+        if type(layer) is not nn.Linear:
+            continue
+        if _defer_input not in layer._forward_pre_hooks.values():
+            vars(layer)["_libloss_hook"] = layer.register_forward_pre_hook(_defer_input)
+        elif not _heads.is_last_hook(layer, _defer_input):  # the others need the real input
+            vars(layer).pop("_libloss_hook").remove()
+            _hook_head(model)
 
 
-def _defer_input(head: nn.Module, args: tuple[Any, ...]) -> tuple[HeadInput] | None:
-    if _call.head is head and args and isinstance(args[0], Tensor) and args[0].is_cpu:
-        return (HeadInput(args[0]),)
+def _defer_input(layer: nn.Module, args: tuple[Any, ...]) -> tuple[HeadInput] | None:
+    is_chosen = any(layer is chosen for chosen in _call.layers)
+    if is_chosen and args and isinstance(args[0], Tensor) and args[0].is_cpu:
+        _call.usage.is_deferred = True
+        return (HeadInput(args[0], _call.usage),)
     return None
 
 
-def _is_plain(head: Any) -> bool:
-    """Whether it is a product and nothing else, whose proxies nobody is waiting to see."""
-    return (
-        type(head) is nn.Linear
-        and type(head.weight) in (Tensor, nn.Parameter)
-        and "forward" not in vars(head)
-        and list(head._forward_pre_hooks.values())[-1:] == [_defer_input]
-        and not (head._forward_hooks or head._backward_hooks or head._backward_pre_hooks)
-        and not nn.modules.module._has_any_global_hook()
-    )
-
-
-def _materialised(output: Any) -> Any:
+def _without_proxies(output: Any, is_lazy: bool) -> Any:
     if isinstance(output, DeferredLogits):
-        return output.result()
+        if not is_lazy:
+            return output.tensor()
+        output.take_snapshot()
+        return output if is_compiling() else lazy(output)  # a graph cannot make a lazy tensor
     if isinstance(output, ModelOutput):
-        return type(output)(**{name: _materialised(value) for name, value in output.items()})
-    return tuple(map(_materialised, output)) if type(output) is tuple else output
+        return type(output)(**{k: _without_proxies(v, is_lazy) for k, v in output.items()})
+    if type(output) is tuple:
+        return tuple(_without_proxies(item, is_lazy) for item in output)
+    return output

@@ -1,0 +1,125 @@
+"""The logits that a fused call returns: a tensor whose values are computed when they are read.
+
+It has its place in the autograd graph from the start, so code that no `__torch_function__` sees,
+such as a custom autograd function or DistributedDataParallel, gets the right gradients too.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from libloss.transformers._logits import DeferredLogits
+
+_PROPERTIES = "shape dtype device layout ndim requires_grad grad_fn is_leaf is_cpu is_cuda is_meta"
+_PROPERTIES += " is_sparse is_nested is_quantized itemsize nbytes"
+_METHODS = "size dim ndimension numel nelement element_size stride __len__ __hash__"
+_METHODS += " is_floating_point is_complex is_contiguous"
+# Accelerate widens every output, and DistributedDataParallel clones it.
+_WITHOUT_VALUES = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
+    *(getattr(Tensor, name) for name in _METHODS.split()),
+    *(torch.numel, torch.is_floating_point, Tensor.float, Tensor.clone),
+}
+
+
+def lazy(deferred: DeferredLogits) -> Tensor:
+    return _FromHead.apply(deferred, *deferred.operands)
+
+
+class LazyLogits(Tensor):
+    deferred: DeferredLogits
+    _values: Tensor | None = None
+    _with_history: Tensor | None = None  # the values as autograd knows them
+
+    @staticmethod
+    def __new__(cls: Any, deferred: DeferredLogits) -> "LazyLogits":
+        return Tensor._make_wrapper_subclass(
+            cls, deferred.shape, dtype=deferred.dtype, device=deferred.device
+        )
+
+    def __init__(self, deferred: DeferredLogits) -> None:
+        self.deferred = deferred
+
+    def is_unseen(self) -> bool:
+        return self._values is None
+
+    def _computed(self) -> Tensor:
+        if self._values is None:
+            self.deferred.check_head()
+            with torch.inference_mode(False), torch.no_grad():
+                self._values = self.deferred.compute(self.deferred.operands)
+        return self._values
+
+    def _plain(self) -> Tensor:
+        """The ordinary tensor that takes its place from the first reading on."""
+        if self._with_history is None:
+            if not self.requires_grad:
+                return self._computed()
+            with torch.inference_mode(False), torch.enable_grad():
+                self._with_history = _Read.apply(self)
+        return self._with_history
+
+    @classmethod
+    @torch.compiler.disable
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in _WITHOUT_VALUES and args and args[0]._with_history is None:
+            if function not in (Tensor.float, Tensor.clone) or args[0].is_unseen():
+                return super().__torch_function__(function, types, args, kwargs)
+        elif function in (Tensor.retain_grad, Tensor.register_hook):
+            raise RuntimeError(
+                "the gradient of a fused loss does not pass through the logits: to see it there, "
+                "patch with keep_logits=True"
+            )
+        elif function is Tensor.__repr__ and args[0].is_unseen() and args[0].deferred.is_stale():
+            return f"<logits of shape {tuple(args[0].shape)}, unread before their head changed>"
+        args, kwargs = tree_map_only(cls, cls._plain, (tuple(args), kwargs or {}))
+        return function(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.ops.aten.clone.default and args[0].is_unseen():
+            return cls(args[0].deferred)
+        is_float = function is torch.ops.aten._to_copy.default and kwargs.get("dtype") is torch.float
+        if is_float and args[0].is_unseen() and kwargs.get("device") in (None, args[0].device):
+            return cls(args[0].deferred.float())
+        args, kwargs = tree_map_only(cls, cls._computed, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+class _Read(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: LazyLogits) -> Tensor:
+        return logits._computed().detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class _FromHead(torch.autograd.Function):
+    """Its backward pass, which runs only if the logits were used, computes them again."""
+
+    @staticmethod
+    def forward(ctx: Any, deferred: DeferredLogits, *operands: Any) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*operands)
+        ctx.compute = deferred.compute
+        return LazyLogits(deferred)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> Any:
+        needs = ctx.needs_input_grad
+        if gradient is None:
+            return (None,) * len(needs)
+        with torch.enable_grad():  # views, since a tied weight also reaches the input
+            operands = [t if t is None else t.view_as(t) for t in ctx.saved_tensors]
+            logits = ctx.compute(operands)
+        wanted = [t for t, is_needed in zip(operands, needs[1:], strict=True) if is_needed]
+        found = iter(
+            torch.autograd.grad(logits, wanted, gradient, create_graph=torch.is_grad_enabled())
+        )
+        return tuple(next(found) if is_needed else None for is_needed in needs)

@@ -1,0 +1,164 @@
+"""The logits of a fused call, which are computed when they are read."""
+
+import copy
+import io
+
+import pytest
+from test_transformers import (
+    VOCABULARY,
+    assert_same_gradients,
+    is_unread,
+    new_batch,
+    new_model,
+    pair,
+    patch,
+    seeded,
+    strict,
+    torch,
+)
+
+import libloss.torch
+
+LABELS = new_batch()["input_ids"]
+
+
+def test_their_shape_and_type_cost_nothing():
+    with torch.autocast("cpu"):
+        plain, logits = (seeded(model).logits for model in pair("roberta"))
+    assert isinstance(logits, torch.Tensor)
+    for name in "shape", "dtype", "device", "ndim", "requires_grad":
+        assert getattr(logits, name) == getattr(plain, name)
+    assert (len(logits), logits.size(-1), logits.dim()) == (3, VOCABULARY, 3)
+    wide = logits.float()
+    assert wide.dtype is torch.float32
+    assert is_unread(logits)
+    assert is_unread(wide)
+    assert torch.equal(wide, plain.float())  # as under the call's autocast
+
+
+def stored(logits):
+    file = io.BytesIO()
+    torch.save(logits, file)
+    file.seek(0)
+    return torch.load(file)
+
+
+READINGS = {
+    "method": lambda z: z.argmax(-1),
+    "index": lambda z: z[LABELS > 500],
+    "in a list": lambda z: torch.cat([z, z]),
+    "by keyword": lambda z: torch.add(torch.ones(()), other=z),
+    "numpy": lambda z: z.detach().numpy(),
+    "tolist": lambda z: z.tolist()[0][0],
+    "data": lambda z: z.data,
+    "iteration": list,
+    "saving": stored,
+    "deepcopy": lambda z: copy.deepcopy(z.detach()),
+    "compiled": lambda z: torch.compile(lambda z: z.softmax(-1), backend="eager")(z),
+}
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_reading_them_after_the_backward_pass(reading):
+    outputs = [seeded(model) for model in pair("bart")]
+    for output in outputs:
+        output.loss.backward()
+    expected, found = (READINGS[reading](output.logits) for output in outputs)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, logits):
+        return logits.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def after_a_look(logits):
+    with torch.inference_mode():
+        logits.argmax()
+    return logits.square().mean()
+
+
+def in_place(logits):
+    before = logits.clone()
+    logits[..., :100] = 0
+    logits /= 2
+    return (logits * before).mean() + logits.float().clone().mean()
+
+
+def by_libloss(logits):
+    with strict(False):
+        squares = libloss.torch.mse_loss(logits, torch.ones(logits.shape))
+        focal = libloss.torch.sigmoid_focal_loss(logits, torch.ones(logits.shape), reduction="mean")
+    return squares + focal + libloss.torch.cross_entropy(logits.mT, LABELS)
+
+
+PENALTIES = {
+    "plain": lambda z: z.logsumexp(-1).square().mean(),
+    "an autograd function": lambda z: Reversed.apply(z).square().mean(),
+    "after a look": after_a_look,
+    "in place": in_place,
+    "libloss": by_libloss,
+}
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("family", ["gemma2", "roberta", "bart"])
+def test_a_second_loss_of_them_has_its_gradients(family, penalty):
+    models = pair(family)
+    for model in models:
+        output = seeded(model)
+        (output.loss + PENALTIES[penalty](output.logits)).backward()
+    assert_same_gradients(*models)
+
+
+CHANGES = {
+    "SGD": lambda model: torch.optim.SGD(model.parameters(), 0.1).step(),
+    "fused AdamW": lambda model: torch.optim.AdamW(model.parameters(), fused=True).step(),
+    "data": lambda model: model.lm_head.weight.data.mul_(2),
+    "one weight": lambda model: model.lm_head.weight.detach()[5, 5].zero_(),
+    "a later bias": lambda model: model.final_logits_bias.data[0, 7].zero_(),
+    "type": lambda model: model.double(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_reading_them_after_the_head_has_changed_is_an_error(change):
+    plain, patched = pair("bart")
+    read, unread = seeded(patched), seeded(patched)
+    read.loss.backward()
+    read.logits.sum()
+    CHANGES[change](patched)
+    assert torch.equal(read.logits, seeded(plain).logits)
+    assert unread.logits.shape == read.logits.shape
+    assert "unread before their head changed" in repr(unread)
+    with pytest.raises(RuntimeError, match=r"head has changed.*keep_logits=True"):
+        unread.logits.argmax(-1)
+
+
+def test_a_frozen_head_leaves_them_readable_after_a_step():
+    plain, patched = pair()
+    patched.lm_head.requires_grad_(False)
+    output = seeded(patched)
+    output.loss.backward()
+    CHANGES["fused AdamW"](patched)
+    assert torch.equal(output.logits, seeded(plain).logits)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_training_call_without_gradients(mode):
+    models = pair("roberta")
+    with mode():
+        expected, found = map(seeded, models)
+    assert is_unread(found.logits)
+    assert not found.logits.requires_grad
+    assert torch.equal(found.logits, expected.logits)
+
+
+def test_waiting_for_the_losss_gradient_in_them_is_an_error():
+    with pytest.raises(RuntimeError, match="keep_logits=True"):
+        seeded(patch(new_model())).logits.retain_grad()
