@@ -39,7 +39,7 @@ else:
     rows = [{"input_ids": passage} for passage in tokens]
 
 
-class Clock(transformers.TrainerCallback):
+class Clock(transformers.TrainerCallback):  # type: ignore[misc]
     fastest = float("inf")
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:

@@ -79,7 +79,10 @@ def assert_same_step(
     expected, found = outputs
     torch.testing.assert_close(found.loss, expected.loss.float(), rtol=tolerance / 4, atol=0)
     assert is_unread(found.logits) == skips
-    assert (found.logits.shape, found.logits.dtype) == (expected.logits.shape, expected.logits.dtype)
+    assert (found.logits.shape, found.logits.dtype) == (
+        expected.logits.shape,
+        expected.logits.dtype,
+    )
     assert torch.equal(found.logits, expected.logits)
     assert_same_gradients(plain, patched, tolerance)
 
@@ -291,7 +294,7 @@ def test_trl_going_past_the_patch_is_reported(patches_first):
 
 def test_refusals_name_the_model():
     model = new_model()
-    with pytest.raises(TypeError, match="LlamaModel: it has no language-model head"):
+    with pytest.raises(TypeError, match=r"LlamaModel: .* finds no language-model head"):
         patch(model.model)
     with pytest.raises(TypeError, match="not Linear"):
         patch(model.lm_head)

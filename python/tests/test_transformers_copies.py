@@ -285,7 +285,7 @@ def test_compiling_a_model_with_a_cross_entropy_of_its_own(family):
 
     compiled = torch.compile(patched, backend=backend)
     assert_same_step(plain, compiled)
-    assert any("embedding" in code and "attention" in code for code in graphs)
+    assert any("scaled_dot_product_attention" in code for code in graphs)
 
 
 def test_the_logits_of_a_compiled_call():
@@ -301,7 +301,9 @@ def test_the_logits_of_a_compiled_call():
 
 def test_a_compiled_model_says_why_it_does_not_fuse():
     compiled = torch.compile(
-        patch(new_model("cohere", logit_scale=-0.5, use_cache=False)), fullgraph=True, backend="eager"
+        patch(new_model("cohere", logit_scale=-0.5, use_cache=False)),
+        fullgraph=True,
+        backend="eager",
     )
     with pytest.warns(NotFusedWarning, match="applies mul"), strict(False):
         compiled(**new_batch())

@@ -1,12 +1,20 @@
 """Every masked and encoder-decoder family of the installed transformers, shrunk to a tiny size,
 against an unpatched copy of it."""
 
+import contextlib
 import copy
 import inspect
-import warnings
 
 import pytest
-from test_transformers import NotFusedWarning, patch, torch, transformers
+from test_transformers import (
+    NotFusedWarning,
+    assert_same_gradients,
+    is_unread,
+    patch,
+    strict,
+    torch,
+    transformers,
+)
 
 auto = transformers.models.auto.modeling_auto
 CLASSES = 301
@@ -55,9 +63,9 @@ NOT_FUSED = {
     "prophetnet": "applies __getitem__",
     "qwen2_audio": "applies __getitem__",
 }
-# These want inputs or configurations of their own kind, such as the codes of an audio tokeniser.
-NOT_TINY = """cohere_asr_v2 dia kyutai_speech_to_text nemo_speechlm vibevoice vibevoice_asr
-    voxtral_realtime""".split()
+# Any other family is skipped if it does not run unpatched: a few want inputs or configurations of
+# their own kind, such as the codes of an audio tokeniser, and each release changes some.
+REQUIRED = "albert bart bert deberta-v2 distilbert electra marian roberta t5 whisper xlm-roberta"
 
 
 def shrunk(config, **special):
@@ -72,6 +80,10 @@ def shrunk(config, **special):
 def tiny_model(family, name):
     torch.manual_seed(0)
     config = shrunk(transformers.AutoConfig.for_model(family), **SPECIAL.get(family, {}))
+    with torch.device("meta"):
+        size = getattr(transformers, name)(config).num_parameters()
+    if size > 2e7:
+        raise MemoryError(f"it still has {size} parameters")
     model = getattr(transformers, name)(config).train()
     with torch.no_grad():  # biases start at 0, where leaving one out would pass
         for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
@@ -109,3 +121,29 @@ FAMILIES = sorted(
         *auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES.items(),
     }
 )
+
+
+@pytest.mark.parametrize(("family", "name"), FAMILIES)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_loss_the_gradients_and_the_logits(family, name):
+    try:
+        plain = tiny_model(family, name)
+        patched = copy.deepcopy(plain)
+        expected = step(plain)
+    except Exception as error:
+        if family in REQUIRED.split():
+            raise
+        pytest.skip(f"it does not run at a tiny size: {error!r}")
+    if family == "perceiver":
+        with pytest.raises(TypeError, match="finds no language-model head"):
+            patch(patched)
+        return
+
+    reason = NOT_FUSED.get(family)
+    says_why = pytest.warns(NotFusedWarning, match=reason) if reason else contextlib.nullcontext()
+    with strict(not reason), says_why:
+        found = step(patch(patched))
+    assert is_unread(found.logits) == (not reason)
+    torch.testing.assert_close(found.loss, expected.loss, rtol=5e-6, atol=0)
+    assert_same_gradients(plain, patched)
+    assert torch.equal(found.logits, expected.logits)

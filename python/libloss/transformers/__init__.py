@@ -1,5 +1,6 @@
 """Hugging Face's language models on libloss: `patch(model)` is the whole migration."""
 
+import functools
 import inspect
 from typing import Any, TypeVar
 
@@ -31,7 +32,8 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
     evaluation or with `keep_logits`, the logits are there as before, and the loss is libloss's.
     """
     if _trainer.is_trainer(model):
-        _trainer.install(model, lambda own: _patch_model(own, keep_logits), not keep_logits)
+        patch_model = functools.partial(_patch_model, keep_logits=keep_logits)
+        _trainer.install(model, patch_model, fuses=not keep_logits)
     else:
         _patch_model(model, keep_logits)
     return model
@@ -39,10 +41,11 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
 
 def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
     """Undoes `patch`, and returns the model or the trainer."""
-    if _trainer.is_trainer(model):
-        _trainer.remove(model, _unpatch_model)
-    else:
-        _unpatch_model(model)
+    given: Any = model
+    if _trainer.is_trainer(given):
+        _trainer.remove(given)
+        given = given.model
+    _unpatch_model(given)
     return model
 
 
@@ -53,7 +56,7 @@ def _patch_model(model: Any, keep_logits: bool) -> None:
     has_own_loss = not _calls_loss_function(type(base))
     if has_own_loss:
         if base.get_output_embeddings() is None:
-            raise TypeError(f"{refusal}: it has no language-model head")
+            raise TypeError(f"{refusal}: get_output_embeddings() finds no language-model head")
     elif base.loss_function in REPLACEMENTS:
         base.loss_function = REPLACEMENTS[base.loss_function]
     else:

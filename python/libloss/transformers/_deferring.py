@@ -91,6 +91,9 @@ def _adopted(forward: Any, model: Any) -> Any:
         forward = MethodType(_deferring(function), model)
     elif home.startswith("trl."):
         reason = "TRL computes the head itself, past the model's forward. Call patch(trainer)"
+    elif home.startswith(f"{__package__}._trl"):  # which fuses the head in its own way
+        stop_watching(model)
+        return forward
     elif home != __name__:
         reason = f"its forward was replaced by {home}, or {_NO_LABELS}"
     if getattr(model, "_libloss_defers", False):
@@ -201,7 +204,9 @@ def _run_fusing(
     run = _run_outside_graph if breaks_graph else _run_deferring
     output = run(forward, model, usage, not has_labels, args, kwargs)
     if usage.reader is not None:
-        report(name, f"its forward applies {usage.reader} to the head's result", model._libloss_told)
+        report(
+            name, f"its forward applies {usage.reader} to the head's result", model._libloss_told
+        )
     elif not usage.is_deferred:
         report(name, "its forward does not call its output embeddings", model._libloss_told)
     elif has_labels and not usage.is_fused:
@@ -210,7 +215,12 @@ def _run_fusing(
 
 
 def _run_deferring(
-    forward: Callable[..., Any], model: Any, usage: Usage, loss_follows: bool, args: Any, kwargs: Any
+    forward: Callable[..., Any],
+    model: Any,
+    usage: Usage,
+    loss_follows: bool,
+    args: Any,
+    kwargs: Any,
 ) -> Any:
     outer = _call.layers, _call.usage
     _call.layers, _call.usage = _heads.layers(model), usage

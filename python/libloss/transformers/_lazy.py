@@ -24,13 +24,14 @@ _WITHOUT_VALUES = {
 }
 
 
+@torch.compiler.disable
 def lazy(deferred: DeferredLogits) -> Tensor:
     return _FromHead.apply(deferred, *deferred.operands)
 
 
 class LazyLogits(Tensor):
     deferred: DeferredLogits
-    _values: Tensor | None = None
+    _logits: Tensor | None = None
     _with_history: Tensor | None = None  # the values as autograd knows them
 
     @staticmethod
@@ -43,14 +44,14 @@ class LazyLogits(Tensor):
         self.deferred = deferred
 
     def is_unseen(self) -> bool:
-        return self._values is None
+        return self._logits is None
 
     def _computed(self) -> Tensor:
-        if self._values is None:
+        if self._logits is None:
             self.deferred.check_head()
             with torch.inference_mode(False), torch.no_grad():
-                self._values = self.deferred.compute(self.deferred.operands)
-        return self._values
+                self._logits = self.deferred.compute(self.deferred.operands)
+        return self._logits
 
     def _plain(self) -> Tensor:
         """The ordinary tensor that takes its place from the first reading on."""
@@ -68,7 +69,8 @@ class LazyLogits(Tensor):
     ) -> Any:
         if function in _WITHOUT_VALUES and args and args[0]._with_history is None:
             if function not in (Tensor.float, Tensor.clone) or args[0].is_unseen():
-                return super().__torch_function__(function, types, args, kwargs)
+                inherited: Any = super().__torch_function__
+                return inherited(function, types, args, kwargs)
         elif function in (Tensor.retain_grad, Tensor.register_hook):
             raise RuntimeError(
                 "the gradient of a fused loss does not pass through the logits: to see it there, "
@@ -80,14 +82,18 @@ class LazyLogits(Tensor):
         return function(*args, **kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def _dispatch(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.ops.aten.clone.default and args[0].is_unseen():
             return cls(args[0].deferred)
-        is_float = function is torch.ops.aten._to_copy.default and kwargs.get("dtype") is torch.float
+        is_float = (
+            function is torch.ops.aten._to_copy.default and kwargs.get("dtype") is torch.float
+        )
         if is_float and args[0].is_unseen() and kwargs.get("device") in (None, args[0].device):
             return cls(args[0].deferred.float())
         args, kwargs = tree_map_only(cls, cls._computed, (args, kwargs or {}))
         return function(*args, **kwargs)
+
+    __torch_dispatch__: Any = _dispatch
 
 
 class _Read(torch.autograd.Function):
@@ -118,7 +124,7 @@ class _FromHead(torch.autograd.Function):
         with torch.enable_grad():  # views, since a tied weight also reaches the input
             operands = [t if t is None else t.view_as(t) for t in ctx.saved_tensors]
             logits = ctx.compute(operands)
-        wanted = [t for t, is_needed in zip(operands, needs[1:], strict=True) if is_needed]
+        wanted: Any = [t for t, is_needed in zip(operands, needs[1:], strict=True) if is_needed]
         found = iter(
             torch.autograd.grad(logits, wanted, gradient, create_graph=torch.is_grad_enabled())
         )

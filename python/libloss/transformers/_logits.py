@@ -7,6 +7,7 @@ of what each family does.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -253,6 +254,9 @@ class DeferredLogits:
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.tanh and not kwargs:
             return args[0].tanh()
+        if function in (operator.add, torch.add, Tensor.add) and len(args) == 2 and not kwargs:
+            logits, other = args if isinstance(args[0], cls) else args[::-1]
+            return logits.__add__(other)  # a compiler sends + here
         if function is F.cross_entropy:
             return _cross_entropy(*args, **(kwargs or {}))
         args, kwargs = _computed((args, kwargs or {}), getattr(function, "__name__", "a function"))
@@ -280,7 +284,9 @@ def _with_same_rows(old: torch.Size, given: tuple[Any, ...]) -> torch.Size | Non
     if known <= 0 or len([size for size in sizes if size < 0]) > 1:
         return None
     sizes = [math.prod(old) // known if size == -1 else size for size in sizes]
-    return torch.Size(sizes) if math.prod(sizes) == math.prod(old) and sizes[-1] == old[-1] else None
+    return (
+        torch.Size(sizes) if math.prod(sizes) == math.prod(old) and sizes[-1] == old[-1] else None
+    )
 
 
 def _cross_entropy(

@@ -22,16 +22,16 @@ def is_trainer(x: Any) -> bool:
 def install(trainer: Any, patch_model: Callable[[Any], None], fuses: bool) -> None:
     from transformers.trainer_pt_utils import LabelSmoother
 
-    remove(trainer, patch_model)
+    patch_model(trainer.model)
+    remove(trainer)
     if type(trainer.label_smoother) is LabelSmoother:
         trainer.label_smoother = _Smoother(trainer.label_smoother)
     trainer.compute_loss = _ComputeLoss(trainer, patch_model, fuses)
 
 
-def remove(trainer: Any, change_model: Callable[[Any], None]) -> None:
-    change_model(trainer.model)
+def remove(trainer: Any) -> None:
     if isinstance(trainer.label_smoother, _Smoother):
-        trainer.label_smoother = trainer.label_smoother.plain
+        trainer.label_smoother = trainer.label_smoother.plain()
     if isinstance(own := vars(trainer).get("compute_loss"), _ComputeLoss):
         del trainer.compute_loss
         if trainer.compute_loss != own.__wrapped__:
@@ -42,8 +42,11 @@ class _Smoother:
     """transformers' LabelSmoother, whose loss is the cross-entropy with `label_smoothing`."""
 
     def __init__(self, plain: Any) -> None:
-        self.plain = plain
+        self._kind, self.epsilon, self.ignore_index = type(plain), plain.epsilon, plain.ignore_index
         self.has_fused = False
+
+    def plain(self) -> Any:
+        return self._kind(self.epsilon, self.ignore_index)
 
     def __call__(
         self,
@@ -56,10 +59,10 @@ class _Smoother:
         if isinstance(logits, LazyLogits | DeferredLogits) and logits.is_unseen():
             logits = (logits.deferred if isinstance(logits, LazyLogits) else logits).fusable()
             self.has_fused = True
-        ignored = self.plain.ignore_index
+        ignored = self.ignore_index
         target = next_tokens(labels, ignored) if shift_labels else labels
         classes = logits.shape[-1]
-        return token_loss(logits, target, classes, num_items_in_batch, ignored, self.plain.epsilon)
+        return token_loss(logits, target, classes, num_items_in_batch, ignored, self.epsilon)
 
 
 class _ComputeLoss:
@@ -88,7 +91,7 @@ class _ComputeLoss:
         smoother.has_fused = False
         with expecting_loss(fuses=True):
             result = self.__wrapped__(*args, **kwargs)
-        if not smoother.has_fused and type(trainer).compute_loss.__module__ != "transformers.trainer":
+        if not smoother.has_fused and self.__wrapped__.__module__ != "transformers.trainer":
             self._report("the trainer's own compute_loss does not leave the logits to its smoother")
         return result
 
