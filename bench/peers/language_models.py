@@ -31,7 +31,7 @@ TEMPERATURE = 0.05
 def trained(cell: Cell, *flags: str) -> tuple[float, float, float]:
     """The mean loss, the seconds of the fastest step, and the program's peak bytes."""
     defaults = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-    command = [sys.executable, str(EXAMPLE), f"--model={MODELS[cell.name]}", "--steps=3", *flags]
+    command = [sys.executable, str(EXAMPLE), f"--model={MODELS[cell.name]}", "--steps=6", *flags]
     command += ["--autocast"] * (cell.dtype == "bfloat16")
     done = subprocess.run(command, env=defaults, check=True, capture_output=True, text=True)
     found = re.findall(r"loss (\S+), step (\S+) s, peak memory (\d+) MB", done.stdout)[0]
@@ -92,7 +92,7 @@ SECTIONS = [
             each(1),
         ],
         method="""`python/examples/transformers_trainer.py`, with and without `--plain`, under the
-        default allocator. It is the fastest of three steps of the Trainer with its default
+        default allocator. It is the fastest of six steps of the Trainer with its default
         settings: the forward and backward pass, clipping, and AdamW's update. Masked models have
         15% of their tokens labelled, and the others all. bfloat16 is autocast. The memory is the
         whole program's peak.""",
