@@ -103,6 +103,29 @@ def test_log_probs_without_entropy_and_with_a_masked_nan():
     assert_near(w.grad, -torch.autograd.grad(loss, w)[0], 1e-12)
 
 
+@pytest.mark.parametrize("route", ["eager", "compiled", "formula"])
+@pytest.mark.parametrize("labelled", [0.3, 0])
+def test_log_probs_that_skip_ignored_positions(route, labelled):
+    x, w, b = (t.requires_grad_() for t in head())
+    is_kept = normal(3, 11).sigmoid() < labelled
+    target = labels(CLASSES, 3, 11).clamp(min=0).masked_fill(~is_kept, -100)
+    expected = [r * is_kept[:, 1:] for r in expected_scores(x, w, b, target, temperature=0.7)]
+
+    # A learned temperature takes the formula.
+    temperature = torch.tensor(0.7, dtype=torch.float64, requires_grad=route == "formula")
+    function = scores
+    if route == "compiled":
+        function = torch.compile(scores, backend="aot_eager", fullgraph=True)
+    poisoned = x.masked_fill(~is_kept.roll(-1, 1)[..., None], math.nan)
+    with lt.strict(route != "formula"):
+        found = function(poisoned, w, b, target, temperature=temperature, skip_ignored=True)
+    torch.testing.assert_close(list(found), expected)
+    ours, reference = (
+        torch.autograd.grad((r[0] - r[1] / 2).sum(), (x, w, b)) for r in (found, expected)
+    )
+    torch.testing.assert_close(ours, reference)
+
+
 def test_log_probs_by_other_routes():
     data = *head(classes=7), labels(7, 3, 11)
     reference = stacked(expected_scores)

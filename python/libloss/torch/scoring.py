@@ -40,13 +40,15 @@ def linear_log_probs(
     shift: int = 0,
     entropy: bool = False,
     ignore_index: int = -100,
+    skip_ignored: bool = False,
     out_dtype: torch.dtype | None = None,
 ) -> LogProbs:
     """Scores the labels `target`, of shape (...), under the head of an input (..., features).
 
     Results are float32, or float64 for such an input. `log_prob` and `entropy` are differentiable;
     the backward pass computes the logits again. With `shift`, position t predicts the target at
-    t + shift along the last axis, and the results are that much shorter.
+    t + shift along the last axis, and the results are that much shorter. With `skip_ignored`,
+    positions whose target is `ignore_index` are not multiplied, and all their results are 0.
     """
     if target.dtype not in _LABELS:
         raise TypeError(f"target must hold labels, not {target.dtype}")
@@ -60,13 +62,13 @@ def linear_log_probs(
     numbers = as_number(temperature), as_number(softcap)
     if reason := _uncovered(tensors, numbers):
         allow_fallback(_NAME, reason)
-        results = _formula(*tensors, *numbers, ignore_index)
+        results = _formula(*tensors, *numbers, ignore_index, skip_ignored)
     else:
         # As tensors, numbers may follow a schedule without a compilation for each value.
         one = torch.ones((), dtype=torch.float64, device="cpu")
         varying = (n if n is None else one * n for n in numbers)
         saved = (materialised(t, torch.is_grad_enabled()) for t in tensors)
-        results = _Scores.apply(*saved, *varying, ignore_index, entropy)
+        results = _Scores.apply(*saved, *varying, ignore_index, skip_ignored, entropy)
     log_prob, entropies, log_sum_exp = (r.to(out_dtype or r.dtype) for r in results[:3])
     return LogProbs(
         log_prob.view(target.shape),
@@ -94,13 +96,18 @@ def _formula(
     temperature: Any,
     softcap: Any,
     ignore_index: int,
+    skip_ignored: bool,
 ) -> tuple[Tensor, ...]:
+    is_ignored = target.long() == ignore_index
     logits = _linear.logits(input, weight, bias).to(_result_type(input))
-    logits = without_inactive_rows(logits, target.long() == ignore_index, 1)
+    if skip_ignored:
+        logits = logits.masked_fill(is_ignored[:, None], 0)
+    logits = without_inactive_rows(logits, is_ignored, 1)
     logs, log_sum_exp = log_softmax(cap_and_scale(logits, softcap, temperature), 1)
     entropy = -times(logs.exp(), logs).sum(1)
     log_prob = 0 - labelled(logs, target, None, ignore_index)[0]
-    return log_prob, entropy, log_sum_exp.detach(), logits.argmax(1)
+    results = log_prob, entropy, log_sum_exp.detach(), logits.argmax(1)
+    return tuple(r.masked_fill(is_ignored, 0) for r in results) if skip_ignored else results
 
 
 def _result_type(input: Tensor) -> torch.dtype:
@@ -125,8 +132,17 @@ def _score(
     temperature: Tensor | None,
     softcap: Tensor | None,
     ignore_index: int,
+    skip_ignored: bool,
     entropy: bool,
 ) -> list[Tensor]:
+    if skip_ignored:  # the library would score ignored rows too
+        results, kept = _new_scores(input), target.long() != ignore_index
+        if kept.any():
+            rest = temperature, softcap, ignore_index, False, entropy
+            found = _score(input[kept], weight, bias, target[kept], *rest)
+            for result, values in zip(results, found, strict=True):
+                result[kept] = values
+        return results
     terms, entropies, log_sum_exp, arg_max = _new_scores(input)
     try:
         _linear.run_head(
@@ -163,24 +179,33 @@ def _differentiate(
     temperature: Tensor | None,
     softcap: Tensor | None,
     ignore_index: int,
+    skip_ignored: bool,
     by_log_prob: Tensor,
     by_entropy: Tensor | None,
 ) -> list[Tensor]:
-    """The gradients of sum(a log_prob + b entropy). A row in which both are 0 is ignored."""
+    """The gradients of sum(a log_prob + b entropy). Where a = b = 0, a row is not multiplied."""
     labels = target.long()
-    a = by_log_prob.masked_fill(labels == ignore_index, 0)
-    b = None if by_entropy is None else by_entropy.clone()
-    is_inactive = a == 0 if b is None else (a == 0) & (b == 0)
-    found = _new_gradients(head, needs)
-    _linear.run_head(
-        "softmax_cross_entropy",
-        _options(temperature, softcap) | {"reduction": "sum", "ignore_index": -1},
-        head,
-        spread(found, needs),
-        label=labels.masked_fill(a == 0, 0).masked_fill_(is_inactive, -1),
-        sample_weight=-a,
-        entropy_weight=b,
+    is_ignored = labels == ignore_index
+    a = by_log_prob.masked_fill(is_ignored, 0)
+    b = None if by_entropy is None else by_entropy.masked_fill(is_ignored & skip_ignored, 0)
+    options = _options(temperature, softcap) | {"reduction": "sum", "ignore_index": -1}
+
+    def run(head: Sequence[Any], **rows: Tensor) -> list[Tensor]:
+        found = _new_gradients(head, needs)
+        _linear.run_head("softmax_cross_entropy", options, head, spread(found, needs), **rows)
+        return found
+
+    if b is None or not b.any():  # as when the entropy is only logged
+        return run(head, label=labels.masked_fill(a == 0, -1), sample_weight=-a)
+    # With an entropy_weight the library multiplies every row that it is given.
+    input: Any = head[0]
+    kept = (a != 0) | (b != 0)
+    labels = labels.masked_fill(a == 0, 0)[kept]
+    found = run(
+        (input[kept], *head[1:]), label=labels, sample_weight=-a[kept], entropy_weight=b[kept]
     )
+    if needs[0]:
+        found[0] = torch.zeros_like(input).index_put_((kept,), found[0])
     return found
 
 
@@ -197,7 +222,7 @@ class _Scores(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
         results = (_score_operator if needs_operator() else _score)(*arguments)
         ctx.save_for_backward(*arguments[:6])
-        ctx.ignore_index, ctx.has_entropy = arguments[6:]
+        ctx.ignoring, ctx.has_entropy = arguments[6:8], arguments[8]
         ctx.mark_non_differentiable(results[2], results[3])
         return tuple(results)
 
@@ -205,7 +230,7 @@ class _Scores(torch.autograd.Function):
     def backward(ctx: Any, by_log_prob: Tensor, by_entropy: Tensor, *_: Any) -> tuple[Any, ...]:
         saved = ctx.saved_tensors  # once, since a checkpoint hands them over only once
         head, needs = list(saved[:3]), list(ctx.needs_input_grad[:3])
-        rest = *saved[3:], ctx.ignore_index
+        rest = *saved[3:], *ctx.ignoring
         found: Sequence[Tensor]
         if not is_compiling() and (reason := backward_reason(by_log_prob)):
             allow_fallback(_NAME, reason)
@@ -223,4 +248,4 @@ class _Scores(torch.autograd.Function):
             found = function(
                 head, needs, *rest, by_log_prob, by_entropy if ctx.has_entropy else None
             )
-        return *spread(found, needs), *[None] * 5
+        return *spread(found, needs), *[None] * 6
