@@ -21,7 +21,7 @@ BLOCKS = {
 }
 OPTIONAL = (
     *("distributed", "jax", "keras", "lightgbm", "matplotlib"),
-    *("sklearn", "torch", "transformers", "xgboost"),
+    *("sklearn", "torch", "transformers", "trl", "xgboost"),
 )
 DECIMAL = r"-?\d+\.\d+"
 

@@ -16,6 +16,7 @@ from transformers.loss.loss_utils import ForCausalLMLoss
 from libloss.torch import cross_entropy
 from libloss.transformers._deferring import defer, restore
 from libloss.transformers._logits import DeferredLogits
+from libloss.transformers._trl import is_trl_trainer, patch_trainer, unpatch_trainer
 
 __all__ = ["patch", "unpatch"]
 
@@ -29,6 +30,9 @@ def patch(model: Model, *, keep_logits: bool = False) -> Model:
     None. Without labels, in evaluation, with `keep_logits` or where the head is not a plain linear
     layer, the logits are there as before, and only the loss is libloss's.
     """
+    if is_trl_trainer(model):
+        patch_trainer(model)
+        return model
     base = _language_model(model)
     unpatch(base)
     name = type(base).__name__
@@ -45,6 +49,9 @@ def patch(model: Model, *, keep_logits: bool = False) -> Model:
 
 def unpatch(model: Model) -> Model:
     """Undoes `patch`, and returns the model."""
+    if is_trl_trainer(model):
+        unpatch_trainer(model)
+        return model
     base = _language_model(model)
     if vars(base).get("_loss_function") is _causal_loss:
         del base._loss_function
