@@ -369,7 +369,8 @@ typedef struct loss_job {
 
     int64_t accumulate; /* nonzero: add to the gradient and the Hessian instead of overwriting */
 
-    loss_output entropy;         /* of the softmax, like log_sum_exp; not for shards */
+    loss_output entropy;         /* of the softmax, like log_sum_exp; not for shards. A divergence
+                                    between logits gives the student's */
     loss_output target_gradient; /* of `value` by a teacher's logits, per element; a gradient too,
                                     for `accumulate` */
 } loss_job;

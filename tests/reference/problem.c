@@ -42,8 +42,10 @@ bool needs_positive_targets(const objective *l) { return l->entry->target == RAN
 
 bool has_output(const objective *l, array a)
 {
-    if (a == LOG_SUM_EXP || a == ARG_MAX || a == ENTROPIES)
+    if (a == LOG_SUM_EXP || a == ARG_MAX)
         return HAS_TRAIT(l, summarising);
+    if (a == ENTROPIES)
+        return HAS_TRAIT(l, summarising) || HAS_TRAIT(l, between_logits);
     if (a == TARGET_GRADIENT)
         return HAS_TRAIT(l, between_logits);
     if (a == HESSIAN && HAS_TRAIT(l, first_order))

@@ -450,7 +450,7 @@ static real evaluate_row(row *w, real factor)
     }
     expected *out = w->groups->output;
     out[LOG_SUM_EXP] = expect(p, w->log_sum_exp);
-    if (HAS_TRAIT(p->loss, summarising))
+    if (has_output(p->loss, ENTROPIES))
         out[ENTROPIES] = expect(p, sum_over(w, surprise).all);
     out[ARG_MAX] = w->has_nan ? unspecified : (expected){(double)w->top, 0, 0};
     if (isnan(out[LOG_SUM_EXP].value) && !w->has_nan) /* it has a limit where softmax has none */

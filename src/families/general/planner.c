@@ -45,8 +45,8 @@ static void expect(plan *p, role r, range values)
 
 static unsigned outputs_lacked(unsigned traits)
 {
-    const unsigned summaries = ROLE_BIT(LOG_SUM_EXP) | ROLE_BIT(BEST_CLASS) | ROLE_BIT(ROW_ENTROPY);
-    return (traits & IS(summarising) ? 0 : summaries) |
+    return (traits & IS(summarising) ? 0 : ROLE_BIT(LOG_SUM_EXP) | ROLE_BIT(BEST_CLASS)) |
+           (traits & (IS(summarising) | IS(between_logits)) ? 0 : ROLE_BIT(ROW_ENTROPY)) |
            (traits & IS(between_logits) ? 0 : ROLE_BIT(TARGET_GRADIENT)) |
            (traits & IS(first_order) ? ROLE_BIT(HESSIAN) : 0);
 }

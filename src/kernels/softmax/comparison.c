@@ -1,5 +1,7 @@
 #include "kernels/softmax/comparison.h"
 
+#include "kernels/softmax/entropy.h"
+
 static void find_peaks(sheet *s, void *columns)
 {
     comparison *c = columns;
@@ -29,6 +31,11 @@ void start_comparison(sheet *s, comparison *c, bool reversed)
     softmax *q = &c->q->softmax;
     normalise(s, p);
     normalise(s, q);
+    if (plan_has(s->plan, ROW_ENTROPY)) {
+        entropy h;
+        find_entropy(s, &c->student.softmax, &h);
+        store_column(s, h.value, ROW_ENTROPY);
+    }
     FOR_ROWS (i, s) {
         const vec p_peak = get_column(s, p->peak, i);
         const vec q_peak = get_column(s, q->peak, i);

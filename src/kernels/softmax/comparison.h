@@ -30,7 +30,8 @@ typedef struct comparison {
 #define start_comparison VARIANT(start_comparison)
 #define prepare_gradient VARIANT(prepare_gradient)
 
-/* Finds both softmaxes and keeps their exponentials. p is the teacher, unless `reversed`. */
+/* Finds both softmaxes, keeps their exponentials, and stores the student's entropy if it is wanted.
+ * p is the teacher, unless `reversed`. */
 void start_comparison(sheet *s, comparison *c, bool reversed);
 
 /* For a side whose gradient matrix holds r. Its curvature then emits the gradient. */
