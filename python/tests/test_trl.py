@@ -1,20 +1,19 @@
 """Patched trainers of TRL against unpatched ones, on tiny models."""
 
 import copy
-import os
 import re
 from pathlib import Path
 
 import pytest
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-trl = pytest.importorskip("trl")
+pytest.importorskip("trl")
 
 import datasets
 import peft
 import tokenizers
 import torch
 import transformers
+import trl
 from torch_support import assert_near
 
 import libloss.torch as lt
@@ -253,6 +252,23 @@ def test_only_labelled_tokens_are_multiplied(products):
     unlabelled.loss.backward()
     assert unlabelled.loss == 0
     assert not model.lm_head.weight.grad.any()
+
+
+@pytest.mark.parametrize("counted", [0, 3])
+def test_distillation_takes_one_pass_over_the_tokens_that_count(counted, products):
+    trainer = new_trainer("Distillation")
+    tokens = batch()["input_ids"]
+    inputs = {"prompt_ids": tokens, "prompt_mask": tokens > 0, "completion_ids": tokens}
+    inputs["completion_mask"] = (torch.arange(8) < counted).expand(3, 8)
+
+    def loss_and_gradient():
+        loss = trainer.compute_loss(trainer.model, inputs)
+        return loss, torch.autograd.grad(loss, trainer.model.lm_head.weight)
+
+    expected = loss_and_gradient()
+    patch(trainer)
+    torch.testing.assert_close(loss_and_gradient(), expected)
+    assert products == [3 * counted]
 
 
 def test_a_call_that_libloss_lacks_goes_to_trl():

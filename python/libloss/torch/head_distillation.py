@@ -7,8 +7,10 @@ from torch import Tensor
 
 from libloss.torch import _linear
 from libloss.torch._arguments import Weights, as_weights
+from libloss.torch._by_libloss import by_libloss
 from libloss.torch._dispatch import run
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
+from libloss.torch._eager import LibLoss
+from libloss.torch._loss import Call, Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch.divergences import distillation_js_div, distillation_kl_div
 
 _LOSSES = {0: "kl_divergence_with_logits", 1: "reverse_kl_divergence_with_logits"}
@@ -43,6 +45,7 @@ def _job(gradients: Gradients, terms: Tensor | None, options: Options, *tensors:
 
 
 def _formula(*tensors: Any, beta: float, **options: Any) -> Tensor:
+    options.pop("entropy", None)  # an output, which the forward pass has filled
     sides = [_linear.logits(*head) for head in (tensors[:3], tensors[3:6])]
     options.update(weight=tensors[6], out_dtype=torch.promote_types(sides[0].dtype, torch.float32))
     if beta in _LOSSES:
@@ -105,3 +108,20 @@ def linear_distillation(
     options = {"reduction": reduction, "beta": float(beta), "temperature": temperature}
     loss = run(LINEAR_DISTILLATION, (*student, *teacher, weight), options, divisor, out_dtype)
     return loss.view(rows) if reduction == "none" else loss
+
+
+@torch.compiler.disable
+def distil_with_entropy(
+    student: Any, teacher: Any, beta: float, temperature: float, divisor: float
+) -> tuple[Tensor, Tensor]:
+    """For libloss.transformers: the divergence, and from the same pass the student's entropy in
+    each row, which has no gradient. Each side is a matrix of inputs, a weight and a bias."""
+    input = _linear.as_rows(student[0])
+    entropy = torch.empty(len(input), dtype=torch.float32)
+    options = {"reduction": "mean", "beta": beta, "temperature": temperature, "divisor": divisor}
+    call = Call(LINEAR_DISTILLATION, torch.float32, (1,), options | {"entropy": entropy})
+    constants = (t if t is None else t.detach() for t in teacher)
+    tensors = input, *student[1:], *constants, None
+    if torch.is_grad_enabled():
+        return LibLoss.apply(call, *tensors), entropy
+    return by_libloss(call, tensors, ())[0], entropy

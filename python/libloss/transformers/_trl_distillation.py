@@ -9,11 +9,10 @@ import inspect
 from types import FunctionType, MethodType
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from libloss.torch import linear_distillation
-from libloss.transformers._trl_head import IGNORED, as_head
+from libloss.torch.head_distillation import distil_with_entropy
+from libloss.transformers._trl_head import as_head
 
 _REPLACED = "_chunked_divergence_loss"
 
@@ -65,28 +64,16 @@ def _divergence(
     vocab_size: int | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The loss, the sum of the student's entropies, and the number of tokens that count."""
+    counts = completion_mask != 0
+    shared = vocab_size, temperature, student_logit_scale
     student = as_head(
-        *(student_hidden_states, student_lm_head_weight, student_lm_head_bias),
-        *(vocab_size, temperature, student_logit_scale),
+        student_hidden_states[counts], student_lm_head_weight, student_lm_head_bias, *shared
     )
     # One temperature serves both heads, so the teacher's input and bias take the scales' ratio.
     ratio = teacher_logit_scale / student_logit_scale
-    teacher = as_head(
-        teacher_hidden_states * ratio,
-        teacher_lm_head_weight.detach(),
-        None if teacher_lm_head_bias is None else teacher_lm_head_bias.detach() * ratio,
-        *(vocab_size, temperature, student_logit_scale),
+    bias = None if teacher_lm_head_bias is None else teacher_lm_head_bias * ratio
+    teacher = as_head(teacher_hidden_states[counts] * ratio, teacher_lm_head_weight, bias, *shared)
+    loss, entropies = distil_with_entropy(
+        student[:3], teacher[:3], beta, student.temperature, float(num_items_in_batch)
     )
-    counts = completion_mask != 0
-    loss = linear_distillation(
-        *(student.input, student.weight, teacher.input, teacher.weight, beta),
-        linear_bias=student.bias,
-        teacher_bias=teacher.bias,
-        weight=counts,
-        temperature=student.temperature,
-        divisor=float(num_items_in_batch),
-        out_dtype=torch.float32,
-    )
-    with torch.no_grad():
-        entropies: Any = student.score(torch.where(counts, 0, IGNORED), entropy=True).entropy
     return loss, entropies.sum(), counts.sum()

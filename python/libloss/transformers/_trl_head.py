@@ -65,7 +65,7 @@ def as_head(
     scale: float,
     softcap: float | None = None,
 ) -> Head:
-    """TRL takes the first `classes` logits, and then scales, caps and tempers them, in that order."""
+    """TRL takes the first `classes` logits, and scales, caps and tempers them in that order."""
     if classes is not None:
         weight, bias = weight[:classes], bias if bias is None else bias[:classes]
     if not torch.is_autocast_enabled("cpu"):
