@@ -15,6 +15,7 @@ from libloss.transformers import _trainer
 from libloss.transformers._deferring import defer, restore
 from libloss.transformers._losses import REPLACEMENTS, causal_loss
 from libloss.transformers._reports import NotFusedWarning
+from libloss.transformers._trl import is_trl_trainer, patch_trainer, unpatch_trainer
 
 __all__ = ["NotFusedWarning", "patch", "unpatch"]
 
@@ -31,7 +32,11 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
     if they are read. Where it cannot, it says why in a `NotFusedWarning`. Without labels, in
     evaluation or with `keep_logits`, the logits are there as before, and the loss is libloss's.
     """
-    if _trainer.is_trainer(model):
+    given: Any = model
+    if is_trl_trainer(given):
+        patch_trainer(given)
+        _unpatch_model(given.model)  # whose own patch TRL bypasses
+    elif _trainer.is_trainer(given):
         patch_model = functools.partial(_patch_model, keep_logits=keep_logits)
         _trainer.install(model, patch_model, fuses=not keep_logits)
     else:
@@ -42,10 +47,13 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
 def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
     """Undoes `patch`, and returns the model or the trainer."""
     given: Any = model
-    if _trainer.is_trainer(given):
+    if is_trl_trainer(given):
+        unpatch_trainer(given)
+    elif _trainer.is_trainer(given):
         _trainer.remove(given)
-        given = given.model
-    _unpatch_model(given)
+        _unpatch_model(given.model)
+    else:
+        _unpatch_model(given)
     return model
 
 
