@@ -198,6 +198,7 @@ static bool view_arguments(binding *b)
         if (!view_array(b, &b->slots[i]))
             return false;
     b->allocate = allocate_array;
+    b->converts_model = true;
     b->options.flags |= s->threads_only ? 0 : LOSS_REFUSE_MISTAKES;
     b->wanted |= (s->by_default & ~b->declined) | s->total_weight;
     if (b->value)

@@ -125,7 +125,7 @@ static bool add_output(binding *b, const field *f, const slot *first)
 static loss_type type_in_job(const binding *b, const slot *s, const slot *first)
 {
     const content what = s->field->content;
-    if (what == MODEL && !b->like_torch)
+    if (what == MODEL && b->converts_model)
         return b->type ? b->type : first->array.type;
     if (what == INTEGERS && is_floating(s->array.type))
         return LOSS_INT64;

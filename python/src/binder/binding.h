@@ -53,7 +53,8 @@ typedef struct binding {
     /* Gives memory to an array whose strides leave no gaps, until the call ends. Returns the
      * front's object for it. */
     void *(*allocate)(struct binding *, array *, bool zeroed);
-    bool like_torch; /* arrays broadcast from the right, and none is read as another field */
+    bool like_torch;     /* arrays broadcast from the right, and none is read as another field */
+    bool converts_model; /* MODEL arrays are copied to `type`, and not used as they lie */
 
     const loss_entry *loss;
     int64_t axis;
