@@ -36,14 +36,7 @@ def ctc(
     and "batchmean" does not. Also takes divisor, sample_weight, gradient_scale, grad, out, dtype
     and threads.
     """
-    if getattr(getattr(targets, "dtype", None), "kind", None) == "O" and np.ndim(targets) == 1:
-        targets = list(targets)  # a column of sequences
-    is_nested = isinstance(targets, list | tuple) and targets and np.ndim(targets[0]) == 1
-    if is_nested and np.ndim(prediction) == 3:
-        lengths = [len(labels) for labels in targets]
-        if target_lengths is None or np.array_equal(target_lengths, lengths):
-            width, target_lengths = max(lengths), lengths
-            targets = [[*labels, *[0] * (width - len(labels))] for labels in targets]
+    targets, target_lengths = padded_targets(prediction, targets, target_lengths)
     return _core.ctc(
         prediction,
         targets,
@@ -55,3 +48,16 @@ def ctc(
         zero_infinity=zero_infinity,
         batch_first=batch_first,
     )
+
+
+def padded_targets(prediction: Any, targets: Any, target_lengths: Any) -> tuple[Any, Any]:
+    """The targets and their lengths, with a list of sequences padded to one width."""
+    if getattr(getattr(targets, "dtype", None), "kind", None) == "O" and np.ndim(targets) == 1:
+        targets = list(targets)  # a column of sequences
+    is_nested = isinstance(targets, list | tuple) and targets and np.ndim(targets[0]) == 1
+    if is_nested and np.ndim(prediction) == 3:
+        lengths = [len(labels) for labels in targets]
+        if target_lengths is None or np.array_equal(target_lengths, lengths):
+            width, target_lengths = max(lengths), lengths
+            targets = [[*labels, *[0] * (width - len(labels))] for labels in targets]
+    return targets, target_lengths
