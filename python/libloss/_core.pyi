@@ -135,6 +135,7 @@ def tensor_linear(loss: str, options: dict[str, Any], /, **fields: object) -> fl
 
 # For libloss.jax.
 xla_handler: object
+job_fields: dict[str, list[tuple[str, str, str, bool]]]
 
 def tensor_ctc(*first: object, **fields: object) -> float: ...
 def tensor_dice(*first: object, **fields: object) -> float: ...

@@ -1,8 +1,10 @@
 /* The front for libloss.jax: a handler that XLA calls, without the GIL, on its buffers and threads.
  *
- * Each attribute is named as a keyword or an output of `evaluate`. An int32 is the position of an
- * argument or a result, and any other is the value itself. The attribute "rank" is that of the
- * prediction: vmap puts the same number of further dimensions in front of every buffer. */
+ * The attribute "job" names a signature, as NumPy does, and is "evaluate" by default. "rank" is
+ * that of the first input: vmap puts the same number of further dimensions in front of every
+ * buffer. Each other attribute is named as a keyword or an output of the signature. An int32 is the
+ * position of an argument or a result, and any other is the value itself. A matrix whose name ends
+ * in ".T" is read or written transposed. */
 #include "core/storage.h"
 #include "module.h"
 #include "xla.h"
@@ -80,11 +82,14 @@ typedef struct attribute {
     const field *field;
     const xla_buffer *buffer;
     const xla_scalar *scalar;
+    bool is_transposed;
+    ptrdiff_t transposed_shape[2];
     char word[WORD_BYTES];
 } attribute;
 
 typedef struct request {
     xla_frame *frame;
+    const signature *signature;
     attribute attributes[MOST_ATTRIBUTES];
     int count, mapped;     /* mapped: the dimensions that vmap has added */
     bool threads_within;   /* an example, and not the loop over them, gets the threads */
@@ -97,8 +102,6 @@ typedef struct example {
     int block_count;
     void *blocks[MOST_SLOTS];
 } example;
-
-static const signature *evaluate;
 
 static loss_type type_from(int type)
 {
@@ -137,6 +140,13 @@ static void view_example(const request *r, const xla_buffer *buffer, size_t numb
     }
 }
 
+static void transpose(array *a, const ptrdiff_t *shape)
+{
+    a->shape = shape;
+    a->stride[1] = a->stride[0];
+    a->stride[0] = 1;
+}
+
 static bool take_attribute(binding *b, const request *r, const attribute *given, size_t number)
 {
     const field *f = given->field;
@@ -148,6 +158,8 @@ static bool take_attribute(binding *b, const request *r, const attribute *given,
         slot *s = add_slot(b, f, f->keyword ? f->keyword : f->name);
         if (s)
             view_example(r, given->buffer, number, &s->array);
+        if (s && given->is_transposed)
+            transpose(&s->array, given->transposed_shape);
         return s;
     }
     array a;
@@ -165,7 +177,7 @@ static bool take_attribute(binding *b, const request *r, const attribute *given,
 
 static bool run_example(binding *b, const request *r, size_t number)
 {
-    begin_binding(b, evaluate);
+    begin_binding(b, r->signature);
     b->allocate = allocate_bytes;
     b->options.flags = LOSS_REFUSE_MISTAKES;
     b->options.parallel_for = r->threads_within ? on_xla_threads : NULL;
@@ -241,16 +253,42 @@ static void copy_word(char word[WORD_BYTES], const xla_text *text)
 }
 
 /* Where a number and an array share a keyword, a buffer goes to the array. */
-static const field *field_for(const char *name, bool is_buffer)
+static const field *field_for(const signature *s, const char *name, bool is_buffer)
 {
     const field *found = NULL;
-    for (const field *f = evaluate->all; f < evaluate->all + evaluate->count; f++) {
+    for (const field *f = s->all; f < s->all + s->count; f++) {
         const char *own = f->keyword && f->kind != FIELD_OUTPUT ? f->keyword : f->name;
         if (own[0] == name[0] && strcmp(own, name) == 0 &&
             (!found || (is_buffer && f->kind == FIELD_INPUT)))
             found = f;
     }
     return found;
+}
+
+/* NULL if there is none of that name. */
+static const signature *signature_for(const xla_attributes *all)
+{
+    char job[WORD_BYTES] = "evaluate";
+    for (int64_t i = 0; i < all->count; i++)
+        if (all->kinds[i] == XLA_STRING && all->names[i]->length == strlen("job") &&
+            memcmp(all->names[i]->start, "job", strlen("job")) == 0)
+            copy_word(job, all->items[i]);
+    const signature *s = signatures;
+    while (s && !(s->numpy && strcmp(s->numpy, job) == 0))
+        s = s->next;
+    return s;
+}
+
+static bool read_buffer(attribute *given, const xla_frame *frame, int64_t position)
+{
+    const xla_buffers *list =
+        given->field->kind > FIELD_INPUT ? &frame->results : &frame->arguments;
+    if (position < 0 || position >= list->count)
+        return false;
+    const xla_buffer *buffer = given->buffer = list->items[position];
+    for (int d = 0; given->is_transposed && d < Py_MIN(buffer->rank, 2); d++)
+        given->transposed_shape[d] = buffer->shape[buffer->rank - 1 - d];
+    return type_from(buffer->type) && buffer->rank < MAX_DIMENSIONS;
 }
 
 /* False for what libloss.jax does not write, as in a program saved by a later release. */
@@ -263,24 +301,27 @@ static bool read_attribute(request *r, int64_t index)
     const int64_t position = is_buffer ? loss_read_integer(scalar->value, LOSS_INT32) : 0;
     char name[WORD_BYTES];
     copy_word(name, frame->attributes.names[index]);
+    if (strcmp(name, "job") == 0)
+        return true;
     if (strcmp(name, "rank") == 0) {
         r->mapped = (int)(frame->arguments.items[0]->rank - position);
         return r->mapped >= 0;
     }
 
     attribute *given = &r->attributes[r->count++];
-    const field *f = given->field = field_for(name, is_buffer);
+    char *suffix = strstr(name, ".T");
+    given->is_transposed = suffix;
+    if (suffix)
+        *suffix = '\0';
+    const field *f = given->field = field_for(r->signature, name, is_buffer);
     if (!f || f->kind == FIELD_OBJECT || f->kind > FIELD_TOTAL)
         return false;
     given->scalar = scalar;
     given->buffer = NULL;
     if (f->kind == FIELD_WORD || f->kind == FIELD_LOSS)
         return kind == XLA_STRING && (copy_word(given->word, frame->attributes.items[index]), true);
-    if (!is_buffer)
-        return scalar && type_from(scalar->type) && f->kind < FIELD_INPUT;
-    const xla_buffers *list = f->kind > FIELD_INPUT ? &frame->results : &frame->arguments;
-    given->buffer = position >= 0 && position < list->count ? list->items[position] : NULL;
-    return given->buffer && type_from(given->buffer->type) && given->buffer->rank < MAX_DIMENSIONS;
+    return is_buffer ? read_buffer(given, frame, position)
+                     : scalar && type_from(scalar->type) && f->kind < FIELD_INPUT;
 }
 
 static void *handler(xla_frame *frame)
@@ -294,10 +335,11 @@ static void *handler(xla_frame *frame)
 
     request r;
     r.frame = frame;
+    r.signature = signature_for(&frame->attributes);
     r.count = r.mapped = 0;
     atomic_init(&r.error, NULL);
-    bool known = frame->attributes.count <= MOST_ATTRIBUTES && frame->arguments.count > 0 &&
-                 frame->results.count > 0;
+    bool known = r.signature && frame->attributes.count <= MOST_ATTRIBUTES &&
+                 frame->arguments.count > 0 && frame->results.count > 0;
     for (int64_t i = 0; known && i < frame->attributes.count; i++)
         known = read_attribute(&r, i);
     if (!known)
@@ -318,10 +360,43 @@ static void *handler(xla_frame *frame)
     return r.error;
 }
 
+/* ---- The signatures, for Python to read ------------------------------------------------------ */
+
+/* (the name in the struct, the keyword, the kind, whether it has a value for each row) */
+static PyObject *describe_field(const field *f)
+{
+    const char *kind = f->kind <= FIELD_NEGATIVE ? "number"
+                       : f->kind < FIELD_INPUT   ? "setting"
+                       : f->kind == FIELD_INPUT  ? "input"
+                       : f->kind == FIELD_OUTPUT ? "output"
+                                                 : "other";
+    return Py_BuildValue("(sssN)", f->name, f->keyword ? f->keyword : f->name, kind,
+                         PyBool_FromLong(f->shapes == PER_ROW));
+}
+
+/* The job's own fields, without the options that all jobs share. */
+static PyObject *describe_signature(const signature *s)
+{
+    PyObject *fields = PyList_New(0);
+    for (int i = 0; fields && s->fields[0][i].name; i++) {
+        PyObject *described = describe_field(&s->all[i]);
+        if (!described || PyList_Append(fields, described) != 0)
+            Py_CLEAR(fields);
+        Py_XDECREF(described);
+    }
+    return fields;
+}
+
 bool add_jax_front(PyObject *module)
 {
-    for (evaluate = signatures; !evaluate->numpy || strcmp(evaluate->numpy, "evaluate") != 0;)
-        evaluate = evaluate->next;
-    return PyModule_AddObject(module, "xla_handler", PyCapsule_New((void *)handler, NULL, NULL)) ==
-           0;
+    PyObject *jobs = PyDict_New();
+    bool ok = jobs && PyModule_AddObjectRef(module, "job_fields", jobs) == 0;
+    for (const signature *s = signatures; ok && s; s = s->next) {
+        PyObject *fields = s->numpy ? describe_signature(s) : NULL;
+        ok = !s->numpy || (fields && PyDict_SetItemString(jobs, s->numpy, fields) == 0);
+        Py_XDECREF(fields);
+    }
+    Py_XDECREF(jobs);
+    return ok && PyModule_AddObject(module, "xla_handler",
+                                    PyCapsule_New((void *)handler, NULL, NULL)) == 0;
 }

@@ -20,6 +20,7 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 J = pytest.importorskip("libloss.jax")
 CE = J.softmax_cross_entropy
+NAMED = [name for name, loss in libloss._core.catalogue.items() if "unnamed" not in loss.traits]
 ROOT = Path(__file__).parents[2]
 
 
@@ -29,8 +30,7 @@ def batch(rng):
 
 
 def test_every_loss_of_the_catalogue_is_there():
-    named = {name for name, loss in libloss._core.catalogue.items() if "unnamed" not in loss.traits}
-    assert set(J.__all__) == named >= set(reference.TERMS)
+    assert set(J.__all__) >= set(NAMED) >= set(reference.TERMS)
 
 
 def test_every_loss_against_its_definition(rng):
@@ -261,6 +261,20 @@ for kind in AxisType.Auto, AxisType.Explicit:
         with jax.set_mesh(mesh):
             gradient = jax.jit(jax.grad(f))(*jax.device_put((z, labels), P("rows")))
         assert np.allclose(gradient, libloss.softmax_cross_entropy(z, labels, **options).grad)
+
+    head = lambda x, k, y, **more: J.linear_cross_entropy(x, k, y, class_weight=range(5), **more)
+    part = lambda *arrays: jax.lax.psum(head(*arrays, divisor=8), "rows")
+    specs = P("rows"), P(), P("rows")
+    expected = libloss.linear(z, z[:5].T, labels, input_grad=True, **options)
+    for f in (
+        lambda *arrays: head(*arrays, divisor=8),
+        lambda *arrays: head(*arrays, reduction="none").mean(),
+        jax.shard_map(part, mesh=mesh, in_specs=specs, out_specs=P()),
+    ):
+        with jax.set_mesh(mesh):
+            by_x, by_k = jax.jit(jax.grad(f, (0, 1)))(*jax.device_put((z, z[:5], labels), specs))
+        assert np.allclose(by_x, expected.grad_input, atol=1e-6)
+        assert np.allclose(by_k, expected.grad_weight.T, atol=1e-6)
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)
@@ -362,7 +376,7 @@ def test_every_loss_gives_numpys_result(rng):
         return () if "targetless" in traits else (given,)
 
     results = jax.jit(
-        lambda z: {n: jax.value_and_grad(getattr(J, n))(z, *targets(n)) for n in J.__all__}
+        lambda z: {n: jax.value_and_grad(getattr(J, n))(z, *targets(n)) for n in NAMED}
     )(z)
     for name, (value, gradient) in results.items():
         expected = getattr(libloss, name)(z, *targets(name))

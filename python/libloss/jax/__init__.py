@@ -18,6 +18,10 @@ require("jax")
 from jax import Array
 
 from libloss.jax._arguments import evaluate
+from libloss.jax._description import CATALOGUE
+from libloss.jax._head import linear_cross_entropy
+from libloss.jax._jobs import cosine_embedding, ctc, dice, gaussian_nll, triplet_margin
+from libloss.jax._optax import ctc_loss
 
 if TYPE_CHECKING:
 
@@ -26,10 +30,10 @@ if TYPE_CHECKING:
 
 def _function(name: str) -> Callable[..., Array]:
     def of_pair(prediction: Any, target: Any, **options: Any) -> Array:
-        return evaluate(name, {"prediction": prediction, "target": target}, options)
+        return evaluate(name, CATALOGUE, {"prediction": prediction, "target": target}, options)
 
     def of_one(prediction: Any, **options: Any) -> Array:
-        return evaluate(name, {"prediction": prediction}, options)
+        return evaluate(name, CATALOGUE, {"prediction": prediction}, options)
 
     function: Callable[..., Array] = of_one if "targetless" in catalogue[name].traits else of_pair
     function.__name__ = function.__qualname__ = name
@@ -37,5 +41,16 @@ def _function(name: str) -> Callable[..., Array]:
     return function
 
 
-__all__ = sorted(name for name, loss in catalogue.items() if "unnamed" not in loss.traits)
-globals().update({name: _function(name) for name in __all__})
+_NAMED = sorted(name for name, loss in catalogue.items() if "unnamed" not in loss.traits)
+globals().update({name: _function(name) for name in _NAMED})
+
+__all__ = [
+    "cosine_embedding",
+    "ctc",
+    "ctc_loss",
+    "dice",
+    "gaussian_nll",
+    "linear_cross_entropy",
+    "triplet_margin",
+]
+__all__ += _NAMED

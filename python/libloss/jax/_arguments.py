@@ -11,35 +11,48 @@ from jax import Array
 from libloss import _core
 from libloss._convert import refusal, to_floating, to_values
 from libloss.jax._derivatives import differentiable
+from libloss.jax._description import CATALOGUE, Job
 from libloss.jax._ffi import Arrays, Call
 
-_SETTINGS = {"activation", "axis", "dtype", "labels", "log_target", "reduction"}
-_OPTIONS = _SETTINGS.union(*(loss.options for loss in _core.catalogue.values()))
-_NUMBERS = _OPTIONS - {"class_weight", "entropy_weight", "sample_weight"}
+Settings = tuple[tuple[str, Any], ...]  # which jit can hash
+
+# The options that jobs share, beside the fields of their own.
+_SETTINGS = {"log_target", "reduction"}
+_WEIGHTS = {"class_weight", "entropy_weight", "sample_weight"}
+_NUMBERS = set().union(*(loss.options for loss in _core.catalogue.values())) - _SETTINGS - _WEIGHTS
 _READABLE = {"bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "float64"}
 
 
-def evaluate(loss: str, given: dict[str, Any], options: dict[str, Any]) -> Array:
-    settings = {}
-    for name, option in options.items():
-        if name not in _OPTIONS:
-            reason = "is no option of libloss.jax, whose functions return the value alone"
-            raise refusal(TypeError, name, reason)
-        if name in _SETTINGS or (np.isscalar(option) and name in _NUMBERS):
-            settings[name] = option
-        elif option is not None:
-            given[name] = option
-
-    arrays = {name: _as_array(value, name) for name, value in given.items()}
-    if not jnp.issubdtype(arrays["prediction"].dtype, jnp.floating):
-        if "cross_entropy" in _core.catalogue[loss].traits and "target" in given:
+def evaluate(name: str, job: Job, given: dict[str, Any], options: dict[str, Any]) -> Array:
+    """`given` holds the arguments that are arrays in every call."""
+    settings, arrays = split(job, given, options)
+    first = job.inputs[0]
+    if not jnp.issubdtype(arrays[first].dtype, jnp.floating):
+        if job is CATALOGUE and "cross_entropy" in _core.catalogue[name].traits:
             _refuse_a_swap(given["target"], arrays["target"])
-        arrays["prediction"] = arrays["prediction"].astype(float)
-    result: Array = _run(loss, tuple(settings.items()), arrays)
+        arrays[first] = arrays[first].astype(float)
+    loss = [("loss", name)] if job is CATALOGUE else []
+    result: Array = _run(name, job, (*settings, *loss), arrays)
     return result
 
 
-def _as_array(value: Any, name: str) -> Array:
+def split(job: Job, given: dict[str, Any], options: dict[str, Any]) -> tuple[Settings, Arrays]:
+    """The options that are static, and the arrays with the other options."""
+    settings, values = {}, dict(given)
+    for name, option in options.items():
+        is_number = name in _NUMBERS or name in job.numbers
+        is_setting = name in _SETTINGS or (name in job.settings and name != "loss")
+        if is_setting or (is_number and np.isscalar(option)):
+            settings[name] = option
+        elif not (is_number or name in _WEIGHTS):
+            reason = "is no option of libloss.jax, whose functions return the value alone"
+            raise refusal(TypeError, name, reason)
+        elif option is not None:
+            values[name] = option
+    return tuple(settings.items()), {name: as_array(value, name) for name, value in values.items()}
+
+
+def as_array(value: Any, name: str) -> Array:
     traced = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
     array = (
         value
@@ -62,10 +75,15 @@ def _refuse_a_swap(given: Any, target: Array) -> None:
         to_floating(0, "prediction", 0.5 if traced else given)
 
 
-def _rehearse(loss: str, settings: dict[str, Any], arrays: Arrays) -> None:
+def stand_in(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array that takes no memory."""
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def rehearse(job: Job, settings: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The NumPy function refuses bad shapes and options while JAX traces, and not when it runs."""
-    stand_ins = {name: np.broadcast_to(np.ones((), a.dtype), a.shape) for name, a in arrays.items()}
-    for name in arrays.keys() - {"prediction", "target"}:
+    stand_ins = {name: stand_in(a.shape, a.dtype) for name, a in arrays.items()}
+    for name in arrays.keys() - job.inputs:
         if not arrays[name].ndim:  # a traced number is checked when it has a value
             if name == "ignore_index" and arrays[name].dtype.kind != "i":
                 raise refusal(TypeError, name, f"must be an integer, not {arrays[name].dtype}")
@@ -75,18 +93,16 @@ def _rehearse(loss: str, settings: dict[str, Any], arrays: Arrays) -> None:
             raise refusal(ValueError, "divisor", "is 0, but only a mean has one")
         settings = settings | {"divisor": 1}
     try:
-        first = [stand_ins.pop(name) for name in ("prediction", "target") if name in stand_ins]
-        _core.evaluate(loss, *first, settings | stand_ins, value=False, grad=False, threads=1)
+        getattr(_core, job.name)(settings | stand_ins | job.without_outputs, threads=1)
     except ValueError as error:
         if getattr(error, "status", None) != 2:  # the stand-ins need not be valid data
             raise
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(loss: str, given: tuple[tuple[str, Any], ...], arrays: Arrays) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(name: str, job: Job, given: Settings, arrays: Arrays) -> Array:
     settings = dict(given)
-    _rehearse(loss, settings, arrays)
+    rehearse(job, settings, arrays)
     dtype = settings.pop("dtype", None)
-    call = Call(loss, {name: value for name, value in settings.items() if value is not None})
-    result = differentiable(call, arrays)
+    result = differentiable(Call(name, job, {}).with_settings(**settings), arrays)
     return result if dtype is None else result.astype(dtype)

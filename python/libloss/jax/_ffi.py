@@ -1,7 +1,7 @@
 """A call of the extension's XLA handler (python/src/jax.c), alone or under vmap."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from libloss import _core
+from libloss.jax._description import CATALOGUE, Job
 
 Arrays = dict[str, Array]
 
@@ -21,14 +22,22 @@ jax.ffi.register_ffi_target("libloss_evaluate", _core.xla_handler, platform="cpu
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A loss and its static options, none of which is None."""
+    """A job and its static options, none of which is None."""
 
-    loss: str
+    name: str  # of the function that the user called
+    job: Job
     settings: dict[str, Any]
+    transposed: tuple[str, ...] = ()  # the matrices that the job sees transposed
+
+    def with_settings(self, **changes: Any) -> "Call":
+        settings = self.settings | changes
+        return replace(self, settings={n: v for n, v in settings.items() if v is not None})
 
     @property
     def traits(self) -> frozenset[str]:
-        named = _core.catalogue[self.loss]
+        if "loss" not in self.settings:
+            return frozenset({"per_row"} if self.job.has_row_terms else ())
+        named = _core.catalogue[self.settings["loss"]]
         pair = named.function, self.settings.get("activation", named.activation)
         return next(
             x.traits for x in _core.catalogue.values() if (x.function, x.activation) == pair
@@ -45,50 +54,75 @@ class Call:
     def row_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(n for d, n in enumerate(shape) if d != self.axis % len(shape))
 
-    def term_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return self.row_shape(shape) if "per_row" in self.traits else shape
+    def axes_within_a_term(self, ndim: int) -> tuple[int, ...]:
+        """The axes of the first input that the terms lack."""
+        if self.job.name == "ctc":  # the frames and the classes
+            return (0 if ndim == 2 else int(bool(self.settings.get("batch_first"))), ndim - 1)
+        return (self.axis % ndim,) if "per_row" in self.traits else ()
 
-    def run(self, arrays: Arrays, gradients: tuple[str, ...]) -> list[Array]:
-        """The value or the terms, and then the gradients, named as the job's outputs."""
+    def term_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        within = self.axes_within_a_term(len(shape))
+        return tuple(n for d, n in enumerate(shape) if d not in within)
+
+    def gradient_template(self, arrays: Arrays, output: str) -> Array:
+        """The array whose shape that output has. A model's gradients have shapes of their own."""
+        (name,) = (name for name, own in self.job.gradients.items() if own == output)
+        return arrays[name if self.job.name == "linear" else self.job.inputs[0]]
+
+    def run(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array]:
+        """The value or the terms, and then the outputs, which are gradients or totals."""
 
         @jax.custom_batching.custom_vmap
         def mappable(arrays: Arrays) -> list[Array]:
-            return self._on_the_cpu(arrays, gradients)
+            return self._on_the_cpu(arrays, outputs)
 
         @mappable.def_vmap
         def mapped(size: int, is_mapped: Any, arrays: Arrays) -> tuple[list[Array], list[bool]]:
             axes = {name: 0 if is_mapped[0][name] else None for name in arrays}
-            results = self._as_one_batch(size, axes, arrays, gradients)
+            results = self._as_one_batch(size, axes, arrays, outputs)
             if results is None:
-                results = jax.vmap(lambda a: self._on_the_cpu(a, gradients), (axes,))(arrays)
+                results = jax.vmap(lambda a: self._on_the_cpu(a, outputs), (axes,))(arrays)
             return results, [True] * len(results)
 
         results: list[Array] = mappable(arrays)
         return results
 
-    def _on_the_cpu(self, arrays: Arrays, gradients: tuple[str, ...]) -> list[Array]:
-        prediction = arrays["prediction"]
-        wide = np.float64 if prediction.dtype == np.float64 else np.float32
-        # A float16 gradient would underflow before a loss scale could lift it.
-        stored = wide if prediction.dtype == np.float16 else prediction.dtype
-        shape = self.term_shape(prediction.shape) if self.is_unreduced else ()
+    def _result_types(self, arrays: Arrays, outputs: tuple[str, ...]) -> dict[str, Any]:
+        first = arrays[self.job.inputs[0]]
+        wide = np.float64 if first.dtype == np.float64 else np.float32
+        shape = self.term_shape(first.shape) if self.is_unreduced else ()
         results = {"terms" if self.is_unreduced else "value": jax.ShapeDtypeStruct(shape, wide)}
-        results |= dict.fromkeys(gradients, jax.ShapeDtypeStruct(prediction.shape, stored))
+        results |= dict.fromkeys(outputs, jax.ShapeDtypeStruct((), wide))
+        for name, output in self.job.gradients.items():
+            if output in outputs:
+                # A float16 gradient would underflow before a loss scale could lift it, and one that
+                # is summed, as a shared variance's or a model's is, would lose its digits.
+                own = arrays[name]
+                is_narrow = first.dtype == own.dtype == jnp.bfloat16 and own.size == first.size
+                stored = first.dtype if is_narrow and self.job.name != "linear" else wide
+                shape = self.gradient_template(arrays, output).shape
+                results[output] = jax.ShapeDtypeStruct(shape, stored)
+        return results
 
-        operands = {"prediction": prediction} | arrays
+    def _on_the_cpu(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array]:
+        first = self.job.inputs[0]
+        operands, results = {first: arrays[first]} | arrays, self._result_types(arrays, outputs)
         attributes = {name: _attribute(value) for name, value in self.settings.items()}
         for names in operands, results:
-            attributes |= {name: np.int32(position) for position, name in enumerate(names)}
-        attributes |= {"loss": self.loss, "rank": np.int32(prediction.ndim)}
+            for position, name in enumerate(names):
+                attributes[f"{name}.T" if name in self.transposed else name] = np.int32(position)
+        attributes |= {"job": self.job.name, "rank": np.int32(arrays[first].ndim)}
         call = jax.ffi.ffi_call("libloss_evaluate", [*results.values()], vmap_method="expand_dims")
         return list(
             jax.lax.platform_dependent(*operands.values(), cpu=lambda *a: call(*a, **attributes))
         )
 
     def _as_one_batch(
-        self, size: int, axes: dict[str, int | None], arrays: Arrays, gradients: tuple[str, ...]
+        self, size: int, axes: dict[str, int | None], arrays: Arrays, outputs: tuple[str, ...]
     ) -> list[Array] | None:
         """Small examples without weights become rows of one batch, whose terms are summed here."""
+        if self.job is not CATALOGUE:
+            return None
         shapes = {name: a.shape[axes[name] is not None :] for name, a in arrays.items()}
         shape = shapes.pop("prediction")
         target = shapes.pop("target", shape)
@@ -111,7 +145,7 @@ class Call:
             name: jnp.broadcast_to(a, (size, *a.shape)) if axes[name] is None else a
             for name, a in arrays.items()
         }
-        terms, *rest = Call(self.loss, self.settings | settings).run(whole, gradients)
+        terms, *rest = self.with_settings(**settings).run(whole, outputs)
         if not self.is_unreduced:
             terms = (terms / count).sum(tuple(range(1, terms.ndim)))
         return [terms, *rest]
