@@ -7,6 +7,7 @@
  * in ".T" is read or written transposed. */
 #include "core/storage.h"
 #include "module.h"
+#include "pages.h"
 #include "xla.h"
 
 #include <sched.h>
@@ -156,11 +157,14 @@ static bool take_attribute(binding *b, const request *r, const attribute *given,
         return b->wanted |= f->bit;
     if (f->kind == FIELD_INPUT || f->kind == FIELD_OUTPUT) {
         slot *s = add_slot(b, f, f->keyword ? f->keyword : f->name);
-        if (s)
-            view_example(r, given->buffer, number, &s->array);
-        if (s && given->is_transposed)
+        if (!s)
+            return false;
+        view_example(r, given->buffer, number, &s->array);
+        if (given->is_transposed)
             transpose(&s->array, given->transposed_shape);
-        return s;
+        if (f->kind == FIELD_OUTPUT)
+            ask_for_huge_pages(&s->array);
+        return true;
     }
     array a;
     if (given->buffer) {

@@ -3,9 +3,7 @@
 #include "dlpack.h"
 #include "module.h"
 #include "numpy.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
+#include "pages.h"
 
 typedef void (*torch_task)(int64_t begin, int64_t end, void *context);
 
@@ -107,24 +105,13 @@ static PyObject *is_one(PyObject *Py_UNUSED(module), PyObject *object)
     return PyBool_FromLong(single && loss_read_value(a.data, a.type) == 1);
 }
 
-/* For a new, dense tensor, or None. NumPy does this for its arrays: faults on small pages would
- * take a tenth of a head's time. */
+/* For a new, dense tensor, or None. */
 static PyObject *advise_huge_pages(PyObject *Py_UNUSED(module), PyObject *object)
 {
-#ifdef MADV_HUGEPAGE
-    enum { LEAST_BYTES = 32 << 20 }; /* from here glibc maps fresh pages for every allocation */
     array a;
-    size_t bytes = view_tensor(object, &a) ? loss_type_size(a.type) : 0;
+    if (view_tensor(object, &a))
+        ask_for_huge_pages(&a);
     PyErr_Clear();
-    for (int d = 0; bytes && d < a.ndim; d++)
-        bytes *= (size_t)a.shape[d];
-    if (bytes >= LEAST_BYTES) {
-        const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-        (void)madvise(a.data + -(uintptr_t)a.data % page, bytes - 2 * page, MADV_HUGEPAGE);
-    }
-#else
-    (void)object;
-#endif
     return Py_NewRef(Py_None);
 }
 
