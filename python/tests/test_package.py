@@ -20,7 +20,7 @@ BLOCKS = {
     for number, block in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()), 1)
 }
 OPTIONAL = (
-    *("distributed", "jax", "keras", "lightgbm", "matplotlib"),
+    *("distributed", "flax", "jax", "keras", "lightgbm", "matplotlib", "optax"),
     *("sklearn", "torch", "transformers", "xgboost"),
 )
 DECIMAL = r"-?\d+\.\d+"
