@@ -21,6 +21,7 @@ def measure(section: str, cell: Cell, held: bool, warm: bool) -> Record | None:
         return None
     if reported := {name: c.reported() for name, c in contenders.items() if c.reported}:
         seconds, memory = ({name: pair[i] for name, pair in reported.items()} for i in (0, 1))
+        memory = memory if cell.memory else {}
     else:
         seconds = race(cell, contenders)
         memory = {name: scratch_bytes(c) for name, c in contenders.items() if cell.memory}
