@@ -33,19 +33,6 @@ if(TARGET loss_inline_sleef) # whose code the library then holds
           COMPONENT loss_runtime)
 endif()
 
-# Under the system's prefix loss.pc has absolute paths, so that pkg-config can leave out those that
-# the compiler searches anyway. Elsewhere they start from its own directory, and the tree can be moved.
-if(CMAKE_INSTALL_PREFIX MATCHES "^/(usr/?)?$")
-  set(pc_prefix ${CMAKE_INSTALL_PREFIX})
-  set(pc_libdir ${CMAKE_INSTALL_FULL_LIBDIR})
-  set(pc_includedir ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-else()
-  file(RELATIVE_PATH to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
-  file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-  set(pc_prefix "\${pcfiledir}/${to_prefix}")
-  set(pc_libdir "\${pcfiledir}/..")
-  set(pc_includedir "\${libdir}/${to_headers}")
-endif()
 set(pc_libs_private "-lm -pthread")
 if(sleef_library)
   string(PREPEND pc_libs_private "-lsleef ")
@@ -59,8 +46,26 @@ if(NOT BUILD_SHARED_LIBS) # then every client needs them, with or without --stat
   set(pc_libs "${pc_libs_private}")
   set(pc_libs_private "")
 endif()
-configure_file(cmake/loss.pc.in loss.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/loss.pc
+
+# loss.pc's paths start from its own directory, so that the tree can be moved. Under /usr they are
+# absolute, so that pkg-config can leave out those that the compiler searches anyway.
+file(RELATIVE_PATH to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set(pc_prefix "\${pcfiledir}/${to_prefix}")
+set(pc_libdir "\${pcfiledir}/..")
+set(pc_includedir "\${libdir}/${to_headers}")
+configure_file(cmake/loss.pc.in movable/loss.pc @ONLY)
+set(pc_prefix /usr)
+cmake_path(APPEND pc_prefix ${CMAKE_INSTALL_LIBDIR} OUTPUT_VARIABLE pc_libdir)
+cmake_path(APPEND pc_prefix ${CMAKE_INSTALL_INCLUDEDIR} OUTPUT_VARIABLE pc_includedir)
+configure_file(cmake/loss.pc.in system/loss.pc @ONLY)
+# The prefix is known only when the tree is installed.
+install(CODE [[
+  set(pc_kind movable)
+  if(CMAKE_INSTALL_PREFIX MATCHES "^/usr/?$")
+    set(pc_kind system)
+  endif()]] COMPONENT loss_development)
+install(FILES ${PROJECT_BINARY_DIR}/\${pc_kind}/loss.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT loss_development)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/loss)

@@ -346,6 +346,17 @@ def test_the_parts_take_raw_scores_that_could_be_predictions(booster):
     assert_close(means, [9 - 9 * np.log(9)] * 3, 1e-6)
 
 
+def test_a_metric_tells_raw_scores_from_predictions_outside_training(booster):
+    adapter = getattr(boosting, booster)("poisson")
+    means = adapter.predict(learn(adapter, "fit", PATIENTS, PROGRESSION, rounds=3), PATIENTS)
+    expected = np.mean(means - PROGRESSION * np.log(means))
+    for _ in range(2):
+        result = adapter.sklearn_metric(PROGRESSION, np.log(means))
+        assert_close(result[1] if booster == "lightgbm" else result, expected, 1e-6)
+    with pytest.raises(ValueError, match="built-in objective's predictions"):
+        adapter.sklearn_metric(PROGRESSION, means)
+
+
 def test_what_would_lose_the_initial_score_is_refused():
     with pytest.raises(ValueError, match="linear_tree"):
         boosting.lightgbm("huber").train(

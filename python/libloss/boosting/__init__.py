@@ -162,15 +162,23 @@ class Adapter:
     def _mean_loss(self, label: ArrayLike, given: Array, weight: Any, data: Any) -> Any:
         """An estimator hands over no data set, so there the labels stand for it."""
         loss, scores = self._loss, np.asarray(given, float)
-        if not loss.is_residual:
-            data_set = hash(np.asarray(label).tobytes()) if data is None else id(data)
-            if not (this_round.includes((id(self), data_set)) or (scores < 0).any()):
-                raise ValueError(
-                    f"the {self.loss} metric needs raw scores, but these may be a built-in "
-                    "objective's predictions: train with an adapter's objective, or give raw "
-                    f"scores to libloss.{self.loss}"
-                )
-        return loss(scores, label, weight, grad=False).value
+        value = loss(scores, label, weight, grad=False).value
+        if loss.is_residual:
+            return value
+        data_set = hash(np.asarray(label).tobytes()) if data is None else id(data)
+        if this_round.includes((id(self), data_set)):
+            return value
+        with np.errstate(all="ignore"):  # what cannot be a prediction gives NaN
+            inverted = np.log(
+                scores if loss.has_log_link or loss.is_softmax else scores / (1 - scores)
+            )
+        if not np.isnan(inverted).any() and loss(inverted, label, weight, grad=False).value < value:
+            raise ValueError(
+                f"the {self.loss} metric needs raw scores, but these look like a built-in "
+                "objective's predictions: train with an adapter's objective, or if they are raw "
+                f"scores, give them to libloss.{self.loss}"
+            )
+        return value
 
     @property
     def _loss(self) -> Loss:

@@ -1,7 +1,7 @@
-"""Whether a metric has been given raw scores, or a built-in objective's predictions.
+"""Whether an adapter's objective is training, so that its metric surely gets raw scores.
 
-Neither booster says which. But no link gives a negative prediction, and a round of training calls
-its objective and then evaluates each data set once, all on one thread.
+Neither booster tells a metric. But a round of training calls its objective and then evaluates each
+data set once, all on one thread.
 """
 
 import threading

@@ -27,7 +27,7 @@ class LinearModel(BaseEstimator):
     # steps that ours needs. It may then only raise the solver's own limit.
     _max_iter_counts_steps = True
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
+    def _store_arguments(self, arguments: dict[str, Any]) -> None:
         """Stores a constructor's arguments unchanged, as scikit-learn asks."""
         for name, value in arguments.items():
             if name != "self":

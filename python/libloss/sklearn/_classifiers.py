@@ -103,7 +103,7 @@ class LogisticRegression(Logistic):
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         penalty = self._penalty()
@@ -157,7 +157,7 @@ class LinearSVC(Classifier):
         random_state: Any = None,
         max_iter: int = 1000,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.multi_class == "crammer_singer":
@@ -204,7 +204,7 @@ class LinearClassifier(Classifier):
         verbose: int = 0,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         loss = self._loss

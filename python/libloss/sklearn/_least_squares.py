@@ -70,7 +70,7 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weight = self._targets(X, y, sample_weight)
@@ -113,7 +113,7 @@ class Ridge(MultiOutputMixin, LeastSquares):
         positive: bool = False,
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weight = self._targets(X, y, sample_weight)
@@ -206,7 +206,7 @@ class ElasticNet(MultiOutputMixin, Net):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """The input is checked whatever `check_input` says, since that costs little."""
@@ -238,5 +238,5 @@ class Lasso(ElasticNet):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
         self.l1_ratio = 1.0

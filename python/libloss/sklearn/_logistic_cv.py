@@ -75,7 +75,7 @@ class LogisticRegressionCV(CrossValidated, Logistic):
         random_state: Any = None,
         use_legacy_attributes: bool | str = "deprecated",
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` are metadata for the splitter and the scorer."""

@@ -40,7 +40,7 @@ class _NetCV(CrossValidated, Net):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def _search(self, X: Any, y: Any, weight: Any, params: dict[str, Any], ratios: Array) -> Any:
         """Fits the best model, and gives its l1_ratio."""
@@ -140,7 +140,7 @@ class ElasticNetCV(_NetCV):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` are metadata for the splitter."""

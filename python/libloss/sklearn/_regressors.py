@@ -38,7 +38,7 @@ class QuantileRegressor(RegressorMixin, LinearModel):
         solver: str = "highs",
         solver_options: dict[str, Any] | None = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         alpha, level = checked("alpha", self.alpha), checked("quantile", self.quantile, 1)
@@ -114,7 +114,7 @@ class LinearRegressor(_Regressor):
         verbose: int = 0,
         warm_start: bool = False,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     @property
     def _loss(self) -> Loss:
@@ -139,7 +139,7 @@ class _GeneralizedRegressor(_Regressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         super().fit(X, y, sample_weight, offset)
@@ -193,7 +193,7 @@ class TweedieRegressor(_GeneralizedRegressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

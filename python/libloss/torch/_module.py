@@ -32,10 +32,11 @@ class LossModule(nn.Module):
             shared: Any = cls.forward
             own = FunctionType(shared.__code__.replace(), shared.__globals__)
             own.__kwdefaults__, own.__annotations__ = shared.__kwdefaults__, shared.__annotations__
-            own.__qualname__ = f"{cls.__qualname__}.forward"
+            own.__qualname__, own.__module__ = f"{cls.__qualname__}.forward", cls.__module__
+            own.__doc__ = function.__doc__
             cls.forward = own
 
-    def _evaluate(self, *tensors: Any, **keywords: Any) -> Tensor:
+    def _call_libloss(self, *tensors: Any, **keywords: Any) -> Tensor:
         for name in self._keywords:
             keywords[name] = getattr(self, name)
         return type(self)._functional(*tensors, **keywords)
@@ -45,7 +46,7 @@ class TargetModule(LossModule):
     def forward(
         self, input: Tensor, target: Tensor, *, divisor: Divisor = None, out_dtype: OutType = None
     ) -> Tensor:
-        return self._evaluate(input, target, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(input, target, divisor=divisor, out_dtype=out_dtype)
 
 
 class PairModule(LossModule):
@@ -58,7 +59,7 @@ class PairModule(LossModule):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(input1, input2, target, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(input1, input2, target, divisor=divisor, out_dtype=out_dtype)
 
 
 class TripletModule(LossModule):
@@ -71,4 +72,4 @@ class TripletModule(LossModule):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(anchor, positive, negative, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(anchor, positive, negative, divisor=divisor, out_dtype=out_dtype)

@@ -193,7 +193,7 @@ class EntropyLoss(_RowLoss, function=entropy):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(input, weight=weight, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(input, weight=weight, divisor=divisor, out_dtype=out_dtype)
 
 
 class _DistillationLoss(_RowLoss):
@@ -206,7 +206,9 @@ class _DistillationLoss(_RowLoss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(input, target, weight=weight, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(
+            input, target, weight=weight, divisor=divisor, out_dtype=out_dtype
+        )
 
 
 class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):

@@ -256,7 +256,7 @@ class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss, function=poisson_nll_loss):
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(log_input, target, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(log_input, target, divisor=divisor, out_dtype=out_dtype)
 
 
 # ---- Probabilities -------------------------------------------------------------------------------

@@ -197,6 +197,6 @@ class LinearCrossEntropyLoss(LossModule, _PytorchsModule):
         shape = (self.num_classes, *self.out_features)
         weight = self.linear.weight.reshape(*shape, self.linear.in_features)
         bias = None if self.linear.bias is None else self.linear.bias.reshape(shape)
-        return self._evaluate(
+        return self._call_libloss(
             input, weight, target, linear_bias=bias, divisor=divisor, out_dtype=out_dtype
         )

@@ -246,4 +246,4 @@ class DiceLoss(LossModule, function=dice_loss):
     def forward(
         self, input: Tensor, target: Tensor, *, group: Any = None, out_dtype: OutType = None
     ) -> Tensor:
-        return self._evaluate(input, target, group=group, out_dtype=out_dtype)
+        return self._call_libloss(input, target, group=group, out_dtype=out_dtype)

@@ -113,7 +113,7 @@ class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss, function=gaussian_nll_loss
         divisor: Divisor = None,
         out_dtype: OutType = None,
     ) -> Tensor:
-        return self._evaluate(input, target, var, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(input, target, var, divisor=divisor, out_dtype=out_dtype)
 
 
 # ---- Cosine embedding ----------------------------------------------------------------------------

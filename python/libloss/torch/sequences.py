@@ -156,4 +156,4 @@ class CTCLoss(LossModule, nn.CTCLoss, function=ctc_loss):
         out_dtype: OutType = None,
     ) -> Tensor:
         tensors = log_probs, targets, input_lengths, target_lengths
-        return self._evaluate(*tensors, divisor=divisor, out_dtype=out_dtype)
+        return self._call_libloss(*tensors, divisor=divisor, out_dtype=out_dtype)

@@ -71,9 +71,9 @@ loss_status loss_prepare_dice(const job_call *c, plan *p)
     const bool refuses_zeros = c->options->flags & LOSS_REFUSE_MISTAKES && job->ce_weight != 0 &&
                                job->activation == LOSS_SOFTMAX;
     if (plan_has(p, TARGET) && p->reduction.ignores && (uint64_t)p->reduction.ignore_label <= 1)
-        return REFUSE("ignore_label",
-                      "is %d, which every mask holds; to leave out class 0, " LEAVE_OUT_BACKGROUND,
-                      (int)p->reduction.ignore_label);
+        return REFUSE(
+            "ignore_label", "is %d, which every mask holds%s", (int)p->reduction.ignore_label,
+            p->reduction.ignore_label ? "" : "; to leave out class 0, " LEAVE_OUT_BACKGROUND);
     for (size_t k = 0; plan_has(p, CLASS_WEIGHT) && k < p->batch.classes; k++) {
         const double w = value_as_given(p, CLASS_WEIGHT, 0, k);
         if (!(w >= 0 && w <= DBL_MAX))

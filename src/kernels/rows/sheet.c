@@ -31,9 +31,10 @@ static size_t rows_per_sheet(const sheet *s)
         const view *v = leading_view(p);
         const size_t rows = within(ROW_MAJOR_VALUES / crowding / p->batch.classes, 1, ROWS);
         /* Rows that are interleaved are read together. */
-        const size_t together = view_is_class_major(v) ? view_run(v, 0, p->batch.rows)
-                                : rows >= LANES        ? LANES
-                                                       : 1;
+        const size_t together = view_is_class_major(v)
+                                    ? view_run(v, 0, smaller(p->batch.rows, ROWS))
+                                : rows >= LANES ? LANES
+                                                : 1;
         return larger(rows / together, 1) * together;
     }
     const size_t share = s->one_room ? 2 : 1;
