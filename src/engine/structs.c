@@ -27,7 +27,8 @@ const void *loss_resize_struct(const void *given, const char *name, void *spare,
         return NULL;
     const size_t given_size = *(const uint32_t *)given;
     memset(spare, 0, size);
-    return memcpy(spare, given, given_size < size ? given_size : size);
+    memcpy(spare, given, given_size < size ? given_size : size);
+    return memcpy(spare, &(uint32_t){(uint32_t)size}, sizeof(uint32_t)); /* it may be read again */
 }
 
 const loss_options loss_default_options = LOSS_INIT(loss_options);

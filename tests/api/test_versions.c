@@ -70,6 +70,29 @@ TEST(a_shorter_job_takes_the_defaults)
     ck_assert_double_eq_tol(value, 0.5, 1e-15);
 }
 
+/* The moments pass a copy of their options on to further calls. */
+TEST(longer_linear_jobs_and_options)
+{
+    double value = 0, mean = 0, variance = 0;
+    const loss_options options = LOSS_INIT(loss_options);
+    const loss_linear_job job = {sizeof job,
+                                 LOSS_SQUARED_ERROR,
+                                 .rows = 2,
+                                 .features = 1,
+                                 .outputs = 1,
+                                 .x = {(double[]){1, 5}, LOSS_FLOAT64},
+                                 .weight = {&(double){2}},
+                                 .target = {(double[]){0, 10}},
+                                 .l2 = 1,
+                                 .value = &value};
+    REQUIRE_OK(loss_linear(LONGER(job, 0), LONGER(options, 0)));
+    ck_assert(value == 4);
+    REQUIRE_OK(loss_linear_moments(LONGER(job, 0), &mean, &variance, LONGER(options, 0)));
+    ck_assert(mean == 3 && variance == 4);
+    REQUIRE_INVALID(loss_linear(LONGER(job, 1), NULL), "does not know");
+    REQUIRE_INVALID(loss_linear_moments(&job, &mean, NULL, LONGER(options, 1)), "does not know");
+}
+
 TEST(longer_shards)
 {
     double value = 0;
