@@ -280,6 +280,7 @@ TEST(bad_activation_jobs)
     REFUSED(&p, job->prediction.type = LOSS_UINT8, "logit");
     REFUSED(&p, job->direction.type = 99, "upstream");
     REFUSED(&p, job->gradient.type = LOSS_INT64, "output");
+    REFUSED(&p, job->gradient.data = NULL, "output");
     REFUSED(&p, job->gradient.data = (float *)job->direction.data - 1, "overlap");
 }
 

@@ -25,6 +25,22 @@ TEST_EACH(small_plain_jobs_go_direct, LOSS_COUNT)
     }
 }
 
+TEST(an_output_over_the_second_input_does_not_go_direct)
+{
+    problem loss = problem_random(OBJECTIVE(mse), LOSS_FLOAT32, 5, 7, 0, 1);
+    problem activation = problem_random(OBJECTIVE(softmax), LOSS_FLOAT32, 5, 7, DIRECTED, 1);
+    ck_assert(verify_route(ROUTE_DIRECT, &loss, &plain));
+    ck_assert(verify_route(ROUTE_DIRECT, &activation, &plain));
+    layout over = {.outputs = FIRST_ORDER, .overwritten = BIT(TARGET)};
+    ck_assert(!verify_route(ROUTE_DIRECT, &loss, &over));
+    over.overwritten = BIT(DIRECTION);
+    ck_assert(!verify_route(ROUTE_DIRECT, &activation, &over));
+
+    int64_t labels[1] = {0};
+    REQUIRE_INVALID(loss_softmax_ce_f32(1, 2, (float[2]){0}, labels, NULL, (float *)labels, NULL),
+                    "overlaps label");
+}
+
 TEST_EACH(up_to_four_short_rows_need_no_sheet, 2)
 {
     for (size_t rows = 1; rows <= 5; rows++)

@@ -104,6 +104,23 @@ TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
     }
 }
 
+/* Every program then replays its kept passes, which must not add to a row's sums again. */
+TEST_EACH(a_long_row_without_memory_goes_in_segments, LOSS_COUNT)
+{
+    const objective *l = &losses[_i];
+    if (!has_row_terms(l) && l->activation < LOSS_SOFTMAX)
+        return;
+    problem p = problem_random(l, LOSS_FLOAT64, 1, 4500, 0, _i);
+    answer exact = reference(&p);
+    call *c = call_new(&p, &(layout){.overwritten = BIT(PREDICTION)});
+    if (exhaust(0)) {
+        const loss_status status = call_run(c);
+        replenish();
+        REQUIRE_OK(status);
+        require_no_fault(call_judge(c, &exact));
+    }
+}
+
 TEST(a_linear_model_without_memory_needs_the_callers_scratch)
 {
     linear_model *m = model_new(&(recipe){SOFTMAX_CE, LOSS_FLOAT32, 9, 8, 100, LABELS});

@@ -58,6 +58,18 @@ TEST(a_repeated_label_needs_a_blank)
     ck_assert(ctc(&job) == 0);
 }
 
+TEST(a_blank_alone_is_certain)
+{
+    const float z[] = {-0.5F, -2};
+    loss_ctc_job job = ctc_of(2, 1, z, 0, NULL);
+    job.activation = LOSS_IDENTITY;
+    REQUIRE_VALUE(ctc(&job), 8, 2.5);
+    REQUIRE_NEAR(gradient, 8, -1, -1);
+    job.activation = LOSS_SOFTMAX;
+    ck_assert(ctc(&job) == 0);
+    REQUIRE_NEAR(gradient, 0, 0, 0);
+}
+
 TEST(empty_targets_and_padding)
 {
     const float z[] = {0, 1, 2, 0, NAN, NAN};
