@@ -5,7 +5,7 @@
  *     static const field fields[] = {
  *     #include "catalogue/jobs/cosine_embedding.def"
  *         AXIS, {0}};                     // after the job's fields, those that only Python has
- *     static loss_status run(binding *b) { return loss_cosine(job_of(b), &b->options); }
+ *     static loss_status run(binding *b) { return loss_cosine_embedding(job_of(b), &b->options); }
  *     SIGNATURE(cosine, LOSS_INIT(JOB), .numpy = "cosine", .torch = "tensor_cosine",
  *               .result = "libloss.CosineResult", .fields = {fields}, .run = run)
  *

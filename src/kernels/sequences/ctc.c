@@ -12,9 +12,9 @@
 
 #define MOST_FRAMES ((size_t)16)           /* in a block */
 #define BLOCK_VALUES (8192 / sizeof(real)) /* of its frames, if they are plain */
-#define LARGEST_PRODUCT                                                       \
-    0x1p500 /* of sums; a block multiplies it by less than 2^(31 MOST_FRAMES) \
-             */
+
+/* Of the frames' sums. A block multiplies it by less than 2^(31 MOST_FRAMES). */
+#define LARGEST_PRODUCT 0x1p500
 
 /* A label that comes again, and the last place where it does. */
 typedef struct repeat {
