@@ -357,6 +357,27 @@ def test_a_metric_tells_raw_scores_from_predictions_outside_training(booster):
         adapter.sklearn_metric(PROGRESSION, means)
 
 
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        ("binary_cross_entropy_with_logits", {"pos_weight": 9.0}),
+        ("binary_cross_entropy_with_logits", {"label_smoothing": 0.9}),
+        ("sigmoid_focal", {"alpha": 0.95}),
+        ("squared_hinge", {}),
+        ("softmax_cross_entropy", {"class_weight": [1, 9]}),
+        ("softmax_cross_entropy", {"ignore_index": 255}),
+    ],
+)
+def test_a_metric_knows_predictions_whatever_its_options(loss, options):
+    label = np.array([0, 0, 0, 1])
+    probabilities = np.tile([0.75, 0.25], (4, 1))
+    given = probabilities if loss == "softmax_cross_entropy" else probabilities[:, 1]
+    adapter = boosting.xgboost(loss, **options)
+    adapter.sklearn_metric(label, given - 1)  # ends any round that an earlier test began
+    with pytest.raises(ValueError, match="built-in objective's predictions"):
+        adapter.sklearn_metric(label, given)
+
+
 def test_what_would_lose_the_initial_score_is_refused():
     with pytest.raises(ValueError, match="linear_tree"):
         boosting.lightgbm("huber").train(

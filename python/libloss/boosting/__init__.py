@@ -166,13 +166,8 @@ class Adapter:
         if loss.is_residual:
             return value
         data_set = hash(np.asarray(label).tobytes()) if data is None else id(data)
-        if this_round.includes((id(self), data_set)):
-            return value
-        with np.errstate(all="ignore"):  # what cannot be a prediction gives NaN
-            inverted = np.log(
-                scores if loss.has_log_link or loss.is_softmax else scores / (1 - scores)
-            )
-        if not np.isnan(inverted).any() and loss(inverted, label, weight, grad=False).value < value:
+        is_training = this_round.includes((id(self), data_set))
+        if not is_training and _look_like_predictions(loss, scores, label, weight):
             raise ValueError(
                 f"the {self.loss} metric needs raw scores, but these look like a built-in "
                 "objective's predictions: train with an adapter's objective, or if they are raw "
@@ -187,6 +182,26 @@ class Adapter:
     @property
     def _interface(self) -> Any:
         return import_module(f"libloss.boosting._{self.booster}")
+
+
+def _look_like_predictions(loss: Loss, scores: Array, label: ArrayLike, weight: Any) -> bool:
+    """Whether they fit the labels better so than as raw scores, by the link's plain likelihood.
+
+    A built-in objective fits that. The adapter's own loss may weigh or smooth, and prefer others.
+    """
+    is_logit = not (loss.has_log_link or loss.is_softmax)
+    with np.errstate(all="ignore"):  # what cannot be a prediction gives NaN
+        inverted = np.log(scores / (1 - scores) if is_logit else scores)
+    if loss.has_teacher or np.isnan(inverted).any():
+        return False
+    name = "softmax_cross_entropy" if loss.is_softmax else "poisson"
+    kept = {key: value for key, value in loss.options.items() if key in ("labels", "ignore_index")}
+    plain = Loss("binary_cross_entropy_with_logits" if is_logit else name, kept)
+    target = loss.target(label, scores.shape)
+    if target.shape == scores.shape:  # a margin's -1 becomes 0
+        target = np.clip(target, 0, None if loss.has_log_link else 1)
+    as_predictions, as_scores = (plain(z, target, weight, grad=False) for z in (inverted, scores))
+    return bool(as_predictions.value < as_scores.value)
 
 
 def _label_and_weight(data: Any, method: str) -> tuple[Array, Array | None]:
