@@ -162,8 +162,8 @@ static bool take_attribute(binding *b, const request *r, const attribute *given,
         view_example(r, given->buffer, number, &s->array);
         if (given->is_transposed)
             transpose(&s->array, given->transposed_shape);
-        if (f->kind == FIELD_OUTPUT)
-            ask_for_huge_pages(&s->array);
+        if (f->kind == FIELD_OUTPUT) /* XLA allocates all of a run's temporaries as one block */
+            ask_for_huge_pages(&s->array, FRESH_AS_PART);
         return true;
     }
     array a;

@@ -9,20 +9,25 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+enum {
+    FRESH_ALONE = 32 << 20, /* from here glibc maps fresh pages for every allocation */
+    FRESH_AS_PART = 4 << 20 /* holds a whole huge page, wherever it lies in a larger allocation */
+};
+
 /* The array is dense. */
-static inline void ask_for_huge_pages(const array *a)
+static inline void ask_for_huge_pages(const array *a, size_t least_bytes)
 {
 #ifdef MADV_HUGEPAGE
-    enum { LEAST_BYTES = 32 << 20 }; /* from here glibc maps fresh pages for every allocation */
     size_t bytes = loss_type_size(a->type);
     for (int d = 0; d < a->ndim; d++)
         bytes *= (size_t)a->shape[d];
-    if (bytes >= LEAST_BYTES) {
+    if (bytes >= least_bytes) {
         const size_t page = (size_t)sysconf(_SC_PAGESIZE);
         (void)madvise(a->data + -(uintptr_t)a->data % page, bytes - 2 * page, MADV_HUGEPAGE);
     }
 #else
     (void)a;
+    (void)least_bytes;
 #endif
 }
 

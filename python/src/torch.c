@@ -110,7 +110,7 @@ static PyObject *advise_huge_pages(PyObject *Py_UNUSED(module), PyObject *object
 {
     array a;
     if (view_tensor(object, &a))
-        ask_for_huge_pages(&a);
+        ask_for_huge_pages(&a, FRESH_ALONE);
     PyErr_Clear();
     return Py_NewRef(Py_None);
 }
