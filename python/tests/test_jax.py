@@ -180,6 +180,14 @@ def test_strict_promotion_changes_nothing(batch, dtype):
         assert (gradient == expected[1]).all()
 
 
+def test_an_ignore_index_beyond_int32_ignores_nothing(batch):
+    def gradient(**options):
+        terms = partial(J.mse, activation="softmax", reduction="none", **options)
+        return jax.grad(lambda z: terms(z, batch[1]).sum())(batch[0])
+
+    assert (gradient(ignore_index=2**40) == gradient()).all()
+
+
 def test_a_divisor_may_be_0_where_all_is_padding(batch):
     z, labels = batch
 

@@ -87,6 +87,10 @@ OPTIONS = [
     {"ignore_index": np.array(1), "class_weight": [1, 2, 3, 4, 5], "reduction": "none"},
     {"dense": True, "class_weight": [1, 2, 3, 4, 5]},
     {"sample_weight": 0 * WEIGHT, "entropy_weight": WEIGHT},
+    {"sample_weight": 1e38 * WEIGHT},
+    {"sample_weight": 1e12 * WEIGHT, "class_weight": [1e12] * 5, "entropy_weight": 1e24 * WEIGHT},
+    {"sample_weight": np.full(4, 1.5e-38, np.float32), "ignore_index": 2**40},
+    {"class_weight": np.full(5, 2e38, np.float32), "z_loss": 0.1},
 ]
 
 
@@ -116,6 +120,41 @@ def test_a_gradient_by_each_part_alone(rng, varied, reduction):
     ours = jax.grad(lambda *a: head(*a, reduction=reduction).sum(), varied)
     theirs = jax.grad(lambda *a: by_optax(*a).sum(), varied)
     assert_all_close(*jax.jit(lambda *a: (ours(*a), theirs(*a)))(*arrays))
+
+
+@pytest.mark.parametrize("form", ["none", "vmap"])
+def test_a_frozen_head_takes_one_pass(rng, form):
+    x, kernel, labels, bias = draw(rng, classes=1100)
+    labels[0, 1] = -1
+    options = {"ignore_index": -1, "entropy_weight": WEIGHT - 1, "gradient_scale": 3}
+
+    def step(function, x):
+        def each(x, labels):
+            reduction = "none" if form == "none" else "mean"
+            return function(x, kernel, labels, bias, reduction=reduction, **options)
+
+        result, pull = jax.vjp(lambda x: jax.vmap(each)(x, labels), x)
+        return result, *pull(jnp.sin(np.arange(result.size)).reshape(result.shape))
+
+    ours = jax.jit(partial(step, head))
+    assert ours.lower(x).as_text().count('job = "linear"') == 1
+    expected = jax.jit(partial(step, unfused))(x)
+    x[0, 1] = np.nan
+    assert_all_close(ours(x), expected)
+
+
+@pytest.mark.parametrize("class_axis", [0, 1])
+def test_bfloat16_gradients_of_many_tiles_need_no_wide_copy(rng, class_axis):
+    x, kernel, labels, bias = draw(rng, (2100,), 8, 1100, jnp.bfloat16)
+    expected = jax.grad(lambda *a: by_optax(*a).mean(), MODEL)(
+        x.astype("f4"), kernel.astype("f4"), labels, bias.astype("f4")
+    )
+    turned = jnp.asarray if class_axis else jnp.transpose
+    arrays = x, turned(kernel), labels, bias
+    step = jax.jit(jax.grad(partial(head, class_axis=class_axis), MODEL)).lower(*arrays).compile()
+    assert step.memory_analysis().temp_size_in_bytes < kernel.nbytes
+    by_x, by_kernel, by_bias = step(*arrays)
+    assert_all_close([by_x, turned(by_kernel), by_bias], expected, float(jnp.finfo(x.dtype).eps))
 
 
 @pytest.mark.parametrize(

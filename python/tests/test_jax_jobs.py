@@ -68,6 +68,13 @@ CASES = {
         lambda z: (optax_ctc(z) / LENGTHS.clip(1)).mean(),
         [A],
     ),
+    "ctc, lists that jit traces": (
+        lambda z: jax.jit(partial(J.ctc, **LOGITS, **NONE))(
+            z, [[1, 1, 2], [3, 4, 3], [2], []], FRAMES
+        ),
+        optax_ctc,
+        [A],
+    ),
     "ctc, concatenated": (
         lambda z: J.ctc(z, TARGETS[~PADDED[2]], FRAMES, LENGTHS, reduction="sum", **LOGITS),
         lambda z: optax_ctc(z).sum(),

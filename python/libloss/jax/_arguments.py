@@ -18,8 +18,8 @@ Settings = tuple[tuple[str, Any], ...]  # which jit can hash
 
 # The options that jobs share, beside the fields of their own.
 _SETTINGS = {"log_target", "reduction"}
-_WEIGHTS = {"class_weight", "entropy_weight", "sample_weight"}
-_NUMBERS = set().union(*(loss.options for loss in _core.catalogue.values())) - _SETTINGS - _WEIGHTS
+WEIGHTS = {"class_weight", "entropy_weight", "sample_weight"}
+_NUMBERS = set().union(*(loss.options for loss in _core.catalogue.values())) - _SETTINGS - WEIGHTS
 _READABLE = {"bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "float64"}
 
 
@@ -44,7 +44,7 @@ def split(job: Job, given: dict[str, Any], options: dict[str, Any]) -> tuple[Set
         is_setting = name in _SETTINGS or (name in job.settings and name != "loss")
         if is_setting or (is_number and np.isscalar(option)):
             settings[name] = option
-        elif not (is_number or name in _WEIGHTS):
+        elif not (is_number or name in WEIGHTS):
             reason = "is no option of libloss.jax, whose functions return the value alone"
             raise refusal(TypeError, name, reason)
         elif option is not None:
@@ -52,12 +52,16 @@ def split(job: Job, given: dict[str, Any], options: dict[str, Any]) -> tuple[Set
     return tuple(settings.items()), {name: as_array(value, name) for name, value in values.items()}
 
 
+def holds_arrays(value: Any) -> bool:
+    """Of JAX's, which may be traced."""
+    return any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
+
+
 def as_array(value: Any, name: str) -> Array:
-    traced = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value))
     array = (
         value
         if isinstance(value, Array)
-        else jnp.asarray(value if traced else to_values(value, name))
+        else jnp.asarray(value if holds_arrays(value) else to_values(value, name))
     )
     if array.dtype.name in _READABLE:
         return array

@@ -1,7 +1,7 @@
 """Reverse-mode derivatives. The forward pass also gives the gradient, for backward to weigh."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import jax
@@ -16,7 +16,10 @@ from libloss.jax._ffi import Arrays, Call
 SecondPass = Callable[[Call, Arrays, list[str], Array, Array], Arrays]
 
 
-def differentiable(call: Call, arrays: Arrays, second_pass: SecondPass | None = None) -> Array:
+def differentiable(
+    call: Call, arrays: Arrays, second_pass: SecondPass | None = None, apart: Set[str] = frozenset()
+) -> Array:
+    """`apart` names the arrays whose gradients do not overlap, and so need no second pass."""
     # Under shard_map a result varies between devices as any argument does. JAX cannot know that of
     # a foreign call, so it is told by adding zeros, which XLA removes again.
     zeros = (jnp.zeros_like(array, bool, shape=()) for array in arrays.values())
@@ -38,7 +41,7 @@ def differentiable(call: Call, arrays: Arrays, second_pass: SecondPass | None = 
         varied = [
             n for n, p in primals.items() if p.perturbed and jnp.issubdtype(types[n], jnp.floating)
         ]
-        if second_pass is None:
+        if second_pass is None or set(varied) <= apart:
             return with_gradients(call, varied, arrays)
         _gradient_outputs(call, varied)
         terms, _ = with_gradients(call, [], arrays)
@@ -47,7 +50,7 @@ def differentiable(call: Call, arrays: Arrays, second_pass: SecondPass | None = 
     def backward(kept: Any, upstream: Any) -> tuple[dict[str, Array | None]]:
         if not isinstance(upstream, Array):  # but a symbolic zero
             gradients = {}
-        elif second_pass is None:
+        elif second_pass is None or isinstance(kept, dict):
             weight = jnp.expand_dims(upstream, within)
             # A term that the caller masks has no gradient, even if its data is NaN.
             gradients = {
@@ -106,6 +109,15 @@ def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
     return gradient.reshape(shape)
 
 
+def is_ignored(labels: Array, index: Any) -> Array:
+    """Without x64, an index that the library takes may be beyond every integer of JAX's."""
+    labels = labels.astype(int)
+    limits = jnp.iinfo(labels.dtype)
+    if index is None or not (isinstance(index, Array) or limits.min <= index <= limits.max):
+        return jnp.zeros_like(labels, bool)
+    return labels == jnp.asarray(index, int)
+
+
 def _through_a_softmax(
     call: Call, kept: Arrays, varied: list[str], terms: Array, upstream: Array
 ) -> Arrays:
@@ -125,8 +137,7 @@ def _through_a_softmax(
     if call.settings.get("labels") or target.size != prediction.size:
         labels = target.reshape(rows).astype(int)
         arrays["target"] = jax.nn.one_hot(labels, prediction.shape[axis], axis=axis)
-        if ignored is not None:
-            weight = jnp.where(by_row(labels) == jnp.asarray(ignored, int), 0, weight)
+        weight = jnp.where(is_ignored(by_row(labels), ignored), 0, weight)
     weight = jnp.where(weight == 0, 0, weight * upstream)
     is_finite = jnp.isfinite(weight).all(axis, keepdims=True)
     arrays["sample_weight"] = jnp.where(is_finite, weight, 0)

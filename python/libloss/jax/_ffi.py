@@ -89,18 +89,19 @@ class Call:
 
     def _result_types(self, arrays: Arrays, outputs: tuple[str, ...]) -> dict[str, Any]:
         first = arrays[self.job.inputs[0]]
-        wide = np.float64 if first.dtype == np.float64 else np.float32
+        wide = term_type(first)
         shape = self.term_shape(first.shape) if self.is_unreduced else ()
         results = {"terms" if self.is_unreduced else "value": jax.ShapeDtypeStruct(shape, wide)}
         results |= dict.fromkeys(outputs, jax.ShapeDtypeStruct((), wide))
         for name, output in self.job.gradients.items():
             if output in outputs:
                 # A float16 gradient would underflow before a loss scale could lift it, and one that
-                # is summed, as a shared variance's or a model's is, would lose its digits.
-                own = arrays[name]
-                is_narrow = first.dtype == own.dtype == jnp.bfloat16 and own.size == first.size
-                stored = first.dtype if is_narrow and self.job.name != "linear" else wide
-                shape = self.gradient_template(arrays, output).shape
+                # JAX sums, as it does a shared variance's, would lose its digits.
+                own, shape = arrays[name], self.gradient_template(arrays, output).shape
+                is_whole = own.size == math.prod(shape)
+                stored = (
+                    own.dtype if first.dtype == own.dtype == jnp.bfloat16 and is_whole else wide
+                )
                 results[output] = jax.ShapeDtypeStruct(shape, stored)
         return results
 
@@ -149,6 +150,10 @@ class Call:
         if not self.is_unreduced:
             terms = (terms / count).sum(tuple(range(1, terms.ndim)))
         return [terms, *rest]
+
+
+def term_type(first_input: Array) -> Any:
+    return np.float64 if first_input.dtype == np.float64 else np.float32
 
 
 def _attribute(value: Any) -> Any:

@@ -10,15 +10,16 @@ import numpy as np
 from jax import Array
 
 from libloss._convert import refusal
-from libloss.jax._arguments import Settings, rehearse, split, stand_in
-from libloss.jax._derivatives import differentiable, with_gradients
+from libloss.jax._arguments import WEIGHTS, Settings, rehearse, split, stand_in
+from libloss.jax._derivatives import differentiable, is_ignored, with_gradients
 from libloss.jax._description import CATALOGUE, JOBS
-from libloss.jax._ffi import Arrays, Call
+from libloss.jax._ffi import Arrays, Call, term_type
 from libloss.jax._primitive import with_vmap_rule
 
 _NAME = "linear_cross_entropy"
 _ROW_WEIGHTS = "sample_weight", "entropy_weight"
 _BY_ROW = "X", "target", *_ROW_WEIGHTS
+_MODERATE_EXPONENT = 32  # of a weight, which leaves most of float32's range to the terms
 
 
 def linear_cross_entropy(
@@ -31,7 +32,8 @@ def linear_cross_entropy(
     probabilities (..., classes). There are gradients by the input, the kernel and the bias.
 
     Rows that are ignored or have no weight are not multiplied. The gradient of a mean or a sum
-    comes from the same pass as the value; with reduction="none" it takes a second.
+    comes from the same pass as the value. With reduction="none", those by the kernel and the bias
+    take a second.
     """
     if "axis" in options:
         raise refusal(
@@ -128,7 +130,7 @@ def _weighted_pass(
 
 
 def _one_head(call: Call, arrays: Arrays) -> Array:
-    return differentiable(call, arrays, _weighted_pass if call.is_unreduced else None)
+    return differentiable(call, arrays, _weighted_pass if call.is_unreduced else None, {"X"})
 
 
 def _mapped_head(call: Call, arrays: Arrays, mapped: set[str]) -> Array:
@@ -144,6 +146,8 @@ def _mapped_head(call: Call, arrays: Arrays, mapped: set[str]) -> Array:
         else jax.lax.broadcast(a, [size])
         for name, a in arrays.items()
     }
+    if _divides_by_weights(call, arrays) and arrays.keys() & {"sample_weight", "class_weight"}:
+        arrays |= _moderate_weights(call, arrays)
     batch = {
         name: jax.lax.collapse(a, 0, 2) if name in _BY_ROW else a for name, a in arrays.items()
     }
@@ -155,6 +159,31 @@ def _mapped_head(call: Call, arrays: Arrays, mapped: set[str]) -> Array:
 
 
 _head = with_vmap_rule("libloss_head", _one_head, _mapped_head)
+
+
+def _divides_by_weights(call: Call, arrays: Arrays) -> bool:
+    is_mean = call.settings.get("reduction", "mean") in ("mean", "batchmean")
+    return is_mean and "divisor" not in arrays.keys() | call.settings.keys()
+
+
+def _moderating_scale(weights: Array) -> Array:
+    """The power of 2 for the last axis, which is 1 unless its largest weight is extreme."""
+    _, exponent = jnp.frexp(weights.max(-1, keepdims=True, initial=0))
+    shift = exponent.clip(-_MODERATE_EXPONENT, _MODERATE_EXPONENT) - exponent
+    return jnp.ldexp(jnp.ones_like(shift, weights.dtype), shift)
+
+
+def _moderate_weights(call: Call, arrays: Arrays) -> Arrays:
+    """A mean does not depend on its weights' scale, but its terms could leave their range."""
+    dtype = term_type(arrays["X"])
+    given = {"sample_weight": jnp.ones(arrays["X"].shape[:2])} | arrays
+    weights = {name: given[name].astype(dtype) for name in given.keys() & WEIGHTS}
+    if "class_weight" in weights:
+        scale = _moderating_scale(jax.lax.stop_gradient(weights["class_weight"]))
+        for name in weights.keys() - {"sample_weight"}:
+            weights[name] *= scale[0]
+    scale = _moderating_scale(_row_weights(call, arrays | weights))
+    return weights | {name: weights[name] * scale for name in weights.keys() & _ROW_WEIGHTS}
 
 
 def _reduce_each(call: Call, arrays: Arrays, terms: Array) -> Array:
@@ -175,16 +204,17 @@ def _reduce_each(call: Call, arrays: Arrays, terms: Array) -> Array:
     elif reduction == "sum":
         return sums
     else:
-        weights = jax.lax.stop_gradient(_row_weights(call, arrays, terms))
-        divisor = jax.vmap(total_weight)(weights)
+        divisor = jax.vmap(total_weight)(_row_weights(call, arrays))
         sums = jnp.where(divisor == 0, 0, sums)
     return jax.vmap(functools.partial(differentiable, nll))(as_scores(sums) | {"divisor": divisor})
 
 
-def _row_weights(call: Call, arrays: Arrays, terms: Array) -> Array:
+def _row_weights(call: Call, arrays: Arrays) -> Array:
     """What each row counts as in a mean."""
-    target, dtype = arrays["target"], terms.dtype
-    weights = arrays.get("sample_weight", jnp.ones_like(terms)).astype(dtype)
+    arrays = jax.lax.stop_gradient(arrays)
+    x, target = arrays["X"], arrays["target"]
+    dtype = term_type(x)
+    weights = arrays.get("sample_weight", jnp.ones(x.shape[:2])).astype(dtype)
     of_class = None
     if "class_weight" in arrays and call.settings["labels"]:
         of_class = arrays["class_weight"].astype(dtype).take(target.astype(int), mode="clip")
@@ -194,7 +224,7 @@ def _row_weights(call: Call, arrays: Arrays, terms: Array) -> Array:
         of_class = jnp.where(mass == 0, 1, weighted / mass)
     if of_class is not None:
         weights = jnp.where(weights == 0, 0, weights * of_class)
-    ignored = arrays.get("ignore_index", call.settings.get("ignore_index"))
-    if ignored is not None and call.settings["labels"]:
-        weights = jnp.where(target.astype(int) == jnp.asarray(ignored, int), 0, weights)
+    if call.settings["labels"]:
+        index = arrays.get("ignore_index", call.settings.get("ignore_index"))
+        weights = jnp.where(is_ignored(target, index), 0, weights)
     return weights

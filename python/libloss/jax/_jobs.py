@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from libloss._sequences import padded_targets
-from libloss.jax._arguments import evaluate
+from libloss.jax._arguments import as_array, evaluate, holds_arrays
 from libloss.jax._description import JOBS
 
 
@@ -24,6 +24,8 @@ def ctc(
     **options: Any,
 ) -> Array:
     """The value of `libloss.ctc`, with a gradient by the prediction. See also `ctc_loss`."""
+    if isinstance(targets, list | tuple) and holds_arrays(targets):  # which NumPy may not read
+        targets = [as_array(labels, "targets") for labels in targets]
     targets, target_lengths = padded_targets(prediction, targets, target_lengths)
     lengths = {"input_lengths": input_lengths, "target_lengths": target_lengths}
     return _evaluate("ctc", [prediction, targets], options, **lengths)
