@@ -22,6 +22,7 @@ from .frameworks import Function, jax_call, with_gradients
 from .sections import Cell, Contender, Section, each, title
 
 EXAMPLE = ROOT / "python/examples/flax_language_model.py"
+UNREDUCED = "terms", "frozen"
 
 
 def race(
@@ -81,7 +82,7 @@ def faulting_head(cell: Cell) -> dict[str, Contender]:
 
 def head(cell: Cell) -> dict[str, Contender]:
     rows, features, classes = cell.shape
-    is_tied, reduction = cell.name == "tied", "none" if cell.name == "terms" else "mean"
+    is_tied, reduction = cell.name == "tied", "none" if cell.name in UNREDUCED else "mean"
     kernel = normal(*((classes, features) if is_tied else (features, classes))) / features**0.5
     model = [jnp.asarray(a, cell.dtype) for a in (normal(rows, features), kernel)]
 
@@ -95,7 +96,9 @@ def head(cell: Cell) -> dict[str, Contender]:
         logits = jnp.matmul(x, kernel.T if is_tied else kernel, preferred_element_type=np.float32)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    return race(ours, theirs, [*model, integers(0, classes, rows)], 2)
+    return race(
+        ours, theirs, [*model, integers(0, classes, rows)], 1 if cell.name == "frozen" else 2
+    )
 
 
 def ctc(cell: Cell) -> dict[str, Contender]:
@@ -132,7 +135,7 @@ SMALL_LM = 1024, 256, 32000
 LARGE_HEADS = [
     Cell("mean", "float32", SMALL_LM, 2, head, avx2=True, memory=True),
     Cell("tied", "float32", SMALL_LM, 2, head),
-    Cell("terms", "float32", SMALL_LM, 2, head),
+    *(Cell(name, "float32", SMALL_LM, 2, head) for name in UNREDUCED),
     Cell("mean", "bfloat16", SMALL_LM, 2, head),
     Cell("mean", "float32", (512, 768, 50257), 2, head),
 ]
@@ -166,8 +169,9 @@ SECTIONS = [
         [],
         """The loss and its gradients by the input and the kernel. The shape is tokens × features ×
         classes. "tied" has `class_axis=0`, and "terms" is the mean of `reduction="none"`, whose
-        gradient takes a second pass. The AVX2 cells hold only libloss back: XLA's matrix products
-        take as long with its switch for AVX2 as without.""",
+        gradient takes a second pass. "frozen" is the same without the kernel's gradient, and takes
+        one. The AVX2 cells hold only libloss back: XLA's matrix products take as long with its
+        switch for AVX2 as without.""",
         order=22,
     ),
     Section(
@@ -178,7 +182,7 @@ SECTIONS = [
             *(replace(cell, contenders=faulting_head, memory=False) for cell in LARGE_HEADS),
             Cell("mean", "float32", (4096, 256, 32000), 2, faulting_head),
         ],
-        [each(2, "a mean", lambda r: r.name != "terms")],
+        [each(2, "a mean", lambda r: r.name not in UNREDUCED)],
         "Such heads without the setting that keeps glibc's pages, as most programs run.",
         order=23,
     ),
