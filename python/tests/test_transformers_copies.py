@@ -29,7 +29,6 @@ from test_transformers import (
     transformers,
     unpatch,
 )
-from test_transformers_logits import Reversed
 
 STORED = runpy.run_path(str(Path(__file__).with_name("stored") / "1.1" / "patched.py"))
 BFLOAT16 = 0.03
@@ -286,17 +285,6 @@ def test_compiling_a_model_with_a_cross_entropy_of_its_own(family):
     compiled = torch.compile(patched, backend=backend)
     assert_same_step(plain, compiled)
     assert any("scaled_dot_product_attention" in code for code in graphs)
-
-
-def test_the_logits_of_a_compiled_call():
-    patched = patch(new_model(use_cache=False))
-    compiled = torch.compile(patched, fullgraph=True, backend="eager")
-    logits = compiled(**new_batch()).logits
-    with pytest.raises(TypeError, match="would lose the gradient"):
-        Reversed.apply(logits)
-    patched.lm_head.weight.data.add_(1)
-    with pytest.raises(RuntimeError, match="head has changed"):
-        logits.argmax(-1)
 
 
 def test_a_compiled_model_says_why_it_does_not_fuse():

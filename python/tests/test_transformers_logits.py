@@ -2,6 +2,7 @@
 
 import copy
 import io
+import weakref
 
 import pytest
 from test_transformers import (
@@ -91,10 +92,20 @@ def in_place(logits):
 
 
 def by_libloss(logits):
-    with strict(False):
-        squares = libloss.torch.mse_loss(logits, torch.ones(logits.shape))
-        focal = libloss.torch.sigmoid_focal_loss(logits, torch.ones(logits.shape), reduction="mean")
-    return squares + focal + libloss.torch.cross_entropy(logits.mT, LABELS)
+    ones = torch.ones(logits.shape)
+    with strict():
+        return (
+            libloss.torch.mse_loss(logits, ones)
+            + libloss.torch.sigmoid_focal_loss(logits, ones, reduction="mean")
+            + libloss.torch.distillation_kl_div(ones, logits)
+            + libloss.torch.cross_entropy(logits.mT, LABELS)
+        )
+
+
+def against_their_own_softmax(logits):
+    with torch.no_grad():
+        targets = logits / 2, logits.tanh(), logits.float() * 2
+    return sum((logits * target.softmax(-1)).mean() for target in targets) * VOCABULARY
 
 
 PENALTIES = {
@@ -103,6 +114,7 @@ PENALTIES = {
     "after a look": after_a_look,
     "in place": in_place,
     "libloss": by_libloss,
+    "a target without gradients": against_their_own_softmax,
 }
 
 
@@ -114,6 +126,44 @@ def test_a_second_loss_of_them_has_its_gradients(family, penalty):
         output = seeded(model)
         (output.loss + PENALTIES[penalty](output.logits)).backward()
     assert_same_gradients(*models)
+
+
+def test_a_second_loss_of_a_compiled_calls_logits_has_its_gradients():
+    plain, patched = pair(use_cache=False)
+    models = plain, torch.compile(patched, fullgraph=True, backend="eager")
+    for penalty in after_a_look, by_libloss, against_their_own_softmax:
+        for model in models:
+            model.zero_grad()
+            output = seeded(model)
+            (output.loss + penalty(output.logits)).backward()
+        assert_same_gradients(plain, patched)
+
+    with pytest.raises(TypeError, match="would lose the gradient"):
+        Reversed.apply(seeded(models[1]).logits)
+    logits = seeded(models[1]).logits
+    patched.lm_head.weight.data.add_(1)
+    with pytest.raises(RuntimeError, match="head has changed"):
+        logits.argmax(-1)
+
+
+@pytest.mark.parametrize("change", [lambda z: z.mul_(3), lambda z: z[..., :100].zero_()])
+def test_an_autograd_function_does_not_miss_a_change_in_place(change):
+    models = pair()
+    for model in models:
+        logits = seeded(model).logits
+        change(logits)
+        Reversed.apply(logits.clone()).square().mean().backward()
+    assert_same_gradients(*models)
+    with pytest.raises(RuntimeError, match=r"changed in place.*logits\.clone\(\)"):
+        Reversed.apply(logits)
+
+
+def test_a_second_loss_holds_nothing_after_its_backward_pass():
+    logits = seeded(patch(new_model())).logits
+    hidden, loss = weakref.ref(logits.deferred.operands[0].untyped_storage()), logits.mean()
+    loss.backward()
+    del logits
+    assert hidden() is None
 
 
 CHANGES = {
@@ -157,6 +207,9 @@ def test_a_training_call_without_gradients(mode):
     assert is_unread(found.logits)
     assert not found.logits.requires_grad
     assert torch.equal(found.logits, expected.logits)
+    found.logits.transpose_(0, 1)
+    found.logits.requires_grad_()
+    assert (found.logits.shape, found.logits.requires_grad) == ((12, 3, VOCABULARY), True)
 
 
 def test_waiting_for_the_losss_gradient_in_them_is_an_error():

@@ -22,6 +22,13 @@ _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _PLAIN_OPTIONS = {str, int, float, bool, type(None)}
 
 
+class Uncomputed:
+    """It acts as a tensor, whose values exist only once they are asked for."""
+
+    def tensor(self) -> Tensor:
+        raise NotImplementedError
+
+
 @dataclass(slots=True)
 class Arguments:
     tensors: Any
@@ -45,6 +52,8 @@ def read_tensors(loss: Loss, given: Any, compiling: bool) -> Arguments:
             and not tensor.is_nested
         ):
             name = loss.tensors[i]
+            if isinstance(tensor, Uncomputed):
+                tensors[i] = tensor = tensor.tensor()
             if name in ("weight", "pos_weight"):
                 tensors[i] = tensor = as_weights(tensor, given[0])
             if loss.original is None:
@@ -128,5 +137,5 @@ def as_weights(weights: Any, input: Tensor | None = None) -> Tensor | None:
 
 def require_tensors(**arguments: Any) -> None:
     for name, value in arguments.items():
-        if not isinstance(value, Tensor):
+        if not isinstance(value, (Tensor, Uncomputed)):
             raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")

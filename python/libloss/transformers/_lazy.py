@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from libloss.transformers._logits import DeferredLogits
+from libloss.torch._arguments import Uncomputed
+from libloss.transformers._logits import DeferredLogits, is_in_autograd_function
 
 _PROPERTIES = "shape dtype device layout ndim requires_grad grad_fn is_leaf is_cpu is_cuda is_meta"
 _PROPERTIES += " is_sparse is_nested is_quantized itemsize nbytes"
@@ -29,14 +30,15 @@ def lazy(deferred: DeferredLogits) -> Tensor:
     return _FromHead.apply(deferred, *deferred.operands)
 
 
-class LazyLogits(Tensor):
+class LazyLogits(Tensor, Uncomputed):
     deferred: DeferredLogits
     _logits: Tensor | None = None
     _with_history: Tensor | None = None  # the values as autograd knows them
+    _reading: Any = None  # their node in the graph, until they are changed in place
 
     @staticmethod
     def __new__(cls: Any, deferred: DeferredLogits) -> "LazyLogits":
-        return Tensor._make_wrapper_subclass(
+        return Tensor._make_wrapper_subclass(  # PyTorch's only way to a CPU tensor without memory
             cls, deferred.shape, dtype=deferred.dtype, device=deferred.device
         )
 
@@ -53,13 +55,18 @@ class LazyLogits(Tensor):
                 self._logits = self.deferred.compute(self.deferred.operands)
         return self._logits
 
-    def _plain(self) -> Tensor:
+    @torch.compiler.disable
+    def tensor(self) -> Tensor:
         """The ordinary tensor that takes its place from the first reading on."""
         if self._with_history is None:
-            if not self.requires_grad:
-                return self._computed()
             with torch.inference_mode(False), torch.enable_grad():
                 self._with_history = _Read.apply(self)
+            self._reading = self._with_history.grad_fn
+        elif is_in_autograd_function() and self._with_history.grad_fn is not self._reading:
+            raise RuntimeError(  # autograd has connected the function to `self`
+                "these logits were changed in place, which the gradient of an autograd function "
+                "would miss: pass it logits.clone(), or patch with keep_logits=True"
+            )
         return self._with_history
 
     @classmethod
@@ -78,7 +85,7 @@ class LazyLogits(Tensor):
             )
         elif function is Tensor.__repr__ and args[0].is_unseen() and args[0].deferred.is_stale():
             return f"<logits of shape {tuple(args[0].shape)}, unread before their head changed>"
-        args, kwargs = tree_map_only(cls, cls._plain, (tuple(args), kwargs or {}))
+        args, kwargs = tree_map_only(cls, cls.tensor, (tuple(args), kwargs or {}))
         return function(*args, **kwargs)
 
     @classmethod
@@ -89,7 +96,7 @@ class LazyLogits(Tensor):
             function is torch.ops.aten._to_copy.default and kwargs.get("dtype") is torch.float
         )
         if is_float and args[0].is_unseen() and kwargs.get("device") in (None, args[0].device):
-            return cls(args[0].deferred.float())
+            return cls(args[0].deferred.widened())
         args, kwargs = tree_map_only(cls, cls._computed, (args, kwargs or {}))
         return function(*args, **kwargs)
 
@@ -113,7 +120,7 @@ class _FromHead(torch.autograd.Function):
     def forward(ctx: Any, deferred: DeferredLogits, *operands: Any) -> Tensor:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*operands)
-        ctx.compute = deferred.compute
+        ctx.compute = deferred.recipe()
         return LazyLogits(deferred)
 
     @staticmethod

@@ -6,6 +6,7 @@ other use computes the logits just as the model would have, so the result is rig
 of what each family does.
 """
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from torch.compiler import is_compiling
 from torch.utils._pytree import tree_map_only
 
 from libloss.torch import cross_entropy, linear_cross_entropy
+from libloss.torch._arguments import Uncomputed
 
 Operands = Sequence[Tensor | None]  # the head's input, weight and bias, and any biases added later
 
@@ -71,7 +73,7 @@ def _versions(operands: Operands) -> list[int]:
     return [t._version for t in operands if t is not None and not t.is_inference()]
 
 
-class DeferredLogits:
+class DeferredLogits(Uncomputed):
     """inner z or, once capped, outer tanh(inner z), where z = input weight' + the biases."""
 
     def __init__(self, operands: Any, usage: Usage) -> None:
@@ -101,7 +103,7 @@ class DeferredLogits:
 
     def tensor(self, reader: str | None = None) -> Tensor:
         self._usage.reader = self._usage.reader or reader
-        if self._snapshot is not None and self._records_gradients and _is_in_autograd_function():
+        if self._snapshot is not None and self._records_gradients and is_in_autograd_function():
             raise TypeError(
                 "an autograd function would lose the gradient of these logits, which a compiled "
                 "model has deferred: pass it logits.clone(), or patch with keep_logits=True"
@@ -110,9 +112,18 @@ class DeferredLogits:
             return self._viewed.tensor().view(self.shape)
         if self._tensor is None:
             self.check_head()
-            with torch.set_grad_enabled(self._records_gradients):
+            # They get the call's gradients, in whatever mode they are first read.
+            has_history = not is_compiling() and self._records_gradients
+            recording = torch.inference_mode(False) if has_history else contextlib.nullcontext()
+            with recording, torch.set_grad_enabled(self._records_gradients):
                 self._tensor = self.compute(self.operands)
         return self._tensor
+
+    def recipe(self) -> Callable[[Operands], Tensor]:
+        """`compute`, with no reference to a tensor."""
+        twin = self._copy()
+        twin.operands, twin._snapshot = (), None
+        return twin.compute
 
     def is_unseen(self) -> bool:
         """Logits that exist may have been changed in place."""
@@ -169,13 +180,17 @@ class DeferredLogits:
         twin._snapshot = None
         return twin
 
+    def _can_note(self) -> bool:
+        """A noted step is run later, in the call's mode of differentiation."""
+        return self.is_unseen() and torch.is_grad_enabled() == self._records_gradients
+
     def _then(self, *step: Any) -> "DeferredLogits":
         after = self._copy()
         after._steps = (*self._steps, step)
         return after
 
     def _scaled(self, name: str, number: Any) -> Any:
-        if not (self.is_unseen() and type(number) in (int, float) and 0 < number < math.inf):
+        if not (self._can_note() and type(number) in (int, float) and 0 < number < math.inf):
             return getattr(self.tensor(name), name)(_computed(number, name))
         after, factor = self._then(name, number), number if name == "mul" else 1 / number
         if self._outer is None:
@@ -198,7 +213,7 @@ class DeferredLogits:
             and 0 < bias.dim() <= len(self.shape)
             and bias.shape[-1] == bias.numel() == self.shape[-1]
         )
-        if not (is_bias and self.is_unseen() and self._inner == 1 and self._outer is None):
+        if not (is_bias and self._can_note() and self._inner == 1 and self._outer is None):
             return self.tensor("add") + _computed(bias, "add")
         after = self._then("add")
         after.operands = (*self.operands, bias.flatten())
@@ -209,7 +224,7 @@ class DeferredLogits:
         return after
 
     def tanh(self) -> Any:
-        if not self.is_unseen() or self._outer is not None:
+        if not self._can_note() or self._outer is not None:
             return self.tensor("tanh").tanh()
         after = self._then("tanh")
         after._outer = 1.0
@@ -220,7 +235,7 @@ class DeferredLogits:
 
     def reshape(self, *shape: Any) -> Any:
         sizes = _with_same_rows(self.shape, shape)
-        if sizes is None:
+        if sizes is None or not self._can_note():
             return self.tensor("reshape").reshape(*shape)
         after = self._copy()
         after.shape, after._viewed = sizes, self if self._viewed is None else self._viewed
@@ -242,8 +257,9 @@ class DeferredLogits:
     def float(self) -> Any:
         if self.dtype == torch.float32:
             return self
-        if not self.is_unseen():
-            return self.tensor().float()
+        return self.widened() if self._can_note() else self.tensor("float").float()
+
+    def widened(self) -> "DeferredLogits":
         after = self._then("float")
         after.dtype = torch.float32
         return after
@@ -268,8 +284,9 @@ class DeferredLogits:
         return getattr(self.tensor(name), name)
 
 
-def _is_in_autograd_function() -> bool:
-    """Its `forward` runs with both kinds of differentiation turned off."""
+def is_in_autograd_function() -> bool:
+    """Its `forward` runs with both kinds of differentiation turned off. PyTorch has no public way
+    to ask for the second."""
     if is_compiling() or torch.is_grad_enabled() or torch.is_inference_mode_enabled():
         return False
     return not torch._C._is_fwd_grad_enabled()
