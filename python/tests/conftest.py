@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -5,6 +6,14 @@ import pytest
 
 # TRL's trainers report their use. This is read on import, and the manual's programs inherit it.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="module")
+def quick_collections():
+    """Each run of a Trainer collects garbage, which takes longer than a tiny model's training."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 """Every masked and encoder-decoder family of the installed transformers, shrunk to a tiny size,
-against an unpatched copy of it."""
+against an unpatched copy of it. Without LIBLOSS_ALL_FAMILIES=1, only a few of each kind are run."""
 
 import contextlib
 import copy
 import inspect
+import os
 
 import pytest
 from test_transformers import (
@@ -121,6 +122,9 @@ FAMILIES = sorted(
         *auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES.items(),
     }
 )
+if os.environ.get("LIBLOSS_ALL_FAMILIES") != "1":
+    USUAL = *REQUIRED.split(), "fsmt", "mobilebert", "perceiver", "prophetnet"
+    FAMILIES = [(family, name) for family, name in FAMILIES if family in USUAL]
 
 
 @pytest.mark.parametrize(("family", "name"), FAMILIES)
