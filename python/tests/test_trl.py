@@ -14,11 +14,14 @@ import tokenizers
 import torch
 import transformers
 import trl
+from test_transformers import assert_says_why
 from torch_support import assert_near
 
 import libloss.torch as lt
 from libloss.torch import _linear
-from libloss.transformers import _trl, patch, unpatch
+from libloss.transformers import NotFusedWarning, _trl, patch, unpatch
+
+pytestmark = pytest.mark.usefixtures("quick_collections")
 
 WORDS = ["<pad>", "<end>", *(f"w{i}" for i in range(62))]
 SIZES = {
@@ -160,7 +163,6 @@ def test_thirty_steps_give_the_same_logs_and_weights(kind, lora, products):
         ("SFT", {"gradient_accumulation_steps": 2, "activation_checkpointing": False}),
         ("SFT", {"packing": True, "max_length": 12, "completion_only_loss": False}),
         ("SFT", {"loss_type": "dft", "family": "cohere"}),
-        ("SFT", {"label_smoothing_factor": 0.1}),
         ("SFT", {"family": "mixtral"}),
         ("SFT", {"family": "phi", "lora": {"modules_to_save": ["lm_head"]}}),
         ("DPO", {"family": "gemma2", "use_weighting": True}),
@@ -176,6 +178,53 @@ def test_thirty_steps_give_the_same_logs_and_weights(kind, lora, products):
 )
 def test_other_settings(kind, settings, products):
     compare(products, kind, **settings)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_label_smoothing_keeps_its_logits_and_says_so(products):
+    with lt.strict(False), pytest.warns(NotFusedWarning, match="loss from all the logits"):
+        compare(products, "SFT", label_smoothing_factor=0.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lora"),
+    [("SFT", None), ("SFT", {"modules_to_save": ["lm_head"]}), ("Distillation", {})],
+)
+def test_a_subclass_that_goes_past_the_head_is_reported(kind, lora):
+    class Own(getattr(trl, f"{kind}Trainer")):
+        def compute_loss(self, model, *_, **__):
+            tokens = batch()["input_ids"]
+            return model(input_ids=tokens, labels=tokens).loss
+
+    trainer = patch(new_trainer(kind, "phi", lora, made_by=Own, max_steps=1))
+    trainer.evaluate()
+    assert_says_why(trainer.train, "loss from all the logits")
+    patch(trainer, keep_logits=True).train()
+    unpatch(patch(trainer)).train()
+
+
+def test_patching_the_model_of_a_trainer_that_is_or_was_patched(products):
+    trainer = patch(new_trainer("SFT", max_steps=1))
+    model, tokens = patch(trainer.model), batch()["input_ids"]
+    trainer.train()
+    assert products
+    assert_says_why(lambda: model(tokens, labels=tokens), "loss from all the logits")
+    patch(unpatch(trainer).model)
+    assert_says_why(trainer.train, r"Call patch\(trainer\)")
+
+
+def test_a_second_trainer_of_the_same_model_is_not_patched(products):
+    first = patch(new_trainer("SFT", bf16=True, max_steps=1))
+    first.train()
+    products.clear()
+
+    def made_by(_, **parts):
+        return trl.SFTTrainer(first.model, **parts)
+
+    new_trainer("SFT", made_by=made_by, bf16=True, max_steps=1).train()
+    assert not products
+    patch(new_trainer("SFT", made_by=made_by, bf16=True, max_steps=1)).train()
+    assert products
 
 
 def test_precomputed_reference_scores():
@@ -275,10 +324,12 @@ def test_a_call_that_libloss_lacks_goes_to_trl():
     trainer = new_trainer("GRPO")
     call = batch() | {"score_ids": batch()["input_ids"][..., None]}
     expected = trainer.model(**call)
-    with pytest.raises(lt.FallbackError, match="score_ids"):
-        patch(trainer).model(**call)
-    with lt.strict(False):
-        assert torch.equal(trainer.model(**call).score_log_probs, expected.score_log_probs)
+    model = patch(trainer).model
+
+    def run():
+        assert torch.equal(model(**call).score_log_probs, expected.score_log_probs)
+
+    assert_says_why(run, "score_ids")
 
 
 @pytest.mark.parametrize("kind", ["DPO", "Distillation"])

@@ -89,11 +89,8 @@ def _adopted(forward: Any, model: Any) -> Any:
     if is_method and first is inspect.unwrap(type(model).forward):
         # Accelerate came first, or its unwrap_model has stripped every wrapper, ours among them.
         forward = MethodType(_deferring(function), model)
-    elif home.startswith("trl."):
+    elif home.startswith(("trl.", f"{__package__}._trl")):
         reason = "TRL computes the head itself, past the model's forward. Call patch(trainer)"
-    elif home.startswith(f"{__package__}._trl"):  # which fuses the head in its own way
-        stop_watching(model)
-        return forward
     elif home != __name__:
         reason = f"its forward was replaced by {home}, or {_NO_LABELS}"
     if getattr(model, "_libloss_defers", False):

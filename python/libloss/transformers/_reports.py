@@ -1,7 +1,8 @@
 """Tells the user when a patch fuses nothing.
 
 A call that reaches the model's `forward` with labels reports for itself. Until one has, a hook on
-the model's backbone notices training that goes another way. Saved models name that hook.
+the model's backbone notices training that goes another way. Under TRL the hook is on the head,
+which a fused call never runs. Saved models name that hook.
 """
 
 import warnings
@@ -36,12 +37,15 @@ def _warn(name: str, reason: str) -> None:
 
 def watch(model: Any, reason: str) -> None:
     """Reports `reason` if the model is trained before `stop_watching`."""
-    backbone = _backbone(model)
-    if backbone is model:
-        return
-    vars(backbone)["_libloss_bypass"] = type(model).__name__, reason, set()
-    if "_libloss_hook" not in vars(backbone):
-        vars(backbone)["_libloss_hook"] = backbone.register_forward_pre_hook(_notice_bypass)
+    if (backbone := _backbone(model)) is not model:
+        watch_module(model, backbone, reason)
+
+
+def watch_module(model: Any, module: nn.Module, reason: str) -> None:
+    """Reports `reason` if that module of the model is run in training."""
+    vars(module)["_libloss_bypass"] = type(model).__name__, reason, set()
+    if "_libloss_hook" not in vars(module):
+        vars(module)["_libloss_hook"] = module.register_forward_pre_hook(_notice_bypass)
 
 
 def stop_watching(model: Any) -> None:
@@ -53,8 +57,8 @@ def _backbone(model: Any) -> nn.Module:
     return getattr(model, "decoder", model) if backbone is model else backbone
 
 
-def _notice_bypass(backbone: nn.Module, _: Any) -> None:
-    bypass = getattr(backbone, "_libloss_bypass", None)
-    is_trained = backbone.training and torch.is_grad_enabled()
+def _notice_bypass(module: nn.Module, _: Any) -> None:
+    bypass = getattr(module, "_libloss_bypass", None)
+    is_trained = module.training and torch.is_grad_enabled()
     if bypass is not None and is_trained and not unsupported_mode(is_compiling()):
         report(*bypass)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from libloss.torch._strict import allow_fallback
+from libloss.transformers._reports import report
 from libloss.transformers._trl_head import IGNORED, as_head
 
 _TRL = "trl.trainer.utils"
@@ -56,7 +56,11 @@ def install(model: Any, accelerator: Any) -> None:
         # If Accelerate came first, fused calls no longer reach its autocast, so they need ours.
         autocast = contextlib.nullcontext if bare is outer else accelerator.autocast
         model.forward = MethodType(_answering(outer, settings, autocast), model)
-    model._libloss_scores = True
+    model._libloss_scores = set()  # the reasons that were reported
+
+
+def is_installed(model: Any) -> bool:
+    return "_libloss_scores" in vars(model)
 
 
 def remove(model: Any) -> None:
@@ -81,11 +85,11 @@ def _answering(inner: Callable[..., Any], settings: _Settings, autocast: Any) ->
 
     @functools.wraps(inner)  # `generate` checks its arguments against the signature
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (kwargs.get("fused_lm_head") and getattr(self, "_libloss_scores", False)):
+        if not (kwargs.get("fused_lm_head") and is_installed(self)):
             return inner(self, *args, **kwargs)
         for name in ("support_ids", "score_ids"):
             if kwargs.get(name) is not None:
-                allow_fallback("TRL's fused head", f"the call has {name}")
+                report(type(self).__name__, f"TRL's call has {name}", self._libloss_scores)
                 return inner(self, *args, **kwargs)
             kwargs.pop(name, None)
         del kwargs["fused_lm_head"]
