@@ -279,6 +279,7 @@ MISTAKES = [
     (ValueError, "sample_weight", lambda: head(X, K, Y, sample_weight=X @ K)),
     (ValueError, "delta does not apply", lambda: head(X, K, Y, delta=1)),
     (TypeError, "axis does not apply", lambda: head(X, K, Y, axis=0)),
+    (TypeError, r"shift .* labels\[..., 1:\]", lambda: head(X, K, Y, shift=1)),
     (TypeError, "l2 is no option", lambda: head(X, K, Y, l2=1)),
     (RUNTIME_ERRORS, r"\[0\] is 3", lambda: jax.grad(head)(X, K, Y + 3).block_until_ready()),
     (

@@ -200,6 +200,17 @@ def test_ctc_loss_skips_padding_anywhere_as_optax_does():
         assert_all_close(each_and_mapped(ours), each_and_mapped(theirs))
 
 
+def test_ctc_loss_skips_padded_labels_anywhere():
+    logits, frames = A[:3], np.zeros(A[:3].shape[:2])
+    labels, paddings = [[0, 1, 2], [1, 3, 2], [-1, 1, 2]], [[1, 0, 0], [0, 1, 0], [1, 0, 0]]
+    last = np.array([[1, 2, 0]] * 3), np.array([[0.0, 0, 1]] * 3)
+    with jax.enable_x64():
+        assert_all_close(
+            pulled_back(lambda z: J.ctc_loss(z, frames, labels, paddings), [logits]),
+            pulled_back(lambda z: optax.ctc_loss(z, frames, *last), [logits]),
+        )
+
+
 @pytest.mark.parametrize(("zero_infinity", "loss"), [(False, np.inf), (True, 0)])
 def test_a_sequence_that_is_too_short_has_no_gradient(zero_infinity, loss):
     rest = PADDED[0][:, :3], *PADDED[1:]

@@ -45,7 +45,7 @@ def split(job: Job, given: dict[str, Any], options: dict[str, Any]) -> tuple[Set
         if is_setting or (is_number and np.isscalar(option)):
             settings[name] = option
         elif not (is_number or name in WEIGHTS):
-            reason = "is no option of libloss.jax, whose functions return the value alone"
+            reason = "is no option of this function in libloss.jax"
             raise refusal(TypeError, name, reason)
         elif option is not None:
             values[name] = option

@@ -39,6 +39,9 @@ def linear_cross_entropy(
         raise refusal(
             TypeError, "axis", "does not apply: class_axis is the kernel's axis of classes"
         )
+    if "shift" in options:
+        reason = "is no option in JAX: for shift=1, pass input[..., :-1, :] and labels[..., 1:]"
+        raise refusal(TypeError, "shift", reason)
     if class_axis not in (-2, -1, 0, 1):
         raise refusal(ValueError, "class_axis", f"must be 0 or -1, not {class_axis!r}")
     given = {"input": input, "kernel": kernel, "labels": labels}

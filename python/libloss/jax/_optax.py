@@ -43,8 +43,9 @@ def _as_mask(paddings: Any, name: str, shape: tuple[int, ...]) -> Array:
     return array.astype(bool)
 
 
-def _padding_last(logits: Array, skips: Array) -> Array:
-    return jnp.take_along_axis(logits, jnp.argsort(skips, axis=1, stable=True)[..., None], 1)
+def _padding_last(sequences: Array, skips: Array) -> Array:
+    order = jnp.argsort(skips, axis=1, stable=True)
+    return jnp.take_along_axis(sequences, jnp.expand_dims(order, range(2, sequences.ndim)), 1)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -57,6 +58,7 @@ def _padded_ctc(
     zero_infinity: bool,
 ) -> Array:
     lengths = [(~skips).sum(1, jnp.int32) for skips in (skips_frame, skips_label)]
+    labels = _padding_last(labels, skips_label)
     options = {"from_logits": True, "batch_first": True, "reduction": "none"}
 
     def loss(logits: Array) -> Array:
