@@ -157,7 +157,8 @@ def test_logits_in_evaluation_without_labels_and_on_request(family):
     tokens = new_batch()["input_ids"]
     assert_same_step(plain, patched)
     assert type(patched(tokens).logits) is torch.Tensor
-    assert_same_step(plain.eval(), patched.eval(), skips=False)
+    with pytest.warns(NotFusedWarning, match="evaluation mode"):
+        assert_same_step(plain.eval(), patched.eval(), skips=False)
     assert torch.equal(patched(tokens).logits, plain(tokens).logits)
     if plain.can_generate():
         assert torch.equal(*(m.generate(tokens, max_new_tokens=2) for m in (plain, patched)))
@@ -290,6 +291,26 @@ def test_trl_going_past_the_patch_is_reported(patches_first):
     if not patches_first:
         patch(model)
     assert_says_why(lambda: model(**new_batch(), fused_lm_head=True), r"TRL .*patch\(trainer\)")
+    assert_same_step(new_model(), model)
+    assert_same_step(new_model(), patch(unpatch(model)))
+
+
+@pytest.mark.parametrize("family", ["llama", "roberta"])
+def test_training_in_evaluation_mode_is_reported(family):
+    model = patch(new_model(family)).eval()
+    with strict():
+        seeded(model).logits.sum().backward()
+    assert_says_why(lambda: seeded(model).loss.backward(), r"evaluation mode.*model\.train\(\)")
+    with strict():
+        seeded(patch(model, keep_logits=True)).loss.backward()
+
+
+def test_a_fused_loss_that_goes_unused_is_reported():
+    model = patch(new_model())
+    with strict():
+        output = seeded(model)
+        (output.loss + output.logits.mean()).backward()
+    assert_says_why(lambda: seeded(model).logits.mean().backward(), "own loss goes unused")
 
 
 def test_refusals_name_the_model():

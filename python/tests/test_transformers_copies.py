@@ -116,6 +116,7 @@ def test_a_copy_of_a_prepared_model(history, route, accelerator):
 
 @pytest.mark.parametrize("keeps_wrapper", [False, True])
 @pytest.mark.parametrize("patches_first", [False, True])
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_unwrapping(patches_first, keeps_wrapper, accelerator):
     plain, model = accelerator.prepare(new_model()), new_model()
     model = (
@@ -153,6 +154,7 @@ def test_cloudpickle_after_unwrapping(accelerator):
     assert_independent(patched, twin)
 
 
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_a_shallow_copy_shares_the_layers_and_nothing_else():
     plain, patched = pair()
     assert_same_step(plain, patched)
@@ -256,6 +258,7 @@ def test_save_pretrained_holds_no_trace(with_peft, tmp_path):
 
 
 @pytest.mark.parametrize(("training", "by_dynamo"), [(False, False), (True, False), (True, True)])
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_an_exported_program_runs_its_own_weights(training, by_dynamo):
     plain, patched = (model.train(training) for model in pair(use_cache=False))
     patched(**new_batch())

@@ -147,6 +147,7 @@ def test_a_second_loss_of_a_compiled_calls_logits_has_its_gradients():
 
 
 @pytest.mark.parametrize("change", [lambda z: z.mul_(3), lambda z: z[..., :100].zero_()])
+@pytest.mark.filterwarnings("ignore:.*own loss goes unused")
 def test_an_autograd_function_does_not_miss_a_change_in_place(change):
     models = pair()
     for model in models:
@@ -158,6 +159,7 @@ def test_an_autograd_function_does_not_miss_a_change_in_place(change):
         Reversed.apply(logits)
 
 
+@pytest.mark.filterwarnings("ignore:.*own loss goes unused")
 def test_a_second_loss_holds_nothing_after_its_backward_pass():
     logits = seeded(patch(new_model())).logits
     hidden, loss = weakref.ref(logits.deferred.operands[0].untyped_storage()), logits.mean()
@@ -215,3 +217,11 @@ def test_a_training_call_without_gradients(mode):
 def test_waiting_for_the_losss_gradient_in_them_is_an_error():
     with pytest.raises(RuntimeError, match="keep_logits=True"):
         seeded(patch(new_model())).logits.retain_grad()
+
+
+def test_c_code_that_takes_their_memory_gets_an_error():
+    plain, logits = (seeded(model).logits for model in pair())
+    for lazy in logits, logits.clone():
+        with pytest.raises(RuntimeError, match=r"pass logits\.detach\(\)"):
+            torch.utils.dlpack.to_dlpack(lazy)
+    assert torch.equal(torch.from_dlpack(torch.utils.dlpack.to_dlpack(logits.detach())), plain)

@@ -151,11 +151,24 @@ class Squaring(transformers.Trainer):
         return (squared(output), output) if return_outputs else squared(output)
 
 
+class Keeping(Squaring):
+    def compute_loss(self, model, inputs, *arguments, **options):
+        inputs = {"input_ids": inputs["input_ids"]}
+        return super().compute_loss(model, inputs, *arguments, **options)
+
+
 def test_a_loss_of_the_users_is_reported(tmp_path):
     trainer = new_trainer(new_model(), tmp_path, 1, given={"compute_loss_func": squared})
     assert_says_why(patch(trainer).train, "compute_loss_func takes the logits")
     trainer = new_trainer(new_model(), tmp_path, 1, Squaring, label_smoothing_factor=0.2)
+    assert_says_why(patch(trainer).train, "own loss goes unused")
+    trainer = new_trainer(new_model(), tmp_path, 1, Keeping, label_smoothing_factor=0.2)
     assert_says_why(patch(trainer).train, "the trainer's own compute_loss")
+
+
+def test_a_patched_trainer_that_keeps_the_labels_is_not_told_to_patch(tmp_path):
+    trainer = patch(new_trainer(new_model(), tmp_path, 1, Keeping))
+    assert_says_why(trainer.train, "compute_loss keeps the labels from the model")
 
 
 def test_each_model_from_model_init_is_patched(tmp_path):

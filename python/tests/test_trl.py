@@ -1,7 +1,8 @@
 """Patched trainers of TRL against unpatched ones, on tiny models."""
 
-import copy
+import functools
 import re
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -203,14 +204,61 @@ def test_a_subclass_that_goes_past_the_head_is_reported(kind, lora):
     unpatch(patch(trainer)).train()
 
 
-def test_patching_the_model_of_a_trainer_that_is_or_was_patched(products):
-    trainer = patch(new_trainer("SFT", max_steps=1))
-    model, tokens = patch(trainer.model), batch()["input_ids"]
+def test_a_subclass_that_returns_the_models_loss_is_fused_with_the_model(products):
+    class Own(trl.SFTTrainer):
+        def compute_loss(self, model, inputs, **_):
+            return model(**inputs).loss
+
+    def first_loss(trainer):
+        return trainer.train().training_loss
+
+    expected = first_loss(new_trainer("SFT", made_by=Own, max_steps=1))
+    trainer = patch(new_trainer("SFT", made_by=Own, max_steps=1))
+    patch(trainer.model)
+    assert first_loss(trainer) == pytest.approx(expected, rel=1e-5)
+    assert products
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_model_of_a_patched_trainer_can_be_patched_for_other_training(bf16, products):
+    trainer, tokens = patch(new_trainer("SFT", bf16=bf16, max_steps=1)), batch()["input_ids"]
+    trainer.train()
+    model = patch(trainer.model)
+    products.clear()
     trainer.train()
     assert products
-    assert_says_why(lambda: model(tokens, labels=tokens), "loss from all the logits")
-    patch(unpatch(trainer).model)
-    assert_says_why(trainer.train, r"Call patch\(trainer\)")
+    assert_says_why(unpatch(trainer).train, r"TRL computes the head.*patch\(trainer\)")
+    patch(trainer)
+    model.load_state_dict(new_model().state_dict())
+    products.clear()
+    found = model(tokens, labels=tokens).loss
+    found.backward()
+    assert len(products) == 1
+    assert_near(found, new_model()(tokens, labels=tokens).loss, 0.01 if bf16 else 1e-5)
+
+
+def test_trainers_that_share_a_model_keep_their_own_patches(products):
+    first = new_trainer("SFT", max_steps=1)
+
+    def another():
+        return new_trainer("SFT", made_by=lambda _, **p: trl.SFTTrainer(first.model, **p))
+
+    earlier = another()
+    patch(first)
+    earlier.train()
+    another().train()
+    assert not products
+    unpatch(patch(earlier))
+    first.train()
+    assert products
+
+
+def test_a_forward_that_is_replaced_after_the_patch_is_run_and_reported(products):
+    trainer = patch(new_trainer("SFT", max_steps=1))
+    forward = trainer.model.forward
+    trainer.model.forward = functools.wraps(forward)(lambda **inputs: forward(**inputs))
+    assert_says_why(trainer.train, "has a forward from test_trl")
+    assert not products
 
 
 def test_a_second_trainer_of_the_same_model_is_not_patched(products):
@@ -228,7 +276,7 @@ def test_a_second_trainer_of_the_same_model_is_not_patched(products):
 
 
 def test_precomputed_reference_scores():
-    """They are TRL's. The policy starts elsewhere, or roundings would decide which reward wins."""
+    """The reference is gone, and in float32 they can stay TRL's."""
 
     def run(prepare):
         trainer = new_trainer("DPO", precompute_ref_log_probs=True)
@@ -236,6 +284,68 @@ def test_precomputed_reference_scores():
         return trained(prepare(trainer))
 
     assert_same_training(run(patch), run(lambda trainer: trainer))
+
+
+def precomputing(kind="DPO", **settings):
+    """Its four rows are one batch, so the policy's and the reference's have the same padding."""
+
+    def made_by(model, train_dataset, eval_dataset, **parts):
+        eval_dataset.save_to_disk(folder := tempfile.mkdtemp(dir="."))  # so that it has a cache
+        data = datasets.load_from_disk(folder)
+        kind_of_trainer = getattr(trl, f"{kind}Trainer")
+        return kind_of_trainer(model, train_dataset=data, eval_dataset={"a": data}, **parts)
+
+    defaults = {"precompute_ref_log_probs": True, "bf16": True, "max_steps": 1}
+    return new_trainer(kind, made_by=made_by, **defaults | settings)
+
+
+def assert_no_rewards(log):
+    rewards = [value for name, value in log.items() if re.search("rewards/[cr]", name)]
+    assert rewards == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("DPO", {}),
+        ("KTO", {}),
+        ("DPO", {"bf16": False}),
+        ("DPO", {"bf16": False, "dtype": torch.bfloat16}),
+    ],
+    ids=str,
+)
+def test_a_policy_that_equals_its_precomputed_reference_has_no_rewards(kind, settings):
+    trainer = precomputing(kind, **settings)
+    columns = [name for name in trainer.train_dataset.column_names if name.startswith("ref_")]
+    held_out = trainer.train_dataset.remove_columns(columns)
+    for prepare in unpatch, patch, patch, unpatch:  # each would find the last one's cache
+        assert_no_rewards(prepare(trainer).evaluate())
+        assert_no_rewards(trainer.evaluate(held_out))
+    trainer.train_dataset = trainer.train_dataset.select([1, 0, 3, 2])
+    patch(trainer).train()
+    assert_no_rewards(trainer.state.log_history[0])
+
+
+def test_a_precomputed_reference_is_found_beneath_a_trained_adapter():
+    expected, trainer = patch(precomputing(lora={})), precomputing(lora={})
+    trainer.train()
+    assert patch(trainer).train_dataset[:] == expected.train_dataset[:]
+
+
+def test_precomputed_scores_that_cannot_be_computed_again_are_refused(products):
+    trainer = precomputing()
+    data = trainer.train_dataset
+    name = "ref_chosen_logps"
+    trainer.train_dataset = data.remove_columns(name).add_column(name, [-1.0] * 4)
+    with pytest.raises(TypeError, match="train_dataset are not the ones that it computed"):
+        patch(trainer)
+    trainer.train_dataset = data
+    trainer.train()
+    with pytest.raises(TypeError, match="reference model is gone"):
+        patch(trainer)
+    trainer.evaluate()
+    assert trainer.train_dataset is data
+    assert not products
 
 
 def test_several_teachers_with_scales_and_biases_of_their_own(products):
@@ -273,16 +383,21 @@ def batch():
     return {"input_ids": tokens, "labels": labels, "fused_lm_head": True}
 
 
+def in_a_step(trainer, **call):
+    with patch(trainer)._libloss_steps.running():
+        return trainer.model(**call)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_field_of_the_fused_output(family):
+def test_each_field_of_the_fused_output(family, products):
     trainer = new_trainer("DPO", family, use_weighting=True)
     calls = batch(), batch() | {"shift_labels": batch()["labels"], "num_items_in_batch": 5}
     expected = [trainer.model(**call) for call in calls]
-    patch(trainer)
     for call, reference in zip(calls, expected, strict=True):
-        found = trainer.model(**call)
+        found = in_a_step(trainer, **call)
         assert type(found) is type(reference)
         torch.testing.assert_close(dict(found), dict(reference))
+    assert products
 
 
 def test_a_head_in_float32_is_not_rounded_by_autocast():
@@ -290,17 +405,17 @@ def test_a_head_in_float32_is_not_rounded_by_autocast():
     trainer = new_trainer("GRPO", "phi", **settings)
     with trainer.accelerator.autocast():
         expected = trainer.model(**batch()).log_probs
-        assert_near(patch(trainer).model(**batch()).log_probs, expected, 1e-5)
+        assert_near(in_a_step(trainer, **batch()).log_probs, expected, 1e-5)
 
 
 def test_only_labelled_tokens_are_multiplied(products):
-    model = patch(new_trainer("SFT")).model
-    model(**batch())
+    trainer = new_trainer("SFT")
+    in_a_step(trainer, **batch())
     assert products == [7]
-    unlabelled = model(**batch() | {"labels": torch.full((3, 8), -100)})
+    unlabelled = in_a_step(trainer, **batch() | {"labels": torch.full((3, 8), -100)})
     unlabelled.loss.backward()
     assert unlabelled.loss == 0
-    assert not model.lm_head.weight.grad.any()
+    assert not trainer.model.lm_head.weight.grad.any()
 
 
 @pytest.mark.parametrize("counted", [0, 3])
@@ -324,10 +439,9 @@ def test_a_call_that_libloss_lacks_goes_to_trl():
     trainer = new_trainer("GRPO")
     call = batch() | {"score_ids": batch()["input_ids"][..., None]}
     expected = trainer.model(**call)
-    model = patch(trainer).model
 
     def run():
-        assert torch.equal(model(**call).score_log_probs, expected.score_log_probs)
+        assert torch.equal(in_a_step(trainer, **call).score_log_probs, expected.score_log_probs)
 
     assert_says_why(run, "score_ids")
 
@@ -346,10 +460,12 @@ def test_other_trainers_are_untouched_and_unpatch_undoes_it(kind, products):
     assert products
 
 
-def test_a_copy_of_the_model_runs_its_own_layers():
-    model = patch(new_trainer("SFT")).model
-    copy.deepcopy(model)(**batch()).loss.backward()
-    assert model.lm_head.weight.grad is None
+def test_the_model_holds_no_trace_between_steps():
+    trainer = new_trainer("SFT", max_steps=1)
+    forward = trainer.model.forward
+    patch(trainer).train()
+    assert trainer.model.forward is forward
+    assert not trainer.model.lm_head._forward_pre_hooks
 
 
 def test_a_checkpoint_resumes_with_or_without_the_patch():

@@ -11,10 +11,10 @@ require("transformers")
 from torch import nn
 from transformers import PreTrainedModel
 
-from libloss.transformers import _trainer, _trl_scores
+from libloss.transformers import _trainer
 from libloss.transformers._deferring import defer, restore
 from libloss.transformers._losses import REPLACEMENTS, causal_loss
-from libloss.transformers._reports import NotFusedWarning, watch_module
+from libloss.transformers._reports import NotFusedWarning
 from libloss.transformers._trl import is_trl_trainer, patch_trainer, unpatch_trainer
 
 __all__ = ["NotFusedWarning", "patch", "unpatch"]
@@ -22,15 +22,12 @@ __all__ = ["NotFusedWarning", "patch", "unpatch"]
 ModelOrTrainer = TypeVar("ModelOrTrainer")
 
 _causal_loss = causal_loss  # its name in the models that release 1.1 saved
-_OWN_LOGITS = (
-    "it was given to TRL, and this call takes a loss from all the logits, as with "
-    "label_smoothing_factor, compute_loss_func or a trainer's own compute_loss"
-)
 
 
 def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer:
     """Changes one causal, masked or encoder-decoder language model in place, and returns it. The
-    model may be wrapped, as by PEFT. Given a trainer, it patches that and its model.
+    model may be wrapped, as by PEFT. Given a trainer, it patches that and its model; given one of
+    TRL's, that trainer alone.
 
     In training, a call with labels computes the head and the loss together, and its `logits` only
     if they are read. Where it cannot, it says why in a `NotFusedWarning`. Without labels, in
@@ -38,8 +35,7 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
     """
     given: Any = model
     if is_trl_trainer(given):
-        patch_trainer(given)
-        _leave_to_trl(_language_model(given.model), keep_logits)
+        patch_trainer(given, keep_logits)
     elif _trainer.is_trainer(given):
         patch_model = functools.partial(_patch_model, keep_logits=keep_logits)
         _trainer.install(model, patch_model, fuses=not keep_logits)
@@ -53,7 +49,6 @@ def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
     given: Any = model
     if is_trl_trainer(given):
         unpatch_trainer(given)
-        _unpatch_model(given.model)
     elif _trainer.is_trainer(given):
         _trainer.remove(given)
         _unpatch_model(given.model)
@@ -62,11 +57,9 @@ def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
     return model
 
 
-def _patch_model(model: Any, keep_logits: bool) -> None:
+def _patch_model(model: Any, keep_logits: bool) -> Any:
+    """Returns the language model that it found inside."""
     base = _language_model(model)
-    if _trl_scores.is_installed(base):
-        _leave_to_trl(base, keep_logits)
-        return
     _unpatch_model(base)
     refusal = f"cannot patch {type(base).__name__}"
     has_own_loss = not _calls_loss_function(type(base))
@@ -80,13 +73,7 @@ def _patch_model(model: Any, keep_logits: bool) -> None:
         raise TypeError(f"{refusal}: its loss is {own}, not ForCausalLMLoss or ForMaskedLMLoss")
     if has_own_loss or not keep_logits:
         defer(base, fuses=not keep_logits)
-
-
-def _leave_to_trl(base: Any, keep_logits: bool) -> None:
-    """TRL goes past the model's own patch, and runs the head's layer only for all the logits."""
-    _unpatch_model(base)
-    if not keep_logits:
-        watch_module(base, base.get_output_embeddings(), _OWN_LOGITS)
+    return base
 
 
 def _unpatch_model(model: Any) -> None:

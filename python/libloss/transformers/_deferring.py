@@ -24,9 +24,17 @@ from transformers.utils import ModelOutput
 from libloss.torch._modes import unsupported_mode
 from libloss.torch._strict import allow_fallback
 from libloss.transformers import _heads
-from libloss.transformers._lazy import lazy
+from libloss.transformers._lazy import LazyLogits, lazy
 from libloss.transformers._logits import DeferredLogits, HeadInput, Usage
-from libloss.transformers._reports import report, stop_watching, watch
+from libloss.transformers._reports import (
+    on_backward,
+    on_backward_without,
+    report,
+    stop_watching,
+    watch,
+)
+
+TRL = "trl.trainer.utils"  # where the forward that TRL gives a model is defined
 
 # Other code might need real logits for what no proxy notices, such as an autograd function.
 _KNOWN_WRAPPERS = "transformers.", "accelerate.", "torch.amp."
@@ -34,6 +42,22 @@ _NO_LABELS = (
     "it is trained without labels being passed to its forward. "
     "Under TRL, or a Trainer with label smoothing, call patch(trainer)"
 )
+_IN_EVALUATION = (
+    "it is trained in evaluation mode, in which from_pretrained leaves it. Call model.train(), "
+    "or patch with keep_logits=True if you mean to"
+)
+_LOSS_UNUSED = (
+    "a loss is taken from its logits, and its own loss goes unused, so the head runs twice. Use "
+    "its own loss, or else leave out the labels and patch with keep_logits=True"
+)
+
+
+class Caller:
+    """One that computes the loss itself. If it `fuses`, training calls return lazy logits."""
+
+    def __init__(self, fuses: bool) -> None:
+        self.fuses = fuses
+        self.passed_labels = False  # after all, so the model has reported for itself
 
 
 class _Call(threading.local):
@@ -42,20 +66,25 @@ class _Call(threading.local):
     def __init__(self) -> None:
         self.layers: list[nn.Module] = []  # which defer their logits
         self.usage = Usage(may_fuse=False)
-        self.caller_fuses: bool | None = None  # set if the model's caller computes the loss
+        self.caller: Caller | None = None
 
 
 _call = _Call()
 
 
 @contextlib.contextmanager
-def expecting_loss(fuses: bool) -> Iterator[None]:
-    """For a caller that keeps the labels. If it `fuses`, training calls return lazy logits."""
-    outer, _call.caller_fuses = _call.caller_fuses, fuses
+def expecting_loss(fuses: bool) -> Iterator[Caller]:
+    """For a caller that keeps the labels."""
+    outer, _call.caller = _call.caller, Caller(fuses)
     try:
-        yield
+        yield _call.caller
     finally:
-        _call.caller_fuses = outer
+        _call.caller = outer
+
+
+def is_deferring() -> bool:
+    """Whether this thread is in a patched model's call, which reports for itself."""
+    return bool(_call.layers)
 
 
 def defer(model: Any, fuses: bool = True) -> None:
@@ -84,21 +113,30 @@ def _adopted(forward: Any, model: Any) -> Any:
     """What to store for a `forward` that is set on the object. Other code's is left as it is."""
     is_method = isinstance(forward, MethodType) and forward.__self__ is model
     function = forward.__func__ if isinstance(forward, MethodType) else forward
-    first = inspect.unwrap(function, stop=lambda f: not _home(f).startswith(_KNOWN_WRAPPERS))
-    home, reason = _home(first), _NO_LABELS
+    first, passes_trl = _beneath_known_wrappers(function)
+    home, reason = home_of(first), _NO_LABELS
     if is_method and first is inspect.unwrap(type(model).forward):
-        # Accelerate came first, or its unwrap_model has stripped every wrapper, ours among them.
+        # Accelerate or TRL came first, or unwrap_model has stripped every wrapper, and ours too.
         forward = MethodType(_deferring(function), model)
-    elif home.startswith(("trl.", f"{__package__}._trl")):
-        reason = "TRL computes the head itself, past the model's forward. Call patch(trainer)"
     elif home != __name__:
         reason = f"its forward was replaced by {home}, or {_NO_LABELS}"
+    if passes_trl:
+        reason = f"TRL computes the head itself, past the model's forward, or {_NO_LABELS}"
     if getattr(model, "_libloss_defers", False):
         watch(model, reason)
     return forward
 
 
-def _home(function: Any) -> str:
+def _beneath_known_wrappers(function: Any) -> tuple[Any, bool]:
+    """The function that an ordinary call reaches, and whether it passes TRL's on the way."""
+    first = inspect.unwrap(function, stop=lambda f: not home_of(f).startswith(_KNOWN_WRAPPERS))
+    if home_of(first) != TRL:  # ours may lie over it
+        return first, home_of(inspect.unwrap(first, stop=lambda f: home_of(f) == TRL)) == TRL
+    below = inspect.getclosurevars(first).nonlocals.get("original_forward")
+    return _beneath_known_wrappers(getattr(below, "__func__", below))[0], True
+
+
+def home_of(function: Any) -> str:
     """The module that defines it. A wrapper's __module__ is that of what it wraps."""
     is_function = inspect.isfunction(function)
     return function.__globals__.get("__name__", "") if is_function else type(function).__module__
@@ -170,18 +208,43 @@ def _deferring(inner: Callable[..., Any]) -> Callable[..., Any]:
 
 def _run(forward: Callable[..., Any], model: Any, has_labels: bool, args: Any, kwargs: Any) -> Any:
     defers = getattr(model, "_libloss_defers", None)
-    if defers is None or (not has_labels and _call.caller_fuses is None):
+    caller = _call.caller
+    has_loss = has_labels or caller is not None
+    if defers is None or not has_loss or kwargs.get("fused_lm_head"):  # which is TRL's to answer
         return forward(model, *args, **kwargs)
     if mode := unsupported_mode(is_compiling()):
         allow_fallback(f"the head of {type(model).__name__}", mode)
         return forward(model, *args, **kwargs)
     if defers and model.training:
         stop_watching(model)
-        if has_labels or _call.caller_fuses:
+        if has_labels and caller is not None:
+            caller.passed_labels = True
+        if has_labels or (caller is not None and caller.fuses):
             return _run_fusing(forward, model, has_labels, args, kwargs)
-    elif has_labels and _has_own_loss(model) and not is_compiling() and not _obstacle(model):
-        return _run_deferring(forward, model, Usage(may_fuse=False), False, args, kwargs)
-    return forward(model, *args, **kwargs)
+        return forward(model, *args, **kwargs)
+    if not has_labels or is_compiling():
+        return forward(model, *args, **kwargs)
+    if _has_own_loss(model) and not _obstacle(model):
+        output = _run_deferring(forward, model, Usage(may_fuse=False), False, args, kwargs)
+    else:
+        output = forward(model, *args, **kwargs)
+    if defers and (loss := _loss(output)) is not None:
+        on_backward(loss, _reporter(model, _IN_EVALUATION))
+    return output
+
+
+def _fields(output: Any) -> tuple[Any, ...]:
+    return output.to_tuple() if isinstance(output, ModelOutput) else tuple(output)
+
+
+def _loss(output: Any) -> Tensor | None:
+    """Of a call with labels. A remote model may return anything."""
+    first = _fields(output)[0] if isinstance(output, ModelOutput | tuple) else None
+    return first if type(first) is Tensor else None
+
+
+def _reporter(model: Any, reason: str) -> Callable[[], None]:
+    return functools.partial(report, type(model).__name__, reason, model._libloss_told)
 
 
 def _has_own_loss(model: Any) -> bool:
@@ -208,6 +271,10 @@ def _run_fusing(
         report(name, "its forward does not call its output embeddings", model._libloss_told)
     elif has_labels and not usage.is_fused:
         report(name, "its forward takes no cross-entropy of the logits", model._libloss_told)
+    elif has_labels and not is_compiling() and (loss := _loss(output)) is not None:
+        for field in _fields(output):
+            if isinstance(field, LazyLogits):
+                on_backward_without(field, loss, _reporter(model, _LOSS_UNUSED))
     return output
 
 

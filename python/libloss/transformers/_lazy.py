@@ -23,6 +23,7 @@ _WITHOUT_VALUES = {
     *(getattr(Tensor, name) for name in _METHODS.split()),
     *(torch.numel, torch.is_floating_point, Tensor.float, Tensor.clone),
 }
+_NO_MEMORY = "the logits of a fused call have no memory of their own: pass logits.detach()"
 
 
 @torch.compiler.disable
@@ -38,9 +39,13 @@ class LazyLogits(Tensor, Uncomputed):
 
     @staticmethod
     def __new__(cls: Any, deferred: DeferredLogits) -> "LazyLogits":
-        return Tensor._make_wrapper_subclass(  # PyTorch's only way to a CPU tensor without memory
+        logits = Tensor._make_wrapper_subclass(  # PyTorch's only way to a CPU tensor without memory
             cls, deferred.shape, dtype=deferred.dtype, device=deferred.device
         )
+        with torch._C.DisableTorchFunctionSubclass():  # C code would otherwise read a null pointer
+            storage = logits.untyped_storage()
+        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
+        return logits
 
     def __init__(self, deferred: DeferredLogits) -> None:
         self.deferred = deferred

@@ -1,15 +1,16 @@
 """Tells the user when a patch fuses nothing.
 
 A call that reaches the model's `forward` with labels reports for itself. Until one has, a hook on
-the model's backbone notices training that goes another way. Under TRL the hook is on the head,
-which a fused call never runs. Saved models name that hook.
+the model's backbone notices training that goes another way. Saved models name that hook.
 """
 
+import contextlib
 import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from libloss.torch._modes import unsupported_mode
@@ -38,14 +39,24 @@ def _warn(name: str, reason: str) -> None:
 def watch(model: Any, reason: str) -> None:
     """Reports `reason` if the model is trained before `stop_watching`."""
     if (backbone := _backbone(model)) is not model:
-        watch_module(model, backbone, reason)
+        vars(backbone)["_libloss_bypass"] = type(model).__name__, reason, set()
+        if "_libloss_hook" not in vars(backbone):
+            vars(backbone)["_libloss_hook"] = backbone.register_forward_pre_hook(_notice_bypass)
 
 
-def watch_module(model: Any, module: nn.Module, reason: str) -> None:
-    """Reports `reason` if that module of the model is run in training."""
-    vars(module)["_libloss_bypass"] = type(model).__name__, reason, set()
-    if "_libloss_hook" not in vars(module):
-        vars(module)["_libloss_hook"] = module.register_forward_pre_hook(_notice_bypass)
+@contextlib.contextmanager
+def watching_for(model: Any, reason: str | None) -> Iterator[None]:
+    """For a trainer that knows better: a model that is being watched gives this reason, or none."""
+    state = vars(_backbone(model))
+    if (usual := state.get("_libloss_bypass")) is None:
+        yield
+        return
+    state["_libloss_bypass"] = given = reason and (usual[0], reason, usual[2])
+    try:
+        yield
+    finally:
+        if state.get("_libloss_bypass") is given:
+            state["_libloss_bypass"] = usual
 
 
 def stop_watching(model: Any) -> None:
@@ -62,3 +73,17 @@ def _notice_bypass(module: nn.Module, _: Any) -> None:
     is_trained = module.training and torch.is_grad_enabled()
     if bypass is not None and is_trained and not unsupported_mode(is_compiling()):
         report(*bypass)
+
+
+def on_backward(tensor: Tensor, action: Callable[[], None]) -> None:
+    """Acts whenever the tensor gets a gradient. A hook on the tensor would make pickle warn."""
+    if tensor.grad_fn is not None:
+        tensor.grad_fn.register_prehook(lambda given: None if given[0] is None else action())
+
+
+def on_backward_without(tensor: Tensor, other: Tensor, action: Callable[[], None]) -> None:
+    """Acts at the end of a backward pass that reached `tensor`, if none has reached `other`."""
+    reached: list[bool] = []
+    engine: Any = torch.autograd.Variable._execution_engine  # as DistributedDataParallel does
+    on_backward(other, lambda: reached.append(True))
+    on_backward(tensor, lambda: engine.queue_callback(lambda: None if reached else action()))

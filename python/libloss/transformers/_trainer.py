@@ -11,7 +11,12 @@ from libloss.transformers._deferring import expecting_loss
 from libloss.transformers._lazy import LazyLogits
 from libloss.transformers._logits import DeferredLogits
 from libloss.transformers._losses import Count, next_tokens, token_loss
-from libloss.transformers._reports import report
+from libloss.transformers._reports import report, watching_for
+
+_OWN_LOSS = (
+    "the trainer's compute_loss keeps the labels from the model. Pass them, and return the "
+    "model's own loss"
+)
 
 
 def is_trainer(x: Any) -> bool:
@@ -19,14 +24,14 @@ def is_trainer(x: Any) -> bool:
     return module is not None and isinstance(x, module.Trainer)
 
 
-def install(trainer: Any, patch_model: Callable[[Any], None], fuses: bool) -> None:
+def install(trainer: Any, patch_model: Callable[[Any], Any], fuses: bool) -> None:
     from transformers.trainer_pt_utils import LabelSmoother
 
-    patch_model(trainer.model)
+    base = patch_model(trainer.model)
     remove(trainer)
     if type(trainer.label_smoother) is LabelSmoother:
         trainer.label_smoother = _Smoother(trainer.label_smoother)
-    trainer.compute_loss = _ComputeLoss(trainer, patch_model, fuses)
+    trainer.compute_loss = _ComputeLoss(trainer, base, patch_model, fuses)
 
 
 def remove(trainer: Any) -> None:
@@ -70,28 +75,31 @@ class _ComputeLoss:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, trainer: Any, patch_model: Callable[[Any], None], fuses: bool) -> None:
+    def __init__(
+        self, trainer: Any, base: Any, patch_model: Callable[[Any], Any], fuses: bool
+    ) -> None:
         functools.update_wrapper(self, trainer.compute_loss)
         self._trainer, self._patch_model, self._fuses = trainer, patch_model, fuses
-        self._model = trainer.model
+        self._model, self._base = trainer.model, base
         self._told: set[str] = set()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trainer, smoother = self._trainer, self._trainer.label_smoother
         if trainer.model is not self._model:  # `model_init` makes one for each training
-            self._patch_model(trainer.model)
-            self._model = trainer.model
+            self._model, self._base = trainer.model, self._patch_model(trainer.model)
         withholds_labels = smoother is not None or trainer.compute_loss_func is not None
         if not (self._fuses and withholds_labels and trainer.model.training):
-            return self.__wrapped__(*args, **kwargs)
+            with watching_for(self._base, _OWN_LOSS):
+                return self.__wrapped__(*args, **kwargs)
         if reason := self._obstacle():
             self._report(reason)
             with expecting_loss(fuses=False):
                 return self.__wrapped__(*args, **kwargs)
         smoother.has_fused = False
-        with expecting_loss(fuses=True):
+        with expecting_loss(fuses=True) as caller:
             result = self.__wrapped__(*args, **kwargs)
-        if not smoother.has_fused and self.__wrapped__.__module__ != "transformers.trainer":
+        is_settled = smoother.has_fused or caller.passed_labels
+        if not is_settled and self.__wrapped__.__module__ != "transformers.trainer":
             self._report("the trainer's own compute_loss does not leave the logits to its smoother")
         return result
 

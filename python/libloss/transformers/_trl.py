@@ -6,6 +6,8 @@ from torch import nn
 from transformers import PreTrainedModel, Trainer
 
 from libloss.transformers import _trl_distillation, _trl_scores
+from libloss.transformers._trl_references import References
+from libloss.transformers._trl_steps import Steps
 
 _RELEASE = "1.21"  # as in pyproject.toml. TRL's heads change between minor releases
 _TRAINERS = (
@@ -18,23 +20,36 @@ def is_trl_trainer(x: Any) -> bool:
     return isinstance(x, Trainer) and bool(_trl_classes(x))
 
 
-def patch_trainer(trainer: Any) -> None:
-    """Changes the trainer and its models in place. A refusal changes nothing."""
+def patch_trainer(trainer: Any, keep_logits: bool) -> None:
+    """Changes the trainer in place. A refusal changes nothing."""
     if reason := _obstacle(trainer):
         raise TypeError(f"cannot patch {type(trainer).__name__}: {reason}")
-    if _distils(trainer):
-        _trl_distillation.install(trainer)
-    else:
-        for model in _models(trainer).values():
-            _trl_scores.install(model, trainer.accelerator)
+    if not hasattr(trainer, "_libloss_steps"):
+        _install(trainer)
+    trainer._libloss_steps.expects_logits = keep_logits
 
 
 def unpatch_trainer(trainer: Any) -> None:
+    if hasattr(trainer, "_libloss_references"):
+        trainer._libloss_references.restore()
+        del trainer._libloss_references
+    if hasattr(trainer, "_libloss_steps"):
+        vars(trainer).pop("_libloss_steps").remove()
+    _trl_distillation.remove(trainer)
+
+
+def _install(trainer: Any) -> None:
+    models = list(_models(trainer).values())
+    steps = Steps(trainer, models[0], [] if _distils(trainer) else models)
+    if getattr(trainer, "precompute_ref_logps", False):
+        references = References(trainer, [model.get_output_embeddings() for model in models])
+        with steps.running():
+            references.replace()
+        trainer._libloss_references = references
     if _distils(trainer):
-        _trl_distillation.remove(trainer)
-    else:
-        for model in _models(trainer).values():
-            _trl_scores.remove(model)
+        _trl_distillation.install(trainer)
+    steps.install()
+    trainer._libloss_steps = steps
 
 
 def _trl_classes(trainer: Any) -> list[type]:

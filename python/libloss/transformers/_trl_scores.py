@@ -7,18 +7,18 @@ trainers take their losses and statistics from that result, so their own code is
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from libloss.transformers._deferring import TRL, home_of
 from libloss.transformers._reports import report
 from libloss.transformers._trl_head import IGNORED, as_head
 
-_TRL = "trl.trainer.utils"
 _MIXED_PRECISION = "accelerate.utils.operations", "torch.amp.autocast_mode"
+_PASSING_ON = *_MIXED_PRECISION, f"{__package__}._deferring"
 
 
 class _Settings(NamedTuple):
@@ -34,12 +34,10 @@ class _Settings(NamedTuple):
 
 
 def obstacle(model: Any) -> str | None:
-    """What about this model keeps `install` from working, if anything."""
-    forward = _under_mixed_precision(model)
-    if _home(forward) == __name__:
-        return None
-    if _home(forward) != _TRL:
-        return f"has a forward from {_home(forward)}, not the one that add_fused_lm_head gave it"
+    """What about this model keeps `answering` from working, if anything."""
+    forward = _wrappers(model)[-1]
+    if home_of(forward) != TRL:
+        return f"has a forward from {home_of(forward)}, not the one that add_fused_lm_head gave it"
     found = inspect.getclosurevars(forward).nonlocals
     if missing := [name for name in _Settings._fields if name not in found]:
         return f"has a fused head without the setting {missing[0]}"
@@ -48,55 +46,39 @@ def obstacle(model: Any) -> str | None:
     return None
 
 
-def install(model: Any, accelerator: Any) -> None:
-    bare, outer = _under_mixed_precision(model), model.forward.__func__
-    if _home(bare) == _TRL:
-        found = inspect.getclosurevars(bare).nonlocals
-        settings = _Settings(*(found[name] for name in _Settings._fields))
-        # If Accelerate came first, fused calls no longer reach its autocast, so they need ours.
-        autocast = contextlib.nullcontext if bare is outer else accelerator.autocast
-        model.forward = MethodType(_answering(outer, settings, autocast), model)
-    model._libloss_scores = set()  # the reasons that were reported
-
-
-def is_installed(model: Any) -> bool:
-    return "_libloss_scores" in vars(model)
-
-
-def remove(model: Any) -> None:
-    """Accelerate's wrapper may hold our `forward`, so it stays, and only passes calls on."""
-    vars(model).pop("_libloss_scores", None)
-
-
-def _home(function: Any) -> str:
-    """The module that defines it. A wrapper's __module__ is that of what it wraps."""
-    is_function = inspect.isfunction(function)
-    return function.__globals__["__name__"] if is_function else type(function).__module__
-
-
-def _under_mixed_precision(model: Any) -> Any:
-    forward = getattr(model.forward, "__func__", model.forward)
-    return inspect.unwrap(forward, stop=lambda f: _home(f) not in _MIXED_PRECISION)
-
-
-def _answering(inner: Callable[..., Any], settings: _Settings, autocast: Any) -> Callable[..., Any]:
-    """A method that holds no model, so that a copy of the model runs its own layers."""
+def answering(model: Any, accelerator: Any, told: set[str]) -> MethodType:
+    """A `forward` for the model, which passes every other call on to its present one."""
     from trl.trainer.utils import FusedCausalLMOutput
+
+    inner, *_ = wrappers = _wrappers(model)
+    found = inspect.getclosurevars(wrappers[-1]).nonlocals
+    settings = _Settings(*(found[name] for name in _Settings._fields))
+    # Fused calls no longer reach Accelerate's autocast, so they need ours.
+    is_mixed = any(home_of(wrapper) in _MIXED_PRECISION for wrapper in wrappers)
+    autocast = accelerator.autocast if is_mixed else contextlib.nullcontext
 
     @functools.wraps(inner)  # `generate` checks its arguments against the signature
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (kwargs.get("fused_lm_head") and is_installed(self)):
+        if not kwargs.get("fused_lm_head"):
             return inner(self, *args, **kwargs)
         for name in ("support_ids", "score_ids"):
             if kwargs.get(name) is not None:
-                report(type(self).__name__, f"TRL's call has {name}", self._libloss_scores)
+                report(type(self).__name__, f"TRL's call has {name}", told)
                 return inner(self, *args, **kwargs)
             kwargs.pop(name, None)
         del kwargs["fused_lm_head"]
         with autocast():
             return FusedCausalLMOutput(**_fields(self, settings, *args, **kwargs))
 
-    return forward
+    return MethodType(forward, model)
+
+
+def _wrappers(model: Any) -> list[Any]:
+    """Its forward and what that wraps, down to the first that does more than pass a call on."""
+    found: list[Any] = [getattr(model.forward, "__func__", model.forward)]
+    while home_of(found[-1]) in _PASSING_ON and hasattr(found[-1], "__wrapped__"):
+        found.append(found[-1].__wrapped__)
+    return found
 
 
 def _fields(
