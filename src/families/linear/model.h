@@ -118,6 +118,14 @@ loss_status loss_linear_check_repeats(const model *m, size_t *last_row);
 
 /* Is called in kernel mode, and leaves it for the caller's callback. */
 void loss_linear_parallel_for(const model *m, size_t count, loss_task task, void *context);
+/* The same, and returns the most threads that were at work at once: a parallel-for does not tell. */
+size_t loss_linear_count_threads(const model *m, size_t count, loss_task task, void *context);
+
+/* Runs tasks on some workers, whose number says which memory a task may use. A worker takes tasks
+ * until none is left, so a slow one holds up nobody. */
+typedef void worker_task(void *context, size_t index, size_t worker);
+void loss_linear_run_on_workers(const model *m, size_t count, size_t workers, worker_task *task,
+                                void *context);
 
 /* to = scale from, or to += scale from. If `from` has no data, `to` is cleared. */
 typedef struct transfer {

@@ -22,7 +22,6 @@ typedef struct tasks {
     bool packs, in_pairs, stages;
     char *sums, *spaces; /* of the parts; of the threads */
     size_t sums_bytes, space_bytes;
-    atomic_size_t next;
 } tasks;
 
 static double work_of(size_t m, size_t n, size_t k)
@@ -79,8 +78,10 @@ static view sums_of(const tasks *t, size_t part)
                      m->type);
 }
 
-static void run_task(const tasks *t, size_t index, char *space)
+static void run_task(void *context, size_t index, size_t worker)
 {
+    const tasks *t = context;
+    char *space = t->spaces + worker * t->space_bytes;
     const model *m = t->model;
     const product *whole = &t->whole;
     const size_t part = index / (t->down * t->across);
@@ -105,15 +106,6 @@ static void run_task(const tasks *t, size_t index, char *space)
         m->kernels->multiply(&p);
     if (t->stages)
         m->kernels->deliver(whole, &(block){row, p.m, column, p.n}, p.c);
-}
-
-/* A thread takes tasks until none is left, so a slow one holds up nobody. */
-static void run_tasks(void *context, size_t begin, size_t end)
-{
-    tasks *t = context;
-    const size_t count = begin < end ? t->down * t->across * t->parts : 0;
-    for (size_t i; (i = atomic_fetch_add(&t->next, 1)) < count;)
-        run_task(t, i, t->spaces + begin * t->space_bytes);
 }
 
 static void add_parts(void *context, size_t begin, size_t end)
@@ -146,7 +138,7 @@ static void multiply_on_threads(const pipeline *owner, const product *given)
     t.sums = owner->scratch + owner->product_space;
     t.spaces = t.sums + taken;
     const size_t count = t.down * t.across * t.parts;
-    loss_linear_parallel_for(m, smaller(count, (bytes - taken) / t.space_bytes), run_tasks, &t);
+    loss_linear_run_on_workers(m, count, (bytes - taken) / t.space_bytes, run_task, &t);
     if (t.parts > 1)
         loss_linear_parallel_for(m, smaller(ENOUGH_TASKS, p->m), add_parts, &t);
 }

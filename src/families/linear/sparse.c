@@ -110,7 +110,6 @@ typedef struct shared_product {
     size_t count; /* of runs or portions */
     bool checks;
     atomic_bool has_bad_column;
-    atomic_size_t busy, most_busy;
 } shared_product;
 
 /* The lines from `first` to before `end`. `by_line` is the product's matrix with a row for each. */
@@ -148,9 +147,6 @@ static void gather_runs(void *context, size_t begin, size_t end)
 {
     shared_product *s = context;
     const model *m = s->model;
-    const size_t busy = ++s->busy;
-    if (busy > s->most_busy)
-        s->most_busy = busy;
     const size_t lines = s->whole.x.count;
     const size_t step =
         s->checks ? lines / (entries_in(&s->whole.x) / CHECKED_ENTRIES + 1) + 1 : lines;
@@ -163,7 +159,6 @@ static void gather_runs(void *context, size_t begin, size_t end)
         else
             m->kernels->gather(&p);
     }
-    s->busy--;
 }
 
 static void scatter_portions(void *context, size_t begin, size_t end)
@@ -206,10 +201,11 @@ static sparse_lines rows_of(const row_tile *t)
     return x;
 }
 
-static void gather(shared_product *s)
+/* Returns how many threads it saw. */
+static size_t gather(shared_product *s)
 {
     s->count = runs_in(&s->whole);
-    loss_linear_parallel_for(s->model, s->count, gather_runs, s);
+    return loss_linear_count_threads(s->model, s->count, gather_runs, s);
 }
 
 static void scatter(const row_tile *t, shared_product *s, size_t indices)
@@ -229,10 +225,9 @@ loss_status loss_linear_sparse_forward(row_tile *t, int which)
                          transposed(weights_of(t->pipeline, which)), m->outputs},
                         .checks = t->pipeline->route.checks_columns && which == first_scores(m)};
     if (m->format == CSR)
-        gather(&s);
+        t->threads = gather(&s);
     else
         scatter(t, &s, t->rows);
-    t->threads = s.most_busy;
     return s.has_bad_column ? loss_linear_check_lines(m, &m->x_rows) : LOSS_OK;
 }
 

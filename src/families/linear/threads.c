@@ -31,6 +31,49 @@ void loss_linear_parallel_for(const model *m, size_t count, loss_task task, void
     loss_cpu_enter_kernel_mode();
 }
 
+typedef struct counted_task {
+    shared_task shared;
+    atomic_size_t busy, most_busy;
+} counted_task;
+
+static void run_counted(void *context, size_t begin, size_t end)
+{
+    counted_task *c = context;
+    const size_t busy = ++c->busy;
+    if (busy > c->most_busy)
+        c->most_busy = busy;
+    c->shared.task(c->shared.context, begin, end);
+    c->busy--;
+}
+
+size_t loss_linear_count_threads(const model *m, size_t count, loss_task task, void *context)
+{
+    counted_task c = {{task, context}};
+    loss_linear_parallel_for(m, count, run_counted, &c);
+    return c.most_busy;
+}
+
+typedef struct queue {
+    worker_task *task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+} queue;
+
+static void take_tasks(void *context, size_t begin, size_t end)
+{
+    queue *q = context;
+    for (size_t i; begin < end && (i = atomic_fetch_add(&q->next, 1)) < q->count;)
+        q->task(q->context, i, begin);
+}
+
+void loss_linear_run_on_workers(const model *m, size_t count, size_t workers, worker_task *task,
+                                void *context)
+{
+    loss_linear_parallel_for(m, smaller(count, workers), take_tasks,
+                             &(queue){task, context, count});
+}
+
 typedef struct shared_transfer {
     const linear_kernels *kernels;
     const transfer *whole;
