@@ -10,13 +10,15 @@ set_target_properties(loss-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 target_link_libraries(loss-bench PRIVATE loss SLEEF::sleef m ${CMAKE_DL_LIBS})
 
 # The model of many cores links the library's own objects, to stand in for two functions of theirs.
-get_target_property(kernel_objects loss SOURCES)
-list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
-add_executable(loss-cores cores/jobs.c cores/model.c $<TARGET_OBJECTS:loss> ${kernel_objects})
-set_target_properties(loss-cores PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(loss-cores PRIVATE $<TARGET_PROPERTY:loss,LINK_LIBRARIES> m)
-target_link_options(loss-cores PRIVATE
-  LINKER:--wrap=loss_linear_run_on_workers,--wrap=loss_linear_count_threads)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  get_target_property(kernel_objects loss SOURCES)
+  list(FILTER kernel_objects INCLUDE REGEX TARGET_OBJECTS)
+  add_executable(loss-cores cores/jobs.c cores/model.c $<TARGET_OBJECTS:loss> ${kernel_objects})
+  set_target_properties(loss-cores PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(loss-cores PRIVATE $<TARGET_PROPERTY:loss,LINK_LIBRARIES> m)
+  target_link_options(loss-cores PRIVATE
+    LINKER:--wrap=loss_linear_run_on_workers,--wrap=loss_linear_threads)
+endif()
 
 find_package(PkgConfig QUIET)
 pkg_check_modules(BENCH_BLAS QUIET IMPORTED_TARGET openblas)

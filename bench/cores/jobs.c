@@ -46,7 +46,10 @@ static const job_case cases[] = {
 static void *blocks[16];
 static size_t block_count;
 
-static void *take(size_t count, size_t size) { return blocks[block_count++] = allocate(count, size); }
+static void *take(size_t count, size_t size)
+{
+    return blocks[block_count++] = allocate(count, size);
+}
 
 static double uniform(void)
 {
@@ -144,9 +147,11 @@ static double value;
 
 static void report(const job_case *c, job_runner *run, void *job)
 {
-    const double alone = time_on_cores(run, job, 1).seconds;
+    const double measured = time_on_cores(run, job, 1).seconds;
     const estimate on_16 = time_on_cores(run, job, 16);
     const estimate on_64 = time_on_cores(run, job, 64);
+    /* Noise in the measurement must not flatter the model. */
+    const double alone = fmin(measured, fmin(on_16.work, on_64.work));
     printf("| %s | %zu × %zu × %zu | %.1f | %.1f%% | %zu | %.1f× | %.0f× |\n", c->name, c->shape[0],
            c->shape[1], c->shape[2], 1e3 * alone, 100 * on_16.serial / alone, on_16.loops,
            alone / on_16.seconds, alone / on_64.seconds);
@@ -165,7 +170,8 @@ static void report_general(const job_case *c)
     const size_t count = c->shape[0] * c->shape[1];
     const bool softmax = c->kind == SOFTMAX;
     loss_job job = {.size = sizeof job,
-                    .function = softmax ? LOSS_CATEGORICAL_CROSS_ENTROPY : LOSS_BINARY_CROSS_ENTROPY,
+                    .function =
+                        softmax ? LOSS_CATEGORICAL_CROSS_ENTROPY : LOSS_BINARY_CROSS_ENTROPY,
                     .activation = softmax ? LOSS_SOFTMAX : LOSS_SIGMOID,
                     .outer = c->shape[0],
                     .classes = c->shape[1],
@@ -216,22 +222,23 @@ static void report_linear(const job_case *c)
     const size_t rows = c->shape[0], features = c->shape[1], outputs = c->shape[2];
     const size_t parameters = outputs * (features + 1);
     const bool softmax = outputs > 1;
-    loss_linear_job job = {
-        .size = sizeof job,
-        .function = softmax ? LOSS_CATEGORICAL_CROSS_ENTROPY : LOSS_BINARY_CROSS_ENTROPY,
-        .activation = softmax ? LOSS_SOFTMAX : LOSS_SIGMOID,
-        .rows = rows,
-        .features = features,
-        .outputs = outputs,
-        .weight = numbers(outputs * features, 0.1, c->in_bfloat16),
-        .value = &value,
-        .weight_gradient = result(outputs * features)};
+    loss_linear_job job = {.size = sizeof job,
+                           .function =
+                               softmax ? LOSS_CATEGORICAL_CROSS_ENTROPY : LOSS_BINARY_CROSS_ENTROPY,
+                           .activation = softmax ? LOSS_SOFTMAX : LOSS_SIGMOID,
+                           .rows = rows,
+                           .features = features,
+                           .outputs = outputs,
+                           .weight = numbers(outputs * features, 0.1, c->in_bfloat16),
+                           .value = &value,
+                           .weight_gradient = result(outputs * features)};
     if (c->kind == DENSE) {
         job.x = numbers(rows * features, 1, c->in_bfloat16);
     } else { /* W is feature-major, as the manual advises */
         add_sparse_x(&job, c);
         job.weight = (loss_input){job.weight.data, 0, 1, {1, (ptrdiff_t)outputs}};
-        job.weight_gradient = (loss_output){job.weight_gradient.data, 0, 1, {1, (ptrdiff_t)outputs}};
+        job.weight_gradient =
+            (loss_output){job.weight_gradient.data, 0, 1, {1, (ptrdiff_t)outputs}};
     }
     if (softmax)
         job.label = labels(rows, outputs);

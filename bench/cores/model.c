@@ -20,7 +20,7 @@ typedef struct step {
 } step;
 
 static struct {
-    step *steps;
+    step steps[MOST_STEPS];
     size_t count, cores;
     bool is_first_repeat;
     double clock;
@@ -77,7 +77,7 @@ static void timed_for(void *context, size_t count, loss_task task, void *task_co
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __typeof__(loss_linear_run_on_workers) __wrap_loss_linear_run_on_workers;
-__typeof__(loss_linear_count_threads) __wrap_loss_linear_count_threads;
+__typeof__(loss_linear_threads) __wrap_loss_linear_threads;
 
 /* The first worker would take every task. */
 void __wrap_loss_linear_run_on_workers(const model *m, size_t count, size_t workers,
@@ -92,10 +92,10 @@ void __wrap_loss_linear_run_on_workers(const model *m, size_t count, size_t work
 }
 
 /* The count would be 1. */
-size_t __wrap_loss_linear_count_threads(const model *m, size_t count, loss_task task, void *context)
+size_t __wrap_loss_linear_threads(const model *m)
 {
-    loss_linear_parallel_for(m, count, task, context);
-    return smaller(count, trace.cores);
+    (void)m;
+    return trace.cores;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -106,6 +106,7 @@ static estimate schedule(void)
     estimate e = {0};
     double free_at[MOST_CORES];
     for (const step *s = trace.steps; s < trace.steps + trace.count; s++) {
+        e.work += s->seconds;
         if (s->cores == 0) {
             e.loops += s > trace.steps;
             e.serial += s->seconds;
@@ -127,7 +128,6 @@ estimate time_on_cores(job_runner *run, void *job, size_t cores)
 {
     loss_options options = LOSS_INIT(loss_options);
     options.parallel_for = cores > 1 ? timed_for : NULL;
-    trace.steps = allocate(MOST_STEPS, sizeof(step));
     trace.cores = smaller(cores, MOST_CORES);
     for (int repeat = 0; repeat < REPEATS; repeat++) {
         trace.is_first_repeat = repeat == 0;
@@ -136,7 +136,5 @@ estimate time_on_cores(job_runner *run, void *job, size_t cores)
         require_ok(run(job, &options));
         end_step(0);
     }
-    const estimate e = schedule();
-    free(trace.steps);
-    return e;
+    return schedule();
 }

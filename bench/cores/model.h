@@ -8,7 +8,8 @@ typedef loss_status job_runner(void *job, const loss_options *options);
 
 typedef struct estimate {
     double seconds;
-    double serial; /* the seconds outside any parallel loop */
+    double work;   /* the seconds of all its steps */
+    double serial; /* of those outside any parallel loop */
     size_t loops;
 } estimate;
 

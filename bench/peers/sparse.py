@@ -31,6 +31,13 @@ def words(rows: int, features: int, entries: int) -> Any:
     return x
 
 
+def shuffled(x: Any) -> Any:
+    """As COO, with the entries in no order."""
+    x = x.tocoo()
+    order = np.random.default_rng(2).permutation(x.nnz)
+    return type(x)((x.data[order], (x.row[order], x.col[order])), x.shape)
+
+
 def parameters(cell: Cell) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
     """W, the bias, the target and the loss."""
     rows, features, outputs = cell.shape[:3]
@@ -63,6 +70,7 @@ def gradients(cell: Cell) -> dict[str, Contender]:
     rows, features, _, entries = cell.shape
     x = words(rows, features, entries).astype(cell.dtype, copy=False)
     x = x.tocsc() if "CSC" in cell.name else x
+    x = shuffled(x) if "COO" in cell.name else x
     w, bias, target, loss = parameters(cell)
     if "predictions" in cell.name:
         return {
@@ -134,6 +142,7 @@ SECTIONS = [
             *cells("CSR, transposed", [ONE_OUTPUT[1], *MANY_OUTPUTS]),
             *cells("CSR, W by outputs", MANY_OUTPUTS),
             *cells("CSC", [ONE_OUTPUT[1]]),
+            *cells("COO, unsorted", ONE_OUTPUT + MANY_OUTPUTS),
             *cells("CSR", [FEW_ROWS]),
             *cells("CSR, predictions", [FEW_ROWS]),
         ],
@@ -141,6 +150,7 @@ SECTIONS = [
             each(1.2, "one output", lambda r: is_plain(r) and r.shape[2] == 1),
             each(3, "several outputs", lambda r: is_plain(r) and r.shape[2] > 1),
             each(1.5, "W by outputs", lambda r: "by outputs" in r.name),
+            each(0.9, "unsorted COO", lambda r: "COO" in r.name),
             each(1, "32 rows", lambda r: r.shape[0] == 32),
             Target(
                 "one output: 1.6× from a second thread",

@@ -65,7 +65,10 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def _starts_of(lines: Array, count: int) -> Array | None:
     """Where each of `count` lines starts, if the entries are sorted by line."""
-    if lines[0] < 0 or lines[-1] >= count or (lines[1:] < lines[:-1]).any():
+    if lines[0] < 0 or lines[-1] >= count:
+        return None
+    # A sample rules out most that are not, without a pass over all.
+    if any((some[1:] < some[:-1]).any() for some in (lines[:: len(lines) // 64 + 1], lines)):
         return None
     return np.searchsorted(lines, np.arange(count + 1, dtype=lines.dtype))
 

@@ -11,6 +11,9 @@ typedef enum route_id {
     ROUTE_FEW_ROWS,  /* kernels/softmax/few_rows.c */
     ROUTE_UNSHIFTED, /* kernels/softmax/unshifted.c */
     ROUTE_BFLOAT16,  /* kernels/linear/packed.c */
+    ROUTE_CONVERTED, /* families/linear/multiply.c */
+    ROUTE_SORTED,    /* families/linear/sparse.c */
+    ROUTE_HALVED,    /* families/linear/halves.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

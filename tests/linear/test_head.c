@@ -70,6 +70,20 @@ TEST_EACH(every_cut, TYPES)
             verify_head(head_of(shapes[i][0], shapes[i][1], shapes[i][2], (size_t)_i));
 }
 
+/* W's lines run along each product's depth and across it, and are longer than a converted one. */
+TEST_EACH(few_rows_convert_the_weights_as_they_lie, 6)
+{
+    recipe h =
+        head_of(_i < 2 ? 1 : (size_t)_i + 1, _i == 0 && !quick() ? 801 : 21, 1030, _i < 4 ? 1 : 3);
+    flip(&h, _i % 2 ? 2 : 0);
+    h.accumulates = _i % 3 == 2;
+    linear_model *m = model_new(&h);
+    steer_route(ROUTE_CONVERTED, true);
+    REQUIRE_OK(lend_scratch(m, 0) || model_run(m));
+    ck_assert(route_ran(ROUTE_CONVERTED));
+    model_judge(m);
+}
+
 TEST_EACH(a_lent_gemm, TYPES)
 {
     recipe h = head_of(26, 25, 1030, (size_t)_i);

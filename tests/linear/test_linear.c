@@ -194,7 +194,7 @@ TEST_EACH(threads_and_scratch_change_no_bit, quick() ? 1 : 2 * COUNT(shapes))
 }
 
 /* Each way to keep and to share a sparse gradient or a Hessian. */
-TEST_EACH(shared_sums, quick() ? 0 : 13)
+TEST_EACH(shared_sums, quick() ? 0 : 16)
 {
     const unsigned plain = NO_PRODUCTS | BIT(X_GRADIENT), no_hessian = plain | BIT(FULL_HESSIAN);
     recipe r = (const recipe[]){
@@ -217,6 +217,12 @@ TEST_EACH(shared_sums, quick() ? 0 : 13)
         {SOFTMAX_CE, LOSS_FLOAT64, 1100, 0, 2, IGNORED_ROWS, plain, .second_order = true},
         {SQUARED, LOSS_FLOAT32, 900, 300, 2, ROW_WEIGHTS, no_hessian, .indices = LOSS_INT32,
          .format = CSR_AND_CSC, .second_order = true},
+        {SQUARED, LOSS_FLOAT32, 900, 300, 1, ROW_WEIGHTS, BIT(X_GRADIENT), .indices = LOSS_INT64,
+         .format = COO},
+        {SQUARED, LOSS_FLOAT64, 900, 300, 1, ROW_WEIGHTS, plain, .indices = LOSS_INT32,
+         .format = CSC},
+        {SOFTMAX_CE, LOSS_FLOAT64, 5, 140, 3, IGNORED_ROWS, plain, .second_order = true,
+         .accumulates = true},
     }[_i];
     r.spoils_idle_rows = true;
     r.l2 = 0.25;

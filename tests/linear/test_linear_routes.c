@@ -31,7 +31,20 @@ static const struct dense_case {
     {WIDE, 1025, 1, false, true},
 };
 
-/* So few rows are one chunk of a narrow model, which then has no use for threads. */
+typedef struct early_loops {
+    float first_result; /* is NaN until a Hessian's rows are done */
+    size_t count;
+} early_loops;
+
+static void count_early_loops(void *context, size_t count, loss_task task, void *task_context)
+{
+    early_loops *early = context;
+    early->count += isnan(early->first_result) ? 1 : 0;
+    task(task_context, 0, count);
+}
+
+/* So few rows are one chunk of a narrow model, which then has no use for threads until it delivers
+ * its sums. */
 TEST_EACH(dense_routes, COUNT(dense_cases))
 {
     const struct dense_case *c = &dense_cases[_i];
@@ -39,17 +52,19 @@ TEST_EACH(dense_routes, COUNT(dense_cases))
     float *zeros = allocate((rows + c->outputs) * c->features, sizeof(float));
     float *hessian = c->has_hessian ? allocate(c->features * c->features, sizeof(float)) : NULL;
     size_t gemms = 0;
-    loss_options options = LOSS_INIT(loss_options);
-    const size_t *tasks = use_backwards_loop(&options);
+    early_loops early = {NAN};
+    const loss_options options = {sizeof options, .parallel_for = count_early_loops,
+                                  .parallel_context = &early};
     loss_linear_job job = linear_job_of(LOSS_SQUARED_ERROR, rows, c->features, c->outputs,
                                         (loss_input){zeros, LOSS_FLOAT32}, zeros);
     job.target = (loss_input){zeros, .strided = 1};
     job.value = &(double){0};
     job.hessian.data = hessian;
+    job.bias_gradient.data = c->has_hessian ? &early.first_result : NULL;
     job.gemm = c->lends_gemm ? count_gemms : NULL;
     job.gemm_context = &gemms;
     REQUIRE_OK(loss_linear(&job, &options));
-    ck_assert_int_eq(gemms ? WIDE_ON_GEMM : *tasks ? WIDE : NARROW, c->route);
+    ck_assert_int_eq(gemms ? WIDE_ON_GEMM : early.count ? WIDE : NARROW, c->route);
 }
 
 static const struct sparse_case {
@@ -57,10 +72,15 @@ static const struct sparse_case {
     sparse_format format;
     size_t entries, features, outputs;
 } sparse_cases[] = {
-    {DOUBLED_SCATTER, CSR, 4, 2, 1},  {SCATTER, CSR, 3, 2, 1},
-    {SCATTER, CSR, 4, 1, 2},          {SCATTER, COO, 4, 1, 1},
-    {GATHER, CSC, 4, 1, 1},           {GATHER, CSR_AND_CSC, 4, 1, 2},
-    {GATHER, CSR_AND_CSC, 128, 1, 1}, {DOUBLED_SCATTER, CSR_AND_CSC, 127, 1, 1},
+    {DOUBLED_SCATTER, CSR, 4, 2, 1},
+    {SCATTER, CSR, 3, 2, 1},
+    {SCATTER, CSR, 4, 1, 2},
+    {DOUBLED_SCATTER, COO, 4, 2, 1},
+    {SCATTER, COO, 3, 2, 1},
+    {GATHER, CSC, 4, 1, 1},
+    {GATHER, CSR_AND_CSC, 4, 1, 2},
+    {GATHER, CSR_AND_CSC, 128, 1, 1},
+    {DOUBLED_SCATTER, CSR_AND_CSC, 127, 1, 1},
 };
 
 /* The gradient is the sum of X's first column. Only doubled precision keeps the 1 in its rows, and
@@ -111,4 +131,87 @@ TEST_EACH(the_bfloat16_product_runs_wherever_it_is_forced, 2)
     ck_assert_int_eq(route_ran(ROUTE_BFLOAT16), can);
     for (size_t i = 0; i < COUNT(scores); i++)
         REQUIRE(scores[i] == (can ? 1 : w), "score %zu is %.9g", i, scores[i]);
+}
+
+/* Each form of X, with one output, a vector of them and more. */
+TEST_EACH(a_shared_scatter_has_the_bits_of_a_plain_one, 12)
+{
+    const route_id id = _i < 9 ? ROUTE_SORTED : ROUTE_HALVED;
+    const size_t outputs = (const size_t[]){1, 3, 19}[_i < 9 ? _i / 3 : _i % 3];
+    const sparse_format format = _i < 9 ? (sparse_format)(_i % 3) : CSR;
+    const bool is_tall = format != CSR; /* so that one output has no runs of its own */
+    const recipe r = {SQUARED,
+                      real_type((size_t)_i),
+                      is_tall ? 270 : 1,
+                      is_tall ? 1 : 1100,
+                      outputs,
+                      is_tall ? ROW_WEIGHTS : 0,
+                      NO_PRODUCTS | BIT(X_GRADIENT),
+                      .indices = _i % 2 ? LOSS_INT64 : LOSS_INT32,
+                      .spoils_idle_rows = true,
+                      .seed = 1,
+                      .format = format};
+    linear_model *plain = model_new(&r), *shared = model_new(&r);
+    REQUIRE_OK(model_run(plain));
+    use_backwards_loop(&shared->call->options);
+    steer_route(id, true);
+    REQUIRE_OK(lend_scratch(shared, 0) || model_run(shared));
+    ck_assert(route_ran(id));
+    ck_assert(models_have_same_bits(plain, shared));
+    model_judge(shared);
+}
+
+/* More entries than are sorted at a time, with empty, idle and long rows. Every sum is exact. */
+TEST_EACH(many_entries_reach_their_sums, 8)
+{
+    enum { ROWS = 3000, FEATURES = 9000, ENTRIES = 280000 };
+    const size_t outputs = 1 + (size_t)_i % 2;
+    const bool is_coo = _i & 2, sorts = _i & 4;
+    int32_t *start = allocate(ROWS + 1, sizeof *start), *row = allocate(ENTRIES, sizeof *row);
+    int32_t *column = allocate(ENTRIES, sizeof *column);
+    double *x = allocate(ENTRIES, sizeof *x), *w = allocate(FEATURES, sizeof *w);
+    double *scores = allocate(ROWS, sizeof *scores), *exact = allocate(FEATURES, sizeof *exact);
+    double *gradient = allocate(outputs * FEATURES, sizeof *gradient), bias_gradient[2], total = 0;
+    uint64_t state = 1;
+    for (size_t j = 0; j < FEATURES; j++)
+        w[j] = (double)random_below(&state, 3) - 1;
+    for (size_t i = 0; i < ENTRIES; i++) {
+        const size_t place = is_coo ? random_below(&state, ENTRIES) : i;
+        row[i] = (int32_t)(place < 20000 ? 0 : place * ROWS / ENTRIES / 2 * 2);
+        column[i] = (int32_t)random_below(&state, i % 2 ? FEATURES : 300);
+        x[i] = (double)random_below(&state, 4);
+        scores[row[i]] += x[i] * w[column[i]];
+        start[row[i] + 1]++;
+    }
+    for (size_t i = 0; i < ROWS; i++) {
+        start[i + 1] += start[i];
+        total += scores[i];
+    }
+    for (size_t i = 0; i < ENTRIES; i++)
+        exact[column[i]] += x[i] * scores[row[i]];
+
+    loss_linear_job job = linear_job_of(LOSS_HALF_SQUARED_ERROR, ROWS, FEATURES, outputs,
+                                        (loss_input){x, LOSS_FLOAT64}, w);
+    job.weight = (loss_input){w, 0, 1, {0, 1}};
+    job.bias = job.target = (loss_input){&(double){0}, .strided = 1};
+    job.nonzeros = ENTRIES;
+    job.column = (loss_input){column, LOSS_INT32};
+    *(is_coo ? &job.row : &job.row_start) = (loss_input){is_coo ? row : start, LOSS_INT32};
+    job.weight_gradient.data = gradient;
+    job.bias_gradient.data = bias_gradient;
+    loss_options options = summed;
+    use_pool(&options, pool_of(3));
+    steer_route(ROUTE_SORTED, sorts);
+    steer_route(ROUTE_HALVED, true);
+    REQUIRE_OK(loss_linear(&job, &options));
+    ck_assert_int_eq(route_ran(ROUTE_SORTED), sorts && outputs > 1);
+    for (size_t i = 0; i < outputs * FEATURES; i++)
+        REQUIRE(gradient[i] == exact[i % FEATURES], "gradient %zu is %g", i, gradient[i]);
+    ck_assert_double_eq(bias_gradient[outputs - 1], total);
+
+    column[ENTRIES - 1] = FEATURES;
+    REQUIRE_BAD_DATA(loss_linear(&job, &options), "column[279999] is 9000");
+    row[ENTRIES - 2] = -1;
+    if (is_coo)
+        REQUIRE_BAD_DATA(loss_linear(&job, &options), "row[279998] is -1");
 }

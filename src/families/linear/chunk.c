@@ -1,6 +1,8 @@
 /* Cuts a chunk of rows into tiles, and takes each through its steps while it is in the cache. */
 #include "families/linear/row_tile.h"
 
+#define COPIED_ROWS ((size_t)16) /* at a time, so that a column has whole cache lines */
+
 static void clear_skipped_rows(const row_tile *t, size_t first_row, size_t rows)
 {
     const model *m = t->model;
@@ -38,14 +40,47 @@ static void choose_rows(row_tile *t, model_chunk *c)
         t->first_row = list[0];
 }
 
+static void copy_rows(void *context, size_t begin, size_t end)
+{
+    const row_copy *c = context;
+    const linear_kernels *table = c->tile->model->kernels;
+    for (size_t i = begin, n; i < end; i += n) {
+        n = run_from(c->tile, i, end);
+        const view from = corner(c->from, row_number(c->tile, i), 0);
+        if (c->center)
+            table->subtract_row(corner(c->to, i, 0), from, c->center, n, c->columns);
+        else
+            table->transfer(corner(c->to, i, 0), from, n, c->columns, 1, c->adds);
+    }
+}
+
+static void copy_row_groups(void *context, size_t begin, size_t end)
+{
+    const row_copy *c = context;
+    copy_rows(context, begin * COPIED_ROWS, smaller(end * COPIED_ROWS, c->tile->rows));
+}
+
+void loss_linear_read_rows(row_copy c)
+{
+    const row_tile *t = c.tile;
+    if (t->pipeline->route.name == NARROW)
+        copy_rows(&c, 0, t->rows);
+    else
+        loss_linear_share(t->model, divide_up(t->rows, COPIED_ROWS),
+                          COPIED_ROWS * c.columns * t->model->size, copy_row_groups, &c);
+}
+
+/* Without a bias, with zeros. */
 static void fill_with_bias(const row_tile *t, view scores, view bias)
 {
     const model *m = t->model;
-    if (t->pipeline->route.name == NARROW)
-        m->kernels->transfer(scores, bias, t->rows, m->outputs, 1, false);
-    else
+    if (t->pipeline->route.name != NARROW)
         loss_linear_transfer(
             m, (transfer){transposed(scores), transposed(bias), m->outputs, t->rows, 1});
+    else if (bias.data)
+        m->kernels->transfer(scores, bias, t->rows, m->outputs, 1, false);
+    else
+        m->kernels->clear(&scores, &(block){0, t->rows, 0, m->outputs});
 }
 
 static loss_status find_scores(row_tile *t, int which)
@@ -55,12 +90,10 @@ static loss_status find_scores(row_tile *t, int which)
     const bool multiplies = d->weight.data && m->features > 0;
     const bool offsets = which == GRADIENTS && m->offset.data;
     const bool started = d->bias.data || m->format != DENSE || !multiplies;
-    if (d->bias.data)
+    if (started)
         fill_with_bias(t, t->scores[which], d->bias);
-    else if (started)
-        m->kernels->clear(&t->scores[which], &(block){0, t->rows, 0, m->outputs});
     if (offsets)
-        read_rows(t, t->scores[which], m->offset, m->outputs, started);
+        loss_linear_read_rows((row_copy){t, t->scores[which], m->offset, m->outputs, started});
     if (!multiplies)
         return LOSS_OK;
     return m->format == DENSE ? loss_linear_dense_forward(t, which, started || offsets)
@@ -81,10 +114,6 @@ static loss_status run_tile(row_tile *t, model_chunk *c)
         fill_with_bias(t, t->target, m->teacher.bias);
     if (has_teacher(m) && !checks_only)
         TRY(loss_linear_teacher_forward(t));
-    /* A feature that is not finite shows in every score of its row. */
-    t->x_is_finite =
-        m->features == 0 || (reads_weights(m, first_scores(m)) &&
-                             m->kernels->column_is_finite(t->scores[first_scores(m)], t->rows));
     TRY(loss_linear_apply_loss(t, &c->sum));
     if (checks_only)
         return LOSS_OK;
@@ -101,7 +130,10 @@ void loss_linear_run_chunk(const pipeline *p, model_chunk *c)
     t.curvature = placed(p, c->workspace, p->curvature);
     if (has_teacher(p->model))
         t.target = placed(p, c->workspace, p->dense.teacher_scores);
-    memset(c->sums, 0, p->bytes[IN_SUMS]);
+    if (p->route.name == NARROW)
+        memset(c->sums, 0, p->bytes[IN_SUMS]);
+    else
+        loss_linear_clear(p->model, c->sums, p->bytes[IN_SUMS]);
     do {
         choose_rows(&t, c);
         c->status = t.rows ? run_tile(&t, c) : LOSS_OK;

@@ -77,13 +77,10 @@ static void copy_x(row_tile *t)
     const model *m = t->model;
     const pipeline *p = t->pipeline;
     t->x = x_copy(t);
-    if (m->features > 0 && !m->center.data)
-        read_rows(t, t->x, m->x, m->features, false);
-    for (size_t i = 0, n; m->features > 0 && m->center.data && i < t->rows; i += n) {
-        n = run_from(t, i, t->rows);
-        m->kernels->subtract_row(corner(t->x, i, 0), corner(m->x, row_number(t, i), 0),
-                                 p->scratch + p->dense.center, n, m->features);
-    }
+    if (m->features > 0)
+        loss_linear_read_rows(
+            (row_copy){t, t->x, m->x, m->features,
+                       .center = m->center.data ? p->scratch + p->dense.center : NULL});
     if (m->hessian.output.data) /* the bias is the weight of a feature that is always 1 */
         m->kernels->transfer(corner(t->x, 0, m->features), ones(p), t->rows, 1, 1, false);
 }
@@ -148,7 +145,7 @@ loss_status loss_linear_teacher_forward(const row_tile *t)
     view x = corner(given->x, t->first_row, 0);
     if (t->list) {
         x = placed(t->pipeline, t->chunk->workspace, t->pipeline->dense.teacher_x);
-        read_rows(t, x, given->x, features, false);
+        loss_linear_read_rows((row_copy){t, x, given->x, features});
     }
     return loss_linear_multiply(t->pipeline,
                                 &(product){t->target, x, transposed(given->weight), t->rows,

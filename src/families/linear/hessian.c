@@ -28,7 +28,7 @@ void loss_linear_prepare_hessian(const pipeline *p)
     const hessian_layout *h = &p->hessian;
     const size_t outputs = p->model->outputs;
     const size_t first = h->sums.area == IN_SCRATCH ? h->sums.offset : h->units + 1 - outputs;
-    memset(p->scratch + first, 0, h->units + outputs - first);
+    loss_linear_clear(p->model, p->scratch + first, h->units + outputs - first);
     p->scratch[h->units] = 1;
 }
 
@@ -61,20 +61,60 @@ void loss_linear_add_to_hessian(const row_tile *t, sparse_lines sparse, size_t p
     loss_linear_parallel_for(m, portions, add_portions, &s);
 }
 
-/* A block goes to the rows of output k's weights and bias, and to the columns of l's. */
-static void deliver_block(const model *m, view sums, size_t k, size_t l)
+/* Threads share the blocks in bands of GRAM_BAND rows. */
+typedef struct delivery {
+    const pipeline *pipeline;
+    view sums;
+    size_t bands; /* in a block */
+} delivery;
+
+static view block_of(const delivery *d, size_t pair)
+{
+    view sums = d->sums;
+    sums.data += pair * d->pipeline->hessian.pair_stride;
+    return sums;
+}
+
+/* The longest bands come first. */
+static void symmetrise_bands(void *context, size_t begin, size_t end)
+{
+    const delivery *d = context;
+    const model *m = d->pipeline->model;
+    for (size_t i = begin; i < end; i++)
+        m->kernels->symmetrise(block_of(d, i / d->bands), m->hessian.order,
+                               (d->bands - 1 - i % d->bands) * GRAM_BAND, m->format != DENSE);
+}
+
+/* Some rows of block (k, l) go to those of output k's weights or bias, in the columns of l's. */
+static void deliver_rows(const model *m, view sums, size_t k, size_t l, size_t first, size_t end)
 {
     const size_t d = m->features;
-    const size_t extents[] = {d, m->hessian.order - d};
-    for (size_t i = 0; i < PARAMETERS; i++)
-        for (size_t j = 0; j < PARAMETERS; j++) {
-            const size_t row = i == BY_WEIGHT ? k * d : m->outputs * d + k;
-            const size_t column = j == BY_WEIGHT ? l * d : m->outputs * d + l;
-            if (extents[i] > 0 && extents[j] > 0)
-                m->kernels->transfer(corner(m->hessian.output, row, column),
-                                     corner(sums, i * d, j * d), extents[i], extents[j], 1,
-                                     m->job->accumulate);
+    const size_t biases = m->outputs * d;
+    const size_t row = first < d ? k * d + first : biases + k;
+    if (first < end && d > 0)
+        m->kernels->transfer(corner(m->hessian.output, row, l * d), corner(sums, first, 0),
+                             end - first, d, 1, m->job->accumulate);
+    if (first < end && m->hessian.order > d)
+        m->kernels->transfer(corner(m->hessian.output, row, biases + l), corner(sums, first, d),
+                             end - first, 1, 1, m->job->accumulate);
+}
+
+/* Each takes a band of one output's rows, from all its blocks. */
+static void deliver_bands(void *context, size_t begin, size_t end)
+{
+    const delivery *d = context;
+    const model *m = d->pipeline->model;
+    for (size_t i = begin; i < end; i++) {
+        const size_t k = i / d->bands;
+        const size_t first = i % d->bands * GRAM_BAND;
+        const size_t last = smaller(first + GRAM_BAND, m->hessian.order);
+        for (size_t l = m->couples ? 0 : k; l < (m->couples ? m->outputs : k + 1); l++) {
+            const size_t high = larger(k, l);
+            const view sums = block_of(d, m->couples ? high * (high + 1) / 2 + smaller(k, l) : k);
+            deliver_rows(m, sums, k, l, first, smaller(last, m->features));
+            deliver_rows(m, sums, k, l, m->features, last);
         }
+    }
 }
 
 void loss_linear_deliver_hessian(const pipeline *p, char *sums)
@@ -84,13 +124,12 @@ void loss_linear_deliver_hessian(const pipeline *p, char *sums)
     const size_t order = m->outputs * h->order;
     const bool has_zeros = m->rows == 0 || (!m->couples && m->outputs > 1);
     if (has_zeros && !m->job->accumulate)
-        m->kernels->clear(&h->output, &(block){0, order, 0, order});
-    view pair = placed(p, sums, p->hessian.sums);
-    for (size_t k = 0; m->rows > 0 && k < m->outputs; k++)
-        for (size_t l = m->couples ? 0 : k; l <= k; l++, pair.data += p->hessian.pair_stride) {
-            m->kernels->symmetrise(pair, h->order, m->format != DENSE);
-            deliver_block(m, pair, k, l);
-            if (l < k)
-                deliver_block(m, pair, l, k);
-        }
+        loss_linear_transfer(m, (transfer){h->output, .rows = order, .columns = order});
+    if (m->rows == 0)
+        return;
+    delivery d = {p, placed(p, sums, p->hessian.sums), divide_up(h->order, GRAM_BAND)};
+    const size_t band_bytes = smaller(GRAM_BAND, h->order) * h->order * m->size;
+    loss_linear_share(m, h->pairs * d.bands, 2 * band_bytes, symmetrise_bands, &d);
+    loss_linear_share(m, m->outputs * d.bands, 2 * band_bytes * (m->couples ? m->outputs : 1),
+                      deliver_bands, &d);
 }

@@ -27,13 +27,31 @@ loss_status loss_linear_check_starts(const model *m, const sparse_lines *x)
                   signed_index(starts, i), last, i ? " (the one before)" : "", nonzeros);
 }
 
+typedef struct range_check {
+    const linear_kernels *kernels;
+    view indices;
+    size_t limit;
+    atomic_bool fails;
+} range_check;
+
+static void check_some(void *context, size_t begin, size_t end)
+{
+    range_check *c = context;
+    if (!c->kernels->all_below(corner(c->indices, begin, 0), end - begin, c->limit))
+        c->fails = true;
+}
+
 static loss_status check_range(const model *m, const sparse_lines *x)
 {
     const view *indices = &x->index;
     const size_t first = start_of(x, 0);
     const size_t end = start_of(x, x->count);
     const size_t limit = x == &m->x_rows ? m->features : m->rows;
-    if (first == end || m->kernels->all_below(corner(*indices, first, 0), end - first, limit))
+    if (first == end)
+        return LOSS_OK;
+    range_check c = {m->kernels, corner(*indices, first, 0), limit};
+    loss_linear_share(m, end - first, loss_type_size(indices->type), check_some, &c);
+    if (!c.fails)
         return LOSS_OK;
     size_t i = first;
     while (i + 1 < end && (uint64_t)signed_index(indices, i) < limit)

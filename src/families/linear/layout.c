@@ -23,7 +23,9 @@ static void reserve_workspaces(pipeline *p)
     const bool has_threads = p->route.name == NARROW && p->model->loss.threads.parallel_for;
     const size_t wanted = has_threads ? within(p->route.most_chunks, 1, MOST_WORKSPACES) : 1;
     const size_t bytes = each >= ALL_WORKSPACES ? each : smaller(wanted * each, ALL_WORKSPACES);
-    p->workspaces = bytes / each;
+    const size_t fitting = bytes / each;
+    p->workspaces =
+        fitting < wanted && fitting > EVEN_CHUNKS ? fitting - fitting % EVEN_CHUNKS : fitting;
     p->first_workspace = reserve(p, IN_SCRATCH, 1, bytes);
 }
 

@@ -6,10 +6,12 @@
 #include "families/linear/row_tile.h"
 #include "runtime/cpu.h"
 
-#define SMALL_SCRATCH 4096 /* bytes, which lie on the stack */
+#define SMALL_SCRATCH 4096  /* bytes, which lie on the stack */
+#define FOLDED_RUN (2 * KB) /* of each chunk's sums at a time, for the CPU to fetch ahead */
 
 typedef struct chunk_round {
     const pipeline *pipeline;
+    size_t count;
     model_chunk chunks[MOST_WORKSPACES];
 } chunk_round;
 
@@ -37,14 +39,16 @@ static model_chunk chunk_from(const pipeline *p, size_t row, size_t i, bool over
                          .overwrites = overwrites};
 }
 
-static void fold_chunk(const pipeline *p, const model_chunk *c, progress *done)
+/* Threads share the places in the sums, and each takes the chunks in order. */
+static void fold_runs(void *context, size_t begin, size_t end)
 {
-    done->next_row = c->next_row;
-    done->overwrites = c->overwrites;
-    add_compensated(&done->sum, &done->compensation, c->sum);
-    if (p->route.most_chunks > 1 && !p->checks_only)
-        p->model->kernels->fold(p->scratch + p->total, p->scratch + p->compensation, c->sums,
-                                p->bytes[IN_SUMS]);
+    const chunk_round *r = context;
+    const pipeline *p = r->pipeline;
+    const size_t first = begin * FOLDED_RUN;
+    const size_t bytes = smaller(end * FOLDED_RUN, p->bytes[IN_SUMS]) - first;
+    for (const model_chunk *c = r->chunks; c < r->chunks + r->count; c++)
+        p->model->kernels->fold(p->scratch + p->total + first, p->scratch + p->compensation + first,
+                                c->sums + first, bytes);
 }
 
 static loss_status run_rounds(const pipeline *p, progress *done)
@@ -54,20 +58,25 @@ static loss_status run_rounds(const pipeline *p, progress *done)
     r.pipeline = p;
     *done = (progress){.overwrites = !m->job->accumulate};
     while (done->next_row < m->rows) {
-        size_t count = 0;
-        for (size_t row = done->next_row; row < m->rows && count < p->workspaces; count++) {
-            r.chunks[count] = chunk_from(p, row, count, done->overwrites);
-            row = r.chunks[count].end_row;
+        r.count = 0;
+        for (size_t row = done->next_row; row < m->rows && r.count < p->workspaces; r.count++) {
+            r.chunks[r.count] = chunk_from(p, row, r.count, done->overwrites);
+            row = r.chunks[r.count].end_row;
         }
-        loss_linear_parallel_for(m, count, run_chunks, &r);
-        for (model_chunk *c = r.chunks; c < r.chunks + count; c++) {
-            if (c->status != LOSS_OK && count > 1) { /* the message belongs on this thread */
-                *c = chunk_from(p, done->next_row, 0, done->overwrites);
+        loss_linear_parallel_for(m, r.count, run_chunks, &r);
+        for (model_chunk *c = r.chunks; c < r.chunks + r.count; c++) {
+            if (c->status != LOSS_OK && r.count > 1) { /* the message belongs on this thread */
+                *c = chunk_from(p, done->next_row, (size_t)(c - r.chunks), done->overwrites);
                 loss_linear_run_chunk(p, c);
             }
             TRY(c->status);
-            fold_chunk(p, c, done);
+            done->next_row = c->next_row;
+            done->overwrites = c->overwrites;
+            add_compensated(&done->sum, &done->compensation, c->sum);
         }
+        if (p->route.most_chunks > 1 && !p->checks_only)
+            loss_linear_share(m, divide_up(p->bytes[IN_SUMS], FOLDED_RUN), r.count * FOLDED_RUN,
+                              fold_runs, &r);
     }
     return LOSS_OK;
 }
@@ -105,6 +114,7 @@ typedef struct linear_state {
     model model; /* first, as the steps of check.c need it */
     pipeline pipeline;
     double penalty;
+    atomic_size_t most_busy;
 } linear_state;
 
 static loss_status prepare(const job_call *c, plan *p)
@@ -144,6 +154,8 @@ static loss_status run(const plan *p, outcome *result)
     if (!scratch)
         return FAIL(LOSS_OUT_OF_MEMORY, NULL, "could not allocate %zu bytes of scratch", bytes);
     s->pipeline.scratch = scratch + -(uintptr_t)scratch % CACHE_LINE;
+    atomic_init(&s->most_busy, 1);
+    m->most_busy = &s->most_busy;
     m->caller_mode = loss_cpu_enter_kernel_mode();
     const loss_status status = run_pipeline(&s->pipeline, result);
     if (status == LOSS_OK && job->value && job->l2 != 0 && m->features > 0)

@@ -47,10 +47,11 @@ typedef struct model {
     derivative derivative[DERIVATIVES];
     hessian hessian;
     teacher teacher;
-    plan loss;            /* without a function, only its threads are set */
-    plan activation;      /* for predictions */
-    bool couples;         /* the loss has second derivatives across a row's outputs */
-    uint64_t caller_mode; /* of floating point, in which callbacks run */
+    plan loss;                /* without a function, only its threads are set */
+    plan activation;          /* for predictions */
+    bool couples;             /* the loss has second derivatives across a row's outputs */
+    uint64_t caller_mode;     /* of floating point, in which callbacks run */
+    atomic_size_t *most_busy; /* if set, threads are counted there */
 } model;
 
 /* Whether the scores come from X, and not from a known curvature. */
@@ -72,6 +73,11 @@ static inline bool reads_weights(const model *m, int which)
 }
 
 static inline bool has_teacher(const model *m) { return m->teacher.weight.data; }
+
+static inline bool has_short_indices(const model *m)
+{
+    return larger(m->rows, m->features) <= INT32_MAX;
+}
 
 static inline size_t hessian_bytes(const model *m)
 {
@@ -118,14 +124,20 @@ loss_status loss_linear_check_repeats(const model *m, size_t *last_row);
 
 /* Is called in kernel mode, and leaves it for the caller's callback. */
 void loss_linear_parallel_for(const model *m, size_t count, loss_task task, void *context);
-/* The same, and returns the most threads that were at work at once: a parallel-for does not tell. */
-size_t loss_linear_count_threads(const model *m, size_t count, loss_task task, void *context);
+/* The most threads that this call has seen at work at once, since a parallel-for does not tell. */
+size_t loss_linear_threads(const model *m);
 
 /* Runs tasks on some workers, whose number says which memory a task may use. A worker takes tasks
  * until none is left, so a slow one holds up nobody. */
 typedef void worker_task(void *context, size_t index, size_t worker);
 void loss_linear_run_on_workers(const model *m, size_t count, size_t workers, worker_task *task,
                                 void *context);
+
+/* Runs a task on ranges of items that each touch so many bytes; on the threads, if that repays
+ * waking them. The cuts must change no bit. */
+void loss_linear_share(const model *m, size_t count, size_t item_bytes, loss_task task,
+                       void *context);
+void loss_linear_clear(const model *m, char *memory, size_t bytes);
 
 /* to = scale from, or to += scale from. If `from` has no data, `to` is cleared. */
 typedef struct transfer {
@@ -135,7 +147,7 @@ typedef struct transfer {
     bool adds;
 } transfer;
 
-/* Threads share the columns of a large one. */
+/* Threads share a large one. */
 void loss_linear_transfer(const model *m, transfer t);
 
 #endif

@@ -1,9 +1,12 @@
 /* Dense products that threads share. C is cut into rectangles and, if those are few, the depth into
  * parts, whose sums are added in order. The cuts follow from the shape alone, so the bits do not
  * depend on which thread takes which task. */
+#include "core/routes.h"
 #include "families/linear/pipeline.h"
 
 #define MOST_COLUMNS ((size_t)768) /* of a rectangle, whose C then stays in the cache */
+#define SHALLOW_ROWS \
+    ((size_t)96) /* of one with little depth, whose C is then delivered from the L2 cache */
 #define LEAST_SIDE ((size_t)128)   /* of a rectangle that repays copying its operands */
 #define LEAST_DEPTH ((size_t)2048) /* of a part that repays its own sums */
 #define COLUMN_GRAIN ((size_t)64)  /* whole panels of the packed product */
@@ -14,12 +17,17 @@
 #define MOST_SPACE (22 * MB)       /* with a wide tile, below 128 MiB of scratch */
 #define WORK_PER_BYTE 64           /* multiply-adds that repay a byte of fresh memory */
 
+/* Up to so many rows of A, a B of another type costs more to pack than to multiply. */
+#define CONVERTED_ROWS 6
+#define CONVERTED_LINES ((size_t)8) /* of B, which with those of A fit in the L1 cache */
+#define CONVERTED_BYTES (3 * KB)    /* of a line */
+
 typedef struct tasks {
     const model *model;
     product whole;
     size_t rows, columns, depth; /* of a task */
     size_t down, across, parts;
-    bool packs, in_pairs, stages;
+    bool packs, converts, in_pairs, stages;
     char *sums, *spaces; /* of the parts; of the threads */
     size_t sums_bytes, space_bytes;
 } tasks;
@@ -52,7 +60,7 @@ static void cut(tasks *t, size_t bytes)
     const product *p = &t->whole;
     const size_t wanted = (size_t)fmin(work_of(p->m, p->n, p->k) / TASK_WORK + 1, ENOUGH_TASKS);
     const bool runs_along_depth = p->m <= THIN_ROWS && view_is_class_major(&p->b);
-    t->rows = even_length(p->m, PACKED_ROWS, 1);
+    t->rows = even_length(p->m, p->k <= THIN_ROWS ? SHALLOW_ROWS : PACKED_ROWS, 1);
     t->columns = even_length(p->n, runs_along_depth ? COLUMN_GRAIN : MOST_COLUMNS, COLUMN_GRAIN);
 
     t->sums_bytes = p->m * pitch_for(p->n * t->model->size);
@@ -78,6 +86,35 @@ static view sums_of(const tasks *t, size_t part)
                      m->type);
 }
 
+/* B is converted a few lines at a time, as they lie, and multiplied from the cache. */
+static void multiply_converted(const model *m, const product *p, char *space)
+{
+    const bool by_depth = view_is_class_major(&p->b);
+    const size_t depth = by_depth ? CONVERTED_BYTES / m->size : CONVERTED_LINES;
+    const size_t width = by_depth ? CONVERTED_LINES : CONVERTED_BYTES / m->size;
+    const ptrdiff_t stride = by_depth ? p->b.class_stride : p->b.row_stride;
+    const view lines = matrix_at(space, pitch_for(CONVERTED_BYTES), m->size, m->type);
+    product part = {.a = corner(lines, CONVERTED_LINES, 0),
+                    .b = by_depth ? transposed(lines) : lines,
+                    .m = p->m};
+    for (size_t k = 0; k < p->k; k += depth) {
+        part.k = smaller(depth, p->k - k);
+        part.adds = p->adds || k > 0;
+        m->kernels->transfer(part.a, corner(p->a, 0, k), p->m, part.k, 1, false);
+        for (size_t j = 0; j < p->n; j += width) {
+            const view b = corner(p->b, k, j);
+            part.n = smaller(width, p->n - j);
+            part.c = corner(p->c, 0, j);
+            m->kernels->transfer(part.b, b, part.k, part.n, 1, false);
+            const size_t bytes = (by_depth ? part.k : part.n) * loss_type_size(b.type);
+            part.upcoming_bytes = stride == (ptrdiff_t)bytes ? CONVERTED_LINES * bytes : 0;
+            part.upcoming = b.data + part.upcoming_bytes;
+            m->kernels->multiply(&part);
+        }
+    }
+    route_was_taken(ROUTE_CONVERTED);
+}
+
 static void run_task(void *context, size_t index, size_t worker)
 {
     const tasks *t = context;
@@ -100,7 +137,9 @@ static void run_task(void *context, size_t index, size_t worker)
                  .in_pairs = t->in_pairs};
     if (t->stages)
         p.c = matrix_at(space + PACKED_BYTES(t->rows), pitch_for(p.n * m->size), m->size, m->type);
-    if (t->packs)
+    if (t->converts)
+        multiply_converted(m, &p, space);
+    else if (t->packs)
         m->kernels->multiply_packed(&p, space);
     else
         m->kernels->multiply(&p);
@@ -131,6 +170,8 @@ static void multiply_on_threads(const pipeline *owner, const product *given)
     cut(&t, bytes);
 
     t.packs = smaller(p->m, p->n) > THIN_ROWS || p->a.type != m->type || p->b.type != m->type;
+    t.converts =
+        p->b.type != m->type && p->m <= CONVERTED_ROWS && route_is_wanted(ROUTE_CONVERTED, true);
     t.in_pairs = owner->route.in_pairs && p->rounding == LOSS_BFLOAT16;
     t.stages = t.parts == 1 && (p->c.type != m->type || p->c.class_stride != (ptrdiff_t)m->size);
     t.space_bytes = PACKED_BYTES(t.rows) + (t.stages ? t.rows * pitch_for(t.columns * m->size) : 0);

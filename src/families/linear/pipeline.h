@@ -36,6 +36,10 @@ typedef struct totals_layout {
 typedef struct sparse_layout {
     totals_layout totals[DERIVATIVES];
     place doubled[DERIVATIVES];
+    place run_scores;
+    size_t
+        bias_sums; /* for each group of rows: a sum, its compensation, and the next rows' share */
+    size_t sorted; /* entries of a scatter that threads share */
     size_t last_row;
 } sparse_layout;
 

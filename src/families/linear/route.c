@@ -30,7 +30,6 @@ static size_t score_bytes_in_a_row(const model *m)
 #define MOST_CHUNK_ROWS 1024
 #define MOST_CHUNK_ROWS_BY_COLUMN 2560 /* whose tiles are long */
 #define LEAST_CHUNK_ROWS 256           /* repay clearing and folding its sums */
-#define ENOUGH_CHUNKS 16               /* to balance the threads */
 /* Multiply-adds that repay a task: some microseconds. */
 #define LEAST_CHUNK_WORK ((size_t)1 << 17)
 
@@ -71,7 +70,10 @@ static void cut_narrow_rows(const model *m, size_t row_bytes, route *r)
     const size_t row_work = (m->outputs + 3) * (m->features + 16);
     const size_t most = r->x_by_column ? MOST_CHUNK_ROWS_BY_COLUMN : MOST_CHUNK_ROWS;
     const size_t least = within(LEAST_CHUNK_WORK / row_work, LEAST_CHUNK_ROWS, most);
-    r->chunk_rows = round_up(within(m->rows / ENOUGH_CHUNKS, least, most), r->tile_rows);
+    const size_t longest = round_up(most, r->tile_rows);
+    const size_t chunks = round_up(divide_up(larger(m->rows, 1), longest), EVEN_CHUNKS);
+    r->chunk_rows = within(round_up(divide_up(m->rows, chunks), 2 * ROW_GRAIN),
+                           round_up(least, r->tile_rows), longest);
     r->most_chunks = divide_up(m->rows, least);
 }
 
@@ -108,12 +110,19 @@ static route dense_route(const model *m)
 
 #define SPARSE_TILE (16 * MB)  /* of scores: each tile brings W and its sums into the cache anew */
 #define HESSIAN_TILE_ROWS 4096 /* are summed plainly, as the manual's bound says */
-#define LONG_COLUMN 128 /* with one output, the ends of shorter ones cost what gathers gain */
-#define DOUBLED_SUMS (12 * MB) /* beyond, they miss the cache too often */
-#define DOUBLED_ENTRIES 2      /* for each feature, that repay clearing and adding one run's sums */
-#define RUN_ENTRIES 12         /* for each feature, beside which a further run's cost little */
+#define LONG_COLUMN 128   /* with one output, the ends of shorter ones cost what gathers gain */
+#define RUN_SUM_ENTRIES 2 /* for each sum, that repay clearing and adding one run's */
+#define RUN_ENTRIES 12    /* for each sum, beside which a further run's cost little */
+#define MOST_RUNS 16      /* balance the threads */
+#define CACHED_VECTOR (2 * MB) /* beyond, COO's accesses to it must be fetched ahead */
 #define TASK_ENTRIES 16384     /* repay a task */
-#define MOST_DOUBLED_RUNS 16   /* balance the threads */
+
+/* Whether runs of entries get so many sums each, of so many bytes. */
+static bool own_sums_pay(const model *m, size_t sums, size_t size, size_t most_bytes)
+{
+    return m->outputs == 1 && sums <= most_bytes / size &&
+           m->job->nonzeros >= RUN_SUM_ENTRIES * sums;
+}
 
 static route_name sparse_route_name(const model *m)
 {
@@ -124,19 +133,20 @@ static route_name sparse_route_name(const model *m)
                              (m->outputs > 1 || job->nonzeros / LONG_COLUMN >= m->features);
     if (m->format == CSC || (m->x_columns.start.data && columns_pay))
         return GATHER;
-    const bool doubling_pays = m->outputs == 1 && 2 * m->size * m->features <= DOUBLED_SUMS &&
-                               job->nonzeros >= DOUBLED_ENTRIES * m->features;
-    return m->format == CSR && doubling_pays ? DOUBLED_SCATTER : SCATTER;
+    const size_t most_bytes = m->format == CSR       ? RUN_SUMS
+                              : has_short_indices(m) ? CACHED_VECTOR
+                                                     : 0;
+    return most_bytes && own_sums_pay(m, m->features, 2 * m->size, most_bytes) ? DOUBLED_SCATTER
+                                                                               : SCATTER;
 }
 
 /* A power of 2. A second run is worth its sums as soon as it repays a task. */
-static size_t doubled_runs(const model *m)
+static size_t runs_for(const model *m, size_t sums, size_t size)
 {
     const size_t entries = m->job->nonzeros;
-    const size_t paying = entries / larger(RUN_ENTRIES * m->features, TASK_ENTRIES);
+    const size_t paying = entries / larger(RUN_ENTRIES * sums, TASK_ENTRIES);
     size_t runs = entries / TASK_ENTRIES < 2 ? 1 : 2;
-    while (2 * runs <= smaller(paying, MOST_DOUBLED_RUNS) &&
-           runs * 2 * m->size * m->features <= DOUBLED_SUMS)
+    while (2 * runs <= smaller(paying, MOST_RUNS) && runs * size * sums <= RUN_SUMS)
         runs *= 2;
     return runs;
 }
@@ -149,10 +159,18 @@ static route sparse_route(const model *m)
     const bool cuts_rows = m->format == CSR && r.name != GATHER;
     r.tile_rows =
         cuts_rows ? within(SPARSE_TILE / score_bytes_in_a_row(m), 1, most) : larger(m->rows, 1);
-    r.runs = r.name == DOUBLED_SCATTER ? doubled_runs(m) : 0;
+    r.runs = r.name == DOUBLED_SCATTER ? runs_for(m, m->features, 2 * m->size) : 0;
+    const bool scatters_scores = m->format != CSR && m->outputs == 1 && m->rows > 0;
+    r.most_score_runs = scatters_scores ? runs_for(m, 0, m->size) : 0;
+    r.score_runs = scatters_scores && own_sums_pay(m, m->rows, m->size, RUN_SUMS)
+                       ? runs_for(m, m->rows, m->size)
+                       : 0;
+    r.is_cached =
+        m->format == COO && r.score_runs && larger(m->rows, m->features) <= CACHED_VECTOR / m->size;
     /* That saves a pass over them, unless they are needed sooner or a failure must add nothing. */
-    r.checks_columns = m->format == CSR && m->features > 0 && !job->accumulate &&
-                       !job->weight_diagonal.data && reads_weights(m, first_scores(m));
+    r.checks_indices = (m->format == CSR || (m->format == COO && r.score_runs)) &&
+                       m->features > 0 && !job->accumulate && !job->weight_diagonal.data &&
+                       reads_weights(m, first_scores(m));
     return r;
 }
 

@@ -9,6 +9,11 @@
 #define MOST_TILE_ROWS ((size_t)1024)
 /* Weights, or sums of their size, that each thread can keep in its share of the cache. */
 #define NARROW_WEIGHTS (4 * MB)
+/* Chunks come in multiples of this where they can, to balance the threads. */
+#define EVEN_CHUNKS 16
+/* Of sums that runs of a scatter have to themselves. Beyond, they miss the cache too often. The
+ * last doubling of the runs may bring them to twice as much. */
+#define RUN_SUMS (12 * MB)
 
 /* On the first route each thread takes chunks of rows through all steps. The others have one tile
  * at a time, and threads share each step. Sparse routes differ in their derivatives by W. */
@@ -17,7 +22,7 @@ typedef enum route_name {
     WIDE,            /* any other dense X */
     WIDE_ON_GEMM,    /* the same, with the caller's products */
     SCATTER,         /* from X's rows into one sum, of which each thread writes its own features */
-    DOUBLED_SCATTER, /* from runs of rows into a sum for each run, in doubled precision */
+    DOUBLED_SCATTER, /* from runs of entries into a sum for each run, in doubled precision */
     GATHER           /* from X's columns */
 } route_name;
 
@@ -31,8 +36,11 @@ typedef struct route {
     bool x_by_column; /* is how a narrow tile has it */
     bool in_pairs;    /* products that may round to bfloat16 use the CPU's instruction for it */
 
-    size_t runs;         /* of a doubled scatter */
-    bool checks_columns; /* CSR's are checked by the tiles, as they first read them */
+    size_t runs;            /* of a doubled scatter */
+    size_t score_runs;      /* with scores of their own, for one output of CSC or COO; or 0 */
+    size_t most_score_runs; /* for any batch with no more entries */
+    bool is_cached;         /* as in the sparse_product of those scores */
+    bool checks_indices;    /* they are checked by the tiles, as they first read them */
 } route;
 
 route loss_linear_route(const model *m);

@@ -15,7 +15,6 @@ typedef struct row_tile {
     view target;                 /* a teacher's scores */
     bool x_is_finite;
     bool is_first;        /* of the batch */
-    size_t threads;       /* as many as were seen at work on a sparse tile */
     const char *upcoming; /* the next tile of X, of which each product fetches a share */
     size_t upcoming_bytes;
 } row_tile;
@@ -36,20 +35,24 @@ static inline size_t run_from(const row_tile *t, size_t i, size_t end)
     return n;
 }
 
-/* Copies or adds the tile's rows of a matrix that has all of the batch's. */
-static inline void read_rows(const row_tile *t, view to, view from, size_t columns, bool adds)
-{
-    for (size_t i = 0, n; i < t->rows; i += n) {
-        n = run_from(t, i, t->rows);
-        t->model->kernels->transfer(corner(to, i, 0), corner(from, row_number(t, i), 0), n, columns,
-                                    1, adds);
-    }
-}
-
 static inline view ones(const pipeline *p)
 {
     return matrix_at(p->scratch + p->ones, p->model->size, 0, p->model->type);
 }
+
+/* ---- chunk.c ---- */
+
+/* Copies or adds the tile's rows of a matrix that has all of the batch's. A copy may subtract a
+ * contiguous row. */
+typedef struct row_copy {
+    const row_tile *tile;
+    view to, from;
+    size_t columns;
+    bool adds;
+    const char *center;
+} row_copy;
+
+void loss_linear_read_rows(row_copy c);
 
 /* ---- dense.c and sparse.c ---- */
 
@@ -70,10 +73,16 @@ loss_status loss_linear_sparse_backward(row_tile *t);
 /* Completes a derivative by W after the last tile. */
 void loss_linear_finish_sparse(const pipeline *p, int which);
 
+/* ---- halves.c ---- */
+
+/* Returns false, and does nothing, unless X is CSR with values of the arithmetic's type. */
+bool loss_linear_scatter_in_halves(const model *m, const sparse_product *p);
+
 /* ---- scores.c ---- */
 
-/* Makes predictions, adds the weighted terms to *sum, and turns scores into their derivatives. */
-loss_status loss_linear_apply_loss(const row_tile *t, double *sum);
+/* Makes predictions, adds the weighted terms to *sum, and turns scores into their derivatives.
+ * It sets x_is_finite. */
+loss_status loss_linear_apply_loss(row_tile *t, double *sum);
 
 /* ---- hessian.c ---- */
 

@@ -10,6 +10,7 @@ typedef struct groups {
     size_t rows; /* of a group */
     outcome outcomes[MOST_GROUPS];
     size_t last_run[MOST_GROUPS];
+    atomic_bool x_is_finite;
 } groups;
 
 static void plan_run(const row_tile *t, const plan *whole, size_t i, size_t rows, plan *part)
@@ -142,12 +143,24 @@ static size_t group_end(const groups *g, size_t group)
     return smaller((group + 1) * g->rows, g->tile->rows);
 }
 
+/* A feature that is not finite shows in every score of its row. */
+static bool x_is_finite(const row_tile *t, size_t first, size_t end)
+{
+    const model *m = t->model;
+    const int which = first_scores(m);
+    return m->features == 0 ||
+           (reads_weights(m, which) &&
+            m->kernels->column_is_finite(corner(t->scores[which], first, 0), end - first));
+}
+
 static void evaluate_groups(void *context, size_t begin, size_t end)
 {
     groups *g = context;
     const row_tile *t = g->tile;
     for (size_t group = begin; group < end; group++) {
         const size_t last = group_end(g, group);
+        if (!x_is_finite(t, group * g->rows, last))
+            g->x_is_finite = false;
         outcome total = {0};
         for (size_t i = group * g->rows, n; i < last && !total.bad_data; i += n) {
             n = run_from(t, i, last);
@@ -169,16 +182,18 @@ static loss_status diagnose(const groups *g, size_t group)
     return loss_diagnose(&part, row_number(t, i));
 }
 
-loss_status loss_linear_apply_loss(const row_tile *t, double *sum)
+loss_status loss_linear_apply_loss(row_tile *t, double *sum)
 {
     const model *m = t->model;
     groups g;
     g.tile = t;
+    atomic_init(&g.x_is_finite, true);
     g.rows = t->pipeline->route.name == NARROW
                  ? t->rows
                  : larger(divide_up(t->rows, MOST_GROUPS), GROUP_SCORES / m->outputs);
     const size_t count = divide_up(t->rows, g.rows);
     loss_linear_parallel_for(m, count, evaluate_groups, &g);
+    t->x_is_finite = g.x_is_finite;
     for (size_t group = 0; group < count; group++) {
         if (g.outcomes[group].bad_data)
             return diagnose(&g, group);

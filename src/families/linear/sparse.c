@@ -1,18 +1,24 @@
 /* A tile's products with a sparse X, and how threads share them. A gather is cut by lines. A
- * scatter is cut by what it writes, so that no thread needs a copy of that; only where it is one
- * short vector does each run of rows get its own. */
+ * scatter is cut by what it writes, so that no thread needs a copy of that, and for this its
+ * entries are sorted first. Only where it writes one short vector does each run of entries get its
+ * own. */
+#include "core/routes.h"
 #include "families/linear/row_tile.h"
 
 #define MOST_RUNS ((size_t)64)     /* of a gather, to balance the threads */
 #define RUN_WORK 8192              /* vector multiply-adds that repay a task */
 #define CHECKED_ENTRIES 4096       /* at a time, which then are in the cache */
-#define MOST_PORTIONS ((size_t)16) /* of a scatter, each of which reads all the entries */
-#define SHARED_RUNS 4              /* of work, that repay reading the entries again */
-#define STRIPES 128                /* of a scatter's indices, which spread the busy ones */
-#define LEAST_STRIPE 64            /* indices, to keep threads off each other's cache lines */
-#define PADDING_ENTRIES 8          /* for each feature, that repay padding its weights */
-#define COPIED_FEATURES 4          /* cost as much as one entry's strided access */
-#define CLEARED_COUNTS 256         /* in a row, cost as much as one at random */
+#define MOST_PORTIONS ((size_t)16) /* of a Hessian, each of which reads all the entries */
+#define SORTED_RUNS                                                                               \
+    ((size_t)32)                 /* at a time: they balance the threads, and stay in the L3 cache \
+                                  */
+#define SHARED_RUNS 4            /* of those, that repay waking the threads twice */
+#define SORTING_THREADS 4        /* fewer lose more by the sort than they gain */
+#define SHARED_STRIPES 8         /* of indices, that keep enough threads busy to repay the sort */
+#define PADDING_ENTRIES 8        /* for each feature, that repay padding its weights */
+#define COPIED_FEATURES 4        /* cost as much as one entry's strided access */
+#define BIAS_GROUPS ((size_t)64) /* of rows, to balance the threads */
+#define CLEARED_COUNTS 256       /* in a row, cost as much as one at random */
 
 /* ---- Layout ---- */
 
@@ -40,6 +46,26 @@ static bool serves(const model *m, const view *v, bool is_gathered)
 
 /* Whole cache lines, since threads write to neighbouring slots. */
 static size_t slot_bytes(const model *m) { return round_up(2 * m->outputs * m->size, CACHE_LINE); }
+
+/* The first run has the tile's own. A smaller batch may take more runs, so this has room for the
+ * most. */
+static void lay_out_run_scores(pipeline *p)
+{
+    const model *m = p->model;
+    const size_t runs = p->route.most_score_runs - 1;
+    const size_t each = m->size * smaller(m->rows, RUN_SUMS / m->size);
+    const size_t bytes = smaller(runs * each, 2 * RUN_SUMS) + runs * 2 * CACHE_LINE;
+    p->sparse.run_scores =
+        (place){IN_SCRATCH, reserve(p, IN_SCRATCH, 1, bytes), m->size, pitch_for(each)};
+}
+
+static bool may_sort(const model *m)
+{
+    return m->loss.threads.parallel_for && has_short_indices(m) &&
+           route_is_wanted(ROUTE_SORTED, m->job->nonzeros >= SHARED_RUNS * SORTED_ENTRIES);
+}
+
+static size_t bias_pitch(const model *m) { return round_up(m->outputs * m->size, CACHE_LINE); }
 
 /* A doubled scatter has room for the other too, which a smaller batch may take. */
 static void lay_out_scatter(pipeline *p, int which)
@@ -70,10 +96,17 @@ void loss_linear_lay_out_sparse(pipeline *p)
                 reserve_columns(p, IN_SCRATCH, m->features, feature_pitch(m));
         if (d->by[BY_WEIGHT].data && !gathers)
             lay_out_scatter(p, which);
-        if (d->by[BY_BIAS].data) /* the sum, its compensation, and the next rows' share */
-            p->sums[which][BY_BIAS] =
-                reserve_columns(p, IN_SUMS, 3, round_up(m->outputs * m->size, CACHE_LINE));
+        if (d->by[BY_BIAS].data) /* the sum and its compensation */
+            p->sums[which][BY_BIAS] = reserve_columns(p, IN_SUMS, 2, bias_pitch(m));
     }
+    if (p->route.most_score_runs)
+        lay_out_run_scores(p);
+    if (may_sort(m))
+        p->sparse.sorted = reserve(
+            p, IN_SCRATCH, smaller(divide_up(m->job->nonzeros, SORTED_ENTRIES), SORTED_RUNS),
+            sizeof(sorted_entries));
+    const size_t groups = smaller(divide_up(rows_in_a_tile(p), MOST_TILE_ROWS), BIAS_GROUPS);
+    p->sparse.bias_sums = reserve(p, IN_SCRATCH, 3 * groups, bias_pitch(m));
     p->sparse.last_row =
         reserve(p, IN_SCRATCH, m->job->weight_diagonal.data ? m->features : 0, sizeof(size_t));
 }
@@ -95,8 +128,10 @@ loss_status loss_linear_check_sparse(const pipeline *p)
         TRY(loss_linear_check_lines(m, &m->x_columns));
     if (m->format == CSC)
         return LOSS_OK;
-    TRY(p->route.checks_columns ? loss_linear_check_starts(m, &m->x_rows)
-                                : loss_linear_check_lines(m, &m->x_rows));
+    if (!p->route.checks_indices)
+        TRY(loss_linear_check_lines(m, &m->x_rows));
+    else if (m->format == CSR)
+        TRY(loss_linear_check_starts(m, &m->x_rows));
     return m->job->weight_diagonal.data
                ? loss_linear_check_repeats(m, in_scratch(p, p->sparse.last_row))
                : LOSS_OK;
@@ -107,27 +142,28 @@ loss_status loss_linear_check_sparse(const pipeline *p)
 typedef struct shared_product {
     const model *model;
     sparse_product whole;
-    size_t count; /* of runs or portions */
+    size_t count;  /* of runs */
+    view run_sums; /* a column for each run that has its own */
     bool checks;
-    atomic_bool has_bad_column;
+    atomic_bool has_bad_index;
 } shared_product;
 
-/* The lines from `first` to before `end`. `by_line` is the product's matrix with a row for each. */
+/* The lines from `first` to before `end`. `by_line` is the product's matrix with a row for each;
+ * entries of COO name their own. */
 static void narrow_to(sparse_product *p, view *by_line, size_t first, size_t end)
 {
     p->x.first += first;
     p->x.count = end - first;
-    *by_line = corner(*by_line, first, 0);
+    if (!p->x.line.data)
+        *by_line = corner(*by_line, first, 0);
 }
 
 static size_t entries_in(const sparse_lines *x) { return start_of(x, x->count) - start_of(x, 0); }
 
-/* The first line of a run. Runs have about as many entries each. */
-static size_t run_start(const shared_product *s, size_t run)
+/* The first line that starts with or after an entry. */
+static size_t line_from(const sparse_lines *x, size_t entry)
 {
-    const sparse_lines *x = &s->whole.x;
-    const size_t entry = start_of(x, 0) + run * (entries_in(x) / s->count);
-    size_t low = run < s->count ? 0 : x->count;
+    size_t low = 0;
     for (size_t high = x->count; low < high;) {
         const size_t middle = low + (high - low) / 2;
         if (start_of(x, middle) < entry)
@@ -138,56 +174,125 @@ static size_t run_start(const shared_product *s, size_t run)
     return low;
 }
 
+/* The first line of a run. Runs have about as many entries each. */
+static size_t run_start(const shared_product *s, size_t run)
+{
+    const sparse_lines *x = &s->whole.x;
+    return run < s->count ? line_from(x, start_of(x, 0) + run * (entries_in(x) / s->count))
+                          : x->count;
+}
+
 static size_t runs_in(const sparse_product *p)
 {
     return within(entries_in(&p->x) * divide_up(p->outputs, 4) / RUN_WORK, 1, MOST_RUNS);
 }
 
-static void gather_runs(void *context, size_t begin, size_t end)
+static bool is_in_range(const shared_product *s, const sparse_lines *x)
 {
-    shared_product *s = context;
     const model *m = s->model;
-    const size_t lines = s->whole.x.count;
+    const size_t first = start_of(x, 0);
+    const view *columns = &m->x_rows.index;
+    return m->kernels->all_below(corner(*columns, first, 0), entries_in(x), m->features) &&
+           (m->format == CSR ||
+            m->kernels->all_below(corner(x->index, first, 0), entries_in(x), m->rows));
+}
+
+/* Runs a kernel on some lines, and checks their indices just before, if that is still to do. */
+static void run_lines(shared_product *s, const sparse_product *given, size_t line, size_t end,
+                      void (*multiply)(const sparse_product *))
+{
+    const bool gathers = multiply == s->model->kernels->gather;
+    const size_t lines = given->x.count;
     const size_t step =
-        s->checks ? lines / (entries_in(&s->whole.x) / CHECKED_ENTRIES + 1) + 1 : lines;
-    for (size_t line = run_start(s, begin), last = run_start(s, end); line < last; line += step) {
-        sparse_product p = s->whole;
-        narrow_to(&p, &p.c, line, smaller(line + step, last));
-        if (s->checks && !m->kernels->all_below(corner(p.x.index, start_of(&p.x, 0), 0),
-                                                entries_in(&p.x), m->features))
-            s->has_bad_column = true;
+        s->checks ? lines / (entries_in(&given->x) / CHECKED_ENTRIES + 1) + 1 : lines;
+    for (; line < end; line += step) {
+        sparse_product p = *given;
+        narrow_to(&p, gathers ? &p.c : &p.b, line, smaller(line + step, end));
+        if (s->checks && !is_in_range(s, &p.x))
+            s->has_bad_index = true;
         else
-            m->kernels->gather(&p);
+            multiply(&p);
     }
 }
 
-static void scatter_portions(void *context, size_t begin, size_t end)
+static void gather_runs(void *context, size_t begin, size_t end)
 {
-    const shared_product *s = context;
-    sparse_product p = s->whole;
-    for (p.portion = (portion){begin, s->count}; p.portion.number < end; p.portion.number++)
-        s->model->kernels->scatter(&p);
+    shared_product *s = context;
+    run_lines(s, &s->whole, run_start(s, begin), run_start(s, end), s->model->kernels->gather);
 }
 
 static void scatter_doubled_runs(void *context, size_t begin, size_t end)
 {
-    const shared_product *s = context;
+    shared_product *s = context;
     for (size_t run = begin; run < end; run++) {
         sparse_product p = s->whole;
-        p.c = corner(p.c, 0, run);
+        p.c = corner(s->run_sums, 0, run);
         if (p.x.first == 0) /* the first tile */
             memset(p.c.data, 0, (size_t)p.c.class_stride);
-        narrow_to(&p, &p.b, run_start(s, run), run_start(s, run + 1));
-        s->model->kernels->scatter_doubled(&p);
+        run_lines(s, &p, run_start(s, run), run_start(s, run + 1),
+                  s->model->kernels->scatter_doubled);
     }
 }
 
-/* A parallel-for does not tell its threads, so they are counted as CSR's scores are gathered. */
-static size_t portions(const row_tile *t)
+static void scatter_score_runs(void *context, size_t begin, size_t end)
 {
-    const size_t threads = t->threads ? t->threads : t->model->loss.threads.parallel_for ? 2 : 1;
+    shared_product *s = context;
+    for (size_t run = begin; run < end; run++) {
+        sparse_product p = s->whole;
+        if (run > 0) {
+            p.c = corner(s->run_sums, 0, run - 1);
+            memset(p.c.data, 0, (size_t)p.c.class_stride);
+        }
+        run_lines(s, &p, run_start(s, run), run_start(s, run + 1), s->model->kernels->scatter);
+    }
+}
+
+/* These two add the runs' sums to some rows of C. */
+static void add_score_runs(void *context, size_t begin, size_t end)
+{
+    const shared_product *s = context;
+    for (size_t run = 1; run < s->count; run++)
+        s->model->kernels->transfer(corner(s->whole.c, begin, 0),
+                                    corner(s->run_sums, begin, run - 1), end - begin, 1, 1, true);
+}
+
+static void add_doubled_runs(void *context, size_t begin, size_t end)
+{
+    const shared_product *s = context;
+    s->model->kernels->add_doubled(corner(s->whole.c, begin, 0), corner(s->run_sums, begin, 0),
+                                   end - begin, s->count);
+}
+
+/* Up to SORTED_RUNS runs of a scatter's entries. */
+typedef struct sorted_batch {
+    const linear_kernels *kernels;
+    const sparse_product *product;
+    sorted_entries *runs;
+    size_t first, end; /* entries */
+    size_t count;      /* of runs */
+} sorted_batch;
+
+static void sort_runs(void *context, size_t begin, size_t end)
+{
+    const sorted_batch *b = context;
+    for (size_t run = begin; run < end; run++) {
+        const size_t first = b->first + run * SORTED_ENTRIES;
+        b->kernels->sort_entries(b->product, first, smaller(SORTED_ENTRIES, b->end - first),
+                                 line_from(&b->product->x, first + 1) - 1, b->runs + run);
+    }
+}
+
+static void scatter_buckets(void *context, size_t begin, size_t end)
+{
+    const sorted_batch *b = context;
+    for (size_t bucket = begin; bucket < end; bucket++)
+        b->kernels->scatter_bucket(b->product, b->runs, b->count, bucket);
+}
+
+static size_t portions(const model *m)
+{
     size_t count = 1;
-    while (2 * count <= smaller(threads, MOST_PORTIONS))
+    while (2 * count <= smaller(loss_linear_threads(m), MOST_PORTIONS))
         count *= 2;
     return count;
 }
@@ -201,34 +306,63 @@ static sparse_lines rows_of(const row_tile *t)
     return x;
 }
 
-/* Returns how many threads it saw. */
-static size_t gather(shared_product *s)
+static void gather(shared_product *s)
 {
     s->count = runs_in(&s->whole);
-    return loss_linear_count_threads(s->model, s->count, gather_runs, s);
+    loss_linear_parallel_for(s->model, s->count, gather_runs, s);
 }
 
-static void scatter(const row_tile *t, shared_product *s, size_t indices)
+static void scatter_sorted(const row_tile *t, const sparse_product *p)
 {
-    s->count = runs_in(&s->whole) < SHARED_RUNS ? 1 : portions(t);
-    s->whole.stripe_bits = (unsigned)ilogb((double)larger(indices / STRIPES, LEAST_STRIPE));
-    loss_linear_parallel_for(s->model, s->count, scatter_portions, s);
+    const model *m = t->model;
+    sorted_batch b = {m->kernels, p, in_scratch(t->pipeline, t->pipeline->sparse.sorted),
+                      start_of(&p->x, 0), start_of(&p->x, p->x.count)};
+    for (; b.first < b.end; b.first += b.count * SORTED_ENTRIES) {
+        b.count = smaller(divide_up(b.end - b.first, SORTED_ENTRIES), SORTED_RUNS);
+        loss_linear_parallel_for(m, b.count, sort_runs, &b);
+        loss_linear_parallel_for(m, BUCKETS, scatter_buckets, &b);
+    }
+    route_was_taken(ROUTE_SORTED);
+}
+
+/* Two threads do better if each reads all the entries, and then only for long rows of a gradient.
+ */
+static void scatter(const row_tile *t, const sparse_product *p, size_t indices)
+{
+    const model *m = t->model;
+    const bool is_large = indices / BUCKET_STRIPE >= SHARED_STRIPES &&
+                          entries_in(&p->x) >= SHARED_RUNS * SORTED_ENTRIES;
+    const size_t threads = is_large ? loss_linear_threads(m) : 1;
+    const bool has_long_rows = m->outputs * m->size > CACHE_LINE;
+    if (may_sort(m) && route_is_wanted(ROUTE_SORTED, threads >= SORTING_THREADS))
+        scatter_sorted(t, p);
+    else if (!route_is_wanted(ROUTE_HALVED, threads > 1 && has_long_rows) ||
+             !loss_linear_scatter_in_halves(m, p))
+        m->kernels->scatter(p);
 }
 
 loss_status loss_linear_sparse_forward(row_tile *t, int which)
 {
     const model *m = t->model;
+    const pipeline *p = t->pipeline;
     if (m->job->nonzeros == 0)
         return LOSS_OK;
     shared_product s = {m,
                         {m->format == CSR ? rows_of(t) : m->x_columns, t->scores[which],
-                         transposed(weights_of(t->pipeline, which)), m->outputs},
-                        .checks = t->pipeline->route.checks_columns && which == first_scores(m)};
-    if (m->format == CSR)
-        t->threads = gather(&s);
-    else
-        scatter(t, &s, t->rows);
-    return s.has_bad_column ? loss_linear_check_lines(m, &m->x_rows) : LOSS_OK;
+                         transposed(weights_of(p, which)), m->outputs},
+                        .checks = p->route.checks_indices && which == first_scores(m)};
+    if (m->format == CSR) {
+        gather(&s);
+    } else if (p->route.score_runs) {
+        s.whole.is_cached = p->route.is_cached;
+        s.count = p->route.score_runs;
+        s.run_sums = placed(p, p->scratch, p->sparse.run_scores);
+        loss_linear_parallel_for(m, s.count, scatter_score_runs, &s);
+        loss_linear_share(m, t->rows, s.count * m->size, add_score_runs, &s);
+    } else {
+        scatter(t, &s.whole, t->rows);
+    }
+    return s.has_bad_index ? loss_linear_check_lines(m, &m->x_rows) : LOSS_OK;
 }
 
 static view sum_by_feature(const pipeline *p, int which)
@@ -271,11 +405,35 @@ static void derive_by_weight(const row_tile *t, int which)
         gather(&s);
     } else if (p->route.name == SCATTER) {
         s.whole.totals = totals_of(p, which);
-        scatter(t, &s, m->features);
+        scatter(t, &s.whole, m->features);
     } else {
-        s.whole.c = placed(p, p->scratch, p->sparse.doubled[which]);
         s.count = p->route.runs;
+        s.run_sums = placed(p, p->scratch, p->sparse.doubled[which]);
         loss_linear_parallel_for(m, s.count, scatter_doubled_runs, &s);
+    }
+}
+
+typedef struct bias_groups {
+    const row_tile *tile;
+    view scores, sums;
+    size_t rows; /* of a group */
+} bias_groups;
+
+static void sum_groups(void *context, size_t begin, size_t end)
+{
+    const bias_groups *g = context;
+    const model *m = g->tile->model;
+    for (size_t group = begin; group < end; group++) {
+        const view sum = corner(g->sums, 0, 3 * group);
+        const view share = corner(sum, 0, 2);
+        const size_t last = smaller((group + 1) * g->rows, g->tile->rows);
+        memset(sum.data, 0, 3 * bias_pitch(m));
+        for (size_t i = group * g->rows; i < last; i += MOST_TILE_ROWS) {
+            m->kernels->multiply(&(product){share, transposed(corner(g->scores, i, 0)),
+                                            ones(g->tile->pipeline), m->outputs, 1,
+                                            smaller(MOST_TILE_ROWS, last - i), .short_sums = true});
+            m->kernels->fold(sum.data, corner(sum, 0, 1).data, share.data, bias_pitch(m));
+        }
     }
 }
 
@@ -283,21 +441,23 @@ static void derive_by_weight(const row_tile *t, int which)
 static void derive_by_bias(const row_tile *t, int which)
 {
     const model *m = t->model;
-    const view sum = running_sum(t->pipeline, which, BY_BIAS, t->chunk->sums);
-    const view share = corner(sum, 0, 2);
-    for (size_t i = 0; i < t->rows; i += MOST_TILE_ROWS) {
-        m->kernels->multiply(&(product){share, transposed(corner(t->scores[which], i, 0)),
-                                        ones(t->pipeline), m->outputs, 1,
-                                        smaller(MOST_TILE_ROWS, t->rows - i), .short_sums = true});
-        m->kernels->fold(sum.data, corner(sum, 0, 1).data, share.data, (size_t)sum.class_stride);
-    }
+    const pipeline *p = t->pipeline;
+    bias_groups g = {t, t->scores[which],
+                     matrix_at(p->scratch + p->sparse.bias_sums, m->size, bias_pitch(m), m->type),
+                     round_up(divide_up(t->rows, BIAS_GROUPS), MOST_TILE_ROWS)};
+    const size_t groups = divide_up(t->rows, g.rows);
+    loss_linear_share(m, groups, g.rows * m->outputs * m->size, sum_groups, &g);
+    const view sum = running_sum(p, which, BY_BIAS, t->chunk->sums);
+    for (size_t group = 0; group < groups; group++)
+        m->kernels->fold(sum.data, corner(sum, 0, 1).data, corner(g.sums, 0, 3 * group).data,
+                         bias_pitch(m));
 }
 
 loss_status loss_linear_sparse_backward(row_tile *t)
 {
     const model *m = t->model;
     if (m->hessian.output.data)
-        loss_linear_add_to_hessian(t, rows_of(t), portions(t));
+        loss_linear_add_to_hessian(t, rows_of(t), portions(m));
     for (int which = 0; which < DERIVATIVES; which++) {
         if (m->derivative[which].by[BY_WEIGHT].data && m->features > 0)
             derive_by_weight(t, which);
@@ -320,6 +480,8 @@ void loss_linear_finish_sparse(const pipeline *p, int which)
         m->kernels->add_totals(
             &(sparse_product){.c = sum, .outputs = m->outputs, .totals = totals_of(p, which)});
     if (p->route.name == DOUBLED_SCATTER)
-        m->kernels->add_doubled(sum, placed(p, p->scratch, p->sparse.doubled[which]), m->features,
-                                p->route.runs);
+        loss_linear_share(
+            m, m->features, 2 * m->size * p->route.runs, add_doubled_runs,
+            &(shared_product){
+                m, {.c = sum}, p->route.runs, placed(p, p->scratch, p->sparse.doubled[which])});
 }

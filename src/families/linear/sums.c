@@ -11,7 +11,7 @@ void loss_linear_prepare(const pipeline *p)
         return;
     m->kernels->transfer(transposed(ones(p)), constant(&(double){1}), 1,
                          smaller(m->rows, MOST_TILE_ROWS), 1, false);
-    memset(p->scratch + p->total, 0, p->first_workspace - p->total);
+    loss_linear_clear(m, p->scratch + p->total, p->first_workspace - p->total);
     for (int which = 0; which < DERIVATIVES && m->features > 0; which++)
         if (p->weights[which].area != IN_CALLER)
             loss_linear_transfer(m, (transfer){weights_of(p, which), m->derivative[which].weight,

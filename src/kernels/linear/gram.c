@@ -158,15 +158,13 @@ void add_sparse_gram(const gram *g)
 }
 
 /* In squares that stay in the cache. */
-void symmetrise(view sums, size_t order, bool sparse)
+void symmetrise(view sums, size_t order, size_t top, bool sparse)
 {
-    const size_t side = 32;
-    for (size_t top = 0; top < order; top += side)
-        for (size_t left = 0; left <= top; left += side)
-            for (size_t i = top; i < smaller(top + side, order); i++)
-                for (size_t j = left; j < smaller(left + side, i + 1); j++) {
-                    real *lower = (real *)corner(sums, i, j).data;
-                    real *upper = (real *)corner(sums, j, i).data;
-                    *lower = *upper = sparse ? *lower + *upper : *lower;
-                }
+    for (size_t left = 0; left <= top; left += GRAM_BAND)
+        for (size_t i = top; i < smaller(top + GRAM_BAND, order); i++)
+            for (size_t j = left; j < smaller(left + GRAM_BAND, i + 1); j++) {
+                real *lower = (real *)corner(sums, i, j).data;
+                real *upper = (real *)corner(sums, j, i).data;
+                *lower = *upper = sparse ? *lower + *upper : *lower;
+            }
 }

@@ -9,6 +9,8 @@
 #define multiply_outer VARIANT(multiply_outer)
 #define gather VARIANT(gather)
 #define scatter VARIANT(scatter)
+#define sort_entries VARIANT(sort_entries)
+#define scatter_bucket VARIANT(scatter_bucket)
 #define add_totals VARIANT(add_totals)
 #define scatter_doubled VARIANT(scatter_doubled)
 #define add_doubled VARIANT(add_doubled)
@@ -26,6 +28,8 @@ void multiply_inner(const product *p);
 void multiply_outer(const product *p);
 void gather(const sparse_product *p);
 void scatter(const sparse_product *p);
+void sort_entries(const sparse_product *p, size_t first, size_t n, size_t line, sorted_entries *to);
+void scatter_bucket(const sparse_product *p, sorted_entries *runs, size_t count, size_t bucket);
 void add_totals(const sparse_product *p);
 void scatter_doubled(const sparse_product *given);
 void add_doubled(view to, view sums, size_t rows, size_t columns);
@@ -34,7 +38,7 @@ bool all_below(view indices, size_t count, size_t limit);
 bool ascend(view indices, size_t count);
 void add_dense_gram(const gram *g);
 void add_sparse_gram(const gram *g);
-void symmetrise(view sums, size_t order, bool sparse);
+void symmetrise(view sums, size_t order, size_t top, bool sparse);
 void multiply_packed(const product *p, void *space);
 bool can_multiply_pairs(void);
 void deliver(const product *p, const block *b, view sums);

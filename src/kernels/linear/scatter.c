@@ -41,10 +41,10 @@ void add_totals(const sparse_product *p)
             *(real *)corner(p->c, t->indices[slot], k).data += sums_in(t, slot)[k];
 }
 
-/* Some of a line's entries, whose row of B is `b`. Returns the end, or the first entry that has
- * left its row due for a flush: a call in this loop would cost it its registers. */
+/* Some entries, whose row of B is `b` or else `rows[entry]`. Returns the end, or the first entry
+ * that has left its row due for a flush: a call in this loop would cost it its registers. */
 INLINE size_t add_entries(const sparse_product *p, size_t entry, size_t end, const real *b,
-                          int type, row_form form)
+                          const size_t *rows, int type, row_form form)
 {
     const size_t outputs = form == ONE_VALUE ? 1 : p->outputs;
     const bool has_vectors = form == ONE_VECTOR || form == VECTORS;
@@ -54,15 +54,22 @@ INLINE size_t add_entries(const sparse_product *p, size_t entry, size_t end, con
     const real *values = (const real *)p->x.values.data;
     const char *indices = p->x.index.data;
     const view c = p->c;
+    const view all_b = p->b;
     const char *ends = c.data + last * sizeof(real);
     const bool straddles = has_vectors && rows_straddle(&c);
     uint8_t *counts = p->totals.counts;
-    const vec tail = has_vectors ? load_some(b + last, outputs - last) : splat(0);
+    vec tail = has_vectors && !rows ? load_some(b + last, outputs - last) : splat(0);
     for (; entry < end; entry++) {
         const size_t index = index_at(indices, entry, type);
         const size_t later = index_at(indices, entry + ahead, type);
         fetch_row(ends, later, c.row_stride, has_vectors ? sizeof(vec) : 1, straddles);
-        fetch_entries(values, indices, entry, type);
+        if (rows) {
+            fetch_row(all_b.data, rows[entry + ahead], all_b.row_stride, row_bytes, false);
+            b = (const real *)corner(all_b, rows[entry], 0).data;
+            tail = has_vectors ? load_some(b + last, outputs - last) : tail;
+        } else {
+            fetch_entries(values, indices, entry, type);
+        }
         const lane x = values[entry];
         real *row = (real *)corner(c, index, 0).data;
         for (size_t k = 0; k < last; k += LANES) {
@@ -84,128 +91,39 @@ INLINE size_t add_entries(const sparse_product *p, size_t entry, size_t end, con
     return entry;
 }
 
-INLINE void add_lines(const sparse_product *p, const size_t *numbers, int type, row_form form)
+INLINE void add_and_flush(const sparse_product *p, size_t entry, size_t end, const real *b,
+                          const size_t *rows, int type, row_form form)
+{
+    for (; (entry = add_entries(p, entry, end, b, rows, type, form)) < end; entry++)
+        flush_row(p, index_at(p->x.index.data, entry, type));
+}
+
+static __attribute__((noinline)) bool is_idle(const sparse_product *p, size_t line)
+{
+    return row_is_zero(&p->b, line, p->outputs);
+}
+
+INLINE void add_lines(const sparse_product *p, int type, row_form form)
 {
     for (size_t line = 0; line < p->x.count; line++) {
-        const size_t row = numbers ? numbers[line] : line;
-        if (p->accurate && row_is_zero(&p->b, row, p->outputs))
-            continue;
-        const real *b = (const real *)corner(p->b, row, 0).data;
-        const size_t end = start_of(&p->x, line + 1);
-        for (size_t entry = start_of(&p->x, line);
-             (entry = add_entries(p, entry, end, b, type, form)) < end; entry++)
-            flush_row(p, index_at(p->x.index.data, entry, type));
+        const real *b = (const real *)corner(p->b, line, 0).data;
+        if (!p->accurate || *b != 0 || (form != ONE_VALUE && !is_idle(p, line)))
+            add_and_flush(p, start_of(&p->x, line), start_of(&p->x, line + 1), b, NULL, type, form);
     }
 }
 
-INLINE void add_lines_by(const sparse_product *p, const size_t *numbers, int type)
+/* For lines that have starts, values in place, and contiguous rows of C. */
+INLINE void add_lines_by(const sparse_product *p, int type)
 {
     if (p->outputs == 1)
-        add_lines(p, numbers, type, ONE_VALUE);
-    else if (p->c.class_stride != sizeof(real))
-        add_lines(p, numbers, type, STRIDED);
+        add_lines(p, type, ONE_VALUE);
     else if (p->outputs <= LANES)
-        add_lines(p, numbers, type, ONE_VECTOR);
+        add_lines(p, type, ONE_VECTOR);
     else
-        add_lines(p, numbers, type, VECTORS);
+        add_lines(p, type, VECTORS);
 }
 
-/* For lines that have starts and values in place. `numbers`, if given, are their rows of B. */
-static __attribute__((noinline)) void add_any_lines(const sparse_product *p, const size_t *numbers)
-{
-    if (p->x.index.type == LOSS_INT32)
-        add_lines_by(p, numbers, LOSS_INT32);
-    else
-        add_lines_by(p, numbers, LOSS_INT64);
-}
-
-/* A portion's share of some entries, as a small matrix. */
-#define COPIED ((size_t)1024) /* entries, which stay in the L1 cache */
-#define FIRST_BYTES 256       /* of a row, fetched before the loop can fetch for itself */
-typedef struct copy_of_lines {
-    real value[COPIED + 1];
-    size_t index[COPIED + MOST_AHEAD];
-    size_t number[SEGMENT], start[SEGMENT + 1];
-    size_t lines;
-} copy_of_lines;
-
-/* Appends a run of one line's entries without a branch, which would be mispredicted. */
-INLINE void keep_own(const sparse_product *p, const char *indices, int type, const real *values,
-                     size_t n, size_t number, copy_of_lines *to)
-{
-    const size_t bits = (p->portion.count - 1) << p->stripe_bits;
-    const size_t own = p->portion.number << p->stripe_bits;
-    size_t kept = to->start[to->lines];
-    for (size_t i = 0; i < n; i++) {
-        const size_t index = index_at(indices, i, type);
-        to->index[kept] = index;
-        to->value[kept] = values[i];
-        kept += (index & bits) == own;
-    }
-    if (kept == to->start[to->lines])
-        return;
-    to->lines += to->lines == 0 || to->number[to->lines - 1] != number;
-    to->number[to->lines - 1] = number;
-    to->start[to->lines] = kept;
-}
-
-static void add_copy(const sparse_product *p, copy_of_lines *c)
-{
-    const size_t kept = c->start[c->lines];
-    const int type = sizeof(size_t) == 8 ? LOSS_INT64 : LOSS_INT32;
-    memset(c->index + kept, 0, MOST_AHEAD * sizeof *c->index);
-    sparse_product copied = *p;
-    copied.x = (sparse_lines){.values = matrix_at(c->value, sizeof(real), 0, REAL_TYPE),
-                              .index = matrix_at(c->index, sizeof(size_t), 0, type),
-                              .start = matrix_at(c->start, sizeof(size_t), 0, type),
-                              .count = c->lines,
-                              .nonzeros = kept + MOST_AHEAD};
-    for (size_t i = 0; i < smaller(kept, entries_ahead(p->outputs * sizeof(real))); i++)
-        fetch_row(p->c.data, c->index[i], p->c.row_stride,
-                  smaller(p->outputs * sizeof(real), FIRST_BYTES), false);
-    add_any_lines(&copied, c->number);
-    c->lines = 0;
-}
-
-INLINE void scatter_by_copies(const sparse_product *p, int type)
-{
-    const sparse_lines x = p->x;
-    const bool in_place = values_in_place(p);
-    ALIGNED real spare[SEGMENT];
-    copy_of_lines c;
-    c.lines = c.start[0] = 0;
-    size_t line = 0;
-    for (size_t first = start_of(&x, 0), last = start_of(&x, x.count); first < last;
-         first += SEGMENT) {
-        const size_t end = smaller(first + SEGMENT, last);
-        for (size_t i = first; i < end; i += STEP)
-            fetch_entries(x.values.data, x.index.data, i, type);
-        if (!in_place)
-            stage_values(p, first, end - first, NULL, spare);
-        const real *values = in_place ? (const real *)x.values.data + first : spare;
-        for (size_t entry = first, stop; entry < end; entry = stop) {
-            stop = smaller(start_of(&x, line + 1), end);
-            if (c.lines == SEGMENT || c.start[c.lines] + (stop - entry) > COPIED)
-                add_copy(p, &c);
-            keep_own(p, x.index.data + entry * loss_type_size(type), type, values + (entry - first),
-                     stop - entry, x.line.data ? index_in(&x.line, entry) : line, &c);
-            line += stop == start_of(&x, line + 1);
-        }
-    }
-    add_copy(p, &c);
-}
-
-void scatter(const sparse_product *p)
-{
-    if (p->portion.count == 1 && !p->x.line.data && values_in_place(p))
-        add_any_lines(p, NULL);
-    else if (p->x.index.type == LOSS_INT32)
-        scatter_by_copies(p, LOSS_INT32);
-    else
-        scatter_by_copies(p, LOSS_INT64);
-}
-
-/* ---- Into doubled sums, for one output whose features are few beside the entries ---- */
+/* ---- COO with one output, whose B and C stay in the cache ---- */
 
 /* A double for floats; for doubles, a plain sum and what it has dropped. */
 typedef double doubled __attribute__((vector_size(2 * sizeof(lane))));
@@ -222,6 +140,205 @@ INLINE void add_doubly(doubled *sum, double x)
 }
 INLINE double value_of(doubled sum) { return sum[0] + (isnan(sum[1] - sum[1]) ? 0 : sum[1]); }
 #endif
+
+static __attribute__((noinline)) const stored_int32 *as_int32(const view *indices, size_t first,
+                                                              size_t n, int32_t *spare)
+{
+    if (indices->type == LOSS_INT32)
+        return (const stored_int32 *)indices->data + first;
+    for (size_t i = 0; i < n; i++)
+        spare[i] = (int32_t)index_at(indices->data, first + i, LOSS_INT64);
+    return spare;
+}
+
+INLINE void add_coo_segment(const sparse_product *p, const real *values,
+                            const stored_int32 *indices, const stored_int32 *lines, size_t n,
+                            bool doubles)
+{
+    const real *factors = (const real *)p->b.data;
+    void *sums = p->c.data;
+    for (size_t i = 0; i < n; i++) {
+        if (i % STEP == 0) {
+            fetch_entries(values, (const char *)indices, i, LOSS_INT32);
+            fetch_entries(values, (const char *)lines, i, LOSS_INT32);
+        }
+        const lane x = values[i] * factors[lines[i]];
+        if (doubles)
+            add_doubly((doubled *)sums + indices[i], x);
+        else
+            ((real *)sums)[indices[i]] += x;
+    }
+}
+
+/* An accurate product's sums are doubled. */
+static void add_coo(const sparse_product *p)
+{
+    const sparse_lines *x = &p->x;
+    for (size_t first = x->first, last = first + x->count; first < last; first += SEGMENT) {
+        const size_t n = smaller(SEGMENT, last - first);
+        ALIGNED real spare[SEGMENT];
+        int32_t narrowed[2][SEGMENT];
+        size_t rows[SEGMENT];
+        if (p->guards)
+            read_indices(&x->line, first, n, rows);
+        if (!values_in_place(p))
+            stage_values(p, first, n, p->guards ? rows : NULL, spare);
+        const real *values = values_in_place(p) ? (const real *)x->values.data + first : spare;
+        const stored_int32 *indices = as_int32(&x->index, first, n, narrowed[0]);
+        const stored_int32 *lines = as_int32(&x->line, first, n, narrowed[1]);
+        if (p->accurate)
+            add_coo_segment(p, values, indices, lines, n, true);
+        else
+            add_coo_segment(p, values, indices, lines, n, false);
+    }
+}
+
+/* ---- Through a list, for any other entries ---- */
+
+#define SIZE_TYPE (sizeof(size_t) == 8 ? LOSS_INT64 : LOSS_INT32)
+
+/* The last MOST_AHEAD entries wait for the next segment, while their rows are fetched. */
+typedef struct entry_list {
+    real value[SEGMENT + MOST_AHEAD];
+    size_t index[SEGMENT + MOST_AHEAD], row[SEGMENT + MOST_AHEAD];
+    size_t count;
+} entry_list;
+
+/* Leaves so many waiting. */
+static __attribute__((noinline)) void add_listed(const sparse_product *given, entry_list *l,
+                                                 size_t waiting)
+{
+    if (l->count <= waiting)
+        return;
+    const size_t n = l->count - waiting;
+    sparse_product p = *given;
+    p.x = (sparse_lines){.values = matrix_at(l->value, sizeof(real), 0, REAL_TYPE),
+                         .index = matrix_at(l->index, sizeof(size_t), 0, SIZE_TYPE),
+                         .nonzeros = l->count};
+    if (p.outputs == 1)
+        add_and_flush(&p, 0, n, NULL, l->row, SIZE_TYPE, ONE_VALUE);
+    else if (p.c.class_stride != sizeof(real))
+        add_and_flush(&p, 0, n, NULL, l->row, SIZE_TYPE, STRIDED);
+    else
+        add_and_flush(&p, 0, n, NULL, l->row, SIZE_TYPE, VECTORS);
+    l->count = waiting;
+    memmove(l->value, l->value + n, waiting * sizeof *l->value);
+    memmove(l->index, l->index + n, waiting * sizeof *l->index);
+    memmove(l->row, l->row + n, waiting * sizeof *l->row);
+}
+
+/* Appends n <= SEGMENT entries, but for those of skipped lines. *line moves on with them. */
+static __attribute__((noinline)) void list_entries(const sparse_product *p, size_t first, size_t n,
+                                                   size_t *line, entry_list *l)
+{
+    const sparse_lines *x = &p->x;
+    for (size_t entry = first, stop; entry < first + n; entry = stop) {
+        const size_t end = x->line.data ? SIZE_MAX : start_of(x, *line + 1);
+        size_t *rows = l->row + l->count;
+        stop = smaller(end, first + n);
+        if (x->line.data || (entry < stop && !(p->accurate && is_idle(p, *line)))) {
+            if (x->line.data)
+                read_indices(&x->line, entry, n, rows);
+            else
+                for (size_t i = 0; i < stop - entry; i++)
+                    rows[i] = *line;
+            read_indices(&x->index, entry, stop - entry, l->index + l->count);
+            stage_values(p, entry, stop - entry, rows, l->value + l->count);
+            l->count += stop - entry;
+        }
+        *line += stop == end;
+    }
+}
+
+/* Of the product's entries, or else of some that are sorted. */
+static __attribute__((noinline)) void add_through_list(const sparse_product *p,
+                                                       const sparse_product *source, entry_list *l)
+{
+    const size_t last = start_of(&source->x, source->x.count);
+    for (size_t first = start_of(&source->x, 0), line = 0; first < last; first += SEGMENT) {
+        for (size_t i = first; source == p && i < first + SEGMENT; i += STEP) {
+            fetch_entries(p->x.values.data, p->x.index.data, i, p->x.index.type);
+            if (p->x.line.data)
+                fetch_row(p->x.line.data, i + SEGMENT, p->x.line.row_stride, 1, false);
+        }
+        list_entries(source, first, smaller(SEGMENT, last - first), &line, l);
+        add_listed(p, l, MOST_AHEAD);
+    }
+}
+
+void scatter(const sparse_product *p)
+{
+    const bool has_strided_rows = p->outputs > 1 && p->c.class_stride != sizeof(real);
+    if (p->is_cached) {
+        add_coo(p);
+    } else if (p->x.line.data || !values_in_place(p) || has_strided_rows) {
+        entry_list l;
+        l.count = 0;
+        add_through_list(p, p, &l);
+        add_listed(p, &l, 0);
+    } else if (p->x.index.type == LOSS_INT32) {
+        add_lines_by(p, LOSS_INT32);
+    } else {
+        add_lines_by(p, LOSS_INT64);
+    }
+}
+
+/* ---- The same in two steps that threads share ---- */
+
+/* Stripes of indices keep threads off each other's cache lines. Each turn through the buckets
+ * starts with the next one, so that a bucket's rows spread over the cache's sets. */
+INLINE size_t bucket_of(size_t index)
+{
+    return (index / BUCKET_STRIPE + index / BUCKET_STRIPE / BUCKETS) % BUCKETS;
+}
+
+/* A counting sort, which keeps each index's entries in order. */
+void sort_entries(const sparse_product *p, size_t first, size_t n, size_t line, sorted_entries *to)
+{
+    entry_list l;
+    uint32_t next[BUCKETS] = {0};
+    for (size_t done = 0; done < n; done += SEGMENT) {
+        const size_t count = smaller(SEGMENT, n - done);
+        read_indices(&p->x.index, first + done, count, l.index);
+        for (size_t i = 0; i < count; i++)
+            next[bucket_of(l.index[i])]++;
+    }
+    for (uint32_t bucket = 0, start = 0; bucket < BUCKETS; bucket++) {
+        to->start[bucket] = start;
+        start += next[bucket];
+        next[bucket] = to->start[bucket];
+    }
+    real *values = (real *)(void *)to->values;
+    for (size_t done = 0; done < n; done += SEGMENT) {
+        l.count = 0;
+        list_entries(p, first + done, smaller(SEGMENT, n - done), &line, &l);
+        for (size_t i = 0; i < l.count; i++) {
+            const uint32_t place = next[bucket_of(l.index[i])]++;
+            values[place] = l.value[i];
+            to->index[place] = (int32_t)l.index[i];
+            to->line[place] = (int32_t)l.row[i];
+        }
+    }
+    memcpy(to->end, next, sizeof next);
+}
+
+void scatter_bucket(const sparse_product *p, sorted_entries *runs, size_t count, size_t bucket)
+{
+    entry_list l;
+    l.count = 0;
+    for (sorted_entries *s = runs; s < runs + count; s++) {
+        const sparse_product sorted = {
+            .x = {.values = matrix_at(s->values, sizeof(real), 0, REAL_TYPE),
+                  .index = matrix_at(s->index, sizeof(int32_t), 0, LOSS_INT32),
+                  .line = matrix_at(s->line, sizeof(int32_t), 0, LOSS_INT32),
+                  .first = s->start[bucket],
+                  .count = s->end[bucket] - s->start[bucket]}};
+        add_through_list(p, &sorted, &l);
+    }
+    add_listed(p, &l, 0);
+}
+
+/* ---- Into doubled sums, for one output whose features are few beside the entries ---- */
 
 /* The last step's surplus adds zeros, which change nothing. */
 INLINE void add_step(doubled *sums, entry_run s, size_t n, int type, lane factor)
@@ -264,6 +381,10 @@ static __attribute__((noinline)) size_t add_short_lines(const sparse_product *p,
 
 void scatter_doubled(const sparse_product *given)
 {
+    if (given->x.line.data) {
+        add_coo(given);
+        return;
+    }
     segment_copy spare;
     sparse_product p = *given;
     p.guards = false; /* since lines whose factor is 0 are skipped */

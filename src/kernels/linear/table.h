@@ -104,10 +104,20 @@ typedef struct sparse_product {
     bool squares;          /* the values */
     bool accurate;         /* the error must not grow with the number of terms */
     bool guards;           /* values may not be finite, and then do not count where B's row is 0 */
+    bool is_cached;        /* COO's scores for one output, where B and C are short and contiguous */
     running_totals totals; /* for an accurate scatter */
-    portion portion;       /* of a scatter, which takes its indices */
-    unsigned stripe_bits;  /* in stripes of 2 to this power */
 } sparse_product;
+
+/* A run of a scatter's entries as COO, sorted into buckets by index. The buckets write to different
+ * memory, so threads can share them. Lines and indices must fit in 32 bits. */
+#define SORTED_ENTRIES ((size_t)8192) /* which stay in the L2 cache */
+#define BUCKETS 64                    /* balance the threads */
+#define BUCKET_STRIPE 128             /* neighbouring indices that have one bucket */
+typedef struct sorted_entries {
+    uint32_t start[BUCKETS], end[BUCKETS];
+    int32_t index[SORTED_ENTRIES], line[SORTED_ENTRIES];
+    char values[SORTED_ENTRIES * sizeof(double)];
+} sorted_entries;
 
 /* H[p] += X' diag(c[p]) X for each column p of the curvature c. */
 typedef struct gram {
@@ -123,15 +133,23 @@ typedef struct gram {
     size_t upcoming_bytes;
 } gram;
 
+#define GRAM_BAND ((size_t)32) /* rows of H, whose squares stay in the cache */
+
 typedef struct linear_kernels {
     void (*multiply)(const product *p);
 
     /* C[line] += value B[index], and C[index] += value B[line], for each entry. */
     void (*gather)(const sparse_product *p);
     void (*scatter)(const sparse_product *p);
+    /* The same bits in two steps. The first takes n entries, from one in the given line on. */
+    void (*sort_entries)(const sparse_product *p, size_t first, size_t n, size_t line,
+                         sorted_entries *to);
+    void (*scatter_bucket)(const sparse_product *p, sorted_entries *runs, size_t count,
+                           size_t bucket);
     /* Adds the running totals to C, after the last scatter. */
     void (*add_totals)(const sparse_product *p);
-    /* A scatter for one output, whose C has sums of twice the size and precision. */
+    /* A scatter for one output, whose C has sums of twice the size and precision. The lines and
+     * indices of COO must fit in 32 bits. */
     void (*scatter_doubled)(const sparse_product *p);
     /* to += the total of some vectors of such sums, which are the columns of `sums`. */
     void (*add_doubled)(view to, view sums, size_t rows, size_t columns);
@@ -143,8 +161,8 @@ typedef struct linear_kernels {
      * matrix S with H = S + S', whose pairs lie side by side. */
     void (*add_dense_gram)(const gram *g);
     void (*add_sparse_gram)(const gram *g);
-    /* Makes H from what either has left. */
-    void (*symmetrise)(view sums, size_t order, bool sparse);
+    /* Makes H from what either has left: the band from row `top` on, and its mirror image. */
+    void (*symmetrise)(view sums, size_t order, size_t top, bool sparse);
 
     /* to = scale from, or to += scale from, for matrices of any type. */
     void (*transfer)(view to, view from, size_t rows, size_t columns, double scale, bool adds);
