@@ -104,7 +104,7 @@ size_t __wrap_loss_linear_threads(const model *m)
 static estimate schedule(void)
 {
     estimate e = {0};
-    double free_at[MOST_CORES];
+    double free_at[MOST_CORES] = {0};
     for (const step *s = trace.steps; s < trace.steps + trace.count; s++) {
         e.work += s->seconds;
         if (s->cores == 0) {

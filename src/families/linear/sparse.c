@@ -59,9 +59,10 @@ static void lay_out_run_scores(pipeline *p)
         (place){IN_SCRATCH, reserve(p, IN_SCRATCH, 1, bytes), m->size, pitch_for(each)};
 }
 
+/* Its room is kept without threads too, so that they add nothing to the scratch. */
 static bool may_sort(const model *m)
 {
-    return m->loss.threads.parallel_for && has_short_indices(m) &&
+    return has_short_indices(m) &&
            route_is_wanted(ROUTE_SORTED, m->job->nonzeros >= SHARED_RUNS * SORTED_ENTRIES);
 }
 
