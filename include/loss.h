@@ -695,6 +695,35 @@ typedef struct loss_triplet_job {
 
 LOSS_API loss_status loss_triplet_margin(const loss_triplet_job *job, const loss_options *options);
 
+/* ---- Structural similarity ------------------------------------------------------------------- */
+
+#define LOSS_SSIM_MOST_WINDOW 63
+
+/* A term per sample: 1 - SSIM, as a mean over its channels and every position where a Gaussian
+ * window fits whole. Of the options it takes reduction, divisor, sample_weight and gradient_scale.
+ *
+ * An image's three strides are those of the samples, the channels and the pixels, which follow one
+ * another row by row. Without strides it is (samples, channels, [depth,] height, width). */
+typedef struct loss_ssim_job {
+    uint32_t size;
+    int32_t window;     /* its side: odd, from 3 to LOSS_SSIM_MOST_WINDOW; default 11 */
+    int32_t multiscale; /* nonzero: 1 - MS-SSIM, over five scales */
+    int32_t reserved;
+
+    size_t samples, channels;
+    size_t depth, height, width; /* depth is 0 for images */
+    loss_input prediction, target;
+    double data_range; /* required: the largest possible value less the smallest */
+    double sigma;      /* of the window; default 1.5 */
+    double k1, k2;     /* C = (k data_range)^2; defaults 0.01 and 0.03 */
+
+    double *value, *sum, *total_weight;
+    loss_output terms;                     /* per sample */
+    loss_output gradient, target_gradient; /* as the images */
+} loss_ssim_job;
+
+LOSS_API loss_status loss_ssim(const loss_ssim_job *job, const loss_options *options);
+
 #ifdef __cplusplus
 }
 #endif

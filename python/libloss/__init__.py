@@ -41,6 +41,7 @@ from libloss._core import (
     GaussianResult,
     LinearResult,
     Result,
+    SSIMResult,
     TripletResult,
     get_num_threads,
     isa,
@@ -82,6 +83,7 @@ from libloss._losses import (
 from libloss._overlap import dice, dice_scan
 from libloss._pairs import cosine_embedding, gaussian_nll, triplet_margin
 from libloss._sequences import ctc
+from libloss._ssim import ms_ssim, ssim
 from libloss.fitting import (
     ConvergenceWarning,
     FitResult,
@@ -104,6 +106,7 @@ __all__ = [
     "Partition",
     "PathResult",
     "Result",
+    "SSIMResult",
     "TripletResult",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -135,6 +138,7 @@ __all__ = [
     "log_cosh",
     "log_softmax",
     "log_softmax_backward",
+    "ms_ssim",
     "mse",
     "multi_margin",
     "negative_binomial",
@@ -153,6 +157,7 @@ __all__ = [
     "softmax_focal",
     "squared_hinge",
     "squared_multi_margin",
+    "ssim",
     "triplet_margin",
     "tweedie",
 ]

@@ -47,6 +47,7 @@ typedef struct option_entry {
 #define BOUNDS_MODERATE 1e-30, 1e30, "positive, from 1e-30 to 1e30"
 #define BOUNDS_NONNEGATIVE 0, 1e30, "from 0 to 1e30"
 #define BOUNDS_SIGNED -1e30, 1e30, "from -1e30 to 1e30"
+#define BOUNDS_STABILISER 1e-6, 1e6, "from 1e-6 to 1e6" /* so that floats hold its fourth power */
 #define BOUNDS_SHARE 1e-30, 1 - DBL_EPSILON / 2, "between 0 and 1, and neither"
 
 #define FIELD_OF_INT32(name) offsetof(loss_options, name)

@@ -20,7 +20,15 @@ from jax import Array
 from libloss.jax._arguments import evaluate
 from libloss.jax._description import CATALOGUE
 from libloss.jax._head import linear_cross_entropy
-from libloss.jax._jobs import cosine_embedding, ctc, dice, gaussian_nll, triplet_margin
+from libloss.jax._jobs import (
+    cosine_embedding,
+    ctc,
+    dice,
+    gaussian_nll,
+    ms_ssim,
+    ssim,
+    triplet_margin,
+)
 from libloss.jax._optax import ctc_loss
 
 if TYPE_CHECKING:
@@ -51,6 +59,8 @@ __all__ = [
     "dice",
     "gaussian_nll",
     "linear_cross_entropy",
+    "ms_ssim",
+    "ssim",
     "triplet_margin",
 ]
 __all__ += _NAMED

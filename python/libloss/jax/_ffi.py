@@ -58,6 +58,8 @@ class Call:
         """The axes of the first input that the terms lack."""
         if self.job.name == "ctc":  # the frames and the classes
             return (0 if ndim == 2 else int(bool(self.settings.get("batch_first"))), ndim - 1)
+        if self.job.name == "ssim":
+            return tuple(range(1, ndim))
         return (self.axis % ndim,) if "per_row" in self.traits else ()
 
     def term_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -49,3 +49,15 @@ def cosine_embedding(first: Any, second: Any, target: Any = None, **options: Any
 def triplet_margin(anchor: Any, positive: Any, negative: Any, **options: Any) -> Array:
     """The value of `libloss.triplet_margin`, with gradients by all three vectors."""
     return _evaluate("triplet_margin", [anchor, positive, negative], options)
+
+
+def ssim(prediction: Any, target: Any, data_range: Any, *, axis: int = 1, **options: Any) -> Array:
+    """The value of `libloss.ssim`, with gradients by both images. Flax's need axis=-1."""
+    return _evaluate(
+        "ssim", [prediction, target], options | {"data_range": data_range, "axis": axis}
+    )
+
+
+def ms_ssim(prediction: Any, target: Any, data_range: Any, **options: Any) -> Array:
+    """The value of `libloss.ms_ssim`, with gradients by both images."""
+    return ssim(prediction, target, data_range, multiscale=True, **options)

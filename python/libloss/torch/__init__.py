@@ -76,6 +76,7 @@ from libloss.torch.pairs import (
 from libloss.torch.scoring import LogProbs, linear_log_probs
 from libloss.torch.sequences import CTCLoss, ctc_loss
 from libloss.torch.sharded import sharded_cross_entropy
+from libloss.torch.ssim import MSSSIMLoss, SSIMLoss, ms_ssim_loss, ssim_loss
 
 __all__ = [
     "BCELoss",
@@ -96,12 +97,14 @@ __all__ = [
     "LinearCrossEntropyLoss",
     "LogProbs",
     "MSELoss",
+    "MSSSIMLoss",
     "MarginRankingLoss",
     "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
+    "SSIMLoss",
     "SigmoidFocalLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
@@ -126,6 +129,7 @@ __all__ = [
     "linear_distillation",
     "linear_log_probs",
     "margin_ranking_loss",
+    "ms_ssim_loss",
     "mse_loss",
     "multi_margin_loss",
     "multilabel_margin_loss",
@@ -137,6 +141,7 @@ __all__ = [
     "smooth_l1_loss",
     "soft_margin_loss",
     "softmax_focal_loss",
+    "ssim_loss",
     "strict",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",

@@ -62,9 +62,9 @@ def read_tensors(loss: Loss, given: Any, compiling: bool) -> Arguments:
                 if i < loss.promoted:
                     is_mixed = dtype is not None
                     dtype = own if dtype is None else torch.promote_types(dtype, own)
-            elif i >= loss.variables and own in WIDENED_INTEGERS:
+            elif i >= loss.floating and own in WIDENED_INTEGERS:
                 tensors[i] = tensor = tensor.long()
-            elif i < loss.variables or own not in _INTEGERS:
+            elif i < loss.floating or own not in _INTEGERS:
                 return Arguments(tensors, None, f"{loss.tensors[i]} has the type {own}")
         if tensor.requires_grad and is_grad_enabled():
             needs_gradient = True

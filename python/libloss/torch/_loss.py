@@ -56,6 +56,13 @@ class Loss:
     # The variables that the option `temperature` divides, if it does nothing else. The library can
     # then differentiate by the temperature.
     logits: tuple[int, ...] = ()
+    # Whether the last variable may hold integers instead, as an image does.
+    takes_integers: bool = False
+
+    @property
+    def floating(self) -> int:
+        """How many leading tensors must have a floating type."""
+        return self.variables - self.takes_integers
 
     def __post_init__(self) -> None:
         LOSSES[self.name] = self

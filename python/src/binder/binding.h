@@ -160,6 +160,7 @@ typedef enum batch_form {
 
 bool count_elements(binding *b, const char *name, int ndim, const ptrdiff_t *shape, size_t *count);
 bool set_batch(binding *b, int ndim, const ptrdiff_t *shape, batch_form form);
+bool set_samples(binding *b, const char *argument);
 void set_length(binding *b, char letter, size_t length);
 unsigned shapes_of(const binding *b, const field *f);
 bool looks_like_labels(const binding *b, const slot *target);

@@ -38,7 +38,7 @@ void plan_layout(layout *plan, const ptrdiff_t *prediction, const ptrdiff_t *tar
     order_rows(plan, prediction);
 
     /* With all rows on one side of the classes, the split is free to bridge a slice's gap. */
-    plan->split = plan->before_classes;
+    plan->split = plan->by_samples ? plan->shape[0] != 1 : plan->before_classes;
     if (prediction && (plan->split == 0 || plan->split == plan->count)) {
         int gap = end_of_run(plan, prediction, 0);
         if (target && gap >= plan->count)

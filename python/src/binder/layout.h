@@ -14,6 +14,7 @@ typedef struct layout {
     /* Set by the caller. */
     int ndim, axis;
     ptrdiff_t shape[MAX_DIMENSIONS];
+    bool by_samples; /* `outer` is the first dimension alone; only in C order */
 
     /* The dimensions that number the rows, slowest first, without those of length 1. The first
      * `split` make up `outer`; in a new array, the first `before_classes` lie above the classes. */

@@ -31,6 +31,7 @@ bool set_batch(binding *b, int ndim, const ptrdiff_t *shape, batch_form form)
 
     layout *plan = &b->plan;
     b->has_batch = true;
+    plan->by_samples = false;
     b->ndim = plan->ndim = ndim;
     plan->axis = (int)(b->axis < 0 ? b->axis + ndim : b->axis);
     for (int d = 0; d < ndim; d++)
@@ -42,6 +43,18 @@ bool set_batch(binding *b, int ndim, const ptrdiff_t *shape, batch_form form)
     set_length(b, 'c', (size_t)plan->shape[plan->axis]);
     return form != BY_ROWS || shape[plan->axis] > 0 ||
            refuse(b, NULL, "the prediction has no classes: axis %" PRId64 " is empty", b->axis);
+}
+
+/* A sample is an index of the first dimension, which the job then has as `outer`. */
+bool set_samples(binding *b, const char *argument)
+{
+    const int axis = b->plan.axis;
+    if (b->ndim < 2 || (axis != 1 && axis != b->ndim - 1))
+        return refuse(b, argument,
+                      "needs samples on the first axis, and classes on the second or the last");
+    b->in_order = b->plan.by_samples = true;
+    set_length(b, 'n', (size_t)b->plan.shape[0]);
+    return true;
 }
 
 unsigned shapes_of(const binding *b, const field *f)

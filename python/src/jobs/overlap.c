@@ -30,18 +30,6 @@ static const field part_fields[] = {
     {0},
 };
 
-/* A sample is an index of the first dimension, which the job must have as `outer`. */
-static bool prepare_samples(binding *b)
-{
-    const int axis = b->plan.axis;
-    if (b->ndim < 2 || (axis != 1 && axis != b->ndim - 1))
-        return refuse(b, "per_sample",
-                      "needs samples on the first axis, and classes on the second or the last");
-    b->in_order = true;
-    set_length(b, 'n', (size_t)b->plan.shape[0]);
-    return true;
-}
-
 static bool prepare(binding *b)
 {
     loss_dice_job *job = job_of(b);
@@ -57,7 +45,7 @@ static bool prepare(binding *b)
     if (b->labels < 0 && b->plan.shape[b->plan.axis] == 1)
         b->labels = false; /* one class has a mask */
     set_length(b, 's', LOSS_DICE_STATISTICS);
-    return !job->per_sample || prepare_samples(b);
+    return !job->per_sample || set_samples(b, "per_sample");
 }
 
 static bool prepare_scan(binding *b)
@@ -66,24 +54,10 @@ static bool prepare_scan(binding *b)
     return prepare(b);
 }
 
-static void split_rows(ptrdiff_t *stride, size_t inner)
-{
-    stride[2] = stride[0];
-    stride[0] *= (ptrdiff_t)inner;
-}
-
 static loss_status run(binding *b)
 {
     dice_call *c = job_of(b);
     loss_dice_job *job = &c->job;
-    const size_t samples = (size_t)b->plan.shape[0];
-    if (job->per_sample && job->outer > samples) { /* the classes are last */
-        job->inner = job->outer / samples;
-        job->outer = samples;
-        split_rows(job->prediction.stride, job->inner);
-        split_rows(job->label.data ? job->label.stride : job->target.stride, job->inner);
-        split_rows(job->gradient.stride, job->inner);
-    }
     job->terms = c->class_terms;
     return c->block        ? loss_dice_scan(job, c->block, &b->options)
            : c->statistics ? loss_dice_finish(job, c->statistics, &b->options)

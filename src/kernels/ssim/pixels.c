@@ -1,0 +1,119 @@
+#include "kernels/ssim/pixels.h"
+
+#include "kernels/io/convert.h"
+#include "kernels/io/whole_rows.h"
+
+static char *start_of(const ssim_scale *s, const pixel_run *run, const view *v)
+{
+    const size_t line = (run->sample * s->extent[SLICES] + run->at[SLICES]) * s->extent[LINES];
+    return view_at(v, (line + run->at[LINES]) * s->extent[COLUMNS] + run->at[COLUMNS],
+                   run->channel);
+}
+
+static const real *read_pixels(const ssim_scale *s, const pixel_run *run, const view *v,
+                               real *spare)
+{
+    const char *from = start_of(s, run, v);
+    if (v->type == REAL_TYPE && v->row_stride == sizeof(real))
+        return (const real *)from;
+    read_run(from, v->type, v->row_stride, run->length, spare);
+    return spare;
+}
+
+void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *difference)
+{
+    const real *first = read_pixels(s, run, &s->input[0], sum);
+    const real *second = read_pixels(s, run, &s->input[1], difference);
+    const vec unit = splat(s->unit);
+    const bool is_coarse = s->is_coarse;
+    const size_t length = run->length;
+    FOR_LANES (i, n, length) {
+        const vec x = load_some(first + i, n);
+        const vec y = load_some(second + i, n);
+        store(sum + i, is_coarse ? x : x * unit + y * unit);
+        store(difference + i, is_coarse ? y : x * unit - y * unit);
+    }
+}
+
+void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, const view *to)
+{
+    char *start = start_of(s, run, to);
+    if (to->type == REAL_TYPE && to->row_stride == sizeof(real))
+        copy(from, run->length, (real *)start);
+    else
+        write_run(from, run->length, start, to->type, to->row_stride);
+}
+
+/* ---- Between the scales ---- */
+
+/* What a pixel counts in the coarser one. */
+INLINE lane share_of(const ssim_scale *s) { return s->window[LINES] > 1 ? 0.125 : 0.25; }
+
+void add_coarser_gradient(const ssim_scale *s, int side, const pixel_run *run, real *gradient)
+{
+    pixel_run coarse = *run;
+    for (int a = 0; a < AXES; a++)
+        coarse.at[a] = (run->at[a] + halving_pad(s, a)) / 2;
+    const real *restrict from =
+        (const real *)start_of(s->coarser, &coarse, &s->coarser->gradient[side]);
+    real *restrict to = gradient;
+    const lane share = share_of(s);
+    size_t n = run->length;
+    if ((run->at[COLUMNS] + halving_pad(s, COLUMNS)) % 2) {
+        *to++ += share * *from++;
+        n--;
+    }
+    for (size_t i = 0; i < n / 2; i++) {
+        to[2 * i] += share * from[i];
+        to[2 * i + 1] += share * from[i];
+    }
+    if (n % 2)
+        to[n - 1] += share * from[n / 2];
+}
+
+/* Writes at most TILE / 2 pixels of the coarser scale. */
+static void halve_run(const ssim_scale *s, const pixel_run *coarse)
+{
+    ALIGNED real totals[2][TILE + LANES], line[2][TILE];
+    const size_t pad = coarse->at[COLUMNS] ? 0 : halving_pad(s, COLUMNS);
+    pixel_run fine = *coarse;
+    fine.at[COLUMNS] = 2 * coarse->at[COLUMNS] + pad - halving_pad(s, COLUMNS);
+    fine.length = 2 * coarse->length - pad;
+    for (int k = 0; k < 2; k++)
+        fill(totals[k], whole_vectors(fine.length) + LANES, splat(0));
+    for (size_t corner = 0; corner < 4; corner++) {
+        /* The padding's index wraps around. */
+        fine.at[SLICES] = 2 * coarse->at[SLICES] + corner / 2 - halving_pad(s, SLICES);
+        fine.at[LINES] = 2 * coarse->at[LINES] + corner % 2 - halving_pad(s, LINES);
+        if (fine.at[SLICES] >= s->extent[SLICES] || fine.at[LINES] >= s->extent[LINES])
+            continue;
+        load_pixels(s, &fine, line[0], line[1]);
+        for (int k = 0; k < 2; k++)
+            for (size_t i = 0; i < fine.length; i += LANES)
+                store(totals[k] + pad + i, load(totals[k] + pad + i) + load(line[k] + i));
+    }
+    const lane share = share_of(s);
+    for (int k = 0; k < 2; k++) {
+        real *restrict to = (real *)start_of(s->coarser, coarse, &s->coarser->input[k]);
+        for (size_t i = 0, n = coarse->length; i < n; i++)
+            to[i] = share * (totals[k][2 * i] + totals[k][2 * i + 1]);
+    }
+}
+
+outcome halve(const plan *p, const chunk *c)
+{
+    const ssim_scale *s = p->state;
+    const size_t *extent = s->coarser->extent;
+    const size_t channels = ((const loss_ssim_job *)p->job)->channels;
+    for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
+        pixel_run run = {
+            i / channels / extent[SLICES], i % channels, {i / channels % extent[SLICES]}};
+        for (; run.at[LINES] < extent[LINES]; run.at[LINES]++)
+            for (size_t j = 0; j < extent[COLUMNS]; j += run.length) {
+                run.at[COLUMNS] = j;
+                run.length = smaller(TILE / 2, extent[COLUMNS] - j);
+                halve_run(s, &run);
+            }
+    }
+    return (outcome){0};
+}
