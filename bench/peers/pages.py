@@ -87,7 +87,12 @@ def tables(sections: list[Section], results: Results) -> str:
 def publish(sections: list[Section], results: Results) -> None:
     """Rewrites each page whose sections have all been timed."""
     machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
-    for page, write in (("", publish_losses), ("fits", publish_fits), ("trl", publish_trl)):
+    for page, write in (
+        ("", publish_losses),
+        ("fits", publish_fits),
+        ("trl", publish_trl),
+        ("ssim", publish_ssim),
+    ):
         own = [s for s in sections if s.page == page]
         timed = [(s, s.of(results.records)) for s in own if s.key not in c.TABLES]
         if untimed := [s.key for s, records in timed if not native(records)]:
@@ -120,6 +125,10 @@ def publish_fits(timed: Timed, results: Results, machine: str, cells: str) -> No
 
 def publish_trl(timed: Timed, results: Results, machine: str, cells: str) -> None:
     fill({"trl cells": f"\n\n{cells}\n\n{machine}\n\n"})
+
+
+def publish_ssim(timed: Timed, results: Results, machine: str, cells: str) -> None:
+    fill({"ssim cells": f"\n\n{cells}\n\n{machine}\n\n"})
 
 
 def fill(blocks: dict[str, str]) -> None:

@@ -43,6 +43,6 @@ void fuzz_dice(choices *c) { fuzz_trial(c, dice_trial, 1); }
 
 void fuzz_pairs(choices *c)
 {
-    static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
+    static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial, ssim_trial};
     fuzz_trial(c, CHOOSE_FROM(c, bodies), 1);
 }

@@ -40,8 +40,9 @@ struct trial {
 };
 
 typedef void trial_body(trial *t);
-/* The extents are outer, classes and inner; for CTC, the frames, the sequences and the classes. */
-trial_body dice_trial, ctc_trial, gaussian_trial, cosine_trial, triplet_trial;
+/* The extents are outer, classes and inner; for CTC, the frames, the sequences and the classes;
+ * for SSIM, the depth, the height and the width. */
+trial_body dice_trial, ctc_trial, gaussian_trial, cosine_trial, triplet_trial, ssim_trial;
 
 void run_trial(trial_body *body, trial *t);
 /* A shape is the extents and a number of seeds, of which quick mode runs a quarter. */

@@ -91,7 +91,8 @@ def rehearse(job: Job, settings: dict[str, Any], arrays: dict[str, Any]) -> None
         if not arrays[name].ndim:  # a traced number is checked when it has a value
             if name == "ignore_index" and arrays[name].dtype.kind != "i":
                 raise refusal(TypeError, name, f"must be an integer, not {arrays[name].dtype}")
-            del stand_ins[name]
+            if name != "data_range":  # which has no default
+                del stand_ins[name]
     if settings.get("divisor") == 0:  # which is valid if the sum turns out to be 0
         if settings.get("reduction") in ("sum", "none"):
             raise refusal(ValueError, "divisor", "is 0, but only a mean has one")

@@ -44,7 +44,7 @@ def _job(gradients: Gradients, terms: Any, options: Options, *images: Tensor) ->
 
 
 def _moments(images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Each window's mean and variance, taken about its centre so that a flat one keeps its digits."""
+    """Each window's mean and variance, about its centre, so that a flat one keeps its digits."""
     mean, variance = images, torch.zeros_like(images)
     for dim in range(2, images.dim()):
         length = images.shape[dim] - len(weights) + 1

@@ -1,5 +1,6 @@
 /* loss_ssim. With t_j the mean term of scale j, a plane's multiscale term is 1 - prod (1 -
- * t_j)^w_j. Its gradient needs every t_j, so it takes a second pass, from the coarsest scale up. */
+ * t_j)^w_j. The scales' gradients wait for their factors, which need every t_j, and are then
+ * combined from the coarsest up. */
 #include <stdlib.h>
 
 #include "engine/runner.h"
@@ -84,16 +85,18 @@ static void describe_scales(pyramid *y)
     const loss_ssim_job *job = y->job;
     const size_t side = window_of(job);
     const double unit = ldexp(1, -ilogb(job->data_range));
-    const double range = job->data_range * unit;
+    const double span_in_units = job->data_range * unit;
     ssim_scale s = {
         {job->depth ? job->depth : job->height, job->depth ? job->height : 1, job->width},
         {side, job->depth ? side : 1, side},
         .gaussian = y->gaussian,
         .unit = unit,
-        .c1 = job->k1 * range * job->k1 * range,
-        .c2 = job->k2 * range * job->k2 * range,
+        .c1 = pow(job->k1 * span_in_units, 2),
+        .c2 = pow(job->k2 * span_in_units, 2),
         .input = {array_of(p, SSIM_PREDICTION), array_of(p, SSIM_TARGET)},
         .gradient = {array_of(p, SSIM_GRADIENT), array_of(p, SSIM_TARGET_GRADIENT)}};
+    s.differentiates = s.gradient[0].data || s.gradient[1].data;
+    memcpy(s.combined, s.gradient, sizeof s.combined);
     make_gaussian(job, y->gaussian);
     for (size_t j = 0; j < y->count; j++) {
         s.is_coarse = j > 0;
@@ -104,6 +107,23 @@ static void describe_scales(pyramid *y)
         for (int a = 0; a < AXES; a++)
             s.extent[a] = divide_up(s.extent[a], 2);
     }
+}
+
+/* Whether a gradient can wait there for its factor. */
+static bool is_plain(const pyramid *y, const view *v)
+{
+    return v->type == y->plan->kernels->type && v->row_stride == (ptrdiff_t)loss_type_size(v->type);
+}
+
+static uint64_t place_planes(const pyramid *y, const ssim_scale *s, view *v, char *memory,
+                             uint64_t used)
+{
+    const int type = y->plan->kernels->type;
+    const size_t pixels = product_of(s->extent);
+    const ptrdiff_t size = (ptrdiff_t)loss_type_size(type), plane = (ptrdiff_t)pixels * size;
+    if (memory)
+        *v = (view){memory + used, size, plane, plane * (ptrdiff_t)y->job->channels, pixels, type};
+    return used + (uint64_t)plane * y->planes;
 }
 
 /* Returns the bytes that the tables and the coarser scales take. `memory` may be NULL. */
@@ -118,19 +138,16 @@ static uint64_t place_in(pyramid *y, char *memory)
         y->means = y->sums + boxes;
         y->factors = y->means + y->count * y->planes;
     }
-    const int type = y->plan->kernels->type;
-    const ptrdiff_t size = (ptrdiff_t)loss_type_size(type);
-    for (ssim_scale *s = y->scale + 1; s < y->scale + y->count; s++) {
-        const size_t pixels = product_of(s->extent);
-        const ptrdiff_t plane = (ptrdiff_t)pixels * size;
-        view *arrays[] = {&s->input[0], &s->input[1], &s->gradient[0], &s->gradient[1]};
-        for (size_t k = 0; k < 4; k++) {
-            if (memory && arrays[k]->data)
-                *arrays[k] = (view){memory + used, size, plane, plane * (ptrdiff_t)y->job->channels,
-                                    pixels,        type};
-            used += arrays[k]->data ? (uint64_t)plane * y->planes : 0;
+    for (ssim_scale *s = y->scale; y->count > 1 && s < y->scale + y->count; s++)
+        for (int side = 0; side < 2; side++) {
+            const view *given = &s->combined[side];
+            if (s->is_coarse)
+                used = place_planes(y, s, &s->input[side], memory, used);
+            if (given->data && (s->is_coarse || !is_plain(y, given)))
+                used = place_planes(y, s, &s->gradient[side], memory, used);
+            if (s->is_coarse)
+                s->combined[side] = s->gradient[side];
         }
-    }
     return used;
 }
 
@@ -160,17 +177,16 @@ static double count_positions(const ssim_scale *s)
     return count;
 }
 
-/* Finds a scale's means, its gradient from y->factors, or both. */
-static loss_status compare(pyramid *y, size_t j, bool averages, bool differentiates)
+/* Finds a scale's means, and its gradient. */
+static loss_status compare(pyramid *y, size_t j)
 {
     const ssim_kernels *table = y->plan->kernels->ssim;
     ssim_scale *s = &y->scale[j];
     const size_t boxes = product_of(s->boxes);
     const size_t channels = y->job->channels;
-    s->sums = averages ? y->sums : NULL;
-    s->factors = differentiates ? y->factors : NULL;
+    s->sums = y->sums;
     TRY(run_pass(y, s, (work){table->compare, .scratch_bytes = table->scratch_bytes(s)}, boxes));
-    for (size_t i = 0; averages && i < y->planes; i++) {
+    for (size_t i = 0; i < y->planes; i++) {
         long double sum = 0;
         for (size_t k = 0; k < boxes; k++)
             sum += y->sums[(i / channels * boxes + k) * channels + i % channels];
@@ -198,9 +214,10 @@ static double weight_of(const plan *p, size_t sample)
                : 1;
 }
 
-static void find_factors(const pyramid *y, size_t j)
+static void find_factors(pyramid *y, size_t j)
 {
     const plan *p = y->plan;
+    y->scale[j].factors = y->factors;
     const double scale = plan_reciprocal(p) * p->parameters.gradient_scale /
                          (double)y->job->channels / count_positions(&y->scale[j]);
     for (size_t i = 0; i < y->planes; i++) {
@@ -216,20 +233,19 @@ static void find_factors(const pyramid *y, size_t j)
 
 static loss_status run_passes(pyramid *y)
 {
-    const bool differentiates = y->scale[0].gradient[0].data || y->scale[0].gradient[1].data;
+    const ssim_kernels *table = y->plan->kernels->ssim;
     if (y->count == 1) {
         find_factors(y, 0);
-        return compare(y, 0, true, differentiates);
+        return compare(y, 0);
     }
     for (size_t j = 0; j < y->count; j++) {
-        TRY(compare(y, j, true, false));
+        TRY(compare(y, j));
         if (j + 1 < y->count)
-            TRY(run_pass(y, &y->scale[j], (work){y->plan->kernels->ssim->halve},
-                         y->scale[j + 1].extent[SLICES]));
+            TRY(run_pass(y, &y->scale[j], (work){table->halve}, y->scale[j + 1].extent[SLICES]));
     }
-    for (size_t j = y->count; differentiates && j--;) {
+    for (size_t j = y->count; y->scale[0].differentiates && j--;) {
         find_factors(y, j);
-        TRY(compare(y, j, false, true));
+        TRY(run_pass(y, &y->scale[j], (work){table->combine}, y->scale[j].extent[SLICES]));
     }
     return LOSS_OK;
 }
@@ -275,18 +291,18 @@ static loss_status run(const plan *p, outcome *result)
 
 /* ---- The job ---- */
 
-static loss_status check_extent(const loss_ssim_job *job, const char *name, size_t extent)
+static loss_status check_extent(const loss_ssim_job *job, const char *name, size_t length)
 {
     const size_t side = window_of(job);
     const size_t least = ((side - 1) << (count_scales(job) - 1)) + 1;
-    if (extent >= least)
+    if (length >= least)
         return LOSS_OK;
     if (job->multiscale)
         return REFUSE(
             name,
             "is %zu, but must be at least %zu, so that a window of %zu fits after four halvings",
-            extent, least, side);
-    return REFUSE(name, "is %zu, which is smaller than the window, %zu", extent, side);
+            length, least, side);
+    return REFUSE(name, "is %zu, which is smaller than the window, %zu", length, side);
 }
 
 static loss_status check(job_call *c)

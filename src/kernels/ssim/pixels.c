@@ -3,6 +3,9 @@
 #include "kernels/io/convert.h"
 #include "kernels/io/whole_rows.h"
 
+#define ROWS_AHEAD 4 /* are fetched, since a box's short runs outpace the hardware's own fetching \
+                      */
+
 static char *start_of(const ssim_scale *s, const pixel_run *run, const view *v)
 {
     const size_t line = (run->sample * s->extent[SLICES] + run->at[SLICES]) * s->extent[LINES];
@@ -26,8 +29,11 @@ void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *dif
     const real *second = read_pixels(s, run, &s->input[1], difference);
     const vec unit = splat(s->unit);
     const bool is_coarse = s->is_coarse;
+    const ptrdiff_t next = (ptrdiff_t)(ROWS_AHEAD * s->extent[COLUMNS] * sizeof(real));
     const size_t length = run->length;
     FOR_LANES (i, n, length) {
+        prefetch(first + i, next);
+        prefetch(second + i, next);
         const vec x = load_some(first + i, n);
         const vec y = load_some(second + i, n);
         store(sum + i, is_coarse ? x : x * unit + y * unit);
@@ -49,13 +55,14 @@ void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, c
 /* What a pixel counts in the coarser one. */
 INLINE lane share_of(const ssim_scale *s) { return s->window[LINES] > 1 ? 0.125 : 0.25; }
 
-void add_coarser_gradient(const ssim_scale *s, int side, const pixel_run *run, real *gradient)
+static void add_coarser_gradient(const ssim_scale *s, int side, const pixel_run *run,
+                                 real *gradient)
 {
     pixel_run coarse = *run;
     for (int a = 0; a < AXES; a++)
         coarse.at[a] = (run->at[a] + halving_pad(s, a)) / 2;
     const real *restrict from =
-        (const real *)start_of(s->coarser, &coarse, &s->coarser->gradient[side]);
+        (const real *)start_of(s->coarser, &coarse, &s->coarser->combined[side]);
     real *restrict to = gradient;
     const lane share = share_of(s);
     size_t n = run->length;
@@ -71,9 +78,27 @@ void add_coarser_gradient(const ssim_scale *s, int side, const pixel_run *run, r
         to[n - 1] += share * from[n / 2];
 }
 
-/* Writes at most TILE / 2 pixels of the coarser scale. */
-static void halve_run(const ssim_scale *s, const pixel_run *coarse)
+static void combine_run(const ssim_scale *s, const pixel_run *run, size_t plane)
 {
+    ALIGNED real line[TILE];
+    const vec factor = splat(s->factors[plane]);
+    const size_t length = run->length;
+    for (int side = 0; side < 2; side++) {
+        if (!s->gradient[side].data)
+            continue;
+        const real *own = read_pixels(s, run, &s->gradient[side], line);
+        FOR_LANES (i, n, length)
+            store(line + i, times(factor, load_some(own + i, n)));
+        if (s->coarser)
+            add_coarser_gradient(s, side, run, line);
+        store_pixels(line, s, run, &s->combined[side]);
+    }
+}
+
+/* Writes at most TILE / 2 pixels of the coarser scale. */
+static void halve_run(const ssim_scale *s, const pixel_run *coarse, size_t plane)
+{
+    (void)plane;
     ALIGNED real totals[2][TILE + LANES], line[2][TILE];
     const size_t pad = coarse->at[COLUMNS] ? 0 : halving_pad(s, COLUMNS);
     pixel_run fine = *coarse;
@@ -100,10 +125,10 @@ static void halve_run(const ssim_scale *s, const pixel_run *coarse)
     }
 }
 
-outcome halve(const plan *p, const chunk *c)
+/* Takes a chunk's slices, which have that extent, in runs of at most TILE / 2. */
+static outcome for_runs(const plan *p, const chunk *c, const size_t extent[AXES],
+                        void (*visit)(const ssim_scale *s, const pixel_run *run, size_t plane))
 {
-    const ssim_scale *s = p->state;
-    const size_t *extent = s->coarser->extent;
     const size_t channels = ((const loss_ssim_job *)p->job)->channels;
     for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
         pixel_run run = {
@@ -112,8 +137,18 @@ outcome halve(const plan *p, const chunk *c)
             for (size_t j = 0; j < extent[COLUMNS]; j += run.length) {
                 run.at[COLUMNS] = j;
                 run.length = smaller(TILE / 2, extent[COLUMNS] - j);
-                halve_run(s, &run);
+                visit(p->state, &run, run.sample * channels + run.channel);
             }
     }
     return (outcome){0};
+}
+
+outcome halve(const plan *p, const chunk *c)
+{
+    return for_runs(p, c, ((const ssim_scale *)p->state)->coarser->extent, halve_run);
+}
+
+outcome combine(const plan *p, const chunk *c)
+{
+    return for_runs(p, c, ((const ssim_scale *)p->state)->extent, combine_run);
 }

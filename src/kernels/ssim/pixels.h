@@ -12,15 +12,14 @@ typedef struct pixel_run {
 } pixel_run;
 
 #define load_pixels VARIANT(load_pixels)
-#define add_coarser_gradient VARIANT(add_coarser_gradient)
 #define store_pixels VARIANT(store_pixels)
 #define halve VARIANT(halve)
+#define combine VARIANT(combine)
 
 /* x + y and x - y in the scale's unit, in whole vectors that end in zeros. */
 void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *difference);
-void add_coarser_gradient(const ssim_scale *s, int side, const pixel_run *run, real *gradient);
 void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, const view *to);
 
-kernel halve;
+kernel halve, combine;
 
 #endif

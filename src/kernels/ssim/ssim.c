@@ -18,10 +18,12 @@
 enum { SUM_MEAN, SUM_VARIANCE, DIFFERENCE_MEAN, DIFFERENCE_VARIANCE, MAPS };
 enum { BY_X, BY_SUM, BY_DIFFERENCE, BY_Y };
 
-/* A slice for each of a window's last steps, with several maps in each. */
+#define MOST_SLOTS (LOSS_SSIM_MOST_WINDOW + STEPS - 1)
+
+/* A slot for each of the last steps, with several slices in each. */
 typedef struct ring {
     real *data;
-    ptrdiff_t offset[2 * LOSS_SSIM_MOST_WINDOW]; /* of each step's slices, twice over */
+    ptrdiff_t offset[2 * MOST_SLOTS]; /* of the slots, twice over */
 } ring;
 
 typedef struct box {
@@ -30,12 +32,13 @@ typedef struct box {
     /* Counted from `origin`: the positions that reach its own pixels, which start at `first`. */
     size_t origin[AXES], positions[AXES], first[AXES], own[AXES];
 
-    size_t side, pitch, size; /* of the window; of a line and of a slice, in values */
+    size_t side, slots; /* of the window; of a ring */
+    size_t pitch, size; /* of a line and of a slice, in values */
     lane weight[LOSS_SSIM_MOST_WINDOW / 2 + 1];
-    ptrdiff_t along[AXES][LOSS_SSIM_MOST_WINDOW]; /* the taps along the lines and the columns */
     ring pixels, moments, coefficients;
-    real *averaged, *between; /* MAPS slices each */
-    real *bordered[2];        /* likewise, with zeros around the positions */
+    real *averaged;    /* MAPS slices for each of STEPS */
+    real *between;     /* two slices */
+    real *bordered[2]; /* MAPS slices, with zeros around the positions */
     size_t bordered_size;
 } box;
 
@@ -43,12 +46,12 @@ INLINE bool is_volume(const box *b) { return b->scale->window[LINES] > 1; }
 
 /* ---- Scratch ---- */
 
-static size_t place_ring(const box *b, ring *r, size_t maps, size_t steps, real *room, size_t used)
+static size_t place_ring(const box *b, ring *r, size_t maps, size_t slots, real *room, size_t used)
 {
     r->data = room ? room + used : NULL;
-    for (size_t k = 0; k < b->side; k++)
-        r->offset[k] = r->offset[k + b->side] = (ptrdiff_t)(k % steps * maps * b->size);
-    return used + steps * maps * b->size;
+    for (size_t k = 0; k < b->slots; k++)
+        r->offset[k] = r->offset[k + b->slots] = (ptrdiff_t)(k % slots * maps * b->size);
+    return used + slots * maps * b->size;
 }
 
 /* Returns the values that it takes. `room` may be NULL. */
@@ -65,19 +68,17 @@ static size_t lay_out(box *b, const ssim_scale *s, real *room)
     b->size = round_up(most[LINES] * b->pitch + b->side, line) | line;
     const size_t border = round_up((s->window[LINES] - 1) * b->pitch + b->side, line);
     b->bordered_size = b->size + border;
-    for (size_t k = 0; k < b->side; k++) {
-        b->weight[smaller(k, b->side / 2)] = (lane)s->gaussian[smaller(k, b->side / 2)];
-        b->along[COLUMNS][k] = (ptrdiff_t)k;
-        b->along[LINES][k] = (ptrdiff_t)(k * b->pitch);
-    }
+    b->slots = b->side + STEPS - 1;
+    for (size_t k = 0; k <= b->side / 2; k++)
+        b->weight[k] = (lane)s->gaussian[k];
 
-    const size_t backward = s->factors ? MAPS : 0;
-    size_t used = place_ring(b, &b->moments, MAPS, b->side, room, 2 * MAPS * b->size);
-    used = place_ring(b, &b->pixels, 2, backward ? b->side : 1, room, used);
-    used = place_ring(b, &b->coefficients, backward, b->side, room, used);
+    const size_t backward = s->differentiates ? MAPS : 0;
+    size_t used = place_ring(b, &b->moments, MAPS, b->slots, room, (STEPS * MAPS + 2) * b->size);
+    used = place_ring(b, &b->pixels, 2, backward ? b->slots : 1, room, used);
+    used = place_ring(b, &b->coefficients, backward, b->slots, room, used);
     if (room) {
         b->averaged = room;
-        b->between = room + MAPS * b->size;
+        b->between = room + STEPS * MAPS * b->size;
         b->bordered[0] = room + used + border;
         b->bordered[1] = b->bordered[0] + backward * b->bordered_size;
     }
@@ -99,7 +100,7 @@ static void find_box(box *b, size_t number, size_t channels)
         const size_t reach = s->window[a] - 1;
         const size_t start = number % s->boxes[a] * s->box[a];
         const size_t end = smaller(start + s->box[a], s->extent[a]);
-        b->first[a] = s->factors ? smaller(start, reach) : 0;
+        b->first[a] = s->differentiates ? smaller(start, reach) : 0;
         b->origin[a] = start - b->first[a];
         b->own[a] = end - start;
         b->positions[a] = smaller(end, s->extent[a] - reach) - b->origin[a];
@@ -109,15 +110,15 @@ static void find_box(box *b, size_t number, size_t channels)
 
 INLINE window window_along(const box *b, int axis)
 {
-    return (window){b->weight, b->along[axis], b->side / 2};
+    return (window){b->weight, b->side / 2, axis == LINES ? b->pitch : 1};
 }
 
-/* `turn` is a step's number, modulo the window's side. */
+/* `turn` is a step's number, modulo the slots or less than twice them. */
 INLINE real *slot_of(const ring *r, size_t turn) { return r->data + r->offset[turn]; }
 
-INLINE window window_ending_at(const box *b, const ring *r, size_t turn)
+INLINE window window_from(const box *b, const ring *r, size_t turn)
 {
-    return (window){b->weight, r->offset + turn + 1, b->side / 2};
+    return (window){b->weight, b->side / 2, MAPS * b->size, r->offset + turn};
 }
 
 /* The values from a slice's start to the end of its last line. */
@@ -128,15 +129,17 @@ INLINE size_t span_of(const box *b, size_t lines, size_t columns)
 
 /* ---- Forward ---- */
 
-/* Of s or of d. */
-INLINE moments moments_in(const box *b, real *maps, size_t which)
+/* From the slices of a mean and its variance to those of a wider window. */
+static void widen(const box *b, window w, const real *from, size_t n, real *to)
 {
-    return (moments){maps + 2 * which * b->size, maps + (2 * which + 1) * b->size};
+    average(&w, from + b->size, n, to + b->size);
+    find_moments(&w, from, n, to, to + b->size, true);
 }
 
 static void take_slice(const box *b, size_t step, size_t turn)
 {
     const size_t lines = b->positions[LINES] + b->scale->window[LINES] - 1;
+    const window across = window_along(b, COLUMNS);
     real *pixels = slot_of(&b->pixels, turn);
     pixel_run run = {b->sample,
                      b->channel,
@@ -145,22 +148,22 @@ static void take_slice(const box *b, size_t step, size_t turn)
     for (size_t i = 0; i < lines; i++, run.at[LINES]++)
         load_pixels(b->scale, &run, pixels + i * b->pitch, pixels + b->size + i * b->pitch);
     for (size_t which = 0; which < 2; which++) {
-        const moments result = moments_in(b, slot_of(&b->moments, turn), which);
-        const moments of_lines = is_volume(b) ? moments_in(b, b->between, which) : result;
-        average_moments(window_along(b, COLUMNS), (moments){pixels + which * b->size, NULL},
-                        span_of(b, lines, b->positions[COLUMNS]), of_lines);
+        real *result = slot_of(&b->moments, turn) + 2 * which * b->size;
+        real *of_lines = is_volume(b) ? b->between : result;
+        find_moments(&across, pixels + which * b->size, span_of(b, lines, b->positions[COLUMNS]),
+                     of_lines, of_lines + b->size, false);
         if (is_volume(b))
-            average_moments(window_along(b, LINES), of_lines,
-                            span_of(b, b->positions[LINES], b->positions[COLUMNS]), result);
+            widen(b, window_along(b, LINES), of_lines,
+                  span_of(b, b->positions[LINES], b->positions[COLUMNS]), result);
     }
 }
 
 /* Returns the terms of a line's own positions, and writes the coefficients of all. */
-static vec compare_line(const box *b, size_t line)
+static vec compare_line(const box *b, const real *moments, size_t line)
 {
     const ssim_scale *s = b->scale;
-    const real *from = b->averaged + line * b->pitch;
-    real *to = s->factors ? b->bordered[0] + line * b->pitch : NULL;
+    const real *from = moments + line * b->pitch;
+    real *to = s->differentiates ? b->bordered[0] + line * b->pitch : NULL;
     const size_t size = b->size, to_size = b->bordered_size, count = b->positions[COLUMNS];
     const vec c1 = splat(s->c1), c2 = splat(s->c2);
     const vec first = splat((int)b->first[COLUMNS]), end = splat((int)count);
@@ -195,20 +198,6 @@ static vec compare_line(const box *b, size_t line)
     return sum;
 }
 
-static void compare_slice(const box *b, size_t step, size_t turn, accumulator *total)
-{
-    for (size_t which = 0; which < 2; which++)
-        average_moments(window_ending_at(b, &b->moments, turn),
-                        moments_in(b, b->moments.data, which),
-                        span_of(b, b->positions[LINES], b->positions[COLUMNS]),
-                        moments_in(b, b->averaged, which));
-    for (size_t line = 0; line < b->positions[LINES]; line++) {
-        const vec sum = compare_line(b, line);
-        if (step >= b->first[SLICES] && line >= b->first[LINES])
-            add_block(total, sum);
-    }
-}
-
 /* ---- Backward ---- */
 
 INLINE bool needs_map(const box *b, int map)
@@ -220,29 +209,24 @@ INLINE bool needs_map(const box *b, int map)
 static void spread_slice(const box *b, size_t turn)
 {
     const ptrdiff_t reach = (ptrdiff_t)b->side - 1;
+    const window across = window_along(b, COLUMNS), down = window_along(b, LINES);
     for (int map = 0; map < MAPS; map++) {
         if (!needs_map(b, map))
             continue;
         real *result = slot_of(&b->coefficients, turn) + map * b->size;
         real *of_lines = is_volume(b) ? b->bordered[1] + map * b->bordered_size : result;
-        average(window_along(b, COLUMNS),
-                b->bordered[0] + map * b->bordered_size + b->first[COLUMNS] - reach,
+        average(&across, b->bordered[0] + map * b->bordered_size + b->first[COLUMNS] - reach,
                 span_of(b, b->positions[LINES], b->own[COLUMNS]), of_lines);
         if (is_volume(b))
-            average(window_along(b, LINES),
-                    of_lines + ((ptrdiff_t)b->first[LINES] - reach) * (ptrdiff_t)b->pitch,
+            average(&down, of_lines + ((ptrdiff_t)b->first[LINES] - reach) * (ptrdiff_t)b->pitch,
                     span_of(b, b->own[LINES], b->own[COLUMNS]), result);
     }
 }
 
-static void emit_slice(const box *b, size_t step, size_t turn, double factor)
+static void emit_slice(const box *b, const real *averaged, size_t step, size_t turn, double factor)
 {
     const ssim_scale *s = b->scale;
     const size_t size = b->size, count = b->own[COLUMNS];
-    for (int map = 0; map < MAPS; map++)
-        if (needs_map(b, map))
-            average(window_ending_at(b, &b->coefficients, turn), b->coefficients.data + map * size,
-                    span_of(b, b->own[LINES], count), b->averaged + map * size);
     const real *pixels =
         slot_of(&b->pixels, turn) + span_of(b, b->first[LINES] + 1, b->first[COLUMNS]);
     pixel_run run = {b->sample,
@@ -255,7 +239,7 @@ static void emit_slice(const box *b, size_t step, size_t turn, double factor)
             if (!s->gradient[side].data)
                 continue;
             const real *z = pixels + line * b->pitch;
-            const real *of = b->averaged + line * b->pitch;
+            const real *of = averaged + line * b->pitch;
             const real *constant = of + (side ? BY_Y : BY_X) * size;
             const vec sign = splat(side ? -1 : 1), scale = splat(factor), unit = splat(s->unit);
             real *gradient = b->between;
@@ -265,36 +249,64 @@ static void emit_slice(const box *b, size_t step, size_t turn, double factor)
                             mul_add(load(z + i), load(of + BY_SUM * size + i), load(constant + i)));
                 store(gradient + i, times(scale, g) * unit);
             }
-            if (s->coarser)
-                add_coarser_gradient(s, side, &run, gradient);
             store_pixels(gradient, s, &run, &s->gradient[side]);
         }
+}
+
+/* ---- A box ---- */
+
+/* Makes the positions of STEPS steps from `first` on, and the coefficients of those steps. */
+static void go_forward(const box *b, size_t first, size_t turn, accumulator *total)
+{
+    const size_t count =
+        smaller(STEPS, b->positions[SLICES] - smaller(first, b->positions[SLICES]));
+    for (size_t j = 0; j < count; j++)
+        take_slice(b, first + j + b->side - 1, turn + j + b->side - 1);
+    for (size_t map = 0; count > 0 && map < MAPS; map += 2)
+        widen(b, window_from(b, &b->moments, turn), b->moments.data + map * b->size,
+              span_of(b, b->positions[LINES], b->positions[COLUMNS]), b->averaged + map * b->size);
+    for (size_t j = 0; j < count; j++) {
+        for (size_t line = 0; line < b->positions[LINES]; line++) {
+            const vec sum = compare_line(b, b->averaged + j * MAPS * b->size, line);
+            if (first + j >= b->first[SLICES] && line >= b->first[LINES])
+                add_block(total, sum);
+        }
+        if (b->scale->differentiates)
+            spread_slice(b, turn + j);
+    }
+    for (size_t j = count; b->scale->differentiates && j < STEPS; j++)
+        fill(slot_of(&b->coefficients, turn + j), MAPS * b->size, splat(0));
+}
+
+/* Writes the gradient of those of the steps that are the box's own. */
+static void go_backward(const box *b, size_t first, size_t turn, double factor)
+{
+    const size_t begin = larger(first, b->first[SLICES]);
+    const size_t end = smaller(first + STEPS, b->first[SLICES] + b->own[SLICES]);
+    /* The oldest slot follows the newest. */
+    const window w = window_from(b, &b->coefficients, (turn + STEPS) % b->slots);
+    for (int map = 0; begin < end && map < MAPS; map++)
+        if (needs_map(b, map))
+            average(&w, b->coefficients.data + map * b->size,
+                    span_of(b, b->own[LINES], b->own[COLUMNS]), b->averaged + map * b->size);
+    for (size_t j = begin - first; first + j < end; j++)
+        emit_slice(b, b->averaged + j * MAPS * b->size, first + j, turn + j, factor);
 }
 
 /* Returns the sum of the terms at its own positions. */
 static double run_box(const box *b, size_t channels)
 {
     const ssim_scale *s = b->scale;
-    const size_t reach = b->side - 1;
-    const size_t steps = s->factors ? b->first[SLICES] + b->own[SLICES] : b->positions[SLICES];
+    const size_t steps =
+        s->differentiates ? b->first[SLICES] + b->own[SLICES] : b->positions[SLICES];
+    const double factor = s->factors ? s->factors[b->sample * channels + b->channel] : 1;
     accumulator total = {0};
-    for (size_t step = 0; step < reach; step++)
+    for (size_t step = 0; step + 1 < b->side; step++)
         take_slice(b, step, step);
-    for (size_t step = 0, turn = 0; step < steps; step++, turn = turn == reach ? 0 : turn + 1) {
-        const size_t newest = turn ? turn - 1 : reach;
-        const bool has_positions = step < b->positions[SLICES];
-        if (has_positions) {
-            take_slice(b, step + reach, newest);
-            compare_slice(b, step, newest, &total);
-        }
-        if (!s->factors)
-            continue;
-        if (has_positions)
-            spread_slice(b, turn);
-        else
-            fill(slot_of(&b->coefficients, turn), MAPS * b->size, splat(0));
-        if (step >= b->first[SLICES])
-            emit_slice(b, step, turn, s->factors[b->sample * channels + b->channel]);
+    for (size_t step = 0; step < steps; step += STEPS) {
+        go_forward(b, step, step % b->slots, &total);
+        if (s->differentiates)
+            go_backward(b, step, step % b->slots, factor);
     }
     return grand_total(&total);
 }
@@ -309,9 +321,7 @@ static outcome compare(const plan *p, const chunk *c)
     for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
         find_box(&b, i, channels);
         fill(b.coefficients.data, (size_t)(end - b.coefficients.data), splat(0));
-        const double sum = run_box(&b, channels);
-        if (s->sums)
-            s->sums[i] = sum;
+        s->sums[i] = run_box(&b, channels);
     }
     return (outcome){0};
 }
@@ -322,4 +332,4 @@ static void store_term(const view *terms, size_t sample, double term)
 }
 
 extern const ssim_kernels VARIANT(ssim_kernels);
-const ssim_kernels VARIANT(ssim_kernels) = {compare, scratch_bytes, halve, store_term};
+const ssim_kernels VARIANT(ssim_kernels) = {compare, scratch_bytes, halve, combine, store_term};

@@ -30,10 +30,14 @@ typedef struct ssim_scale {
     bool is_coarse;
     bool contrast_only;
 
-    double *sums;          /* if not NULL, receives each box's sum of terms */
-    const double *factors; /* if not NULL, each plane's gradient of that sum counts so often */
-    view gradient[2];      /* by x and by y; each may have no data */
-    const struct ssim_scale *coarser; /* whose gradient is added, or NULL */
+    double *sums; /* receives each box's sum of terms */
+    bool differentiates;
+    view gradient[2];      /* of those sums, by x and by y; each may have no data */
+    const double *factors; /* what multiplies each plane's gradient; NULL for 1 */
+
+    /* With several scales, `combine` gives each gradient its factor, and adds the coarser one. */
+    view combined[2];
+    const struct ssim_scale *coarser; /* or NULL */
 } ssim_scale;
 
 static inline size_t product_of(const size_t n[AXES]) { return n[SLICES] * n[LINES] * n[COLUMNS]; }
@@ -47,7 +51,9 @@ static inline size_t halving_pad(const ssim_scale *s, int axis)
 typedef struct ssim_kernels {
     kernel *compare; /* its rows are boxes, by sample, then place, then channel */
     size_t (*scratch_bytes)(const ssim_scale *s);
-    kernel *halve; /* writes the coarser scale's input; its rows are that one's slices, likewise */
+    /* The rows of these are the slices that they write, in the same order. */
+    kernel *halve; /* makes the coarser scale's input */
+    kernel *combine;
     void (*store_term)(const view *terms, size_t sample, double term);
 } ssim_kernels;
 

@@ -1,85 +1,94 @@
-/* With u a tap's mean less the centre's, and v its variance, the window's variance is
- *
- *     E[v + u^2] - E[u]^2.
- *
- * The centre has u = 0, so this loses at most the centre's weight as a factor, however bright and
- * flat the image is. */
+/* With u a tap less the window's centre, the variance is E[u^2] - E[u]^2. The centre has u = 0, so
+ * this loses at most the centre's weight as a factor, however bright and flat the image is. */
 #include "kernels/ssim/windows.h"
 
-#define ABREAST ((size_t)4) /* vectors that share each tap's weight and offsets */
-#define FOR_ABREAST(j, n) _Pragma("GCC unroll 4") for (size_t j = 0; (j) < (n); (j)++)
+#define USUAL_RADIUS ((size_t)5) /* with it as a constant, weights and taps stay in registers */
 
-INLINE void average_moments_at(window w, moments from, bool has_variance, size_t i, size_t width,
-                               moments to)
+typedef enum sum_kind { AVERAGE, MOMENTS } sum_kind;
+
+typedef struct sums {
+    window window;
+    const real *from;
+    real *mean, *variance;
+    bool adds;
+} sums;
+
+INLINE vec tap(const sums *s, bool in_ring, size_t i, size_t k)
 {
-    vec centre[ABREAST], sum[ABREAST], squares[ABREAST];
-    FOR_ABREAST(j, width)
-    {
-        const ptrdiff_t at = w.offset[w.radius] + (ptrdiff_t)(i + j * LANES);
-        centre[j] = load(from.mean + at);
-        sum[j] = splat(0);
-        squares[j] = has_variance ? splat(w.weight[w.radius]) * load(from.variance + at) : splat(0);
-    }
-    for (size_t k = 0; k < w.radius; k++) {
-        const vec weight = splat(w.weight[k]);
-        FOR_ABREAST(j, width)
-        {
-            const ptrdiff_t before = w.offset[k] + (ptrdiff_t)(i + j * LANES);
-            const ptrdiff_t after = w.offset[2 * w.radius - k] + (ptrdiff_t)(i + j * LANES);
-            const vec a = load(from.mean + before) - centre[j];
-            const vec b = load(from.mean + after) - centre[j];
-            const vec first =
-                has_variance
-                    ? mul_add(a, a, load(from.variance + before) + load(from.variance + after))
-                    : a * a;
-            sum[j] = mul_add(weight, a + b, sum[j]);
-            squares[j] = mul_add(weight, mul_add(b, b, first), squares[j]);
+    return in_register(
+        load(s->from + i + (in_ring ? s->window.offset[k] : (ptrdiff_t)(k * s->window.stride))));
+}
+
+/* Of the window whose first tap is `taps[0]`, or else the `first`. */
+INLINE void sum_window(sum_kind kind, const sums *s, bool in_ring, const vec *weights,
+                       const vec *taps, size_t i, size_t first)
+{
+    const size_t r = s->window.radius;
+    const size_t place = i + first * s->window.stride;
+    const vec centre = taps ? taps[r] : tap(s, in_ring, i, first + r);
+    vec sum =
+        kind == AVERAGE ? centre * (taps ? weights[r] : splat(s->window.weight[r])) : splat(0);
+    vec squares = kind == MOMENTS && s->adds ? load(s->variance + place) : splat(0);
+#pragma GCC unroll 5
+    for (size_t k = 0; k < r; k++) {
+        const vec weight = taps ? weights[k] : splat(s->window.weight[k]);
+        vec a = taps ? taps[k] : tap(s, in_ring, i, first + k);
+        vec b = taps ? taps[2 * r - k] : tap(s, in_ring, i, first + 2 * r - k);
+        if (kind == MOMENTS) {
+            a -= centre;
+            b -= centre;
+            squares = mul_add(weight, mul_add(b, b, a * a), squares);
         }
+        sum = mul_add(weight, a + b, sum);
     }
-    FOR_ABREAST(j, width)
-    {
-        store(to.mean + i + j * LANES, centre[j] + sum[j]);
-        store(to.variance + i + j * LANES, mul_add(-sum[j], sum[j], squares[j]));
+    store(s->mean + place, kind == MOMENTS ? centre + sum : sum);
+    if (kind == MOMENTS)
+        store(s->variance + place, mul_add(-sum, sum, squares));
+}
+
+INLINE void sum_usual_windows(sum_kind kind, sums s, bool in_ring, size_t n)
+{
+    const size_t steps = in_ring ? STEPS : 1;
+    vec weights[USUAL_RADIUS + 1], taps[2 * USUAL_RADIUS + STEPS];
+    s.window.radius = USUAL_RADIUS;
+#pragma GCC unroll 6
+    for (size_t k = 0; k <= USUAL_RADIUS; k++)
+        weights[k] = splat(s.window.weight[k]);
+    for (size_t i = 0; i < n; i += LANES) {
+#pragma GCC unroll 14
+        for (size_t k = 0; k < 2 * USUAL_RADIUS + steps; k++)
+            taps[k] = tap(&s, in_ring, i, k);
+#pragma GCC unroll 4
+        for (size_t j = 0; j < steps; j++)
+            sum_window(kind, &s, in_ring, weights, taps + j, i, j);
     }
 }
 
-INLINE void average_moments_of(window w, moments from, bool has_variance, size_t n, moments to)
+INLINE void sum_windows(sum_kind kind, sums s, size_t n)
 {
-    size_t i = 0;
-    for (; i + ABREAST * LANES <= n; i += ABREAST * LANES)
-        average_moments_at(w, from, has_variance, i, ABREAST, to);
-    for (; i < n; i += LANES)
-        average_moments_at(w, from, has_variance, i, 1, to);
+    const bool in_ring = s.window.offset;
+    const bool is_usual = LANES > 1 && s.window.radius == USUAL_RADIUS;
+    if (is_usual && in_ring) {
+        sum_usual_windows(kind, s, true, n);
+    } else if (is_usual) {
+        sum_usual_windows(kind, s, false, n);
+    } else if (in_ring) {
+        for (size_t i = 0; i < n; i += LANES)
+            for (size_t j = 0; j < STEPS; j++)
+                sum_window(kind, &s, true, NULL, NULL, i, j);
+    } else {
+        for (size_t i = 0; i < n; i += LANES)
+            sum_window(kind, &s, false, NULL, NULL, i, 0);
+    }
 }
 
-void average_moments(window w, moments from, size_t n, moments to)
+void average(const window *w, const real *from, size_t n, real *to)
 {
-    if (from.variance)
-        average_moments_of(w, from, true, whole_vectors(n), to);
-    else
-        average_moments_of(w, from, false, whole_vectors(n), to);
+    sum_windows(AVERAGE, (sums){*w, from, to}, n);
 }
 
-INLINE void average_at(window w, const real *from, size_t width, real *to)
+void find_moments(const window *w, const real *from, size_t n, real *mean, real *variance,
+                  bool adds)
 {
-    vec sum[ABREAST];
-    FOR_ABREAST(j, width)
-    sum[j] = splat(w.weight[w.radius]) * load(from + w.offset[w.radius] + j * LANES);
-    for (size_t k = 0; k < w.radius; k++)
-        FOR_ABREAST(j, width)
-    sum[j] = mul_add(splat(w.weight[k]),
-                     load(from + w.offset[k] + j * LANES) +
-                         load(from + w.offset[2 * w.radius - k] + j * LANES),
-                     sum[j]);
-    FOR_ABREAST(j, width)
-    store(to + j * LANES, sum[j]);
-}
-
-void average(window w, const real *from, size_t n, real *to)
-{
-    size_t i = 0;
-    for (; i + ABREAST * LANES <= whole_vectors(n); i += ABREAST * LANES)
-        average_at(w, from + i, ABREAST, to + i);
-    for (; i < n; i += LANES)
-        average_at(w, from + i, 1, to + i);
+    sum_windows(MOMENTS, (sums){*w, from, mean, variance, adds}, n);
 }

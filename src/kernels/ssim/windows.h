@@ -1,26 +1,28 @@
-/* Sums over a symmetric window along one axis. Its taps may lie anywhere, so the same loops run
- * along a row, down a slice and through a ring of slices. They take whole vectors. */
+/* Sums over a symmetric window along one axis. They take whole vectors. */
 #ifndef LOSS_KERNELS_SSIM_WINDOWS_H
 #define LOSS_KERNELS_SSIM_WINDOWS_H
 
 #include "simd/vec.h"
 
+/* The places along a ring's axis that are averaged at once, so that they share their loads. */
+#define STEPS ((size_t)4)
+
+/* Its taps are `stride` values apart. In a ring they lie at `offset` instead, and there are STEPS
+ * windows, each one tap further on, whose results are `stride` values apart. */
 typedef struct window {
-    const lane *weight;      /* from an end to the centre */
-    const ptrdiff_t *offset; /* of each tap */
-    size_t radius;
+    const lane *weight; /* from an end to the centre */
+    size_t radius, stride;
+    const ptrdiff_t *offset;
 } window;
 
-/* A mean and a variance for each place. */
-typedef struct moments {
-    real *mean, *variance;
-} moments;
-
-#define average_moments VARIANT(average_moments)
 #define average VARIANT(average)
+#define find_moments VARIANT(find_moments)
 
-/* The moments of each window, from those of its taps. Pixels have a variance of NULL. */
-void average_moments(window w, moments from, size_t n, moments to);
-void average(window w, const real *from, size_t n, real *to);
+void average(const window *w, const real *from, size_t n, real *to);
+
+/* The mean and the variance of each window's taps. If `adds`, the taps have variances of their own,
+ * whose average `variance` already holds. */
+void find_moments(const window *w, const real *from, size_t n, real *mean, real *variance,
+                  bool adds);
 
 #endif
