@@ -108,8 +108,8 @@ SECTIONS = [
             Target("volumes: 20× MONAI", lambda r: r.ratio("MONAI"), 20),
         ],
         """The loss and `backward()`, on scikit-learn's two photographs with noise added. Peers get
-        their images with the channels last, which is faster for each of them. torchmetrics and MONAI
-        are not compiled.""",
+        their images with the channels last, which is faster for each of them. torchmetrics and
+        MONAI are not compiled.""",
         page="ssim",
     )
 ]
