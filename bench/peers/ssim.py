@@ -39,6 +39,7 @@ def peers(cell: Cell) -> dict[str, Function]:
     if cell.name == "MS-SSIM":
         return {"pytorch-msssim": partial(pytorch_msssim.ms_ssim, data_range=1)}
     if len(cell.shape) == 5:
+        vars(torch.jit).setdefault("interface", lambda cls: cls)  # MONAI 1.6 needs it to import
         from monai.losses import SSIMLoss
 
         loss = SSIMLoss(3)
