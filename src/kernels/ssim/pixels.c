@@ -44,9 +44,6 @@ void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *dif
 void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, const view *to)
 {
     char *start = start_of(s, run, to);
-    const ptrdiff_t next = (ptrdiff_t)(ROWS_AHEAD * s->extent[COLUMNS]) * to->row_stride;
-    for (size_t i = 0; i < run->length; i += CACHE_LINE / sizeof(real))
-        prefetch(start, next + (ptrdiff_t)i * to->row_stride);
     if (to->type == REAL_TYPE && to->row_stride == sizeof(real))
         copy(from, run->length, (real *)start);
     else
