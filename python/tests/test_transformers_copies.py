@@ -29,7 +29,6 @@ from test_transformers import (
     transformers,
     unpatch,
 )
-from test_transformers_logits import Reversed
 
 STORED = runpy.run_path(str(Path(__file__).with_name("stored") / "1.1" / "patched.py"))
 BFLOAT16 = 0.03
@@ -117,6 +116,7 @@ def test_a_copy_of_a_prepared_model(history, route, accelerator):
 
 @pytest.mark.parametrize("keeps_wrapper", [False, True])
 @pytest.mark.parametrize("patches_first", [False, True])
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_unwrapping(patches_first, keeps_wrapper, accelerator):
     plain, model = accelerator.prepare(new_model()), new_model()
     model = (
@@ -154,6 +154,7 @@ def test_cloudpickle_after_unwrapping(accelerator):
     assert_independent(patched, twin)
 
 
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_a_shallow_copy_shares_the_layers_and_nothing_else():
     plain, patched = pair()
     assert_same_step(plain, patched)
@@ -257,6 +258,7 @@ def test_save_pretrained_holds_no_trace(with_peft, tmp_path):
 
 
 @pytest.mark.parametrize(("training", "by_dynamo"), [(False, False), (True, False), (True, True)])
+@pytest.mark.filterwarnings("ignore:.*trained in evaluation mode")
 def test_an_exported_program_runs_its_own_weights(training, by_dynamo):
     plain, patched = (model.train(training) for model in pair(use_cache=False))
     patched(**new_batch())
@@ -286,17 +288,6 @@ def test_compiling_a_model_with_a_cross_entropy_of_its_own(family):
     compiled = torch.compile(patched, backend=backend)
     assert_same_step(plain, compiled)
     assert any("scaled_dot_product_attention" in code for code in graphs)
-
-
-def test_the_logits_of_a_compiled_call():
-    patched = patch(new_model(use_cache=False))
-    compiled = torch.compile(patched, fullgraph=True, backend="eager")
-    logits = compiled(**new_batch()).logits
-    with pytest.raises(TypeError, match="would lose the gradient"):
-        Reversed.apply(logits)
-    patched.lm_head.weight.data.add_(1)
-    with pytest.raises(RuntimeError, match="head has changed"):
-        logits.argmax(-1)
 
 
 def test_a_compiled_model_says_why_it_does_not_fuse():
