@@ -122,3 +122,18 @@ def test_a_forced_route_runs(monkeypatch, who):
     refusal = pytest.raises(lt.FallbackError, match="forced")
     with lt.strict(), contextlib.nullcontext() if jobs else refusal:
         lt.cross_entropy(input, target)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int64], ids=str)
+def test_integer_inputs_do_not_wrap_around(dtype):
+    x = (torch.arange(2 * 3 * 12 * 12) * 89 % 256).view(2, 3, 12, 12).to(dtype)
+    labels = (x[:, 0] % 3).long()
+    losses = [
+        lambda x: lt.dice_loss(x, labels),
+        lambda x: lt.softmax_focal_loss(x, labels),
+        lambda x: lt.entropy(x),
+        lambda x: lt.distillation_kl_div(x, x.flip(1)),
+        lambda x: lt.ssim_loss(x, x.flip(1), 255),
+    ]
+    with lt.strict():
+        assert [loss(x) for loss in losses] == [loss(x.float()) for loss in losses]

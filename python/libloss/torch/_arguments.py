@@ -1,5 +1,6 @@
 """A call's tensors and options, converted for the library, and what keeps a call from it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +74,9 @@ def read_tensors(loss: Loss, given: Any, compiling: bool) -> Arguments:
                     dtype = own if dtype is None else torch.promote_types(dtype, own)
             elif i >= loss.floating and own in WIDENED_INTEGERS:
                 tensors[i] = tensor = tensor.long()
+            elif i < loss.floating and _converts(loss, own):
+                tensors[i] = tensor.to(torch.get_default_dtype())
+                return read_tensors(loss, tensors, compiling)
             elif i < loss.floating or own not in _INTEGERS:
                 return Arguments(tensors, None, f"{loss.tensors[i]} has the type {own}")
         if tensor.requires_grad and is_grad_enabled():
@@ -90,12 +94,19 @@ def read_tensors(loss: Loss, given: Any, compiling: bool) -> Arguments:
     return Arguments(tensors, dtype, obstacle, needs_gradient, has_subclass)
 
 
+def _converts(loss: Loss, dtype: torch.dtype) -> bool:
+    """Integers would wrap around in a formula. PyTorch's own functions have rules for them."""
+    return loss.original is None and not loss.is_head and dtype in _INTEGERS | WIDENED_INTEGERS
+
+
 def read_options(options: Options) -> tuple[list[str], list[str]]:
     """Converts them in place, and names those that are tensors: the constant and the learned."""
     constant: list[str] = []
     learned: list[str] = []
     for name, value in options.items():
         if type(value) not in _PLAIN_OPTIONS:
+            if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) != 1:
+                raise ValueError(f"{name} must be one number, but has shape {tuple(value.shape)}")
             options[name] = number = as_number(value)
             if isinstance(number, Tensor):
                 (learned if number.requires_grad and is_grad_enabled() else constant).append(name)
