@@ -40,9 +40,8 @@ def test_scikit_image_agrees(is_volume):
 def test_pytorch_msssim_agrees(name):
     theirs, torch = getattr(pytest.importorskip("pytorch_msssim"), name), __import__("torch")
     x, y = (torch.tensor(planar(a), requires_grad=True) for a in photographs())
-    window = (-(((torch.arange(11.0).double() - 5) / 1.5) ** 2) / 2).softmax(
-        0
-    )  # its own is float32
+    distances = (torch.arange(11.0).double() - 5) / 1.5  # its own window is float32
+    window = (-(distances**2) / 2).softmax(0)
     expected = 1 - theirs(x, y, data_range=255, win=window.expand(3, 1, 1, 11))
     expected.backward()
     ours = getattr(libloss, name)(*(planar(a, "f") for a in photographs()), 255, target_grad=True)
@@ -93,6 +92,7 @@ IMAGE = np.zeros((1, 3, 16, 16))
 MISTAKES = [
     ((IMAGE[..., :10], IMAGE[..., :10], 1), {}, "window"),
     ((IMAGE, IMAGE[:, :1], 1), {}, "target has shape"),
+    ((IMAGE, IMAGE + 1j, 1), {}, "complex"),
     ((IMAGE[0], IMAGE[0], 1), {}, "dimensions|must be .N, C, H, W"),
     ((IMAGE, IMAGE, None), {}, "data_range is missing"),
     ((IMAGE, IMAGE, 0), {}, "data_range.*positive"),
@@ -158,6 +158,25 @@ def test_modules_take_channels_last_and_bytes(name):
     expected = getattr(libloss, name)(x.detach().numpy(), y.numpy(), 255, sigma=2)
     assert value.item() == np.float32(expected.value)
     assert np.array_equal(x.grad, expected.grad)
+
+
+@pytest.mark.parametrize("name", ["ssim", "ms_ssim"])
+@pytest.mark.parametrize("target_type", [np.uint8, np.float32])
+def test_pytorch_scores_an_input_of_bytes(name, target_type):
+    torch, lt = pytest.importorskip("torch"), pytest.importorskip("libloss.torch")
+    x, y = planar(photographs()[0], np.uint8), planar(photographs()[1], target_type)
+    with lt.strict():
+        value = getattr(lt, f"{name}_loss")(torch.tensor(x), torch.tensor(y), 255)
+    assert_close(value.item(), getattr(libloss, name)(x, y, 255).value, 1e-6)
+
+
+@pytest.mark.parametrize("size", [1e15, 1e19])
+def test_the_formula_gives_nan_where_the_library_does(size, rng):
+    torch, lt = pytest.importorskip("torch"), pytest.importorskip("libloss.torch")
+    x, y = (torch.tensor(a, dtype=torch.float32) for a in noisy_pair(rng, 1, 1, 12, 13))
+    by_formula, _ = torch.func.vjp(lambda x: lt.ssim_loss(x, y, 1), size * x)
+    for value in by_formula, lt.ssim_loss(size * x, y, 1):
+        assert value.item() == pytest.approx(1 if size == 1e15 else np.nan, nan_ok=True)
 
 
 @pytest.mark.parametrize("name", ["ssim", "ms_ssim"])

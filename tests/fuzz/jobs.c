@@ -22,7 +22,7 @@ static void fuzz_trial(choices *c, trial_body *body, size_t classes)
     trial t = {CHOOSE_FROM(c, types)};
     t.seed = choose_bytes(c, 4);
     t.spoil = choose(c, 2) ? plant : NULL;
-    size_t room = t.spoil ? 3000 : 300;
+    size_t room = t.spoil ? 3000 : body == ssim_trial ? 100 : 300; /* each pixel costs a window */
     t.extent[classes] = 1 + choose_length(c, room - 1);
     room /= t.extent[classes];
     t.extent[3 - classes] = 1 + choose_length(c, room - 1);

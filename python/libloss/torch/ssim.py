@@ -23,6 +23,8 @@ def _covers(options: Options, input: Tensor, target: Tensor) -> Dims:
         raise ValueError(f"input has shape {shape}, but must be (N, C, H, W) or (N, C, D, H, W)")
     if target.shape != input.shape:
         raise ValueError(f"target has shape {tuple(target.shape)}, but input has shape {shape}")
+    if input.is_complex() or target.is_complex():
+        raise TypeError(f"the images must be real, not {input.dtype} and {target.dtype}")
     if options["data_range"] is None:
         raise TypeError("data_range is missing: give the largest possible value less the smallest")
     if window not in range(3, 64, 2):
@@ -58,12 +60,17 @@ def _moments(images: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return mean, variance
 
 
+def _ratio(above: Tensor, below: Tensor) -> Tensor:
+    """NaN where pixels are too large for their squares, as in the library."""
+    return above / below.masked_fill(below >= torch.finfo(below.dtype).max / 2**20, math.nan)
+
+
 def _mean_terms(pair: Tensor, weights: Tensor, c1: Any, c2: Any, contrast_only: bool) -> Tensor:
     """Of each sample and channel, given x + y and x - y one after the other."""
     (ms, md), (vs, vd) = (each.chunk(2) for each in _moments(pair, weights))
-    terms = vd / ((vs + vd) / 2 + c2)
+    terms = _ratio(vd, (vs + vd) / 2 + c2)
     if not contrast_only:
-        luminance = md.square() / ((ms.square() + md.square()) / 2 + c1)
+        luminance = _ratio(md.square(), (ms.square() + md.square()) / 2 + c1)
         terms = luminance + (1 - luminance) * terms
     return terms.flatten(2).mean(2)
 
@@ -76,6 +83,7 @@ def _halved(images: Tensor) -> Tensor:
 
 
 def _formula(input: Tensor, target: Tensor, **options: Any) -> Tensor:
+    _covers(options, input, target)  # types that the library lacks come here unchecked
     for name in "data_range", "sigma":
         check(name, options[name], lambda x: 1e-30 <= x <= 1e30, "positive, from 1e-30 to 1e30")
     for name in "k1", "k2":
@@ -108,6 +116,13 @@ SSIM = Loss(
 )
 
 
+def _floating(input: Any) -> Any:
+    """An image of integers, such as one that is only scored, in PyTorch's default type."""
+    if isinstance(input, Tensor) and not (input.is_floating_point() or input.is_complex()):
+        return input.to(torch.get_default_dtype())
+    return input
+
+
 def ssim_loss(
     input: Tensor,
     target: Tensor,
@@ -127,8 +142,8 @@ def ssim_loss(
     Gaussian, at every position where it fits whole.
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
-    options.update(reduction=reduction, multiscale=False)
-    return run(SSIM, (input, target), options, divisor, out_dtype)
+    rest: Options = {"reduction": reduction, "multiscale": False}
+    return run(SSIM, (_floating(input), target), {**options, **rest}, divisor, out_dtype)
 
 
 def ms_ssim_loss(
@@ -149,8 +164,8 @@ def ms_ssim_loss(
     Each side must be longer than 16 (window - 1), which is 160 by default.
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
-    options.update(reduction=reduction, multiscale=True)
-    return run(SSIM, (input, target), options, divisor, out_dtype)
+    rest: Options = {"reduction": reduction, "multiscale": True}
+    return run(SSIM, (_floating(input), target), {**options, **rest}, divisor, out_dtype)
 
 
 class SSIMLoss(TargetModule, function=ssim_loss):

@@ -50,8 +50,9 @@ bool set_samples(binding *b, const char *argument)
 {
     const int axis = b->plan.axis;
     if (b->ndim < 2 || (axis != 1 && axis != b->ndim - 1))
-        return refuse(b, argument,
-                      "needs samples on the first axis, and classes on the second or the last");
+        return refuse(
+            b, argument,
+            "needs samples on the first axis, and classes or channels on the second or the last");
     b->in_order = b->plan.by_samples = true;
     set_length(b, 'n', (size_t)b->plan.shape[0]);
     return true;

@@ -1,6 +1,9 @@
-/* loss_ssim. With t_j the mean term of scale j, a plane's multiscale term is 1 - prod (1 -
- * t_j)^w_j. The scales' gradients wait for their factors, which need every t_j, and are then
- * combined from the coarsest up. */
+/* loss_ssim. With t_j the mean term of scale j, a plane's multiscale term is
+ *
+ *     1 - prod (1 - t_j)^w_j.
+ *
+ * The scales' gradients wait for their factors, which need every t_j, and are then combined from
+ * the coarsest up. */
 #include <stdlib.h>
 
 #include "engine/runner.h"
@@ -109,7 +112,7 @@ static void describe_scales(pyramid *y)
     }
 }
 
-/* Whether a gradient can wait there for its factor. */
+/* Whether the caller's array can hold a gradient that still lacks its factor. */
 static bool is_plain(const pyramid *y, const view *v)
 {
     return v->type == y->plan->kernels->type && v->row_stride == (ptrdiff_t)loss_type_size(v->type);
@@ -120,10 +123,12 @@ static uint64_t place_planes(const pyramid *y, const ssim_scale *s, view *v, cha
 {
     const int type = y->plan->kernels->type;
     const size_t pixels = product_of(s->extent);
-    const ptrdiff_t size = (ptrdiff_t)loss_type_size(type), plane = (ptrdiff_t)pixels * size;
-    if (memory)
+    const ptrdiff_t size = (ptrdiff_t)loss_type_size(type);
+    if (memory) {
+        const ptrdiff_t plane = (ptrdiff_t)pixels * size;
         *v = (view){memory + used, size, plane, plane * (ptrdiff_t)y->job->channels, pixels, type};
-    return used + (uint64_t)plane * y->planes;
+    }
+    return used + (uint64_t)size * pixels * y->planes;
 }
 
 /* Returns the bytes that the tables and the coarser scales take. `memory` may be NULL. */
@@ -153,19 +158,18 @@ static uint64_t place_in(pyramid *y, char *memory)
 
 /* ---- The passes ---- */
 
-/* A chunk has all the channels of its pixels, which may share cache lines. */
+/* With the channels last, a chunk has all those of its pixels, since they share cache lines. */
 static loss_status run_pass(const pyramid *y, ssim_scale *s, work w, size_t tasks_in_a_plane)
 {
     plan pass = *y->plan;
     pass.state = s;
     pass.batch.rows = y->planes * tasks_in_a_plane;
-    const size_t cost = PIXEL_COST * divide_up(product_of(s->extent), tasks_in_a_plane);
-    const size_t together = y->job->channels;
+    const size_t together =
+        s->input[0].row_stride > s->input[0].class_stride ? y->job->channels : 1;
+    const size_t pixels = together * divide_up(product_of(s->extent), tasks_in_a_plane);
+    const size_t cost = PIXEL_COST * smaller(pixels, CHUNK_ELEMENTS); /* which cannot overflow */
     w.classes = 1;
-    w.rows = s->input[0].row_stride > s->input[0].class_stride && together > 1
-                 ? together * loss_chunk_length(pass.batch.rows / together, cost * together,
-                                                MOST_CHUNKS, 1)
-                 : loss_chunk_length(pass.batch.rows, cost, MOST_CHUNKS, 1);
+    w.rows = together * loss_chunk_length(pass.batch.rows / together, cost, MOST_CHUNKS, 1);
     return loss_run_work(&pass, &w, &(outcome){0});
 }
 
@@ -195,7 +199,7 @@ static loss_status compare(pyramid *y, size_t j)
     return LOSS_OK;
 }
 
-/* Of a plane's multiscale similarity. A scale's that is not positive makes it 0. */
+/* The logarithm of a plane's multiscale similarity, which is 0 unless every scale's is positive. */
 static double log_similarity(const pyramid *y, size_t plane)
 {
     double sum = 0;

@@ -3,8 +3,8 @@
 #include "kernels/io/convert.h"
 #include "kernels/io/whole_rows.h"
 
-#define ROWS_AHEAD 4 /* are fetched, since a box's short runs outpace the hardware's own fetching \
-                      */
+/* Rows are fetched ahead, since a box's runs are too short for the hardware to do it. */
+#define ROWS_AHEAD 4
 
 static char *start_of(const ssim_scale *s, const pixel_run *run, const view *v)
 {

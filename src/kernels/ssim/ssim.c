@@ -7,15 +7,18 @@
  * derivative by a mean, and B twice that by a variance, its gradient by a pixel z of s or d is the
  * average of A + B (z - m) over the windows that hold the pixel.
  *
- * Slices stream through a box. Each is averaged within itself and joins a ring, the ring's average
- * is a slice of positions, and their coefficients go back to the pixels in the same way. */
+ * Slices stream through a box, one at each step. Each is averaged within itself and joins a ring,
+ * the ring's average is a slice of positions, and their coefficients go back to the pixels in the
+ * same way. Loops take whole vectors and run across the ends of lines, so they also read scratch
+ * that holds anything. No window of a position does, and `compare_line` masks the others. */
 #include "kernels/ssim/pixels.h"
 #include "kernels/ssim/windows.h"
 #include "simd/sum.h"
 
-/* The slices of moments; and of coefficients, where BY_X is the sum of A - B m for s and d, and
- * BY_Y their difference. */
+/* A step has a slice for each of four moments, and later for each of four coefficients. */
 enum { SUM_MEAN, SUM_VARIANCE, DIFFERENCE_MEAN, DIFFERENCE_VARIANCE, MAPS };
+/* BY_SUM and BY_DIFFERENCE are B for s and d. BY_X is the sum of their A - B m, and BY_Y the
+ * difference. */
 enum { BY_X, BY_SUM, BY_DIFFERENCE, BY_Y };
 
 #define MOST_SLOTS (LOSS_SSIM_MOST_WINDOW + STEPS - 1)
@@ -158,6 +161,13 @@ static void take_slice(const box *b, size_t step, size_t turn)
     }
 }
 
+/* NaN where pixels are too large for their squares, since 0 would make any two images look equal.
+ */
+INLINE vec reciprocal_of(vec denominator)
+{
+    return choose(less(denominator, splat(REAL_MAX * 0x1p-20)), 1 / denominator, splat(NAN));
+}
+
 /* Returns the terms of a line's own positions, and writes the coefficients of all. */
 static vec compare_line(const box *b, const real *moments, size_t line)
 {
@@ -168,20 +178,22 @@ static vec compare_line(const box *b, const real *moments, size_t line)
     const vec c1 = splat(s->c1), c2 = splat(s->c2);
     const vec first = splat((int)b->first[COLUMNS]), end = splat((int)count);
     const bool contrast_only = s->contrast_only;
-    vec sum = splat(0);
+    accumulator sum = {0};
     vec column = lane_numbers();
-    for (size_t i = 0; i < count; i += LANES, column += (lane)LANES) {
+    for (size_t i = 0; i < count; i += LANES, column += splat((int)LANES)) {
         const vec ms = load(from + SUM_MEAN * size + i);
         const vec md = load(from + DIFFERENCE_MEAN * size + i);
         const vec vd = load(from + DIFFERENCE_VARIANCE * size + i);
-        const vec over_p =
-            contrast_only ? splat(0) : 1 / mul_add(mul_add(ms, ms, md * md), splat(0.5), c1);
-        const vec over_q = 1 / mul_add(load(from + SUM_VARIANCE * size + i) + vd, splat(0.5), c2);
+        const vec over_p = contrast_only
+                               ? splat(0)
+                               : reciprocal_of(mul_add(mul_add(ms, ms, md * md), splat(0.5), c1));
+        const vec over_q =
+            reciprocal_of(mul_add(load(from + SUM_VARIANCE * size + i) + vd, splat(0.5), c2));
         const vec luminance = md * md * over_p; /* a */
         const vec contrast = vd * over_q;       /* b */
         const mask is_position = less(column, end);
-        sum += only(is_position & less_equal(first, column),
-                    mul_add(1 - luminance, contrast, luminance));
+        const vec term = mul_add(1 - luminance, contrast, luminance);
+        add(&sum, only(is_position & less_equal(first, column), term), i / LANES);
         if (!to)
             continue;
         const vec by_mean = (1 - contrast) * over_p;
@@ -195,7 +207,7 @@ static vec compare_line(const box *b, const real *moments, size_t line)
         store(to + BY_SUM * to_size + i, only(is_position, bs));
         store(to + BY_DIFFERENCE * to_size + i, only(is_position, bd));
     }
-    return sum;
+    return lane_totals(&sum);
 }
 
 /* ---- Backward ---- */
