@@ -703,7 +703,8 @@ LOSS_API loss_status loss_triplet_margin(const loss_triplet_job *job, const loss
  * window fits whole. Of the options it takes reduction, divisor, sample_weight and gradient_scale.
  *
  * An image's three strides are those of the samples, the channels and the pixels, which follow one
- * another row by row. Without strides it is (samples, channels, [depth,] height, width). */
+ * another row by row, so a crop must be copied. Without strides it is (samples, channels, [depth,]
+ * height, width). With the channels last they are {height * width * channels, 1, channels}. */
 typedef struct loss_ssim_job {
     uint32_t size;
     int32_t window;     /* its side: odd, from 3 to LOSS_SSIM_MOST_WINDOW; default 11 */

@@ -197,3 +197,16 @@ def test_jax_agrees_under_jit_grad_and_vmap(name, rng):
         assert_close(values[i], expected.sum, 1e-5)
         assert_close(gradients[0][i], expected.grad, 1e-6)
         assert_close(gradients[1][i], expected.grad_target, 1e-6)
+
+
+def test_channels_last_without_the_axis_gets_a_hint():
+    with pytest.raises(ValueError, match="width is 3.*pass axis=-1"):
+        libloss.ssim(*photographs(), 255)
+
+
+def test_a_float_window_is_refused_on_every_route():
+    torch, lt = pytest.importorskip("torch"), pytest.importorskip("libloss.torch")
+    x = torch.zeros(1, 1, 1, 12, 12)
+    for loss, images in (lt.ssim_loss, x[0]), (torch.vmap(lt.ssim_loss), x):
+        with pytest.raises(TypeError, match="window must be an integer"):
+            loss(images, images, data_range=1, window=3.0)

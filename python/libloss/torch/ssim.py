@@ -27,6 +27,8 @@ def _covers(options: Options, input: Tensor, target: Tensor) -> Dims:
         raise TypeError(f"the images must be real, not {input.dtype} and {target.dtype}")
     if options["data_range"] is None:
         raise TypeError("data_range is missing: give the largest possible value less the smallest")
+    if isinstance(window, float):
+        raise TypeError(f"window must be an integer, not {window}")
     if window not in range(3, 64, 2):
         raise ValueError(f"window is {window}, but must be odd, and from 3 to 63")
     least = (window - 1) * (16 if options["multiscale"] else 1) + 1
@@ -116,13 +118,6 @@ SSIM = Loss(
 )
 
 
-def _floating(input: Any) -> Any:
-    """An image of integers, such as one that is only scored, in PyTorch's default type."""
-    if isinstance(input, Tensor) and not (input.is_floating_point() or input.is_complex()):
-        return input.to(torch.get_default_dtype())
-    return input
-
-
 def ssim_loss(
     input: Tensor,
     target: Tensor,
@@ -143,7 +138,7 @@ def ssim_loss(
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
     rest: Options = {"reduction": reduction, "multiscale": False}
-    return run(SSIM, (_floating(input), target), {**options, **rest}, divisor, out_dtype)
+    return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
 def ms_ssim_loss(
@@ -165,7 +160,7 @@ def ms_ssim_loss(
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
     rest: Options = {"reduction": reduction, "multiscale": True}
-    return run(SSIM, (_floating(input), target), {**options, **rest}, divisor, out_dtype)
+    return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
 class SSIMLoss(TargetModule, function=ssim_loss):

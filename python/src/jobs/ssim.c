@@ -2,6 +2,7 @@
 #include "binder/binding.h"
 
 #define JOB loss_ssim_job
+#define MOST_COLOURS 4 /* red, green, blue and alpha */
 
 static const field fields[] = {
 #include "catalogue/jobs/ssim.def"
@@ -42,6 +43,12 @@ static bool prepare(binding *b)
     job->width = (size_t)end[-1];
     if (x->ndim == 5 && job->depth == 0)
         return refuse(b, "depth", "is 0, which is smaller than the window");
+    if (axis == 1 && job->width <= MOST_COLOURS && job->width < (size_t)job->window &&
+        job->channels >= (size_t)job->window)
+        return refuse(b, "width",
+                      "is %zu, which is smaller than the window. If the last axis has the "
+                      "channels, pass axis=-1",
+                      job->width);
     if (weight)
         weight->field = &per_sample;
     b->work *= 8; /* a pixel costs as much as that many elements */

@@ -161,8 +161,7 @@ static void take_slice(const box *b, size_t step, size_t turn)
     }
 }
 
-/* NaN where pixels are too large for their squares, since 0 would make any two images look equal.
- */
+/* NaN where pixels are too large for their squares: 0 would make any two images look equal. */
 INLINE vec reciprocal_of(vec denominator)
 {
     return choose(less(denominator, splat(REAL_MAX * 0x1p-20)), 1 / denominator, splat(NAN));
