@@ -22,7 +22,7 @@ static void fuzz_trial(choices *c, trial_body *body, size_t classes)
     trial t = {CHOOSE_FROM(c, types)};
     t.seed = choose_bytes(c, 4);
     t.spoil = choose(c, 2) ? plant : NULL;
-    size_t room = t.spoil ? 3000 : 300;
+    size_t room = t.spoil ? 3000 : body == ssim_trial ? 100 : 300; /* each pixel costs a window */
     t.extent[classes] = 1 + choose_length(c, room - 1);
     room /= t.extent[classes];
     t.extent[3 - classes] = 1 + choose_length(c, room - 1);
@@ -43,6 +43,6 @@ void fuzz_dice(choices *c) { fuzz_trial(c, dice_trial, 1); }
 
 void fuzz_pairs(choices *c)
 {
-    static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
+    static trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial, ssim_trial};
     fuzz_trial(c, CHOOSE_FROM(c, bodies), 1);
 }

@@ -1,0 +1,346 @@
+/* 1 - SSIM, from the windows' means m and variances v of s = x + y and d = x - y:
+ *
+ *     a = md^2 / P,  P = (ms^2 + md^2) / 2 + C1     is 1 less the luminance,
+ *     b = vd / Q,    Q = (vs + vd) / 2 + C2         is 1 less the contrast and structure,
+ *
+ * and the term a + (1 - a) b keeps its digits as the images approach each other. With A its
+ * derivative by a mean, and B twice that by a variance, its gradient by a pixel z of s or d is the
+ * average of A + B (z - m) over the windows that hold the pixel.
+ *
+ * Slices stream through a box, one at each step. Each is averaged within itself and joins a ring,
+ * the ring's average is a slice of positions, and their coefficients go back to the pixels in the
+ * same way. Loops take whole vectors and run across the ends of lines, so they also read scratch
+ * that holds anything. No window of a position does, and `compare_line` masks the others. */
+#include "kernels/ssim/pixels.h"
+#include "kernels/ssim/windows.h"
+#include "simd/sum.h"
+
+/* A step has a slice for each of four moments, and later for each of four coefficients. */
+enum { SUM_MEAN, SUM_VARIANCE, DIFFERENCE_MEAN, DIFFERENCE_VARIANCE, MAPS };
+/* BY_SUM and BY_DIFFERENCE are B for s and d. BY_X is the sum of their A - B m, and BY_Y the
+ * difference. */
+enum { BY_X, BY_SUM, BY_DIFFERENCE, BY_Y };
+
+#define MOST_SLOTS (LOSS_SSIM_MOST_WINDOW + STEPS - 1)
+
+/* A slot for each of the last steps, with several slices in each. */
+typedef struct ring {
+    real *data;
+    ptrdiff_t offset[2 * MOST_SLOTS]; /* of the slots, twice over */
+} ring;
+
+typedef struct box {
+    const ssim_scale *scale;
+    size_t sample, channel;
+    /* Counted from `origin`: the positions that reach its own pixels, which start at `first`. */
+    size_t origin[AXES], positions[AXES], first[AXES], own[AXES];
+
+    size_t side, slots; /* of the window; of a ring */
+    size_t pitch, size; /* of a line and of a slice, in values */
+    lane weight[LOSS_SSIM_MOST_WINDOW / 2 + 1];
+    ring pixels, moments, coefficients;
+    real *averaged;    /* MAPS slices for each of STEPS */
+    real *between;     /* two slices */
+    real *bordered[2]; /* MAPS slices, with zeros around the positions */
+    size_t bordered_size;
+} box;
+
+INLINE bool is_volume(const box *b) { return b->scale->window[LINES] > 1; }
+
+/* ---- Scratch ---- */
+
+static size_t place_ring(const box *b, ring *r, size_t maps, size_t slots, real *room, size_t used)
+{
+    r->data = room ? room + used : NULL;
+    for (size_t k = 0; k < b->slots; k++)
+        r->offset[k] = r->offset[k + b->slots] = (ptrdiff_t)(k % slots * maps * b->size);
+    return used + slots * maps * b->size;
+}
+
+/* Returns the values that it takes. `room` may be NULL. */
+static size_t lay_out(box *b, const ssim_scale *s, real *room)
+{
+    const size_t line = CACHE_LINE / sizeof(real);
+    size_t most[AXES];
+    for (int a = 0; a < AXES; a++)
+        most[a] = smaller(s->box[a] + 2 * (s->window[a] - 1), s->extent[a]);
+    b->scale = s;
+    b->side = s->window[COLUMNS];
+    b->pitch = round_up(most[COLUMNS], line);
+    /* Loops read a window past the end. An odd number of cache lines spreads over the sets. */
+    b->size = round_up(most[LINES] * b->pitch + b->side, line) | line;
+    const size_t border = round_up((s->window[LINES] - 1) * b->pitch + b->side, line);
+    b->bordered_size = b->size + border;
+    b->slots = b->side + STEPS - 1;
+    for (size_t k = 0; k <= b->side / 2; k++)
+        b->weight[k] = (lane)s->gaussian[k];
+
+    const size_t backward = s->differentiates ? MAPS : 0;
+    size_t used = place_ring(b, &b->moments, MAPS, b->slots, room, (STEPS * MAPS + 2) * b->size);
+    used = place_ring(b, &b->pixels, 2, backward ? b->slots : 1, room, used);
+    used = place_ring(b, &b->coefficients, backward, b->slots, room, used);
+    if (room) {
+        b->averaged = room;
+        b->between = room + STEPS * MAPS * b->size;
+        b->bordered[0] = room + used + border;
+        b->bordered[1] = b->bordered[0] + backward * b->bordered_size;
+    }
+    return used + border + (is_volume(b) ? 2 : 1) * backward * b->bordered_size;
+}
+
+static size_t scratch_bytes(const ssim_scale *s)
+{
+    box b;
+    return lay_out(&b, s, NULL) * sizeof(real);
+}
+
+static void find_box(box *b, size_t number, size_t channels)
+{
+    const ssim_scale *s = b->scale;
+    b->channel = number % channels;
+    number /= channels;
+    for (int a = AXES; a--; number /= s->boxes[a]) {
+        const size_t reach = s->window[a] - 1;
+        const size_t start = number % s->boxes[a] * s->box[a];
+        const size_t end = smaller(start + s->box[a], s->extent[a]);
+        b->first[a] = s->differentiates ? smaller(start, reach) : 0;
+        b->origin[a] = start - b->first[a];
+        b->own[a] = end - start;
+        b->positions[a] = smaller(end, s->extent[a] - reach) - b->origin[a];
+    }
+    b->sample = number;
+}
+
+INLINE window window_along(const box *b, int axis)
+{
+    return (window){b->weight, b->side / 2, axis == LINES ? b->pitch : 1};
+}
+
+/* `turn` is a step's number, modulo the slots or less than twice them. */
+INLINE real *slot_of(const ring *r, size_t turn) { return r->data + r->offset[turn]; }
+
+INLINE window window_from(const box *b, const ring *r, size_t turn)
+{
+    return (window){b->weight, b->side / 2, MAPS * b->size, r->offset + turn};
+}
+
+/* The values from a slice's start to the end of its last line. */
+INLINE size_t span_of(const box *b, size_t lines, size_t columns)
+{
+    return (lines - 1) * b->pitch + columns;
+}
+
+/* ---- Forward ---- */
+
+/* From the slices of a mean and its variance to those of a wider window. */
+static void widen(const box *b, window w, const real *from, size_t n, real *to)
+{
+    average(&w, from + b->size, n, to + b->size);
+    find_moments(&w, from, n, to, to + b->size, true);
+}
+
+static void take_slice(const box *b, size_t step, size_t turn)
+{
+    const size_t lines = b->positions[LINES] + b->scale->window[LINES] - 1;
+    const window across = window_along(b, COLUMNS);
+    real *pixels = slot_of(&b->pixels, turn);
+    pixel_run run = {b->sample,
+                     b->channel,
+                     {b->origin[SLICES] + step, b->origin[LINES], b->origin[COLUMNS]},
+                     b->positions[COLUMNS] + b->side - 1};
+    for (size_t i = 0; i < lines; i++, run.at[LINES]++)
+        load_pixels(b->scale, &run, pixels + i * b->pitch, pixels + b->size + i * b->pitch);
+    for (size_t which = 0; which < 2; which++) {
+        real *result = slot_of(&b->moments, turn) + 2 * which * b->size;
+        real *of_lines = is_volume(b) ? b->between : result;
+        find_moments(&across, pixels + which * b->size, span_of(b, lines, b->positions[COLUMNS]),
+                     of_lines, of_lines + b->size, false);
+        if (is_volume(b))
+            widen(b, window_along(b, LINES), of_lines,
+                  span_of(b, b->positions[LINES], b->positions[COLUMNS]), result);
+    }
+}
+
+/* NaN where pixels are too large for their squares: 0 would make any two images look equal. */
+INLINE vec reciprocal_of(vec denominator)
+{
+    return choose(less(denominator, splat(REAL_MAX * 0x1p-20)), 1 / denominator, splat(NAN));
+}
+
+/* Returns the terms of a line's own positions, and writes the coefficients of all. */
+static vec compare_line(const box *b, const real *moments, size_t line)
+{
+    const ssim_scale *s = b->scale;
+    const real *from = moments + line * b->pitch;
+    real *to = s->differentiates ? b->bordered[0] + line * b->pitch : NULL;
+    const size_t size = b->size, to_size = b->bordered_size, count = b->positions[COLUMNS];
+    const vec c1 = splat(s->c1), c2 = splat(s->c2);
+    const vec first = splat((int)b->first[COLUMNS]), end = splat((int)count);
+    const bool contrast_only = s->contrast_only;
+    accumulator sum = {0};
+    vec column = lane_numbers();
+    for (size_t i = 0; i < count; i += LANES, column += splat((int)LANES)) {
+        const vec ms = load(from + SUM_MEAN * size + i);
+        const vec md = load(from + DIFFERENCE_MEAN * size + i);
+        const vec vd = load(from + DIFFERENCE_VARIANCE * size + i);
+        const vec over_p = contrast_only
+                               ? splat(0)
+                               : reciprocal_of(mul_add(mul_add(ms, ms, md * md), splat(0.5), c1));
+        const vec over_q =
+            reciprocal_of(mul_add(load(from + SUM_VARIANCE * size + i) + vd, splat(0.5), c2));
+        const vec luminance = md * md * over_p; /* a */
+        const vec contrast = vd * over_q;       /* b */
+        const mask is_position = less(column, end);
+        const vec term = mul_add(1 - luminance, contrast, luminance);
+        add(&sum, only(is_position & less_equal(first, column), term), i / LANES);
+        if (!to)
+            continue;
+        const vec by_mean = (1 - contrast) * over_p;
+        const vec by_variance = (1 - luminance) * over_q;
+        const vec bs = -contrast * by_variance;
+        const vec bd = (2 - contrast) * by_variance;
+        const vec of_s = -mul_add(luminance, by_mean, bs) * ms;
+        const vec of_d = mul_add(2 - luminance, by_mean, -bd) * md;
+        store(to + BY_X * to_size + i, only(is_position, of_s + of_d));
+        store(to + BY_Y * to_size + i, only(is_position, of_s - of_d));
+        store(to + BY_SUM * to_size + i, only(is_position, bs));
+        store(to + BY_DIFFERENCE * to_size + i, only(is_position, bd));
+    }
+    return lane_totals(&sum);
+}
+
+/* ---- Backward ---- */
+
+INLINE bool needs_map(const box *b, int map)
+{
+    return map == BY_X || map == BY_Y ? b->scale->gradient[map == BY_Y].data != NULL : true;
+}
+
+/* Averages a slice's coefficients over the positions that reach each of the box's own pixels. */
+static void spread_slice(const box *b, size_t turn)
+{
+    const ptrdiff_t reach = (ptrdiff_t)b->side - 1;
+    const window across = window_along(b, COLUMNS), down = window_along(b, LINES);
+    for (int map = 0; map < MAPS; map++) {
+        if (!needs_map(b, map))
+            continue;
+        real *result = slot_of(&b->coefficients, turn) + map * b->size;
+        real *of_lines = is_volume(b) ? b->bordered[1] + map * b->bordered_size : result;
+        average(&across, b->bordered[0] + map * b->bordered_size + b->first[COLUMNS] - reach,
+                span_of(b, b->positions[LINES], b->own[COLUMNS]), of_lines);
+        if (is_volume(b))
+            average(&down, of_lines + ((ptrdiff_t)b->first[LINES] - reach) * (ptrdiff_t)b->pitch,
+                    span_of(b, b->own[LINES], b->own[COLUMNS]), result);
+    }
+}
+
+static void emit_slice(const box *b, const real *averaged, size_t step, size_t turn, double factor)
+{
+    const ssim_scale *s = b->scale;
+    const size_t size = b->size, count = b->own[COLUMNS];
+    const real *pixels =
+        slot_of(&b->pixels, turn) + span_of(b, b->first[LINES] + 1, b->first[COLUMNS]);
+    pixel_run run = {b->sample,
+                     b->channel,
+                     {b->origin[SLICES] + step, b->origin[LINES] + b->first[LINES],
+                      b->origin[COLUMNS] + b->first[COLUMNS]},
+                     count};
+    for (size_t line = 0; line < b->own[LINES]; line++, run.at[LINES]++)
+        for (int side = 0; side < 2; side++) {
+            if (!s->gradient[side].data)
+                continue;
+            const real *z = pixels + line * b->pitch;
+            const real *of = averaged + line * b->pitch;
+            const real *constant = of + (side ? BY_Y : BY_X) * size;
+            const vec sign = splat(side ? -1 : 1), scale = splat(factor), unit = splat(s->unit);
+            real *gradient = b->between;
+            for (size_t i = 0; i < count; i += LANES) {
+                const vec g =
+                    mul_add(sign * load(z + size + i), load(of + BY_DIFFERENCE * size + i),
+                            mul_add(load(z + i), load(of + BY_SUM * size + i), load(constant + i)));
+                store(gradient + i, times(scale, g) * unit);
+            }
+            store_pixels(gradient, s, &run, &s->gradient[side]);
+        }
+}
+
+/* ---- A box ---- */
+
+/* Makes the positions of STEPS steps from `first` on, and the coefficients of those steps. */
+static void go_forward(const box *b, size_t first, size_t turn, accumulator *total)
+{
+    const size_t count =
+        smaller(STEPS, b->positions[SLICES] - smaller(first, b->positions[SLICES]));
+    for (size_t j = 0; j < count; j++)
+        take_slice(b, first + j + b->side - 1, turn + j + b->side - 1);
+    for (size_t map = 0; count > 0 && map < MAPS; map += 2)
+        widen(b, window_from(b, &b->moments, turn), b->moments.data + map * b->size,
+              span_of(b, b->positions[LINES], b->positions[COLUMNS]), b->averaged + map * b->size);
+    for (size_t j = 0; j < count; j++) {
+        for (size_t line = 0; line < b->positions[LINES]; line++) {
+            const vec sum = compare_line(b, b->averaged + j * MAPS * b->size, line);
+            if (first + j >= b->first[SLICES] && line >= b->first[LINES])
+                add_block(total, sum);
+        }
+        if (b->scale->differentiates)
+            spread_slice(b, turn + j);
+    }
+    for (size_t j = count; b->scale->differentiates && j < STEPS; j++)
+        fill(slot_of(&b->coefficients, turn + j), MAPS * b->size, splat(0));
+}
+
+/* Writes the gradient of those of the steps that are the box's own. */
+static void go_backward(const box *b, size_t first, size_t turn, double factor)
+{
+    const size_t begin = larger(first, b->first[SLICES]);
+    const size_t end = smaller(first + STEPS, b->first[SLICES] + b->own[SLICES]);
+    /* The oldest slot follows the newest. */
+    const window w = window_from(b, &b->coefficients, (turn + STEPS) % b->slots);
+    for (int map = 0; begin < end && map < MAPS; map++)
+        if (needs_map(b, map))
+            average(&w, b->coefficients.data + map * b->size,
+                    span_of(b, b->own[LINES], b->own[COLUMNS]), b->averaged + map * b->size);
+    for (size_t j = begin - first; first + j < end; j++)
+        emit_slice(b, b->averaged + j * MAPS * b->size, first + j, turn + j, factor);
+}
+
+/* Returns the sum of the terms at its own positions. */
+static double run_box(const box *b, size_t channels)
+{
+    const ssim_scale *s = b->scale;
+    const size_t steps =
+        s->differentiates ? b->first[SLICES] + b->own[SLICES] : b->positions[SLICES];
+    const double factor = s->factors ? s->factors[b->sample * channels + b->channel] : 1;
+    accumulator total = {0};
+    for (size_t step = 0; step + 1 < b->side; step++)
+        take_slice(b, step, step);
+    for (size_t step = 0; step < steps; step += STEPS) {
+        go_forward(b, step, step % b->slots, &total);
+        if (s->differentiates)
+            go_backward(b, step, step % b->slots, factor);
+    }
+    return grand_total(&total);
+}
+
+static outcome compare(const plan *p, const chunk *c)
+{
+    const ssim_scale *s = p->state;
+    const size_t channels = ((const loss_ssim_job *)p->job)->channels;
+    box b;
+    real *room = c->scratch;
+    const real *end = room + lay_out(&b, s, room);
+    for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
+        find_box(&b, i, channels);
+        fill(b.coefficients.data, (size_t)(end - b.coefficients.data), splat(0));
+        s->sums[i] = run_box(&b, channels);
+    }
+    return (outcome){0};
+}
+
+static void store_term(const view *terms, size_t sample, double term)
+{
+    store_run(&(real){(lane)term}, &(block){sample, 1, 0, 1}, terms);
+}
+
+extern const ssim_kernels VARIANT(ssim_kernels);
+const ssim_kernels VARIANT(ssim_kernels) = {compare, scratch_bytes, halve, combine, store_term};
