@@ -11,6 +11,7 @@ typedef enum route_id {
     ROUTE_FEW_ROWS,  /* kernels/softmax/few_rows.c */
     ROUTE_UNSHIFTED, /* kernels/softmax/unshifted.c */
     ROUTE_BFLOAT16,  /* kernels/linear/packed.c */
+    ROUTE_SLABS,     /* kernels/overlap/slab.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

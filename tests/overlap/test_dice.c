@@ -8,7 +8,24 @@ static const size_t shapes[][4] = {{0, 3, 2, 12},   {1, 2, 1, 40},   {3, 1, 7, 4
 
 TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(dice_trial, shapes[_i]); }
 
-TEST_EACH(stays_finite_through_underflow, 2) { sweep_trials(dice_trial, 2, 3, 2, real_type(_i)); }
+/* Groups in the lanes, in one slab and in several; samples and batches of several slabs. */
+static const size_t slab_shapes[][4] = {{3, 1, 7, 12},   {2, 3, 19, 40},  {37, 5, 1, 40},
+                                        {19, 3, 5, 60},  {9, 2, 35, 28},  {300, 1, 2, 16},
+                                        {3, 50, 18, 16}, {1100, 17, 1, 2}};
+
+TEST_EACH(both_routes_agree_with_mpfr, 2 * COUNT(slab_shapes))
+{
+    steer_route(ROUTE_SLABS, _i % 2);
+    run_trials(dice_trial, slab_shapes[_i / 2]);
+    ck_assert(route_ran(ROUTE_SLABS) == _i % 2);
+}
+
+TEST_EACH(stays_finite_through_underflow, 4)
+{
+    steer_route(ROUTE_SLABS, _i / 2);
+    sweep_trials(dice_trial, 2, 3, 2, real_type(_i % 2));
+    ck_assert(route_ran(ROUTE_SLABS) == _i / 2);
+}
 
 static double value;
 static float gradient[6];
@@ -84,8 +101,9 @@ TEST(a_soft_target_is_the_optimum_of_squared_errors)
 }
 
 /* Every element is the same, so that roundings would add up. */
-TEST(long_sums_neither_overflow_nor_drift)
+TEST_EACH(long_sums_neither_overflow_nor_drift, 2)
 {
+    steer_route(ROUTE_SLABS, _i);
     loss_dice_job job = {sizeof job, LOSS_IDENTITY, .outer = 1 << 18, .classes = 1,
                          .value = &value};
     job.prediction = (loss_input){&(uint16_t){0x3800}, LOSS_FLOAT16, 1};
@@ -93,10 +111,12 @@ TEST(long_sums_neither_overflow_nor_drift)
     REQUIRE_VALUE(dice(&job, NULL), 1, 1. / 3);
     job.prediction = (loss_input){&(double){0.7}, LOSS_FLOAT64, 1};
     ck_assert_double_eq_tol(dice(&job, NULL) / ((1 - 0.7) / (1 + 0.7)), 1, 16 * 0x1p-52);
+    ck_assert(route_ran(ROUTE_SLABS) == _i);
 }
 
-TEST(infinite_logits_give_the_limit)
+TEST_EACH(infinite_logits_give_the_limit, 2)
 {
+    steer_route(ROUTE_SLABS, _i);
     float z[] = {INFINITY, 0, -INFINITY, 3};
     loss_dice_job job = dice_of(2, 2, z, labels);
     job.ce_weight = 1;
@@ -104,6 +124,9 @@ TEST(infinite_logits_give_the_limit)
     REQUIRE_NEAR(gradient, 0, 0, 0, 0, 0);
     z[3] = -INFINITY;
     ck_assert(isnan(dice(&job, NULL)) && isnan(gradient[3]));
+    z[2] = z[3] = INFINITY;
+    ck_assert(isnan(dice(&job, NULL)) && isnan(gradient[3]));
+    ck_assert(route_ran(ROUTE_SLABS) == _i);
 }
 
 TEST(bad_data_is_named)
@@ -127,6 +150,28 @@ TEST(bad_data_is_named)
     REQUIRE_BAD_DATA(loss_dice(&job, &options), "class_weight[1] is -1");
     options.ignore_label = 1;
     REQUIRE_INVALID(loss_dice(&job, &options), "every mask holds");
+}
+
+TEST_EACH(slabs_notice_bad_data, 2)
+{
+    float z[40] = {0};
+    float t[40] = {0};
+    int64_t label[20] = {0};
+    loss_dice_job job = dice_of(20, 2, z, label);
+    job.gradient.data = NULL;
+    job.per_sample = _i;
+    steer_route(ROUTE_SLABS, true);
+    label[17] = 2;
+    REQUIRE_BAD_DATA(loss_dice(&job, NULL), "label[17] is 2");
+    job.label.data = NULL;
+    job.target.data = t;
+    t[35] = -1;
+    REQUIRE_BAD_DATA(loss_dice(&job, NULL), "target[17, 1] is -1");
+    t[35] = 0;
+    z[38] = -0.5F;
+    job.activation = LOSS_IDENTITY;
+    REQUIRE_BAD_DATA(loss_dice(&job, NULL), "prediction[19, 0] is -0.5");
+    ck_assert(route_ran(ROUTE_SLABS));
 }
 
 TEST(bad_jobs_are_refused)

@@ -5,18 +5,14 @@
 #include "engine/description.h"
 #include "kernels/overlap/table.h"
 
-/* A class's statistics, which add across the parts of a batch: the scan's sums, and these. */
-enum {
-    SAMPLE_TERMS = CLASS_SUMS, /* with per_sample, the sum of those that count */
-    SAMPLE_COUNT,
-    STATISTICS_IN_USE
-};
-
-_Static_assert(STATISTICS_IN_USE <= LOSS_DICE_STATISTICS, "a class's block");
+/* The statistics add across the parts of a batch. They are a line of each of the CELL_SUMS or, with
+ * per_sample, the MEAN_PARTS; then zeros. */
+_Static_assert(CELL_SUMS <= LOSS_DICE_STATISTICS && MEAN_PARTS <= LOSS_DICE_STATISTICS, "they fit");
 
 /* A call scans if `scanned` is given, finishes if `merged` is, and given neither does both. */
 typedef struct dice_state {
     overlap_state kernels; /* first, so that they find it as the plan's state */
+    const overlap_passes *passes;
     double *scanned;
     const double *merged;
 } dice_state;
@@ -34,8 +30,14 @@ loss_status loss_diagnose_dice(const plan *p, size_t first_row);
 
 /* ---- passes.c ---- */
 
-/* Adds to CLASS_SUMS zeros for each group and class. */
-loss_status loss_scan_groups(const plan *p, double *sums, outcome *result);
-loss_status loss_emit_groups(const plan *p, const class_slopes *slopes, outcome *result);
+/* Sets the state's passes, and its groups_in_lanes. */
+void loss_choose_passes(const plan *p);
+
+/* The first adds to the groups' tables, and the second reads their slopes. */
+loss_status loss_scan_groups(const plan *p, outcome *result);
+loss_status loss_emit_groups(const plan *p, outcome *result);
+
+/* Runs the kernel `samples`, and gives this part's MEAN_PARTS. */
+loss_status loss_take_samples(const plan *p, double *parts, outcome *result);
 
 #endif

@@ -1,26 +1,16 @@
-/* The second pass. With u the gradient of the terms by p, q a class's weight in the cross-entropy
- * and t its target, the gradient by the logits is
- *
- *     under sigmoid   p (1 - p) u + q ((1 - t) p - t (1 - p)),
- *     under softmax   p (u - sum p u) + p (sum q t - q t) - q t (1 - p).
- *
- * Where a class has p > 1/2, u is taken relative to that class's, so that the row keeps its digits.
- */
+/* The gradient, on panels. */
 #include "kernels/overlap/panel.h"
 
-/* class_slopes in the compute type, with the class's own number. */
-typedef struct slopes {
+/* A cell's slopes in the compute type, with its class. */
+typedef struct class_slopes {
     lane absent, present, entropy, number;
-} slopes;
+} class_slopes;
 
-_Static_assert(sizeof(slopes) <= CLASS_SUMS * sizeof(double), "they lie in a panel's spare room");
+_Static_assert(sizeof(class_slopes) <= CELL_SUMS * sizeof(double), "they lie in the spare room");
 
-INLINE vec slope_at(form f, target t, probability x, const slopes *of)
+INLINE slopes in_lanes(class_slopes of)
 {
-    if (f.squared)
-        return mul_add(miss_of(f, t, x), splat(of->absent), times_one(f, t, splat(of->present)));
-    return f.labelled ? choose(t.has_one, splat(of->present), splat(of->absent))
-                      : mul_add(t.t, splat(of->present), (1 - t.t) * splat(of->absent));
+    return (slopes){splat(of.absent), splat(of.present), splat(of.entropy)};
 }
 
 /* What a softmax's rows need besides their rest. */
@@ -33,7 +23,7 @@ typedef struct row_slopes {
 /* For LANES rows. */
 INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
 {
-    const slopes *of = s->spare;
+    const class_slopes *of = s->spare;
     const tile e = s->e;
     const size_t classes = s->part.classes;
     rest_sum sum = {0};
@@ -46,7 +36,7 @@ INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
     for (size_t k = 0; k < classes; k++) {
         const target t = target_at(f, s, line_at(s, k, of[k].number), i);
         const vec x = in_register(load(row_of(e, k) + i));
-        const vec u = slope_at(f, t, softmax_of(x, known_rest, known_inverse), of + k);
+        const vec u = slope_at(f, t, softmax_of(x, known_rest, known_inverse), in_lanes(of[k]));
         const mask is_top = add_to_rest(&sum, x, k);
         add(&pull, choose(is_top, top_slope, x * u), k);
         top_slope = choose(is_top, u, top_slope);
@@ -66,28 +56,20 @@ INLINE void sum_slopes(form f, panel *s, size_t i, row_slopes *rows)
     store(rows->mass + i, lane_totals(&masses));
 }
 
-INLINE vec by_softmax(form f, target t, probability x, slopes of, const row_slopes *rows, size_t i)
+INLINE vec gradient_at(form f, target t, probability x, slopes of, const row_slopes *rows, size_t i)
 {
-    const vec u = (slope_at(f, t, x, &of) - load(rows->origin + i)) - load(rows->mean + i);
-    if (!f.entropy)
-        return u * x.h;
-    const vec mass = load(rows->mass + i);
-    const vec q = f.labelled ? only(t.has_one, mass) : t.t * splat(of.entropy);
-    return mul_add(u + (mass - q), x.h, -q * x.complement);
-}
-
-INLINE vec by_element(form f, target t, probability x, slopes of)
-{
-    const vec u = slope_at(f, t, x, &of);
-    const vec g = f.activation == LOSS_SIGMOID ? u * x.slope : u;
-    return f.entropy ? mul_add(miss_of(f, t, x), splat(of.entropy), g) : g;
+    if (f.activation != LOSS_SOFTMAX)
+        return by_element(f, t, x, of);
+    const vec centred = (slope_at(f, t, x, of) - load(rows->origin + i)) - load(rows->mean + i);
+    return by_softmax(f, t, x, of, centred, load(rows->mass + i));
 }
 
 INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
 {
-    const slopes of = ((const slopes *)s->spare)[k];
+    const class_slopes of = ((const class_slopes *)s->spare)[k];
     const class_line one = line_at(s, k, of.number);
     real *to = row_of(s->gradient, k);
+    const real *sigmoids = state_of(s->plan)->keeps_activation ? to : one.e;
     const uintptr_t next = s->next_gradient.address + k * s->next_gradient.run;
     if (f.activation != LOSS_SOFTMAX && of.absent == 0 && of.present == 0 && of.entropy == 0) {
         fill(to, s->width, splat(0));
@@ -96,9 +78,9 @@ INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
     for (size_t i = 0; i < one.width; i += LANES) {
         prefetch_address(next + i * sizeof(real));
         const target t = target_at(f, s, one, i);
-        const probability x = probability_at(f, s, one, i);
-        store(to + i, only(t.counts, f.activation == LOSS_SOFTMAX ? by_softmax(f, t, x, of, rows, i)
-                                                                  : by_element(f, t, x, of)));
+        const probability x = f.activation == LOSS_SIGMOID ? unpacked(load(sigmoids + i))
+                                                           : probability_at(f, s, one, i);
+        store(to + i, only(t.counts, gradient_at(f, t, x, in_lanes(of), rows, i)));
     }
 }
 
@@ -111,44 +93,52 @@ INLINE void emit_panel(form f, panel *s)
         emit_line(f, s, k, &rows);
 }
 
-/* The panel's exponentials, as the scan left them or made anew. */
-static void find_exponentials(panel *s, int activation)
+/* A softmax's exponentials or the packed sigmoids, as the scan left them. */
+static void recall_activation(panel *s, int activation)
 {
-    const bool kept = state_of(s->plan)->keeps_exponentials;
-    if (kept && activation == LOSS_SOFTMAX)
+    if (activation == LOSS_SOFTMAX)
         fill(s->peak, s->width, splat(0));
-    else
-        load_prediction(s);
-    if (kept)
+    if (activation == LOSS_SOFTMAX || is_gradient_staged(s))
         load_block(&s->plan->batch.array[GRADIENT], &s->part, &s->e);
-    for (size_t k = 0; !kept && activation != LOSS_IDENTITY && k < s->part.classes; k++)
-        exponentiate_line(s, k, false);
 }
 
-static void load_slopes(const panel *s, const class_slopes *from)
+static void redo_activation(panel *s, int activation)
 {
-    slopes *to = s->spare;
-    for (size_t k = 0; k < s->part.classes; k++)
-        to[k] =
-            (slopes){(lane)from[k].absent, (lane)-from[k].present, (lane)from[k].entropy, (lane)k};
+    load_prediction(s);
+    for (size_t k = 0; activation != LOSS_IDENTITY && k < s->part.classes; k++) {
+        exponentiate_line(s, k, false);
+        real *e = row_of(s->e, k);
+        for (size_t i = 0; activation == LOSS_SIGMOID && i < s->width; i += LANES) {
+            const vec z = load(row_of(s->z, k) + i);
+            store(e + i, packed_sigmoid(z, sigmoid_of(z, load(e + i))));
+        }
+    }
 }
 
-outcome emit_overlap(const plan *p, const chunk *c)
+static void load_slopes(const panel *s)
+{
+    const double *from = table_of(s);
+    const size_t pitch = table_pitch(s->part.classes);
+    class_slopes *to = s->spare;
+    for (size_t k = 0; k < s->part.classes; k++)
+        to[k] = (class_slopes){(lane)from[ABSENT_SLOPE * pitch + k],
+                               (lane)from[PRESENT_SLOPE * pitch + k],
+                               (lane)from[ENTROPY_SLOPE * pitch + k], (lane)(int)k};
+}
+
+outcome emit_panels(const plan *p, const chunk *c)
 {
     const int activation = job_of(p)->activation;
     panel s;
     start_panels(&s, p, c, false);
-    for (size_t group = SIZE_MAX; next_panel(&s);) {
-        if (group != group_of(&s))
-            load_slopes(&s, state_of(p)->slopes + group_of(&s) * p->batch.classes);
-        group = group_of(&s);
-        find_exponentials(&s, activation);
-        if (activation == LOSS_SOFTMAX)
-            WITH_FORM(f, LOSS_SOFTMAX, p, emit_panel(f, &s))
-        else if (activation == LOSS_SIGMOID)
-            WITH_FORM(f, LOSS_SIGMOID, p, emit_panel(f, &s))
+    while (next_panel(&s)) {
+        if (s.starts_group)
+            load_slopes(&s);
+        if (state_of(p)->keeps_activation)
+            recall_activation(&s, activation);
         else
-            WITH_FORM(f, LOSS_IDENTITY, p, emit_panel(f, &s))
+            redo_activation(&s, activation);
+        with_form(emit_panel, &s);
         store_gradient(&s);
     }
     return (outcome){0, s.bad_data};

@@ -11,7 +11,9 @@
 static size_t rows_per_panel(const plan *p)
 {
     const size_t classes = p->batch.classes;
-    const size_t rows = smaller(larger(SMALL_MATRIX / classes, LONG_LINE), LARGE_MATRIX / classes);
+    const size_t cached =
+        smaller(larger(SMALL_MATRIX / classes, LONG_LINE), LARGE_MATRIX / classes);
+    const size_t rows = smaller(cached, most_rows_held(p));
     const size_t most = smaller(PANEL_ROWS, whole_vectors(state_of(p)->group_rows));
     size_t fitting = LANES;
     while (2 * fitting <= rows)
@@ -24,9 +26,9 @@ INLINE size_t pitch_for(size_t rows) { return rows | LANES; }
 
 size_t panel_bytes(const plan *p)
 {
-    const size_t matrices = plan_has(p, TARGET) ? 3 : 2;
+    const size_t matrices = has_dense_targets(p) ? 3 : 2;
     return p->batch.classes * (matrices * pitch_for(rows_per_panel(p)) * sizeof(real) +
-                               CLASS_SUMS * sizeof(double)) +
+                               CELL_SUMS * sizeof(double)) +
            sizeof(double);
 }
 
@@ -36,7 +38,9 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     s->part = (block){state_of(p)->first_row + c->part.first_row, 0, 0, p->batch.classes};
     s->end_row = s->part.first_row + c->part.rows;
     s->most_rows = rows_per_panel(p);
-    s->ignored = p->reduction.ignores ? (lane)p->reduction.ignore_label : NAN;
+    s->ignored = plan_has(p, TARGET) ? ignored_target(p) : NAN;
+    s->group_end = s->part.first_row;
+    s->marked_rows = 0;
     s->bad_data = false;
 
     const size_t pitch = pitch_for(s->most_rows);
@@ -47,7 +51,7 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     s->z = (tile){room, (ptrdiff_t)pitch, true};
     s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
     s->t = (tile){room + 2 * size, (ptrdiff_t)pitch, true};
-    s->spare = room + round_up((plan_has(p, TARGET) ? 3 : 2) * size, 2);
+    s->spare = room + round_up((has_dense_targets(p) ? 3 : 2) * size, 2);
 }
 
 static void load_labels(panel *s)
@@ -60,11 +64,17 @@ static void load_labels(panel *s)
         for (size_t i = 0, n = whole_vectors(rows); i < n; i++)
             to[i] = (lane)in.label[i] + (in.weight[i] - 1);
     }
+    for (size_t k = 0; has_dense_targets(s->plan) && k < s->part.classes; k++)
+        for (size_t i = 0; i < s->width; i += LANES)
+            store(row_of(s->t, k) + i, only(equal(load(s->label + i), splat((int)k)), splat(1)));
 }
 
 static void load_targets(panel *s, bool ignores_rows)
 {
     load_block(&s->plan->batch.array[TARGET], &s->part, &s->t);
+    if (s->marked_rows == s->part.rows && !ignores_rows)
+        return;
+    s->marked_rows = s->part.rows;
     const size_t last = s->width - LANES;
     fill(s->label, last, splat(0));
     store(s->label + last, choose(first_lanes(s->part.rows - last), splat(0), splat(-1)));
@@ -87,7 +97,7 @@ static tile place_panel(const panel *s, role r, real *room)
                   v->class_stride / (ptrdiff_t)sizeof(real), true};
 }
 
-static upcoming upcoming_in(const panel *s, role r)
+INLINE upcoming upcoming_in(const panel *s, role r)
 {
     const view *v = &s->plan->batch.array[plan_has(s->plan, r) ? r : PREDICTION];
     const size_t rows = s->part.rows;
@@ -103,7 +113,10 @@ bool next_panel(panel *s)
     if (row == s->end_row)
         return false;
     const size_t group_rows = state_of(p)->group_rows;
-    s->part.rows = smaller(smaller(s->most_rows, s->end_row - row), group_rows - row % group_rows);
+    s->starts_group = row == s->group_end;
+    if (s->starts_group)
+        s->group_end = round_up(row + 1, group_rows);
+    s->part.rows = smaller(s->most_rows, smaller(s->end_row, s->group_end) - row);
     s->width = whole_vectors(s->part.rows);
     s->gradient = place_panel(s, GRADIENT, s->e.data);
     s->next_prediction = upcoming_in(s, PREDICTION);
@@ -150,7 +163,8 @@ INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, rea
         const vec x = peak ? vexp2(exponent_of(load(z + i), load(peak + i), splat(LOG2_E)))
                            : vexp(-magnitude(load(z + i)));
         store(e + i, x);
-        store(copy + i, x);
+        if (peak)
+            store(copy + i, x);
     }
 }
 

@@ -3,8 +3,7 @@
 #define LOSS_KERNELS_OVERLAP_PANEL_H
 
 #include "kernels/io/whole_rows.h"
-#include "kernels/overlap/table.h"
-#include "kernels/softmax/steps.h"
+#include "kernels/overlap/element.h"
 
 /* So few vectors that a line's sum needs no compensation. */
 #define PANEL_ROWS (32 * LANES)
@@ -20,12 +19,16 @@ typedef struct panel {
     block part;
     size_t width; /* its rows, in whole vectors */
     size_t most_rows, end_row;
-    tile z, e, t;  /* the prediction, its exponentials and a dense target */
-    tile gradient; /* where it lies if it can be, and otherwise e */
+    size_t group_end;   /* the row after its group's last */
+    bool starts_group;  /* it is the chunk's first of that group */
+    size_t marked_rows; /* for which the labels of dense targets are set */
+    double *sums;       /* the table that a scan adds to */
+    tile z, e, t;       /* the prediction, its exponentials and a dense target */
+    tile gradient;      /* where it lies if it can be, and otherwise e */
     real *z_room;
     upcoming next_prediction, next_gradient; /* the next panel's, in a run for each line */
     lane ignored;                            /* the dense target that does not count, or NaN */
-    void *spare;                             /* CLASS_SUMS doubles for each class */
+    void *spare;                             /* CELL_SUMS doubles for each class */
     bool bad_data;
 } panel;
 
@@ -34,10 +37,10 @@ typedef struct panel {
 #define next_panel VARIANT(next_panel)
 #define load_prediction VARIANT(load_prediction)
 #define exponentiate_line VARIANT(exponentiate_line)
-#define scan_overlap VARIANT(scan_overlap)
-#define emit_overlap VARIANT(emit_overlap)
+#define scan_panels VARIANT(scan_panels)
+#define emit_panels VARIANT(emit_panels)
 
-kernel scan_overlap, emit_overlap;
+kernel scan_panels, emit_panels;
 size_t panel_bytes(const plan *p);
 
 /* `keeps_logits` says that a softmax's pass reads z after it has made e. */
@@ -49,8 +52,8 @@ bool next_panel(panel *s);
 /* With each row's peak, under softmax. */
 void load_prediction(panel *s);
 
-/* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). If `keeps`, it also
- * goes to the panel's gradient. */
+/* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). If `keeps`, a
+ * softmax's also goes to the panel's gradient. */
 void exponentiate_line(const panel *s, size_t k, bool keeps);
 
 INLINE bool is_gradient_staged(const panel *s) { return s->gradient.data == s->e.data; }
@@ -61,34 +64,51 @@ INLINE void store_gradient(const panel *s)
         store_block(&s->e, &s->part, &s->plan->batch.array[GRADIENT]);
 }
 
-INLINE const loss_dice_job *job_of(const plan *p) { return p->job; }
-INLINE const overlap_state *state_of(const plan *p) { return p->state; }
-INLINE size_t group_of(const panel *s) { return s->part.first_row / state_of(s->plan)->group_rows; }
+/* The table of the panel's group. */
+INLINE double *table_of(const panel *s)
+{
+    const size_t group = s->part.first_row / state_of(s->plan)->group_rows;
+    return state_of(s->plan)->tables + group * table_size(s->part.classes);
+}
 
-/* What a loop is specialised for. */
-typedef struct form {
+/* Only a softmax on vectors has loops for labels. Elsewhere they become dense targets. */
+INLINE bool has_dense_targets(const plan *p)
+{
+    return plan_has(p, TARGET) || job_of(p)->activation != LOSS_SOFTMAX || LANES == 1;
+}
+
+/* The loops that are compiled. The commonest have their own, without cross-entropy or squares. */
+static const struct variety {
     loss_activation activation;
-    bool labelled, entropy;
-    bool squared; /* this one is no constant */
-} form;
+    bool labelled, plain;
+} varieties[] = {{LOSS_SOFTMAX, true, true},  {LOSS_SOFTMAX, true}, {LOSS_SOFTMAX},
+                 {LOSS_SIGMOID, false, true}, {LOSS_SIGMOID},       {LOSS_IDENTITY}};
 
-/* Runs its body once, with the plan's form as constants. */
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define WITH_FORM(f, activation, p, body)                                                   \
-    _Pragma("GCC unroll 4") for (int bits = 0; bits < 4; bits++)                            \
-    {                                                                                       \
-        const form f = {activation, bits & 1, bits & 2, job_of(p)->squared};                \
-        if (f.labelled == plan_has(p, LABEL) && f.entropy == (job_of(p)->ce_weight != 0) && \
-            !(f.entropy && (activation) == LOSS_IDENTITY))                                  \
-            body;                                                                           \
-    }
-/* NOLINTEND(bugprone-macro-parentheses) */
+INLINE bool serves(struct variety v, const plan *p)
+{
+    const loss_dice_job *job = job_of(p);
+    return job->activation == (int)v.activation && v.labelled != has_dense_targets(p) &&
+           (!v.plain || (LANES > 1 && job->ce_weight == 0 && !job->squared));
+}
 
-typedef struct target {
-    mask counts;
-    mask has_one, has_zero; /* it counts, and t is not 0; and t is not 1 */
-    vec t;                  /* if it is dense */
-} target;
+INLINE form form_of(struct variety v, const plan *p)
+{
+    return (form){v.activation, v.labelled,
+                  !v.plain && v.activation != LOSS_IDENTITY && job_of(p)->ce_weight != 0,
+                  !v.plain && job_of(p)->squared};
+}
+
+/* Runs a step on a panel, compiled for the first variety that serves. */
+INLINE void with_form(void (*step)(form f, panel *s), panel *s)
+{
+    bool done = false;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < sizeof varieties / sizeof *varieties; i++)
+        if (!done && serves(varieties[i], s->plan)) {
+            step(form_of(varieties[i], s->plan), s);
+            done = true;
+        }
+}
 
 /* One class of a panel. Loops hold it by value, since their stores might be to the panel's fields.
  */
@@ -113,20 +133,7 @@ INLINE target target_at(form f, const panel *s, class_line one, size_t i)
     const vec t = load(one.t + i);
     if (f.activation != LOSS_SOFTMAX)
         counts &= not_equal(t, one.ignored);
-    return (target){counts, counts & is_nonzero(t), counts & not_equal(t, splat(1)), t};
-}
-
-/* t x and (1 - t) x, but exactly 0 where that factor is, or the element does not count. */
-INLINE vec times_one(form f, target t, vec x) { return only(t.has_one, f.labelled ? x : t.t * x); }
-INLINE vec times_zero(form f, target t, vec x)
-{
-    return only(t.has_zero, f.labelled ? x : (1 - t.t) * x);
-}
-
-/* p - t, which for a target of 0 or 1 does not cancel. */
-INLINE vec miss_of(form f, target t, probability x)
-{
-    return times_zero(f, t, x.h) - times_one(f, t, x.complement);
+    return dense_target(counts, t);
 }
 
 INLINE probability probability_at(form f, const panel *s, class_line one, size_t i)
