@@ -82,7 +82,7 @@ SECTIONS = [
             Cell("multi-margin", "float32", (1024, 1000), 1, contenders, avx2=True),
         ],
         [
-            each(2, "reverse KL", named("reverse KL")),
+            each(2.2, "KL in both directions", named("KL", "reverse KL")),
             each(4, "Jensen-Shannon", named("Jensen-Shannon")),
             Target(
                 "Jensen-Shannon: within 1.6× of our KL",

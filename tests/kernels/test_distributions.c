@@ -23,6 +23,24 @@ TEST_EACH(close_distributions_keep_their_digits, 3)
     }
 }
 
+/* Both sides are exponentiated in one pass, and KL's gradient by p may replace q's exponentials. */
+TEST_EACH(divergences_of_long_rows, 12)
+{
+    const loss_id ids[] = {ID_kl_divergence_with_logits, ID_reverse_kl_divergence_with_logits,
+                           ID_js_divergence_with_logits};
+    const layout layouts[] = {
+        {0},
+        {.outputs = BIT(VALUE) | BIT(GRADIENT)},
+        {.outputs = BIT(VALUE) | BIT(TARGET_GRADIENT) | BIT(ENTROPIES)},
+        {.outputs = BIT(TARGET_GRADIENT) | BIT(HESSIAN)},
+        {.outputs = BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
+    };
+    const feature_set features = _i < 6 ? TEMPERATURE : MASKS | EXTREME | ROW_WEIGHTS;
+    verify_in(
+        problem_random(&losses[ids[_i % 3]], real_type(_i), 3, _i < 6 ? 2064 : 2071, features, _i),
+        layouts, COUNT(layouts));
+}
+
 /* Adds the entropy's answer to the cross-entropy's, and allows for that addition. */
 static void add_answer(const problem *p, array a, const answer *part, answer *to)
 {

@@ -31,8 +31,9 @@ typedef struct comparison {
 #define prepare_gradient VARIANT(prepare_gradient)
 
 /* Finds both softmaxes, keeps their exponentials, and stores the student's entropy if it is wanted.
- * p is the teacher, unless `reversed`. */
-void start_comparison(sheet *s, comparison *c, bool reversed);
+ * p is the teacher, unless `reversed`. If `spends_q`, p's gradient may be written over q's
+ * exponentials. */
+void start_comparison(sheet *s, comparison *c, bool reversed, bool spends_q);
 
 /* For a side whose gradient matrix holds r. Its curvature then emits the gradient. */
 void prepare_gradient(sheet *s, side *x);
@@ -105,7 +106,11 @@ INLINE vec beyond_tangent(vec r)
         1 / 3628800.0,       1 / 362880.0,      1 / 40320.0,      1 / 5040.0,      1 / 720.0,
         1 / 120.0,           1 / 24.0,          1 / 6.0,          1 / 2.0};
     const size_t terms = BY_TYPE(7, 14);
-    return r * r * polynomial(r, series + 14 - terms, terms);
+    /* In two halves, whose chains of dependent instructions run side by side. */
+    const size_t low = 4;
+    const vec square = r * r;
+    return square * mul_add(polynomial(r, series + 14 - terms, terms - low), square * square,
+                            polynomial(r, series + 14 - low, low));
 }
 
 /* An item of KL(p || q). */

@@ -63,7 +63,7 @@ static void diverge(sheet *s)
 {
     const plan *p = s->plan;
     comparison c;
-    start_comparison(s, &c, p->loss->function == LOSS_REVERSE_KL_DIVERGENCE);
+    start_comparison(s, &c, p->loss->function == LOSS_REVERSE_KL_DIVERGENCE, !plan_has(p, HESSIAN));
     if (plan_has(p, HESSIAN))
         prepare_hessian(s, c.q);
     if (wants_gradient(s, c.p)) {

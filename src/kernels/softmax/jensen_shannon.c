@@ -108,7 +108,7 @@ static void diverge(sheet *s)
     const vec beta = splat(s->plan->parameters.beta);
     const vec complement = splat(1 - s->plan->parameters.beta);
     comparison c;
-    start_comparison(s, &c, false);
+    start_comparison(s, &c, false, false);
     sweep(s, compare, &c, KEEP);
     FOR_ROWS (i, s) {
         const vec loss = mul_add(beta, get_column(s, c.p->divergence, i),

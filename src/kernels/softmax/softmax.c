@@ -28,22 +28,23 @@ void scale_rows(const sheet *s, int from, const real *factor, int to)
     map_rows(s, from, (mapping){scaled, factor, NULL, splat(0)}, to);
 }
 
+void complete_rest(const sheet *s, softmax *x)
+{
+    if (s->part.first_class + s->part.classes < s->plan->batch.classes)
+        return;
+    FOR_ROWS (i, s)
+        put_column(x->rest, i, rest_of(get_column(s, x->sum, i), get_column(s, x->rest, i)));
+}
+
 static void report_rest(sheet *restrict s, softmax *restrict x)
 {
     if (has_short_lines(s)) {
         fold_rows(s, x->exponentials, (fold){0, plus, unless_one}, x->sum, x->rest);
     } else {
-        FOR_STRIPS (at, s) {
-            const line e = line_of(s, at, x->exponentials);
-            const vec sum = sum_line(at, e, false);
-            report_row_sum(s, at, x->sum, sum);
-            report_row_sum(s, at, x->rest, any(less(sum, splat(2))) ? sum_line(at, e, true) : sum);
-        }
+        FOR_STRIPS (at, s)
+            report_exponentials(s, at, x, sum_line(at, line_of(s, at, x->exponentials), false));
     }
-    if (s->part.first_class + s->part.classes < s->plan->batch.classes)
-        return;
-    FOR_ROWS (i, s)
-        put_column(x->rest, i, rest_of(get_column(s, x->sum, i), get_column(s, x->rest, i)));
+    complete_rest(s, x);
 }
 
 INLINE void exponentiate_matrix(vec (*f)(vec), const sheet *s, int from, int to)

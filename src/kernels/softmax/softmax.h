@@ -38,6 +38,7 @@ INLINE unsigned softmax_matrices(const plan *p, unsigned own)
 #define scale_rows VARIANT(scale_rows)
 #define find_peak VARIANT(find_peak)
 #define exponentiate VARIANT(exponentiate)
+#define complete_rest VARIANT(complete_rest)
 #define find_softmax VARIANT(find_softmax)
 #define normalise VARIANT(normalise)
 
@@ -51,6 +52,16 @@ void exponentiate_unshifted(const sheet *s, int logits, int to);
 /* These take a softmax. The first reports its peak, and the second writes e and reports its rest.
  */
 pass find_peak, exponentiate;
+
+/* How `exponentiate` reports a rest: given each strip's sum of e, and then for the sheet. */
+INLINE void report_exponentials(sheet *s, strip at, softmax *x, vec sum)
+{
+    const line e = line_of(s, at, x->exponentials);
+    report_row_sum(s, at, x->sum, sum);
+    report_row_sum(s, at, x->rest, any(less(sum, splat(2))) ? sum_line(at, e, true) : sum);
+}
+
+void complete_rest(const sheet *s, softmax *x);
 
 /* Turns an undefined rest into NaN, and sets inverse_sum. */
 void normalise(const sheet *s, softmax *x);
