@@ -185,8 +185,9 @@ static void gather_symbols(const sequence *s, tile frames, const block *b)
     for (size_t t = 0; t < b->rows; t++) {
         const real *from = row_of(frames, t);
         real *to = emissions(&s->lattice, b->first_row + t).m;
+        store(to + s->lattice.width - LANES, splat(from[symbol[0]]));
 #pragma GCC unroll 4
-        for (size_t i = 0, width = s->lattice.width; i < width; i++)
+        for (size_t i = 0, labels = s->lattice.labels; i <= labels; i++)
             to[i] = from[symbol[i]];
     }
 }
@@ -214,6 +215,16 @@ static void make_emissions(sequence *s, const block *b, const lane *peak)
     }
 }
 
+/* Asks for a frame's classes if they lie together, in fewer cache lines than it has symbols. */
+INLINE void prefetch_frame(const sequence *s, const view *v, size_t t)
+{
+    const uintptr_t bytes = s->job->classes * (uintptr_t)v->class_stride;
+    const uintptr_t start = frames_from(v, t).address;
+    for (size_t i = 0; bytes <= s->lattice.width * CACHE_LINE && i < bytes + CACHE_LINE - 1;
+         i += CACHE_LINE)
+        prefetch_address(start + i);
+}
+
 /* Returns -log Z. */
 static double go_forward(sequence *s)
 {
@@ -231,8 +242,14 @@ static double go_forward(sequence *s)
         else if (plan_has(s->plan, CTC_GRADIENT))
             zero_block(&s->gradient, &b);
         make_emissions(s, &b, peak);
-        for (size_t t = first; t < first + b.rows; t++)
+        for (size_t t = first; t < first + b.rows; t++) {
             step_forward(&s->lattice, t);
+            if (takes_logits(s) || t + b.rows >= s->frames)
+                continue;
+            prefetch_frame(s, &s->input, t + b.rows); /* a step leaves the memory idle */
+            if (plan_has(s->plan, CTC_GRADIENT))
+                prefetch_frame(s, &s->gradient, t + b.rows);
+        }
     }
     if (s->undefined)
         return NAN;
@@ -260,6 +277,14 @@ INLINE void correct_frame(const sequence *s, size_t t, real *posterior, lane tot
         const wide e = load_wide(emission, i);
         const vec softmax = takes_logits(s) ? e.m * inverse_sum * two_to_the(e.e) : splat(0);
         store(posterior + i, mul_add(-load(posterior + i), by_posterior, softmax) * scale);
+    }
+    if (has_plain_rows(&s->gradient, s->job->classes)) {
+        real *to = (real *)view_at(&s->gradient, t, 0);
+        const int32_t *symbol = s->symbol;
+#pragma GCC unroll 4
+        for (size_t i = 0, labels = l->labels; i <= labels; i++)
+            to[symbol[i]] = posterior[i];
+        return;
     }
     const view frame = matrix_at(view_at(&s->gradient, t, 0), 0, (size_t)s->gradient.class_stride,
                                  s->gradient.type);

@@ -37,8 +37,19 @@ INLINE inflow flow(wide before, wide blank, wide label, vec differs)
                     wide_add(label, wide_choose(is_positive(differs), into_blank, blank))};
 }
 
+/* Normalising is the longest part of a step's chain. A step multiplies a mantissa by between 1/e
+ * and 3e, so until the next time it stays within 2^-5 and 2^11. */
+INLINE bool is_time_to_normalise(size_t t) { return t % 4 == 0; }
+
+INLINE wide emitted(wide in, wide emission, bool normalises)
+{
+    const wide x = wide_multiply(in, emission);
+    return normalises ? normalised(x) : x;
+}
+
 void step_forward(const lattice *l, size_t t)
 {
+    const bool normalises = is_time_to_normalise(t);
     const states old = states_at(l, lattice_row(l, t));
     const states new = states_at(l, lattice_row(l, t + 1));
     const wide_run emission = emissions(l, t);
@@ -49,22 +60,26 @@ void step_forward(const lattice *l, size_t t)
     for (size_t i = 0, width = l->width; i < width; i += LANES) {
         const inflow in = flow(load_wide(old.label, i), load_wide(old.blank, i),
                                load_wide(old.label, i + 1), load(differs + i));
-        store_wide(new.blank, i, normalised(wide_multiply(in.blank, of_blank)));
-        store_wide(new.label, i + 1,
-                   normalised(wide_multiply(in.label, load_wide(emission, i + 1))));
+        store_wide(new.blank, i, emitted(in.blank, of_blank, normalises));
+        store_wide(new.label, i + 1, emitted(in.label, load_wide(emission, i + 1), normalises));
     }
 }
 
 wide all_paths(const lattice *l, size_t frames)
 {
     const states last = states_at(l, lattice_row(l, frames));
-    return wide_add(splat_wide(last.blank, l->labels), splat_wide(last.label, l->labels));
+    return normalised(
+        wide_add(splat_wide(last.blank, l->labels), splat_wide(last.label, l->labels)));
 }
 
-/* x / 2^exponent. Only exponents too large to be exact could take it far above 1. */
+/* Posteriors are written times about 2 to this power, which no product of two mantissas exceeds.
+ * So one that is a normal number does not underflow on the way. */
+#define HEADROOM 24
+
+/* 2^HEADROOM x / 2^exponent. Only exponents too large to be exact could reach the bound. */
 INLINE vec share_of(wide x, vec exponent)
 {
-    return x.m * two_to_the(min(x.e - exponent, splat(4)));
+    return x.m * two_to_the(min(x.e - exponent, splat(HEADROOM)) + HEADROOM);
 }
 
 lane step_backward(const lattice *l, size_t t, lane z_exponent, real *posterior)
@@ -74,14 +89,15 @@ lane step_backward(const lattice *l, size_t t, lane z_exponent, real *posterior)
     const wide_run emission = emissions(l, t);
     const wide of_blank = splat_wide(emission, 0);
     const real *differs = l->differs;
+    const bool normalises = is_time_to_normalise(t);
     const vec exponent = splat(z_exponent);
     vec blanks = splat(0);
     vec labels = splat(0);
     for (size_t i = 0, width = l->width; i < width; i += LANES) {
         const inflow in = flow(load_wide(beta.label, i + 1), load_wide(beta.blank, i),
                                load_wide(beta.label, i), load(differs + i));
-        store_wide(beta.blank, i, normalised(wide_multiply(in.blank, of_blank)));
-        store_wide(beta.label, i, normalised(wide_multiply(in.label, load_wide(emission, i))));
+        store_wide(beta.blank, i, emitted(in.blank, of_blank, normalises));
+        store_wide(beta.label, i, emitted(in.label, load_wide(emission, i), normalises));
         const vec of_label = share_of(wide_multiply(in.label, load_wide(alpha.label, i)), exponent);
         blanks += share_of(wide_multiply(in.blank, load_wide(alpha.blank, i)), exponent);
         labels += of_label;
