@@ -59,6 +59,7 @@ CTC_CELLS = [
         Cell("log-probabilities", "float32", shape, 1, ctc, avx2=True, quick=shape[0] == 500)
         for shape in [(500, 16, 32, 150), (2000, 2, 29, 400), (64, 64, 97, 12), (200, 16, 1000, 40)]
     ),
+    Cell("log-probabilities", "float32", (90, 48, 83, 17), 1, ctc, avx2=True),
     Cell("log-probabilities", "float64", (300, 8, 40, 80), 1, ctc),
     Cell("from logits", "float32", (500, 16, 32, 150), 2, ctc, tolerance=1e-2),
     Cell("from logits", "float32", (40, 32, 6625, 12), 1, ctc, avx2=True),
@@ -69,8 +70,10 @@ CTC_CELLS = [
 # ---- Dice ----------------------------------------------------------------------------------------
 
 
-def dice_in_pytorch(z: Tensor, target: Tensor, *, ce_weight: float) -> Tensor:
-    dims = [0, *range(2, z.dim())]
+def dice_in_pytorch(
+    z: Tensor, target: Tensor, *, ce_weight: float, per_sample: bool = False
+) -> Tensor:
+    dims = [*([] if per_sample else [0]), *range(2, z.dim())]
     if z.shape == target.shape:
         p, t = z.sigmoid(), target.to(z.dtype)
     else:
@@ -89,9 +92,10 @@ def dice(cell: Cell) -> dict[str, Contender]:
         activation, target = "sigmoid", torch.randint(2, cell.shape, dtype=torch.uint8)
     else:
         activation, target = "softmax", torch.randint(classes, (samples, *image))
-    ce_weight = float("cross-entropy" in cell.name)
-    ours = partial(lt.dice_loss, activation=activation, ce_weight=ce_weight)
-    return race(ours, partial(dice_in_pytorch, ce_weight=ce_weight), [z, target])
+    ce_weight, per_sample = float("cross-entropy" in cell.name), "per sample" in cell.name
+    ours = partial(lt.dice_loss, activation=activation, ce_weight=ce_weight, per_sample=per_sample)
+    theirs = partial(dice_in_pytorch, ce_weight=ce_weight, per_sample=per_sample)
+    return race(ours, theirs, [z, target])
 
 
 DICE_CELLS = [
@@ -101,6 +105,12 @@ DICE_CELLS = [
     Cell("Dice with cross-entropy", "float32", (8, 21, 256, 256), 1, dice),
     Cell("Dice with cross-entropy", "float32", (2, 150, 128, 128), 1, dice),
     Cell("Dice with cross-entropy, channels last", "float32", (2, 19, 128, 256), 1, dice),
+    Cell("Short sums", "float32", (4000, 1000), 1, dice, avx2=True, memory=True),
+    Cell("Short sums", "float32", (32, 32768), 1, dice, memory=True),
+    Cell("Short sums per sample", "float32", (4000, 1000, 1), 1, dice, avx2=True, memory=True),
+    Cell("Short sums per sample", "float32", (4096, 21, 2, 2), 1, dice, memory=True),
+    Cell("Short sums per sample, of a sigmoid", "float32", (16384, 1, 4, 4), 1, dice),
+    Cell("Short sums per sample, channels last", "float32", (256, 150, 4, 4), 1, dice),
 ]
 
 
@@ -207,9 +217,13 @@ SECTIONS = [
         "PyTorch: Dice",
         "PyTorch, eager and compiled",
         DICE_CELLS,
-        [alone(4, "Dice", "Dice", lacking="cross"), alone(5, "with cross-entropy", "cross")],
+        [
+            alone(4, "Dice", "Dice", lacking="cross"),
+            alone(5, "with cross-entropy", "cross"),
+            alone(1.5, "short sums", "Short"),
+        ],
         "Forward and backward, against the textbook formula in PyTorch's operators. Targets are "
-        "labels, or for one class a uint8 mask.",
+        "labels, or for one class a uint8 mask. Short sums have few pixels or very many classes.",
         order=43,
     ),
     Section(
