@@ -11,21 +11,24 @@
 #define SMALL_GROUP 1024 /* bytes, below which the fixed work does, and a table is no smaller */
 #define SHORT_BATCH 128  /* rows, below which the narrowest panel is no smaller than the input */
 #define MANY_CLASSES 48  /* that fill a slab's lanes */
-#define SHORT_LINE 128   /* classes, beside which a slab's own fixed work matters */
+#define LONG_SOFTMAX \
+    1024               /* classes, up to which a panel's loops for a softmax repay its transposes */
+#define SHORT_LINE 128 /* classes, beside which a slab's own fixed work matters */
 
 void loss_choose_passes(const plan *p)
 {
     dice_state *d = p->state;
+    const loss_dice_job *job = p->job;
     const view *z = &p->batch.array[PREDICTION];
     const size_t rows = d->kernels.group_rows;
     const size_t classes = p->batch.classes;
     const bool small = rows * classes * loss_type_size(z->type) < SMALL_GROUP;
     const bool by_rows = classes >= MANY_CLASSES && !view_is_class_major(z);
+    const bool wide = by_rows && (job->activation != LOSS_SOFTMAX || classes > LONG_SOFTMAX);
     /* With per_sample, threads cannot share a group of slabs. */
-    const bool pays = (classes >= MANY_CLASSES && p->batch.rows < SHORT_BATCH) ||
-                      (((const loss_dice_job *)p->job)->per_sample
-                           ? rows < SHORT_GROUP || small || (by_rows && rows <= LEAST_ROWS)
-                           : by_rows);
+    const bool pays =
+        (classes >= MANY_CLASSES && p->batch.rows < SHORT_BATCH) ||
+        (job->per_sample ? rows < SHORT_GROUP || small || (wide && rows <= LEAST_ROWS) : wide);
     const overlap_kernels *k = p->kernels->overlap;
     d->passes =
         route_is_wanted(ROUTE_SLABS, pays) && route_was_taken(ROUTE_SLABS) ? &k->slabs : &k->panels;
