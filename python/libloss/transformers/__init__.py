@@ -26,7 +26,8 @@ _causal_loss = causal_loss  # its name in the models that release 1.1 saved
 
 def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer:
     """Changes one causal, masked or encoder-decoder language model in place, and returns it. The
-    model may be wrapped, as by PEFT. Given a trainer, it patches that and its model.
+    model may be wrapped, as by PEFT. Given a trainer, it patches that and its model; given one of
+    TRL's, that trainer alone.
 
     In training, a call with labels computes the head and the loss together, and its `logits` only
     if they are read. Where it cannot, it says why in a `NotFusedWarning`. Without labels, in
@@ -34,8 +35,7 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
     """
     given: Any = model
     if is_trl_trainer(given):
-        patch_trainer(given)
-        _unpatch_model(given.model)  # whose own patch TRL bypasses
+        patch_trainer(given, keep_logits)
     elif _trainer.is_trainer(given):
         patch_model = functools.partial(_patch_model, keep_logits=keep_logits)
         _trainer.install(model, patch_model, fuses=not keep_logits)
@@ -57,7 +57,8 @@ def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
     return model
 
 
-def _patch_model(model: Any, keep_logits: bool) -> None:
+def _patch_model(model: Any, keep_logits: bool) -> Any:
+    """Returns the language model that it found inside."""
     base = _language_model(model)
     _unpatch_model(base)
     refusal = f"cannot patch {type(base).__name__}"
@@ -72,6 +73,7 @@ def _patch_model(model: Any, keep_logits: bool) -> None:
         raise TypeError(f"{refusal}: its loss is {own}, not ForCausalLMLoss or ForMaskedLMLoss")
     if has_own_loss or not keep_logits:
         defer(base, fuses=not keep_logits)
+    return base
 
 
 def _unpatch_model(model: Any) -> None:
