@@ -220,6 +220,11 @@ static void sample_weights(call *c)
     c->options.sample_weight.data = random_like(c, c->job.outer, 1, POSITIVE);
 }
 
+static void sample_mask(call *c)
+{
+    c->options.sample_weight.data = random_like(c, c->job.outer, 1, BINARY);
+}
+
 static void class_weights(call *c)
 {
     c->options.class_weight.data = random_like(c, 1, c->job.classes, POSITIVE);
@@ -347,6 +352,7 @@ typedef struct option {
 
 static const option options[] = {
     {NAMED(sample_weights), MAIN | OF(huber) | OF(poisson), TAKES(sample_weight)},
+    {NAMED(sample_mask), MAIN, TAKES(sample_weight)},
     {NAMED(class_weights), SOFTMAX, TAKES(class_weight)},
     {NAMED(ignored_label), SOFTMAX, TAKES(ignore_label)},
     {NAMED(smoothing), MAIN, TAKES(label_smoothing)},
@@ -414,6 +420,8 @@ static void time_shapes(const option *o, const loss *l, loss_type type)
         time_option(o, l, type, l->has_classes ? 10 : 1, L2);
         if (l->has_classes)
             time_option(o, l, type, 1000, L2);
+        else if (o->apply == bfloat16 || o->apply == float16)
+            time_option(o, l, type, 1, MEMORY);
     }
 }
 

@@ -7,10 +7,13 @@
 #include <stdbool.h>
 
 typedef enum route_id {
-    ROUTE_DIRECT,    /* families/general/direct.c */
-    ROUTE_FEW_ROWS,  /* kernels/softmax/few_rows.c */
-    ROUTE_UNSHIFTED, /* kernels/softmax/unshifted.c */
-    ROUTE_BFLOAT16,  /* kernels/linear/packed.c */
+    ROUTE_DIRECT,           /* families/general/direct.c */
+    ROUTE_FEW_ROWS,         /* kernels/softmax/few_rows.c */
+    ROUTE_UNSHIFTED,        /* kernels/softmax/unshifted.c */
+    ROUTE_BFLOAT16,         /* kernels/linear/packed.c */
+    ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
+    ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
+    ROUTE_HALVES,           /* kernels/pointwise/halves.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

@@ -106,3 +106,125 @@ TEST(short_moderate_rows_are_unshifted)
     problem p = with_edge(0, 1, 8, 0);
     ck_assert(runs_by_itself(ROUTE_UNSHIFTED, &p) == has_unshifted_scan);
 }
+
+/* Enough for two tiles of the widest vectors, and a tail. */
+enum { MANY = 2 * 1024 + 37 };
+
+static const layout summed_layouts[] = {
+    {.outputs = FIRST_ORDER},
+    {.outputs = BIT(VALUE)},
+    {.outputs = FIRST_ORDER | BIT(HESSIAN), .overwritten = BIT(PREDICTION)}};
+
+/* A sum on targets of 0 and 1, where no floor is in reach. */
+static problem with_outcomes(bool on_logits, loss_type type, uint64_t seed)
+{
+    problem p = problem_random(on_logits ? OBJECTIVE(binary_cross_entropy_with_logits)
+                                         : OBJECTIVE(binary_cross_entropy),
+                               type, MANY, 1, HARD_TARGETS | SUMMED, seed);
+    for (size_t i = 0; i < MANY; i++) {
+        uint64_t state = seed * PERIOD + i % PERIOD;
+        p.input[PREDICTION].data[i] =
+            (float)(on_logits ? random_between(&state, -8, 8) : random_between(&state, 0.05, 0.95));
+    }
+    return p;
+}
+
+static void weigh_in_turn(problem *p, const double *weights, size_t count)
+{
+    double *w = problem_add(p, SAMPLE_WEIGHT, PER_ROW, p->input[PREDICTION].type);
+    for (size_t i = 0; i < p->rows; i++)
+        w[i] = (float)weights[i % PERIOD % count];
+}
+
+static const struct {
+    bool compounds;
+    double pos_weight, weights[3];
+} factors[] = {
+    {true, 3, {1, 1, 1}},        {true, 0.5, {1, 1, 1}},       {true, 1e-20, {1, 1, 1}},
+    {true, 1e30, {1, 1, 1}},     {true, 1, {0, 1, 1}},         {true, 1, {0.25, 0, -7}},
+    {true, 1, {1e-20, 1e30, 0}}, {false, 1, {1, 2, 3}},        {false, 1, {0, 0, 0}},
+    {false, 1, {1, NAN, 1}},     {false, 1, {1, INFINITY, 1}},
+};
+
+TEST_EACH(logarithms_with_few_factors_are_compounded, COUNT(factors))
+{
+    /* On logits, an infinite weight meets the 0 of a term's linear part. */
+    const size_t cases = isinf(factors[_i].weights[1]) ? 2 : 4;
+    for (size_t i = 0; i < cases; i++) {
+        problem p = with_outcomes(i / 2, real_type(i), i);
+        p.options.pos_weight = factors[_i].pos_weight;
+        if (factors[_i].pos_weight == 1)
+            weigh_in_turn(&p, factors[_i].weights, 3);
+        for (size_t l = 0; l < COUNT(summed_layouts); l++)
+            ck_assert(verify_route(ROUTE_COMPOUNDED, &p, &summed_layouts[l]) ==
+                      factors[_i].compounds);
+        problem_release(&p);
+    }
+}
+
+/* A second value that comes late, a third one, and NaN under the mask. */
+TEST_EACH(factors_may_change_within_a_chunk, 4)
+{
+    problem p = with_outcomes(_i / 2, real_type(_i), _i);
+    weigh_in_turn(&p, LIST(double, 0, 1));
+    p.input[SAMPLE_WEIGHT].data[700] = 5;
+    p.input[SAMPLE_WEIGHT].data[1500] = 9;
+    p.input[PREDICTION].data[(size_t)9 * PERIOD] = NAN;
+    ck_assert(verify_route(ROUTE_COMPOUNDED, &p, &plain));
+}
+
+/* The probability of the true outcome: from products that overflow to excesses that 1 swallows. */
+static const double confidence[] = {1e-37, 1e-9, 1e-3, 0.1, 0.5, 1 - 1e-3, 1 - 0x1p-24};
+
+TEST_EACH(compounded_logarithms_hold_at_any_confidence, COUNT(confidence))
+{
+    static const double smoothing[] = {0, 0, 1e-6, 0.1, 1};
+    for (size_t i = 0; i < 2 * COUNT(smoothing); i++) {
+        problem p = with_outcomes(false, real_type(i), i);
+        for (size_t j = 0; j < MANY; j++) {
+            const bool one = p.input[TARGET].data[j] || confidence[_i] < 1e-6;
+            p.input[TARGET].data[j] = one;
+            p.input[PREDICTION].data[j] = (float)(one ? confidence[_i] : 1 - confidence[_i]);
+        }
+        const bool smooths = smoothing[i / 2] > 0;
+        if (smooths)
+            p.options.label_smoothing = smoothing[i / 2];
+        if (i / 2 == 0)
+            p.options.pos_weight = 3;
+        if (i / 2 % 2)
+            weigh_in_turn(&p, LIST(double, 1, 0, 1));
+        for (size_t l = 0; l < COUNT(summed_layouts); l++)
+            ck_assert(verify_route(ROUTE_SMOOTHED_OUTCOME, &p, &summed_layouts[l]) ==
+                      (smooths && _i > 0 && !(summed_layouts[l].outputs & BIT(HESSIAN))));
+        problem_release(&p);
+    }
+}
+
+TEST_EACH(squared_errors_of_halves_convert_in_registers, 4)
+{
+    const loss_type type = _i % 2 ? LOSS_FLOAT16 : LOSS_BFLOAT16;
+    const objective *l = _i / 2 ? OBJECTIVE(mse) : OBJECTIVE(half_squared_error);
+    const bool has_route = strcmp(loss_isa(), "scalar") != 0;
+    for (size_t rows = 16; rows < MANY; rows *= 11) {
+        problem p = problem_random(l, type, rows, 4, rows == 16 ? SUMMED : 0, rows);
+        p.options.gradient_scale = -3;
+        problem_add_subnormals(&p, PREDICTION, 9);
+        ck_assert(verify_route(ROUTE_HALVES, &p, &plain) == has_route);
+        ck_assert(verify_route(ROUTE_HALVES, &p, &summed_layouts[1]) == has_route);
+        ck_assert(!verify_route(ROUTE_HALVES, &p, &in_place));
+
+        steer_route(ROUTE_HALVES, false);
+        const grid *by_tiles = &run(&p, plain)->buffer[GRADIENT];
+        route_ran(ROUTE_HALVES);
+        const grid *in_registers = &run(&p, plain)->buffer[GRADIENT];
+        ck_assert(grids_have_same_bits(by_tiles, in_registers, 1));
+
+        const double extremes[] = {traits(type)->largest / 4, INFINITY, NAN};
+        for (size_t i = 0; i < COUNT(extremes); i++) {
+            p.input[PREDICTION].data[5] = extremes[i];
+            ck_assert(verify_route(ROUTE_HALVES, &p, &plain) ==
+                      (has_route && i == 0 && type == LOSS_FLOAT16));
+        }
+        problem_release(&p);
+    }
+}

@@ -23,8 +23,7 @@ static loss_status run_rows(const plan *p, outcome *result)
     const rows_kernels *table = p->kernels->rows;
     kernel *k = table->program[p->loss->id];
     if (!k)
-        k = plan_has(p, LABEL) && has_row_terms(p) && !smooths_rows(p) ? table->labelled
-                                                                       : table->separable;
+        k = sees_only_labels(p) ? table->labelled : table->separable;
     *result = loss_run_on_rows(p, k, p->batch.classes);
     return LOSS_OK;
 }

@@ -34,7 +34,7 @@ static loss_status sum_target_weights(const plan *p, double *sum)
 loss_status loss_check_ranges(plan *p)
 {
     unsigned unchecked = p->unchecked & p->batch.roles;
-    if (plan_has(p, LABEL)) /* the labels' survey knows which rows are ignored */
+    if (plan_has(p, LABEL)) /* kernels that read the labels know which rows are ignored */
         unchecked &= ~ROLE_BIT(PREDICTION);
     if (!unchecked)
         return LOSS_OK;
@@ -69,7 +69,7 @@ static loss_status weigh_rows(plan *p, bool weighs, double class_sum)
     }
 
     const bool by_row = weighs && (plan_has(p, SAMPLE_WEIGHT) || p->reduction.ignores || by_class);
-    const bool checks_predictions = plan_has(p, PREDICTION) && p->range[PREDICTION] != RANGE_ANY;
+    const bool checks_predictions = plan_has(p, LABEL) && surveys_predictions(p);
     *total = (double)b->rows;
     if (plan_has(p, LABEL) && (by_row || checks_predictions || b->checks_first))
         TRY(take_sum(p,
@@ -78,6 +78,8 @@ static loss_status weigh_rows(plan *p, bool weighs, double class_sum)
                      total));
     else if (by_row && plan_has(p, SAMPLE_WEIGHT))
         TRY(sum_weights(p, SAMPLE_WEIGHT, false, b->rows, 1, total));
+    if (checks_predictions)
+        p->unchecked &= ~ROLE_BIT(PREDICTION);
     if (by_class && has_row_terms(p) && plan_has(p, TARGET))
         TRY(sum_target_weights(p, total));
     *total *= counts_rows(p) ? 1 : class_sum;

@@ -21,6 +21,19 @@ INLINE int32_t narrow_labels(const plan *p, const char *restrict from, int type,
     return marks;
 }
 
+/* The same in half the instructions, for usual labels. False if one is out of range. */
+static bool narrow_valid_labels(const char *restrict from, size_t n, uint64_t classes,
+                                int32_t *restrict to)
+{
+    uint64_t signs = 0;
+    for (size_t i = 0; i < n; i++) {
+        const uint64_t label = (uint64_t)loss_read_integer(from + i * sizeof(int64_t), LOSS_INT64);
+        signs |= label | (classes - 1 - label);
+        to[i] = (int32_t)label;
+    }
+    return !(signs >> 63);
+}
+
 static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs *to)
 {
     const view *v = &p->batch.array[LABEL];
@@ -31,6 +44,9 @@ static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs
         int32_t *label = to->label + done;
         for (size_t i = 0; i < n; i += 8) /* the next tile's */
             prefetch(from, (ptrdiff_t)(n + i) * v->row_stride);
+        if (v->type == LOSS_INT64 && v->row_stride == sizeof(int64_t) && !p->reduction.ignores &&
+            narrow_valid_labels(from, n, p->batch.vocabulary, label))
+            continue;
             /* The type is always a constant: GCC 12 would vectorise all loads, and overrun. */
 #pragma GCC unroll 4
         for (int type = LOSS_INT32; type <= LOSS_BOOL; type++) {

@@ -11,6 +11,7 @@ typedef struct stored_lines {
     ptrdiff_t line_stride, step;
     real *tile;
     ptrdiff_t pitch;
+    bool fetches;
 } stored_lines;
 
 /* A transpose of another type passes through this many converted values, at most STAGED_LINES of
@@ -45,9 +46,9 @@ INLINE void move_across(direction way, stored_lines p)
     if (way != ONTO && p.type == REAL_TYPE && p.line_stride == sizeof(real)) {
         const ptrdiff_t pitch = p.step / (ptrdiff_t)sizeof(real);
         if (way == IN)
-            transpose((real *)p.data, pitch, p.length, p.lines, p.tile, p.pitch);
+            transpose((real *)p.data, pitch, p.length, p.lines, p.tile, p.pitch, p.fetches);
         else
-            transpose(p.tile, p.pitch, p.lines, p.length, (real *)p.data, pitch);
+            transpose(p.tile, p.pitch, p.lines, p.length, (real *)p.data, pitch, p.fetches);
         return;
     }
     ALIGNED real staged[STAGED];
@@ -60,11 +61,11 @@ INLINE void move_across(direction way, stored_lines p)
             real *corner = p.tile + (ptrdiff_t)i * p.pitch + j;
             const ptrdiff_t pitch = (ptrdiff_t)lines;
             if (way != IN)
-                transpose(corner, p.pitch, lines, length, staged, pitch);
+                transpose(corner, p.pitch, lines, length, staged, pitch, false);
             move_lines(way, (stored_lines){stored, p.type, length, lines, p.step, p.line_stride,
                                            staged, pitch});
             if (way == IN)
-                transpose(staged, pitch, length, lines, corner, p.pitch);
+                transpose(staged, pitch, length, lines, corner, p.pitch, false);
         }
     }
 }
@@ -98,18 +99,18 @@ INLINE void move_block(direction way, const view *v, const block *b, const tile 
         rows = view_run(v, b->first_row + done, b->rows - done);
         char *data = view_at(v, b->first_row + done, b->first_class);
         /* A tile with one class to a row is a panel's line as well. */
-        const stored_lines p =
-            t->panel || (b->classes == 1 && t->pitch == 1)
-                ? (stored_lines){data,          v->type,        b->classes, rows, v->class_stride,
-                                 v->row_stride, t->data + done, t->pitch}
-                : (stored_lines){data,
-                                 v->type,
-                                 rows,
-                                 b->classes,
-                                 v->row_stride,
-                                 v->class_stride,
-                                 t->data + (ptrdiff_t)done * t->pitch,
-                                 t->pitch};
+        const stored_lines p = t->panel || (b->classes == 1 && t->pitch == 1)
+                                   ? (stored_lines){data,           v->type,         b->classes,
+                                                    rows,           v->class_stride, v->row_stride,
+                                                    t->data + done, t->pitch,        t->fetches}
+                                   : (stored_lines){data,
+                                                    v->type,
+                                                    rows,
+                                                    b->classes,
+                                                    v->row_stride,
+                                                    v->class_stride,
+                                                    t->data + (ptrdiff_t)done * t->pitch,
+                                                    t->pitch};
         if (v->shift)
             move_shifted(way, p, v->shift);
         else if (way == IN && p.step == 0)
@@ -129,6 +130,27 @@ void store_block(const tile *from, const block *b, const view *to)
         move_block(ONTO, to, b, from);
     else
         move_block(OUT, to, b, from);
+}
+
+/* Up to this size, vector stores beat memset, and leave the zeros in the cache for the next write.
+ */
+#define CACHED_ZEROS ((size_t)128 << 10)
+
+static void zero_bytes(char *to, size_t bytes)
+{
+    const size_t step = 4 * sizeof(vec);
+    if (LANES == 1 || bytes < step || bytes > CACHED_ZEROS) {
+        memset(to, 0, bytes);
+        return;
+    }
+    const vec zero = in_register(splat(0)); /* or the compiler calls memset */
+    store((real *)to, zero);
+    for (size_t i = -(uintptr_t)to % sizeof(vec); i < bytes; i += step) {
+        real *const start = (real *)(to + smaller(i, bytes - step));
+#pragma GCC unroll 4
+        for (size_t k = 0; k < 4; k++)
+            store(start + k * LANES, zero);
+    }
 }
 
 void zero_block(const view *to, const block *b)
@@ -151,7 +173,7 @@ void zero_block(const view *to, const block *b)
         const size_t run = step == (ptrdiff_t)size ? length : 1;
         for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++)
             for (size_t j = 0; j < length; j += run)
-                memset(data + i * line_stride + (ptrdiff_t)j * step, 0, run * size);
+                zero_bytes(data + i * line_stride + (ptrdiff_t)j * step, run * size);
     }
 }
 
@@ -172,11 +194,36 @@ INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t 
     }
 }
 
+/* Takes whole groups of rows whose classes lie side by side, with one instruction for each load and
+ * store. Returns the number of rows. */
+INLINE size_t move_picked_groups(direction way, const view *v, size_t first_row, size_t n,
+                                 const int32_t *classes, real *values)
+{
+    enum { GROUP_ROWS = 8 };
+    if (v->class_stride != sizeof(real))
+        return 0;
+    const size_t rows = view_run(v, first_row, n) / GROUP_ROWS * GROUP_ROWS;
+    const ptrdiff_t stride = v->row_stride;
+    char *first = view_at(v, first_row, 0);
+    for (size_t i = 0; i < rows; i += GROUP_ROWS) {
+#pragma GCC unroll 8
+        for (size_t k = 0; k < GROUP_ROWS; k++) {
+            char *stored =
+                first + (ptrdiff_t)(i + k) * stride + classes[i + k] * (ptrdiff_t)sizeof(real);
+            char *value = (char *)(values + i + k);
+            memcpy(way == IN ? value : stored, way == IN ? stored : value, sizeof(real));
+        }
+    }
+    return rows;
+}
+
 INLINE void move_picked(direction way, const view *v, size_t first_row, size_t n,
                         const int32_t *classes, real *values)
 {
     if (view_holds(v, REAL_TYPE)) {
-        move_picked_bytes(way, sizeof(real), v, first_row, n, classes, (char *)values);
+        const size_t done = move_picked_groups(way, v, first_row, n, classes, values);
+        move_picked_bytes(way, sizeof(real), v, first_row + done, n - done, classes + done,
+                          (char *)(values + done));
         return;
     }
     ALIGNED char packed[TILE * sizeof(double)];

@@ -4,7 +4,7 @@
 #define LOSS_KERNELS_TILE_H
 
 #include "core/view.h"
-#include "simd/vec.h"
+#include "kernels/io/prefetch.h"
 
 /* Values that an elementwise formula takes at once. The tiles of a job fit in the L1 cache, and
  * none has so many vectors that its sum needs compensation. */
@@ -15,6 +15,7 @@ typedef struct tile {
     real *data;
     ptrdiff_t pitch;
     bool panel;
+    bool fetches; /* moving a panel also fetches the rows that follow */
 } tile;
 
 #define load_block VARIANT(load_block)
@@ -73,17 +74,6 @@ INLINE void fill(real *to, size_t n, vec x)
         store(to + i, x);
     if (i < n)
         store_partial(to + i, x, n - i);
-}
-
-/* Asks for a cache line that need not exist, and so may be no pointer's to name. */
-INLINE void prefetch_address(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
-INLINE void prefetch(const void *base, ptrdiff_t bytes)
-{
-    prefetch_address((uintptr_t)base + (uintptr_t)bytes);
 }
 
 #endif

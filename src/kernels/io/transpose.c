@@ -2,13 +2,27 @@
  * short lines. A last, incomplete step moves back to overlap the one before it. */
 #include "kernels/io/transpose.h"
 
-static void gather_groups(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length,
-                          real *to, ptrdiff_t to_pitch)
+#include "kernels/io/prefetch.h"
+
+/* A step fetches as much of the next piece as it moves of this one. */
+INLINE void fetch_step(const real *piece, ptrdiff_t *offset)
 {
+#pragma GCC unroll 4
+    for (size_t done = 0; done < GROUP * sizeof(vec); done += CACHE_LINE)
+        prefetch(piece, *offset + (ptrdiff_t)done);
+    *offset += (ptrdiff_t)(GROUP * sizeof(vec));
+}
+
+static void gather_groups(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length,
+                          real *to, ptrdiff_t to_pitch, bool fetches)
+{
+    ptrdiff_t ahead = (ptrdiff_t)(lines * length * sizeof(real));
     for (size_t next_i = 0; next_i < lines; next_i += LANES) {
         const ptrdiff_t i = (ptrdiff_t)smaller(next_i, lines - LANES);
         for (size_t next_j = 0; next_j < length; next_j += GROUP) {
             const ptrdiff_t j = (ptrdiff_t)smaller(next_j, length - GROUP);
+            if (LANES > 1 && fetches)
+                fetch_step(from, &ahead);
             vec x[GROUP];
 #pragma GCC unroll 4
             for (ptrdiff_t k = 0; k < (ptrdiff_t)GROUP; k++)
@@ -22,12 +36,15 @@ static void gather_groups(const real *from, ptrdiff_t from_pitch, size_t lines, 
 }
 
 static void scatter_groups(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length,
-                           real *to, ptrdiff_t to_pitch)
+                           real *to, ptrdiff_t to_pitch, bool fetches)
 {
+    ptrdiff_t ahead = (ptrdiff_t)(lines * length * sizeof(real));
     for (size_t next_j = 0; next_j < length; next_j += LANES) {
         const ptrdiff_t j = (ptrdiff_t)smaller(next_j, length - LANES);
         for (size_t next_i = 0; next_i < lines; next_i += GROUP) {
             const ptrdiff_t i = (ptrdiff_t)smaller(next_i, lines - GROUP);
+            if (LANES > 1 && fetches)
+                fetch_step(to, &ahead);
             vec x[GROUP];
 #pragma GCC unroll 4
             for (ptrdiff_t k = 0; k < (ptrdiff_t)GROUP; k++)
@@ -55,7 +72,7 @@ INLINE void move_singly(const real *restrict from, ptrdiff_t from_long, ptrdiff_
 }
 
 void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length, real *to,
-               ptrdiff_t to_pitch)
+               ptrdiff_t to_pitch, bool fetches)
 {
     if (length == 2 && from_pitch == 2)
         move_singly(from, 2, 1, to, 1, to_pitch, lines, 2);
@@ -66,9 +83,11 @@ void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t leng
     else if (lines == 3 && to_pitch == 3)
         move_singly(from, 1, from_pitch, to, 3, 1, length, 3);
     else if (lines >= GROUP && length >= LANES && (lines < LANES || to_pitch % (ptrdiff_t)LANES))
-        scatter_groups(from, from_pitch, lines, length, to, to_pitch);
+        scatter_groups(from, from_pitch, lines, length, to, to_pitch,
+                       fetches && to_pitch == (ptrdiff_t)lines);
     else if (lines >= LANES && length >= GROUP)
-        gather_groups(from, from_pitch, lines, length, to, to_pitch);
+        gather_groups(from, from_pitch, lines, length, to, to_pitch,
+                      fetches && from_pitch == (ptrdiff_t)length);
     else
         move_singly(from, from_pitch, 1, to, 1, to_pitch, lines, length);
 }

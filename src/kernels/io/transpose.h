@@ -5,8 +5,9 @@
 
 #define transpose VARIANT(transpose)
 
-/* to[j * to_pitch + i] = from[i * from_pitch + j], for i < lines and j < length. */
+/* to[j * to_pitch + i] = from[i * from_pitch + j], for i < lines and j < length. If it
+ * `fetches`, and one side has packed short lines, it asks for the piece that follows them. */
 void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length, real *to,
-               ptrdiff_t to_pitch);
+               ptrdiff_t to_pitch, bool fetches);
 
 #endif

@@ -59,7 +59,7 @@ static void round_rows(view from, size_t rows, size_t pairs, const tile *to)
                 store(line + k, pair_neighbours(load(row + 2 * k), load(row + 2 * k + LANES)));
         }
         if (to->panel)
-            transpose(staged[0], PACKED_DEPTH, count, pairs, to->data + first, to->pitch);
+            transpose(staged[0], PACKED_DEPTH, count, pairs, to->data + first, to->pitch, false);
     }
 }
 

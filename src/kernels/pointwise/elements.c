@@ -2,6 +2,7 @@
 #include "core/crossing.h"
 #include "kernels/io/check.h"
 #include "kernels/pointwise/formula.h"
+#include "kernels/pointwise/halves.h"
 #include "kernels/pointwise/table.h"
 
 /* Lines this long are worth a tile each if that spares copying them. */
@@ -220,6 +221,8 @@ static outcome evaluate_elements(const plan *p, const chunk *c)
     evaluation x;
     formula_tile *e = &x.tile;
     start_evaluation(p, &x);
+    take_squared_halves(p, &w.whole, &x.total);
+    w.part.first_row = w.whole.first_row;
     while (next_tile(&w)) {
         e->count = w.count;
         e->z = w.tile[PREDICTION];

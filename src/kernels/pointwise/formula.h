@@ -12,6 +12,13 @@
 #define STAGES 3
 #define UNUSED __attribute__((unused))
 
+/* The values other than 0 that the factors of a chunk's logarithms have had so far. */
+#define FEW_FACTORS 2
+typedef struct factor_set {
+    size_t count; /* above FEW_FACTORS once there are too many */
+    lane value[FEW_FACTORS];
+} factor_set;
+
 /* Up to TILE elements. All pointers but z and t are optional, and no output is an input. */
 typedef struct formula_tile {
     ALIGNED real staged[STAGES][TILE];
@@ -24,6 +31,7 @@ typedef struct formula_tile {
     real *terms, *gradient, *hessian, *activation;
     const parameters *parameters;
     double reciprocal, gradient_scale; /* both multiply the derivatives */
+    factor_set factors;
     unstreamed
         unstreamed; /* an output of the last tile, to be drained before this one's are written */
 } formula_tile;
@@ -42,6 +50,7 @@ INLINE void prepare_formula(const plan *p, formula_tile *e)
 {
     e->odds_staged = e->in_range = false;
     e->unstreamed = (unstreamed){0};
+    e->factors.count = 0;
     e->parameter = e->weight = e->direction = NULL;
     e->terms = e->gradient = e->hessian = NULL;
     e->wants_sum = false;
@@ -62,16 +71,20 @@ typedef struct term {
     vec loss, gradient, hessian, excess, log_factor;
     vec hessian_factor; /* if it SATURATES: multiplied in last, so that only the result overflows */
     vec gradient_factor; /* likewise, if it SCALES_GRADIENT */
+    vec second_excess;   /* if it HAS_SECOND_EXCESS: left in staged[1], for the kernel to add */
 } term;
 
 typedef enum trait {
     ARITHMETIC = 0,
-    ADDS_LOG1P = 1,   /* the term has an excess >= 0 */
-    SCALES_LOG1P = 3, /* and a log_factor other than 1 */
-    SATURATES = 4,    /* weighted derivatives stop at the largest finite number */
-    FETCHES = 8,      /* it has no stage, and is slow enough to hide fetching the next tile */
-    SCALES_GRADIENT = 16,
-    LONG = 32 /* it takes so many instructions that a test of a flag is lost among them */
+    ADDS_LOG1P = 1,                     /* the term has an excess >= 0 */
+    SCALES_LOG1P = 1 << 1 | ADDS_LOG1P, /* and a log_factor other than 1 */
+    ONLY_LOG1P = 1 << 2 | ADDS_LOG1P,   /* or no loss but that logarithm */
+    HAS_SECOND_EXCESS = 1 << 3,         /* only for calls without terms or a Hessian */
+    SATURATES = 1 << 4,                 /* weighted derivatives stop at the largest finite number */
+    FETCHES = 1 << 5, /* it has no stage, and is slow enough to hide fetching the next tile */
+    SCALES_GRADIENT = 1 << 6,
+    LONG = 1 << 7, /* it takes so many instructions that a test of a flag is lost among them */
+    VERY_LONG = 1 << 8 | LONG /* and so are the tests of all flags */
 } trait;
 
 typedef vec stage_function(element x, const parameters *p);
@@ -151,10 +164,10 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
         store(c.staged[slot] + i, f(element_at(&c, i, smaller(LANES, count - i)), &c.parameters));
 }
 
-/* Adds factor log1p(staged[0]), for `count` values, to the terms and the sum. `factor` may be NULL
- * for 1. */
+/* Adds factor log1p(x), for `count` values, to the terms, and returns their sum. `factor` may be
+ * NULL for 1. */
 #define add_logarithms VARIANT(add_logarithms)
-void add_logarithms(formula_tile *e, size_t count, const real *factor);
+vec add_logarithms(formula_tile *e, const real *x, size_t count, const real *factor);
 
 /* The sum of log1p(x) is log1p of the x compounded, (1 + a)(1 + b) - 1, which in this form stays
  * accurate however small they are. If that overflows, the driver asks for the terms instead. */
@@ -252,7 +265,8 @@ INLINE void evaluate_bundle(const cursor *c, bundle b, formula *f, trait traits,
         if (traits & FETCHES)
             fetch_next_tile(c, b.i + k * LANES);
     }
-    if (c->weight)
+    const bool has_loss = (traits & ONLY_LOG1P) != ONLY_LOG1P;
+    if (c->weight && has_loss)
         FOR_BUNDLE (k, b.width) {
             loss[k] = times(read_vector(c->weight, b, k), loss[k]);
             y[k].log_factor = times(read_vector(c->weight, b, k), y[k].log_factor);
@@ -267,7 +281,10 @@ INLINE void evaluate_bundle(const cursor *c, bundle b, formula *f, trait traits,
             store(c->staged[0] + b.i + k * LANES, counted(y[k].excess, b));
         if ((traits & SCALES_LOG1P) == SCALES_LOG1P)
             store(c->staged[1] + b.i + k * LANES, y[k].log_factor);
-        sum[k % 2].loss += counted(loss[k], b);
+        if (traits & HAS_SECOND_EXCESS)
+            store(c->staged[1] + b.i + k * LANES, counted(y[k].second_excess, b));
+        if (has_loss)
+            sum[k % 2].loss += counted(loss[k], b);
     }
 }
 
@@ -290,18 +307,22 @@ INLINE vec evaluate_bundles(const cursor *c, size_t count, formula *f, trait tra
 }
 
 /* The loop is instantiated for a gradient, a weighted gradient and a value alone, and once more
- * with run-time flags. A long formula has only the first and the last, and smaller bundles. */
+ * with run-time flags. A long formula has only the first and the last, and smaller bundles. A
+ * very long one has only the last. */
 INLINE void evaluate(formula_tile *e, formula *f, trait traits)
 {
     drain(&e->unstreamed);
-    const cursor c = cursor_on(e);
+    cursor c = cursor_on(e);
+    if (traits & HAS_SECOND_EXCESS)
+        c.terms = c.hessian = NULL;
     const scales s = {splat(e->reciprocal), splat(e->gradient_scale)};
     const size_t whole = e->count / (BUNDLE * LANES) * (BUNDLE * LANES);
     subtotal tails[2] = {0};
     for (size_t i = whole; i < e->count; i += LANES)
         evaluate_bundle(&c, (bundle){i, smaller(LANES, e->count - i), 1}, f, traits, s, tails);
     const subtotal tail = tails[0];
-    const bool is_plain = !c.parameter && !c.hessian && !c.terms;
+    const bool is_plain =
+        (traits & VERY_LONG) != VERY_LONG && !c.parameter && !c.hessian && !c.terms;
     const bool is_short = !(traits & LONG);
     cursor plain = c;
     plain.parameter = plain.weight = plain.hessian = plain.terms = NULL;
@@ -322,11 +343,10 @@ INLINE void evaluate(formula_tile *e, formula *f, trait traits)
     }
     if (!(traits & ADDS_LOG1P) || !wants_loss(e))
         return;
-    if (compounds(&c, traits))
-        add_logarithms(e, whole_vectors(whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1), NULL);
-    else
-        add_logarithms(e, e->count,
-                       (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
+    const size_t compounded = whole ? (whole + SUM_BLOCK - 1) / SUM_BLOCK : 1;
+    e->sum += add_logarithms(e, e->staged[0],
+                             compounds(&c, traits) ? whole_vectors(compounded) : e->count,
+                             (traits & SCALES_LOG1P) == SCALES_LOG1P ? e->staged[1] : e->weight);
 }
 
 #endif

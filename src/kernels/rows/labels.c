@@ -20,7 +20,7 @@ outcome ROW_KERNEL(labelled)(const plan *p, const chunk *c)
     prepare_formula(p, &e);
     e.z = z;
     e.t = in.label_weight;
-    e.weight = in.weight;
+    e.weight = plan_has(p, SAMPLE_WEIGHT) || p->reduction.ignores ? in.weight : NULL;
     e.direction = plan_has(p, DIRECTION) ? direction : NULL;
     e.terms = p->reduction.wants_sum || plan_has(p, TERMS) ? terms : NULL;
     e.gradient = plan_has(p, GRADIENT) ? gradient : NULL;
@@ -32,6 +32,8 @@ outcome ROW_KERNEL(labelled)(const plan *p, const chunk *c)
         const block part = {b.first_row + done, smaller(ROWS, b.rows - done), 0, p->batch.classes};
         e.count = part.rows;
         bad_data |= !load_row_inputs(p, part.first_row, part.rows, &in);
+        if (p->unchecked & ROLE_BIT(PREDICTION))
+            bad_data |= has_bad_prediction(p, part.first_row, part.rows, in.weight);
         load_picked(&p->batch.array[PREDICTION], part.first_row, part.rows, in.label, z);
         if (e.direction)
             load_picked(&p->batch.array[DIRECTION], part.first_row, part.rows, in.label, direction);

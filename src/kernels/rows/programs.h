@@ -13,4 +13,8 @@
 kernel ROW_KERNEL(labelled), ROW_KERNEL(separable);
 kernel ROW_KERNEL(survey_labels), ROW_KERNEL(survey_targets);
 
+/* Whether a row whose weight is not 0 has a prediction out of range. */
+#define has_bad_prediction VARIANT(has_bad_prediction)
+bool has_bad_prediction(const plan *p, size_t first_row, size_t rows, const real *weight);
+
 #endif

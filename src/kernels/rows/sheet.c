@@ -122,9 +122,18 @@ static void share_room(sheet *s, size_t rows, bool class_weights, real *room)
     s->class_weight = NULL;
 }
 
+/* A softmax fetches the next sheet during its exponentials. On the widest vectors, those are over
+ * before memory has delivered three arrays. */
+INLINE bool transposes_fetch(const plan *p)
+{
+    return p->batch.streams &&
+           (p->loss->activation < LOSS_SOFTMAX ||
+            (sizeof(vec) == 64 && (plan_has(p, TARGET) || plan_has(p, UPSTREAM))));
+}
+
 INLINE tile tile_of(const sheet *s, role r)
 {
-    return (tile){s->matrix[r].data, s->matrix[r].pitch, s->panel};
+    return (tile){s->matrix[r].data, s->matrix[r].pitch, s->panel, transposes_fetch(s->plan)};
 }
 
 /* The next sheet's part of an array, or this one's. */

@@ -28,7 +28,7 @@ static bool predictions_are_out_of_range(const plan *p, size_t first_row, size_t
 }
 
 /* Checks each run of rows that count. */
-static bool has_bad_prediction(const plan *p, size_t first_row, size_t rows, const real *weight)
+bool has_bad_prediction(const plan *p, size_t first_row, size_t rows, const real *weight)
 {
     if (!predictions_are_out_of_range(p, first_row, rows))
         return false;
@@ -52,7 +52,7 @@ outcome ROW_KERNEL(survey_labels)(const plan *p, const chunk *c)
         bad_data |= !load_row_inputs(p, b.first_row + done, rows, &in);
         if (p->reduction.finds_divisor && plan_has(p, SAMPLE_WEIGHT))
             bad_data |= is_out_of_range(in.weight, NULL, rows, RANGE_NONNEGATIVE);
-        if (plan_has(p, PREDICTION) && p->range[PREDICTION] != RANGE_ANY)
+        if (surveys_predictions(p))
             bad_data |= has_bad_prediction(p, b.first_row + done, rows, in.weight);
         if (plan_has(p, CLASS_WEIGHT))
             for (size_t i = 0; i < rows; i += LANES)

@@ -12,9 +12,22 @@ typedef struct rows_kernels {
     kernel *separable;           /* a FORMULA where rows still matter */
 
     /* These sum the rows' weights in a mean, and write nothing. */
-    kernel *survey_labels; /* which it checks, with any ranges of the prediction */
+    kernel *survey_labels; /* which it checks, and the prediction if surveys_predictions */
     kernel *survey_targets;
 } rows_kernels;
+
+static inline bool sees_only_labels(const plan *p)
+{
+    return p->loss->family != ROWS_FAMILY && plan_has(p, LABEL) && has_row_terms(p) &&
+           !smooths_rows(p);
+}
+
+/* Whether survey_labels checks the prediction. `labelled` can do so itself, and read it once. */
+static inline bool surveys_predictions(const plan *p)
+{
+    return p->batch.roles & p->unchecked & ROLE_BIT(PREDICTION) &&
+           (p->batch.checks_first || !sees_only_labels(p));
+}
 
 /* A row's softmax statistics, as shards exchange them. With m the maximum, w the class weights and
  * V the vocabulary: */

@@ -1,4 +1,5 @@
 /* Binary cross-entropy, -a log h - b log(1 - h), on probabilities and on logits. */
+#include "core/routes.h"
 #include "kernels/pointwise/floors.h"
 #include "kernels/pointwise/sigmoid.h"
 
@@ -16,7 +17,7 @@ INLINE vec smooth(vec t, const parameters *p)
 /* t and 1 - t are each smoothed by itself, so that neither cancels. */
 INLINE masses masses_of(element x, const parameters *p)
 {
-    return (masses){times(smooth(x.t, p), x.parameter), smooth(1 - x.t, p)};
+    return (masses){times_target(smooth(x.t, p), x.parameter), smooth(1 - x.t, p)};
 }
 
 INLINE bool has_pos_weight(const formula_tile *e)
@@ -31,7 +32,7 @@ INLINE term logistic(element x, const parameters *p)
     const mask positive = is_positive(x.z);
     const vec against = smooth(choose(positive, 1 - x.t, x.t), p);
     const vec rarer = x.staged[0] / (1 + x.staged[0]);
-    return (term){.loss = times(against, magnitude(x.z)),
+    return (term){.loss = times_target(against, magnitude(x.z)),
                   .excess = x.staged[0],
                   .gradient = choose(positive, against - rarer, rarer - against),
                   .hessian = mul_add(-rarer, rarer, rarer)};
@@ -44,7 +45,7 @@ INLINE term weighted_logistic(element x, const parameters *p)
     return (term){.loss = linear_entropy(x.z, m.a, m.b),
                   .excess = x.staged[0],
                   .log_factor = m.a + m.b,
-                  .gradient = times(m.b, s.h) - times(m.a, s.complement),
+                  .gradient = only(is_nonzero(m.a + m.b), m.b * s.h - m.a * s.complement),
                   .hessian = times(m.a + m.b, s.slope)};
 }
 
@@ -95,6 +96,25 @@ INLINE term on_probability_of_outcome(element x, const parameters *p UNUSED)
                   .gradient = choose(one, -over_h, over_h),
                   .hessian = over_h,
                   .hessian_factor = over_h};
+}
+
+/* With a target of 0 or 1, pos_weight is a sample weight. */
+INLINE vec outcome_weight(element x, const parameters *p)
+{
+    return choose(equal(x.t, splat(1)), splat(p->parameter), splat(1));
+}
+
+/* With a target of 0 or 1 and smoothing s, the loss is -(1 - s) log h - (s/2) log(z (1 - z)). Both
+ * factors are the same throughout, so the kernel applies them to the sums. */
+INLINE term on_smoothed_outcome(element x, const parameters *p)
+{
+    const mask one = equal(x.t, splat(1));
+    const vec miss = choose(one, 1 - x.z, x.z);
+    const vec inverse = 1 / (x.z * (1 - x.z));
+    const vec spread = splat(p->label_smoothing / 2);
+    return (term){.excess = miss * miss * inverse,
+                  .second_excess = inverse - 1,
+                  .gradient = choose(one, spread - miss, miss - spread) * inverse};
 }
 
 INLINE vec rarer_of(vec h) { return min(h, 1 - h); }
@@ -156,25 +176,43 @@ static extremes extremes_of(const formula_tile *e)
 void KERNEL(binary_cross_entropy)(formula_tile *e)
 {
     const parameters *p = e->parameters;
-    const extremes x =
-        has_pos_weight(e) ? (extremes){.least_variance = splat(NAN)} : extremes_of(e);
+    const real *weight = e->weight;
+    const bool weighs_outcomes = has_pos_weight(e);
+    const bool smooths = p->label_smoothing != 0;
+    const extremes x = weighs_outcomes && (weight || e->parameter || smooths)
+                           ? (extremes){.least_variance = splat(NAN)}
+                           : extremes_of(e);
     const vec least = max(splat(p->least_probability), splat(REAL_MIN));
     const bool unfloored =
         !any(is_nan(x.least_variance) | less(x.least_variance, splat(p->denominator_floor)));
-    e->in_range = unfloored && p->label_smoothing == 0 &&
-                  !any(is_nonzero(x.softness) | less(x.least_h, least));
-    if (e->in_range) {
-        evaluate(e, on_probability_of_outcome, ADDS_LOG1P | SATURATES | FETCHES);
-    } else if (unfloored && !any(less(x.least_variance, max(least, splat(INNER_VARIANCE))))) {
+    const bool inner = unfloored && !any(less(x.least_variance, max(least, splat(INNER_VARIANCE))));
+    e->in_range = unfloored && !any(is_nonzero(x.softness) | less(x.least_h, least));
+    if (e->in_range && !smooths) {
+        if (weighs_outcomes) {
+            stage(e, 2, outcome_weight);
+            e->weight = e->staged[2];
+        }
+        evaluate(e, on_probability_of_outcome, ONLY_LOG1P | SATURATES | FETCHES);
+        e->weight = weight;
+    } else if (e->in_range && inner && !e->terms && !e->hessian &&
+               route_is_wanted(ROUTE_SMOOTHED_OUTCOME, true)) {
+        evaluate(e, on_smoothed_outcome,
+                 ONLY_LOG1P | HAS_SECOND_EXCESS | SATURATES | FETCHES | LONG);
+        if (e->wants_sum)
+            e->sum =
+                splat(1 - p->label_smoothing) * e->sum +
+                splat(p->label_smoothing / 2) * add_logarithms(e, e->staged[1], e->count, weight);
+        route_was_taken(ROUTE_SMOOTHED_OUTCOME);
+    } else if (inner && !weighs_outcomes) {
         stage(e, 0, odds_of_probability);
         if (wants_loss(e))
             stage(e, 1, log_odds);
-        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES);
+        evaluate(e, on_inner_probability, ADDS_LOG1P | SATURATES | LONG);
     } else {
         if (wants_loss(e)) {
             stage(e, 0, log_h);
             stage(e, 1, log_complement);
         }
-        evaluate(e, on_probability, SATURATES | SCALES_GRADIENT | LONG);
+        evaluate(e, on_probability, SATURATES | SCALES_GRADIENT | VERY_LONG);
     }
 }
