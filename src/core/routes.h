@@ -7,14 +7,17 @@
 #include <stdbool.h>
 
 typedef enum route_id {
-    ROUTE_DIRECT,    /* families/general/direct.c */
-    ROUTE_FEW_ROWS,  /* kernels/softmax/few_rows.c */
-    ROUTE_UNSHIFTED, /* kernels/softmax/unshifted.c */
-    ROUTE_BFLOAT16,  /* kernels/linear/packed.c */
-    ROUTE_SLABS,     /* kernels/overlap/slab.c */
-    ROUTE_CONVERTED, /* families/linear/multiply.c */
-    ROUTE_SORTED,    /* families/linear/sparse.c */
-    ROUTE_HALVED,    /* families/linear/halves.c */
+    ROUTE_DIRECT,           /* families/general/direct.c */
+    ROUTE_FEW_ROWS,         /* kernels/softmax/few_rows.c */
+    ROUTE_UNSHIFTED,        /* kernels/softmax/unshifted.c */
+    ROUTE_BFLOAT16,         /* kernels/linear/packed.c */
+    ROUTE_SLABS,            /* kernels/overlap/slab.c */
+    ROUTE_CONVERTED,        /* families/linear/multiply.c */
+    ROUTE_SORTED,           /* families/linear/sparse.c */
+    ROUTE_HALVED,           /* families/linear/halves.c */
+    ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
+    ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
+    ROUTE_HALVES,           /* kernels/pointwise/halves.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))
