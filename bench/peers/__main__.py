@@ -32,7 +32,7 @@ def worker_records(args: argparse.Namespace, threads: int, held: bool) -> Iterat
         print(f"skipping the cells that need {threads} CPUs", file=sys.stderr)
         return
     job = {"only": args.only, "pattern": args.name, "threads": threads, "held": held}
-    job |= {"quick": args.quick, "warm": args.warm}
+    job |= {"quick": args.quick, "warm": args.warm, "done": str(args.json) * args.resume}
     with subprocess.Popen(
         [sys.executable, "-m", "peers.worker", json.dumps(job)],
         env=environment.for_worker(args.build, args.cache, threads, held),
@@ -69,6 +69,8 @@ def parse() -> argparse.Namespace:
     add("--quick", action="store_true", help="a sample of the cells")
     add("--only", nargs="+", choices=benchmarks(), default=benchmarks(), help="c is loss-bench")
     add("--name", default="", help="a regular expression, as for 'core mse float32 65536 1t'")
+    add("--resume", action="store_true", help="skip the Python cells that the results have")
+    add("--seed", type=int, default=1, help="of the sweep's draws")
     add("--threads", nargs="+", type=int, choices=[1, 2], default=[1, 2])
     add("--isa", nargs="+", choices=["best", "avx2"], help="in Python; default: both on AVX-512")
     add = parser.add_argument_group("with what").add_argument
@@ -87,6 +89,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument_group("in place of timing").add_argument
     add("--warm", action="store_true", help="compile the peers, and compare their outputs")
     add("--check", action="store_true", help="judge the results against the targets")
+    add("--worst", type=int, metavar="N", help="show the sweep's distribution and its worst draws")
     add("--publish", action="store_true", help="rewrite the pages and the chart from the results")
     args = parser.parse_args()
     args.isa = args.isa or ["best"] + ["avx2"] * (environment.has_avx512() and not args.quick)
@@ -97,11 +100,12 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     args = parse()
+    os.environ["SWEEP_SEED"] = str(args.seed)
     WORK.mkdir(exist_ok=True)
     args.build = args.build or build_here()
     sys.path.insert(0, str(args.build / "python"))
     results = Results(args.json)
-    if not (args.check or args.publish):
+    if not (args.check or args.publish or args.worst):
         measure(results, args)
         if args.failed:
             sys.exit(f"Some cells failed: see above. The others are in {results.path}.")
@@ -109,6 +113,8 @@ def main() -> None:
             print(f"The results are in {results.path}. --check and --publish report on them.")
     elif not results.records:
         sys.exit(f"{results.path} has no results: run bench/run first")
+    if args.worst:
+        print(pages.sweep_report(results, args.worst))
     if args.publish:
         pages.publish(load(benchmarks()), results)
     if args.check:

@@ -15,6 +15,7 @@ INTRODUCTION = """# Every benchmark cell
 `bench/run --publish` writes this page. [performance.md](performance.md) has the summary and the
 method. In a table against peers, the cell that gains least comes first."""
 MOST_WORST_CELLS = 8
+WORST_DRAWS = 3
 
 Timed = list[tuple[Section, list[Record]]]
 
@@ -87,7 +88,8 @@ def tables(sections: list[Section], results: Results) -> str:
 def publish(sections: list[Section], results: Results) -> None:
     """Rewrites each page whose sections have all been timed."""
     machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
-    for page, write in (("", publish_losses), ("fits", publish_fits), ("trl", publish_trl)):
+    writers = {"": publish_losses, "fits": publish_fits, "trl": publish_trl, "sweep": publish_sweep}
+    for page, write in writers.items():
         own = [s for s in sections if s.page == page]
         timed = [(s, s.of(results.records)) for s in own if s.key not in c.TABLES]
         if untimed := [s.key for s, records in timed if not native(records)]:
@@ -120,6 +122,16 @@ def publish_fits(timed: Timed, results: Results, machine: str, cells: str) -> No
 
 def publish_trl(timed: Timed, results: Results, machine: str, cells: str) -> None:
     fill({"trl cells": f"\n\n{cells}\n\n{machine}\n\n"})
+
+
+def publish_sweep(timed: Timed, results: Results, machine: str, cells: str) -> None:
+    fill({"sweep": f"\n\n{sweep_report(results, WORST_DRAWS)}\n\n"})
+
+
+def sweep_report(results: Results, count: int) -> str:
+    from . import sweep  # which needs the build
+
+    return sweep.report(sweep.SECTIONS[0].of(results.records), count)
 
 
 def fill(blocks: dict[str, str]) -> None:

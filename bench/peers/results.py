@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -32,10 +31,12 @@ class Results:
         self._records |= {(r.section, r.isa, title(r)): r for r in records}
 
     def save(self) -> None:
-        records = [asdict(r) for r in self.records]
-        self.path.write_text(
+        records = [vars(r) for r in self.records]
+        draft = self.path.with_suffix(".part")  # a run may be stopped at any moment
+        draft.write_text(
             json.dumps({"machine": self.machine, "versions": self.versions, "records": records})
         )
+        draft.replace(self.path)
 
 
 def verdict(target: Target, records: list[Record]) -> tuple[str, str]:
@@ -50,7 +51,8 @@ def verdict(target: Target, records: list[Record]) -> tuple[str, str]:
     figures.sort(key=lambda pair: pair[0], reverse=not target.least)
     missed = [(x, r) for x, r in figures if not target.holds(x)]
     worst = "; ".join(f"{x:.3g} at {title(r)} {r.isa}" for x, r in missed[:3] or figures[:1])
-    return "MISSED" if missed else "met", f"{len(figures) - len(missed)} of {len(figures)}; {worst}"
+    outcome = "met" if len(figures) - len(missed) >= target.share * len(figures) else "MISSED"
+    return outcome, f"{len(figures) - len(missed)} of {len(figures)}; {worst}"
 
 
 def check(sections: list[Section], records: list[Record]) -> bool:

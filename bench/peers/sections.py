@@ -31,6 +31,7 @@ class Cell:
     avx2: bool = False  # on AVX-512, it is timed again with every contender held to AVX2
     tolerance: float | None = None  # of the outputs' relative difference; by default, the type's
     memory: bool = False  # each contender's scratch memory is measured too
+    turn: float = 0.015  # seconds; long enough for a pool to wake and the caches to fill
     data_shape: tuple[int, ...] = ()  # for real data, `contenders` sets this, and `shape` is empty
 
 
@@ -79,6 +80,7 @@ class Target:
     most: float = float("inf")
     of_mean: bool = False  # it bounds the figures' geometric mean, and not each of them
     held: bool = False  # it also applies to the cells that are held to AVX2
+    share: float = 1  # of the cells, which must be within the bound
 
     def holds(self, figure: float) -> bool:
         return self.least <= figure <= self.most

@@ -13,7 +13,6 @@ import torch
 from .sections import Cell, Contender
 
 SHORTEST_SAMPLE = 5e-4  # seconds
-TURN = 0.015  # seconds; long enough for a pool to wake and the caches to fill
 PAUSE = 0.01  # seconds; long enough for the previous contender's pool to stop spinning
 ROUNDS = 3
 LONGEST_CELL = 2.0  # seconds; after this no further round starts
@@ -38,16 +37,16 @@ def check_agreement(cell: Cell, contenders: dict[str, Contender]) -> None:
         outputs = [None if x is None else as_float64(x) for x in contender.outputs(result)]
         ours = ours or outputs
         for i, (a, b) in enumerate(zip(ours, outputs, strict=True)):
-            if a is None or b is None or a is b:
+            if a is None or b is None or np.array_equal(a, b):
                 continue
             error = np.linalg.norm(a - b) / np.linalg.norm(b)
             if not error <= tolerance:
                 raise ArithmeticError(f"output {i} differs from {name}'s by {error:.3g}")
 
 
-def best_of_turn(run: Callable[[], Any]) -> float:
+def best_of_turn(run: Callable[[], Any], turn: float) -> float:
     best, repeats, start = float("inf"), 1, time.perf_counter()
-    while (before := time.perf_counter()) - start < TURN:
+    while (before := time.perf_counter()) - start < turn:
         for _ in range(repeats):
             run()
         best = min(best, (time.perf_counter() - before) / repeats)
@@ -62,7 +61,7 @@ def race(cell: Cell, contenders: dict[str, Contender]) -> dict[str, float]:
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
             time.sleep(PAUSE * (cell.threads > 1))
-            best[name] = min(best[name], best_of_turn(contender.run))
+            best[name] = min(best[name], best_of_turn(contender.run, cell.turn))
         if time.perf_counter() - start > LONGEST_CELL:
             break
     return best

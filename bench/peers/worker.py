@@ -7,9 +7,11 @@ import re
 import sys
 import traceback
 from dataclasses import asdict
+from pathlib import Path
 
 import libloss
 
+from .results import Results
 from .sections import Cell, Record, load, title
 from .timing import check_agreement, race, scratch_bytes
 
@@ -35,13 +37,19 @@ def measure(section: str, cell: Cell, held: bool, warm: bool) -> Record | None:
     )
 
 
-def main(only: list[str], pattern: str, threads: int, held: bool, quick: bool, warm: bool) -> int:
+def main(
+    only: list[str], pattern: str, threads: int, held: bool, quick: bool, warm: bool, done: str = ""
+) -> int:
+    """It skips the cells that the file of results `done` has."""
+    stored = Results(Path(done)).records if done else []
+    timed = {(r.section, title(r)) for r in stored if r.held == held}
     records = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a peer prints is no record
     failures = 0
     gc.disable()  # as timeit does
     for section, cell in [(s.key, cell) for s in load(only) for cell in s.cells]:
         wanted = (cell.avx2 or not held) and (cell.quick or not quick) and cell.threads == threads
+        wanted &= (section, title(cell)) not in timed
         if not (wanted and re.search(pattern, f"{section} {title(cell)}")):
             continue
         try:
