@@ -80,8 +80,8 @@ def parse() -> argparse.Namespace:
         nargs=2,
         action="append",
         default=[],
-        metavar=("LABEL", "BUILD"),
-        help="to time in C",
+        metavar=("LABEL", "LIBRARY"),
+        help="another build's libloss.so, to time beside this one on a few cells in C",
     )
     add("--release", type=path, help="libloss.so of release 1.0, to time beside this one in C")
     add("--cache", type=path, default=WORK / "compiled", help="where torch.compile's code is kept")

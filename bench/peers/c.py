@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from statistics import geometric_mean
@@ -20,19 +21,25 @@ RUNS = [
     ["--group", "linear", "--isa", "avx512|neon", "--type", "f32"],
 ]
 QUICK_RUNS = [["--group", "losses", *VECTORS, "--size", "tiny|L2"]]
-OTHER_BUILDS_RUN = ["--group", "losses", *VECTORS, "--size", "L2"]
+OTHER_BUILDS_RUN = [
+    *("--group", "losses", *VECTORS, "--type", "f32", "--size", "L2", "--ms", "50", "--name"),
+    "^(softmax|sigmoid|softmax_cross_entropy|binary_cross_entropy_with_logits|poisson)$",
+]
 PEERS = {"losses": "textbook", "options": "plain", "linear": "unfused"}
 
 
 def measure(
     build: Path, others: list[list[str]], release: Path | None, name: str, quick: bool
 ) -> Iterator[list[Record]]:
-    runs = [(build, "", filters) for filters in (QUICK_RUNS if quick else RUNS)]
-    runs += [(Path(directory), f", {label}", OTHER_BUILDS_RUN) for label, directory in others]
-    options = ["--json", "--name", name or ".", *(["--release", str(release)] if release else [])]
-    for directory, label, filters in runs:
-        parts = json.loads(run(directory / "loss-bench", *options, *filters))
-        yield [record(cell, part["isa"] + label) for part in parts for cell in part["cells"]]
+    def cells(*options: str | Path) -> list[Record]:
+        parts = json.loads(run(build / "loss-bench", "--json", *options))
+        return [record(cell, part["isa"]) for part in parts for cell in part["cells"]]
+
+    for filters in QUICK_RUNS if quick else RUNS:
+        yield cells("--name", name or ".", *(["--release", release] if release else []), *filters)
+    for label, library in others:
+        timed = cells("--release", Path(library).resolve(), *OTHER_BUILDS_RUN)
+        yield [replace(r, section="c_builds", isa=f"{r.isa}, {label}") for r in timed]
 
 
 def record(cell: dict[str, Any], isa: str) -> Record:
@@ -54,19 +61,15 @@ Where = Callable[[Record], bool]
 SOFTMAX = "softmax_cross_entropy"
 
 
-def is_default_build(r: Record) -> bool:
-    return "," not in r.isa
-
-
 def classes(r: Record) -> int:
     return r.shape[1] if len(r.shape) > 1 else 1
 
 
 def over(rival: str, least: float, of: str, where: Where, of_mean: bool = False) -> Target:
-    """A bound on the speed-up over a rival, in the default build."""
+    """A bound on the speed-up over a rival."""
 
     def measure(r: Record) -> float | None:
-        return r.ratio(rival) if is_default_build(r) and where(r) else None
+        return r.ratio(rival) if where(r) else None
 
     return Target(
         f"{of}: {'a mean of ' * of_mean}{least:g}× {rival}", measure, least, of_mean=of_mean
@@ -94,7 +97,7 @@ def all_losses(isa: str, least: float) -> Target:
 
 def share_of_floor(r: Record) -> float | None:
     """At least 1 if the cell has either."""
-    if r.level == "tiny" or r.isa == "scalar" or not is_default_build(r) or not r.peers:
+    if r.level == "tiny" or r.isa == "scalar" or not r.peers:
         return None
     return max(r.speedup / 0.95, 1.15 * (r.ratio("sleef") or 0))
 
@@ -174,6 +177,7 @@ SECTIONS = [
         core's measured rate. CSR rows have 50 entries.""",
         order=90,
     ),
+    Section("c_builds", "C: other builds", "the default build", (), page="builds"),
 ]
 
 
@@ -244,6 +248,17 @@ def linear_table(records: list[Record]) -> str:
     return table(header, rows)
 
 
+def build_table(records: list[Record]) -> str:
+    """A row for each loss and width, and a column for each instruction set and build."""
+    grid: dict[str, dict[str, str]] = defaultdict(dict)
+    for r in records:
+        row = f"`{r.name}`" + f" × {classes(r):,}" * (classes(r) > 1)
+        grid[row][r.isa] = times(r.seconds["libloss"] / r.seconds["release"])
+    columns = list(dict.fromkeys(r.isa for r in records))
+    rows = ([name, *(row.get(c, "") for c in columns)] for name, row in grid.items())
+    return table(["function × classes", *map(isa_name, columns)], rows)
+
+
 def by_isa(render: Callable[[list[Record]], str]) -> Callable[[list[Record]], str]:
     return lambda records: "\n\n".join(
         f"### {isa_name(isa)}\n\n{render([r for r in records if r.isa == isa])}"
@@ -255,4 +270,5 @@ TABLES = {
     "c_losses": by_isa(loss_table),
     "c_options": by_isa(option_table),
     "c_linear": by_isa(linear_table),
+    "c_builds": build_table,
 }

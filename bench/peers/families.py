@@ -1,14 +1,18 @@
 """CTC, Dice and the losses of several predictions, in PyTorch."""
 
+from dataclasses import replace
 from functools import partial
 
+import jax
+import numpy as np
+import optax
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 import libloss.torch as lt
 
-from .frameworks import Function, compiled, torch_backward
+from .frameworks import Function, compiled, jax_call, torch_backward, with_gradients
 from .sections import Cell, Contender, Record, Section, Target, each
 
 
@@ -29,6 +33,15 @@ def race(
 # ---- CTC: the shape is frames, sequences, classes and labels -------------------------------------
 
 
+def optax_ctc(logits: Tensor, targets: Tensor) -> Contender:
+    """With the sequences first, as optax has them, and PyTorch's mean."""
+    z, labels = logits.transpose(0, 1).numpy(), targets.int().numpy()
+    paddings = [np.zeros(x.shape[:2], z.dtype) for x in (z, labels)]
+    loss = with_gradients(jax.grad, lambda *a: optax.ctc_loss(*a).mean() / labels.shape[1])
+    peer = jax_call(loss, [z, paddings[0], labels, paddings[1]])
+    return replace(peer, outputs=lambda r: [r[0], r[1].swapaxes(0, 1)])
+
+
 def ctc(cell: Cell) -> dict[str, Contender]:
     torch.manual_seed(0)
     frames, sequences, classes, labels = cell.shape
@@ -43,13 +56,15 @@ def ctc(cell: Cell) -> dict[str, Contender]:
         return {
             "libloss": torch_backward(partial(lt.ctc_loss, from_logits=True), [logits, *rest]),
             "PyTorch": torch_backward(composed, [logits, *rest]),
+            "optax": optax_ctc(logits, targets),
         }
     arrays = [logits.log_softmax(2), *rest]
     contenders = {
         "libloss": torch_backward(lt.ctc_loss, arrays),
         "PyTorch": torch_backward(F.ctc_loss, arrays),
+        "optax": optax_ctc(logits, targets),
     }
-    for contender in contenders.values():  # PyTorch's gradient is by the logits
+    for contender in contenders.values():  # the peers' gradients are by the logits
         contender.outputs = lambda outputs: outputs[:1]
     return contenders
 
@@ -104,29 +119,6 @@ DICE_CELLS = [
 ]
 
 
-def segmentation(cell: Cell) -> dict[str, Contender]:
-    torch.manual_seed(0)
-    samples, classes, *image = cell.shape
-    images, target = torch.randn(samples, 3, *image), torch.randint(classes, (samples, *image))
-    kernels = [
-        0.1 * torch.randn(size) for size in [(16, 3, 3, 3), (16, 16, 3, 3), (classes, 16, 1, 1)]
-    ]
-
-    def step(loss: Function) -> Contender:
-        def network(first: Tensor, second: Tensor, last: Tensor) -> Tensor:
-            hidden = F.conv2d(F.conv2d(images, first, padding=1).relu(), second, padding=1).relu()
-            return loss(F.conv2d(hidden, last), target)  # type: ignore[no-any-return]
-
-        return torch_backward(network, kernels, 3)
-
-    theirs = partial(dice_in_pytorch, ce_weight=1)
-    return {
-        "libloss": step(partial(lt.dice_loss, ce_weight=1)),
-        "PyTorch": step(theirs),
-        "torch.compile": step(compiled(theirs)),
-    }
-
-
 # ---- Several predictions -------------------------------------------------------------------------
 
 
@@ -173,33 +165,14 @@ def alone(least: float, of: str, *words: str, lacking: str = "?") -> Target:
 
 SECTIONS = [
     Section(
-        "segmentation",
-        "A small segmentation network's training step",
-        "PyTorch, with its loss eager and compiled",
-        [
-            Cell(
-                "Dice with cross-entropy",
-                "float32",
-                (2, n, 128, 128),
-                1,
-                segmentation,
-                tolerance=1e-2,
-            )
-            for n in (21, 150)
-        ],
-        [],
-        "Forward and backward through two 3 × 3 convolutions of 16 channels, a 1 × 1 head and the "
-        "loss. The shape is that of the logits.",
-        order=11,
-    ),
-    Section(
         "ctc",
         "PyTorch: CTC",
-        "PyTorch",
+        "PyTorch, and optax under jit",
         CTC_CELLS,
         [alone(15, "up to 1,000 classes", "log-prob"), alone(4, "5,000 classes or more", "logits")],
         "Forward and backward. A shape is frames, sequences, classes and labels. From logits, "
-        "PyTorch takes a log-softmax first. Its compiler has no kernel of its own for CTC.",
+        "PyTorch takes a log-softmax first, and optax always does. PyTorch's compiler has no "
+        "kernel of its own for CTC.",
         order=42,
     ),
     Section(

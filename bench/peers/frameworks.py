@@ -55,11 +55,14 @@ def torch_call(f: Function, arrays: Sequence[Any]) -> Contender:
 
 
 def jax_call(f: Function, arrays: Sequence[Any]) -> Contender:
-    """The arrays are already on the device, and `f` returns a tuple."""
-    args, jitted = [None if a is None else jnp.array(a) for a in arrays], jax.jit(f)
+    """The arrays are already on the device, and `f` returns a tuple. JAX has 64-bit types only if
+    an array needs them: optax's CTC would otherwise work in float64 on any logits."""
+    with jax.enable_x64(any(a is not None and a.dtype == "float64" for a in arrays)):
+        args = [None if a is None else jnp.array(a) for a in arrays]
+        program = jax.jit(f).lower(*args).compile()
 
     def run() -> Any:
-        outputs = jitted(*args)
+        outputs = program(*args)
         outputs[-1].block_until_ready()  # one program computes them all
         return outputs
 

@@ -24,6 +24,11 @@ def native(records: list[Record]) -> list[Record]:
     return [r for r in records if not r.held]
 
 
+def rounded(gain: float) -> str:
+    """One decimal would hide most of a small gain."""
+    return f"{gain:.{1 if gain >= 1.25 else 2}f}×"
+
+
 def link(section: Section) -> str:
     anchor = re.sub(r"[^\w -]", "", section.title.lower()).replace(" ", "-")
     return f"[{section.title}]({'' if section.page else CELLS_PAGE}#{anchor})"
@@ -88,14 +93,15 @@ def tables(sections: list[Section], results: Results) -> str:
 def publish(sections: list[Section], results: Results) -> None:
     """Rewrites each page whose sections have all been timed."""
     machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
-    writers = {"": publish_losses, "fits": publish_fits, "trl": publish_trl, "sweep": publish_sweep}
+    writers = {"": publish_losses, "fits": publish_fits, "trl": publish_trl}
+    writers |= {"sweep": publish_sweep, "builds": publish_builds}
     for page, write in writers.items():
         own = [s for s in sections if s.page == page]
         timed = [(s, s.of(results.records)) for s in own if s.key not in c.TABLES]
         if untimed := [s.key for s, records in timed if not native(records)]:
             print(f"A page stays as it is, for lack of results for {', '.join(untimed)}.")
         else:
-            fill({f"mean {s.key}": f"{mean_speedup(native(x)):.1f}×" for s, x in timed})
+            fill({f"mean {s.key}": rounded(mean_speedup(native(x))) for s, x in timed})
             write(timed, results, machine, tables(own, results))
 
 
@@ -122,6 +128,11 @@ def publish_fits(timed: Timed, results: Results, machine: str, cells: str) -> No
 
 def publish_trl(timed: Timed, results: Results, machine: str, cells: str) -> None:
     fill({"trl cells": f"\n\n{cells}\n\n{machine}\n\n"})
+
+
+def publish_builds(timed: Timed, results: Results, machine: str, cells: str) -> None:
+    if records := [r for r in results.records if r.section == "c_builds"]:
+        fill({"builds": f"\n\n{c.build_table(records)}\n\n"})
 
 
 def publish_sweep(timed: Timed, results: Results, machine: str, cells: str) -> None:
