@@ -231,6 +231,13 @@ def test_a_mask_of_any_integer_type_is_widened_and_checked(dtype):
         lt.dice_loss(p, (mask * 100).to(dtype), None)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.uint16, torch.uint32], ids=str)
+def test_softmax_focal_takes_labels_of_any_integer_type(dtype):
+    z, y = normal(5, 3), torch.tensor([2, 0, 1, 1, 2])
+    expected = torch.nn.functional.cross_entropy(z, y)
+    torch.testing.assert_close(lt.softmax_focal_loss(z, y.to(dtype), gamma=0), expected)
+
+
 def test_dices_formula_refuses_what_the_library_does():
     z, y = torch.zeros(2, 1, 3), torch.zeros(2, 1, 3)
     with pytest.raises(ValueError, match="one class"):

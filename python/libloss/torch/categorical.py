@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, int64, nn
 
 from libloss.torch import _jobs
+from libloss.torch._arguments import WIDENED_INTEGERS
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._formulas import (
     cap_and_scale,
@@ -24,7 +25,7 @@ from libloss.torch._module import TargetModule
 EXTRAS = ("softcap", "temperature", "z_loss")
 KEYWORDS = ("weight", "reduction", "ignore_index", "label_smoothing", *EXTRAS)  # of its modules
 _TENSORS = ("input", "target", "weight")
-_LABELS = (int64, torch.int32, torch.uint8)
+_LABELS = {int64, torch.int32, torch.uint8, *WIDENED_INTEGERS}
 _pytorchs_nll = F.nll_loss
 
 
