@@ -84,6 +84,14 @@ def test_cropped_and_transposed_images_are_not_copied(rng):
     assert_close(libloss.mse(z, t, reduction="batchmean").value, 3 * ((z - t) ** 2).mean())
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("width", [2, 9])
+def test_crops_that_must_be_copied_keep_their_values(rng, dtype, width):
+    z, t = rng.integers(9, size=(2, 3, 4, 5, width + 1)).astype(dtype)[:, 1:, 1:, 1:, 1:]
+    expected = (z.astype(float) - t) ** 2
+    assert (libloss.mse(z.astype(float), t, reduction="none").value == expected).all()
+
+
 def test_any_nonzero_byte_of_a_bool_is_true(rng):
     """Pillow's masks hold 255."""
     truth = rng.random((70, 2)) < 0.5

@@ -27,6 +27,27 @@ static bool all_fold(binding *b)
     return true;
 }
 
+/* The library pays for each run of evenly spaced rows, so short runs are slow. Another axis
+ * serves better if it leaves very few; with more, its classes would lie too far apart. */
+enum { LONG_RUN = 256, FEW_RUNS = 4 };
+
+static void lengthen_runs(binding *b, const ptrdiff_t *lead, const ptrdiff_t *second)
+{
+    layout *plan = &b->plan;
+    if (plan->outer == 1 || plan->inner == 1 || plan->inner >= LONG_RUN)
+        return;
+    int best = plan->axis;
+    size_t fewest = FEW_RUNS + 1;
+    for (plan->axis = 0; plan->axis < plan->ndim; plan->axis++) {
+        plan_layout(plan, lead, second);
+        const size_t runs = plan->inner == 1 ? 0 : plan->outer;
+        if (runs < fewest && all_fold(b))
+            best = plan->axis, fewest = runs;
+    }
+    plan->axis = best;
+    plan_layout(plan, lead, second);
+}
+
 static void plan_batch(binding *b, const slot *first, const slot *target)
 {
     layout *plan = &b->plan;
@@ -51,6 +72,7 @@ static void plan_batch(binding *b, const slot *first, const slot *target)
         plan->axis = (plan->axis + plan->ndim - 1) % plan->ndim;
         plan_layout(plan, lead, second);
     }
+    lengthen_runs(b, lead, second);
 }
 
 /* The input that a derivative with axes of its own is shaped like, or NULL. */

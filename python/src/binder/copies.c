@@ -35,59 +35,99 @@ array *stand_in(binding *b, slot *s, loss_type type)
     return &s->copy->array;
 }
 
-typedef struct line {
+/* Two dimensions of an array. */
+typedef struct lines {
     char *data;
     loss_type type;
-    ptrdiff_t step; /* in bytes */
-} line;
+    ptrdiff_t step, pitch; /* in bytes, to the next item and to the next line */
+} lines;
 
-static inline __attribute__((always_inline)) void convert(line to, line from, ptrdiff_t count,
-                                                          bool add)
+typedef struct transfer {
+    lines to, from;
+    ptrdiff_t count, length; /* of the lines */
+    bool add;
+} transfer;
+
+enum { LONG_LINE = 8 }; /* from this many items, a line is worth a call of memcpy */
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE void convert_item(char *to, loss_type to_type, const char *from, loss_type from_type,
+                         bool add)
 {
-    for (ptrdiff_t i = 0; i < count; i++, to.data += to.step, from.data += from.step) {
-        double x = loss_read_value(from.data, from.type);
-        x = add ? x + loss_read_value(to.data, to.type) : x;
-        if (to.type == LOSS_FLOAT32)
-            *(stored_float *)to.data = (float)x;
-        else if (to.type == LOSS_FLOAT64)
-            *(stored_double *)to.data = x;
-        else
-            *(stored_int64 *)to.data =
-                fabs(x) < 0x1p63 && (double)(int64_t)x == x ? (int64_t)x : NO_LABEL;
+    double x = loss_read_value(from, from_type);
+    x = add ? x + loss_read_value(to, to_type) : x;
+    if (to_type == LOSS_FLOAT32)
+        *(stored_float *)to = (float)x;
+    else if (to_type == LOSS_FLOAT64)
+        *(stored_double *)to = x;
+    else
+        *(stored_int64 *)to = fabs(x) < 0x1p63 && (double)(int64_t)x == x ? (int64_t)x : NO_LABEL;
+}
+
+INLINE void convert(transfer t, loss_type to, loss_type from, bool add)
+{
+    for (; t.count > 0; t.count--, t.to.data += t.to.pitch, t.from.data += t.from.pitch)
+        for (ptrdiff_t i = 0; i < t.length; i++)
+            convert_item(t.to.data + i * t.to.step, to, t.from.data + i * t.from.step, from, add);
+}
+
+/* With constant steps, compilers vectorise. */
+INLINE void convert_dense(transfer t, loss_type to, loss_type from)
+{
+    t.to.step = (ptrdiff_t)loss_type_size(to);
+    t.from.step = (ptrdiff_t)loss_type_size(from);
+    convert(t, to, from, false);
+}
+
+INLINE void move(transfer t, size_t size)
+{
+    for (; t.count > 0; t.count--, t.to.data += t.to.pitch, t.from.data += t.from.pitch)
+        for (ptrdiff_t i = 0; i < t.length; i++)
+            memcpy(t.to.data + i * t.to.step, t.from.data + i * t.from.step, size);
+}
+
+/* The common cases are spelled with constants, so that no item costs a call or a choice of type. */
+static void copy_lines(transfer t)
+{
+    const loss_type to = t.to.type;
+    const loss_type from = t.from.type;
+    const size_t size = loss_type_size(to);
+    const bool dense =
+        !t.add && t.to.step == (ptrdiff_t)size && t.from.step == (ptrdiff_t)loss_type_size(from);
+    if (dense && to == LOSS_FLOAT32 && from == LOSS_FLOAT64) {
+        convert_dense(t, LOSS_FLOAT32, LOSS_FLOAT64);
+    } else if (dense && to == LOSS_FLOAT64 && from == LOSS_FLOAT32) {
+        convert_dense(t, LOSS_FLOAT64, LOSS_FLOAT32);
+    } else if (to == LOSS_INT64 && from == LOSS_FLOAT32) {
+        convert(t, LOSS_INT64, LOSS_FLOAT32, false);
+    } else if (to == LOSS_INT64 && from == LOSS_FLOAT64) {
+        convert(t, LOSS_INT64, LOSS_FLOAT64, false);
+    } else if (t.add || to != from) {
+        convert(t, to, from, t.add);
+    } else if (dense && t.length >= LONG_LINE) {
+        const size_t bytes = (size_t)t.length * size;
+        t.length = 1;
+        move(t, bytes);
+    } else if (size == 1) {
+        move(t, 1);
+    } else if (size == 2) {
+        move(t, 2);
+    } else if (size == 4) {
+        move(t, 4);
+    } else {
+        move(t, 8);
     }
 }
 
-static inline __attribute__((always_inline)) void move(line to, line from, ptrdiff_t count,
-                                                       size_t size)
+static lines lines_of(const array *a, const int *order)
 {
-    for (ptrdiff_t i = 0; i < count; i++)
-        memcpy(to.data + i * to.step, from.data + i * from.step, size);
+    const ptrdiff_t size = (ptrdiff_t)loss_type_size(a->type);
+    return (lines){a->data, a->type, a->stride[order[0]] * size, a->stride[order[1]] * size};
 }
 
-/* The common cases are spelled with constants, which compilers vectorise. */
-static void copy_line(line to, line from, ptrdiff_t count, bool add)
-{
-    const size_t size = loss_type_size(to.type);
-    const bool dense =
-        to.step == (ptrdiff_t)size && from.step == (ptrdiff_t)loss_type_size(from.type);
-    if (!add && dense && to.type == LOSS_FLOAT32 && from.type == LOSS_FLOAT64)
-        convert((line){to.data, LOSS_FLOAT32, 4}, (line){from.data, LOSS_FLOAT64, 8}, count, false);
-    else if (!add && dense && to.type == LOSS_FLOAT64 && from.type == LOSS_FLOAT32)
-        convert((line){to.data, LOSS_FLOAT64, 8}, (line){from.data, LOSS_FLOAT32, 4}, count, false);
-    else if (add || to.type != from.type)
-        convert(to, from, count, add);
-    else if (dense)
-        memcpy(to.data, from.data, (size_t)count * size);
-    else if (size == 4)
-        move(to, from, count, 4);
-    else if (size == 8)
-        move(to, from, count, 8);
-    else
-        move(to, from, count, size);
-}
-
-/* Walks the copy's memory in order: a line along its fastest dimension, then the next line. */
-static void transfer(const copy *c, const array *to, const array *from, bool add)
+/* Walks the copy's memory in order, taking its two fastest dimensions at a time. */
+static void copy_array(const copy *c, const array *to, const array *from, bool add)
 {
     int order[MAX_DIMENSIONS] = {0};
     int count = 0;
@@ -102,20 +142,20 @@ static void transfer(const copy *c, const array *to, const array *from, bool add
             order[at] = d, count++;
     }
 
+    transfer t = {lines_of(to, order), lines_of(from, order), count > 1 ? c->shape[order[1]] : 1,
+                  c->shape[order[0]], add};
     const ptrdiff_t to_size = (ptrdiff_t)loss_type_size(to->type);
     const ptrdiff_t from_size = (ptrdiff_t)loss_type_size(from->type);
-    line target = {to->data, to->type, to->stride[order[0]] * to_size};
-    line source = {from->data, from->type, from->stride[order[0]] * from_size};
     ptrdiff_t index[MAX_DIMENSIONS] = {0};
     for (ptrdiff_t step = 1; step > 0;) {
-        copy_line(target, source, c->shape[order[0]], add);
+        copy_lines(t);
         step = 0;
-        for (int i = 1; i < count && step <= 0; i++) {
+        for (int i = 2; i < count && step <= 0; i++) {
             const int d = order[i];
             step = index[d] + 1 < c->shape[d] ? 1 : -index[d];
             index[d] += step;
-            target.data += step * to->stride[d] * to_size;
-            source.data += step * from->stride[d] * from_size;
+            t.to.data += step * to->stride[d] * to_size;
+            t.from.data += step * from->stride[d] * from_size;
         }
     }
 }
@@ -123,11 +163,11 @@ static void transfer(const copy *c, const array *to, const array *from, bool add
 void copy_in(const slot *s)
 {
     if (s->field->kind == FIELD_INPUT)
-        transfer(s->copy, &s->copy->array, &s->array, false);
+        copy_array(s->copy, &s->copy->array, &s->array, false);
 }
 
 void copy_out(const binding *b, const slot *s)
 {
     if (s->field->kind == FIELD_OUTPUT)
-        transfer(s->copy, &s->array, &s->copy->array, accumulates(b, s->field));
+        copy_array(s->copy, &s->array, &s->copy->array, accumulates(b, s->field));
 }
