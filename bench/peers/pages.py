@@ -142,7 +142,8 @@ def publish_sweep(timed: Timed, results: Results, machine: str, cells: str) -> N
 def sweep_report(results: Results, count: int) -> str:
     from . import sweep  # which needs the build
 
-    return sweep.report(sweep.SECTIONS[0].of(results.records), count)
+    records = sweep.SECTIONS[0].of(results.records)
+    return sweep.report(records, count) if records else f"No draw of seed {sweep.SEED} is timed."
 
 
 def fill(blocks: dict[str, str]) -> None:

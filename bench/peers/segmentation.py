@@ -12,6 +12,9 @@ from .sections import Cell, Contender, Section
 
 CHANNELS = (16, 32, 64, 128, 256)
 
+# MONAI 1.6 uses this decorator on import, for a network that is not timed. PyTorch 2.16 lacks it.
+vars(torch.jit).setdefault("interface", lambda cls: cls)
+
 
 def training_step(cell: Cell, loss: Function) -> Contender:
     from monai.networks.nets import UNet

@@ -185,8 +185,10 @@ def distribution(records: list[Record]) -> str:
 
 def ranking(records: list[Record]) -> str:
     rows = (
-        [r.name, r.dtype, shape(r), isa_name(r.isa)]
-        + [f"{times(r.speedup)} {r.fastest_peer}", times(over_plain(r))]
+        [
+            *(r.name, r.dtype, shape(r), isa_name(r.isa)),
+            *(f"{times(r.speedup)} {r.fastest_peer}", times(over_plain(r))),
+        ]
         for r in records
     )
     return table(["draw", "type", "shape", "set", "speed-up", "cost"], rows)
@@ -207,7 +209,9 @@ SECTIONS = [
         [make_cell(index) for index in range(DRAWS)],
         [
             Target("each draw: 1× the fastest peer", lambda r: r.speedup, 1, held=True),
-            Target("95% of draws: 2× the fastest peer", lambda r: r.speedup, 2, held=True, share=0.95),
+            Target(
+                "95% of draws: 2× the fastest peer", lambda r: r.speedup, 2, held=True, share=0.95
+            ),
         ],
         page="sweep",
     )

@@ -71,7 +71,7 @@ class Draw:
 
 
 def random_shape(rng: random.Random, axes: int) -> tuple[int, ...]:
-    """Small sizes are likelier, and so are axes with a very small or very large share of the size."""
+    """Small sizes are likelier, and so are axes that are very short or very long."""
     size = LARGE * (MOST_ELEMENTS / LARGE) ** (rng.random() ** 2)
     shares = [rng.gammavariate(0.7, 1) for _ in range(axes)]
     shape = [max(round(size ** (x / sum(shares))), 1 + (d == 1)) for d, x in enumerate(shares)]

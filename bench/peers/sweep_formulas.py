@@ -282,7 +282,7 @@ FORMULAS = {
     "softmax_focal": Formula("softmax_focal", LABELS, reduced(softmax_focal), **ROWS,
                              drop_in=lt.softmax_focal_loss, options={"gamma": [1.5]}),
     "multi_margin": Formula("multi_margin", LABELS, multi_margin, **ROWS,
-                            drop_in=lt.multi_margin_loss,
+                            drop_in=lambda z, t, **o: lt.multi_margin_loss(z, t.long(), **o),
                             options={"margin": [0.5]}, matrices_only=True),
     "dice": Formula("dice", LABELS, dice, drop_in=our_dice, couples=True, mean_only=True,
                     fixed={"smooth": 1}, options={"per_sample": [True], "ce_weight": [1.0]}),

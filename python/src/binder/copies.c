@@ -48,7 +48,10 @@ typedef struct transfer {
     bool add;
 } transfer;
 
-enum { LONG_LINE = 8 }; /* from this many items, a line is worth a call of memcpy */
+enum {
+    LONG_LINE = 8,          /* from this many items, a line is worth a call */
+    CACHED_ITEMS = 1 << 17, /* up to this many, the order of a walk costs no traffic to memory */
+};
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -126,7 +129,7 @@ static lines lines_of(const array *a, const int *order)
     return (lines){a->data, a->type, a->stride[order[0]] * size, a->stride[order[1]] * size};
 }
 
-/* Walks the copy's memory in order, taking its two fastest dimensions at a time. */
+/* Walks the copy's memory nearly in order, two dimensions at a time. */
 static void copy_array(const copy *c, const array *to, const array *from, bool add)
 {
     int order[MAX_DIMENSIONS] = {0};
@@ -140,6 +143,15 @@ static void copy_array(const copy *c, const array *to, const array *from, bool a
             order[at] = order[at - 1];
         if (c->shape[d] > 1)
             order[at] = d, count++;
+    }
+
+    /* Short dimensions go outside the first long one, or every few items would cost a call. */
+    for (int i = 2; i < count && c->shape[order[1]] < LONG_LINE; i++) {
+        const int d = order[i];
+        if (c->shape[d] * c->array.stride[d] > CACHED_ITEMS)
+            break;
+        memmove(order + 2, order + 1, (size_t)(i - 1) * sizeof *order);
+        order[1] = d;
     }
 
     transfer t = {lines_of(to, order), lines_of(from, order), count > 1 ? c->shape[order[1]] : 1,
