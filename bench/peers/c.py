@@ -35,8 +35,9 @@ def measure(
         parts = json.loads(run(build / "loss-bench", "--json", *options))
         return [record(cell, part["isa"]) for part in parts for cell in part["cells"]]
 
+    beside = ["--release", str(release)] if release else []
     for filters in QUICK_RUNS if quick else RUNS:
-        yield cells("--name", name or ".", *(["--release", release] if release else []), *filters)
+        yield cells("--name", name or ".", *beside, *filters)
     for label, library in others:
         timed = cells("--release", Path(library).resolve(), *OTHER_BUILDS_RUN)
         yield [replace(r, section="c_builds", isa=f"{r.isa}, {label}") for r in timed]
