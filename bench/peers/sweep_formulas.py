@@ -35,7 +35,7 @@ class Formula:
     mean_only: bool = False
 
 
-def functional(name: str, **fixed: Any) -> dict[str, Function]:
+def functional(name: str, **fixed: Any) -> dict[str, Any]:
     """The two formulas of a loss that torch.nn.functional has."""
 
     def call(namespace: Any, *tensors: Any, **options: Any) -> Any:
