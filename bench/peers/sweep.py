@@ -153,7 +153,9 @@ def contenders(d: Draw, cell: Cell) -> dict[str, Contender]:
 def make_cell(index: int) -> Cell:
     d = random_draw(SEED, index)
     name = f"{SEED}.{index:03} {d}"
-    return Cell(name, d.dtype, d.shape, 1, partial(contenders, d), avx2=True, turn=TURN)
+    cell = Cell(name, d.dtype, d.shape, 1, partial(contenders, d), avx2=True, turn=TURN)
+    # PyTorch adds 1e-12 to each squared norm, which shows in the shortest of many short vectors.
+    return replace(cell, tolerance=1e-5) if (d.loss, d.dtype) == ("cosine", "float64") else cell
 
 
 # ---- Tables --------------------------------------------------------------------------------------
