@@ -200,7 +200,7 @@ def test_jax_agrees_under_jit_grad_and_vmap(name, rng):
 
 
 def test_channels_last_without_the_axis_gets_a_hint():
-    with pytest.raises(ValueError, match="width is 3.*pass axis=-1"):
+    with pytest.raises(ValueError, match=r"width is 3.*pass axis=-1"):
         libloss.ssim(*photographs(), 255)
 
 
