@@ -283,6 +283,14 @@ for kind in AxisType.Auto, AxisType.Explicit:
             by_x, by_k = jax.jit(jax.grad(f, (0, 1)))(*jax.device_put((z, z[:5], labels), specs))
         assert np.allclose(by_x, expected.grad_input, atol=1e-6)
         assert np.allclose(by_k, expected.grad_weight.T, atol=1e-6)
+
+frames = z.reshape(2, 4, 5), np.eye(2, 4), np.ones((2, 1), int), np.zeros((2, 1))
+ctc = lambda *arrays: J.ctc_loss(*arrays).sum()
+expected = jax.grad(ctc)(*frames)
+part = lambda *arrays: jax.lax.psum(ctc(*arrays), "rows")
+with jax.set_mesh(mesh):
+    f = jax.shard_map(part, mesh=mesh, in_specs=P("rows"), out_specs=P())
+    assert np.allclose(jax.jit(jax.grad(f))(*jax.device_put(frames, P("rows"))), expected)
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)

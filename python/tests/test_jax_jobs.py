@@ -244,7 +244,7 @@ MISTAKES = [
     (NotImplementedError, "dice has no second", lambda: jax.hessian(J.dice)(A, LABELS)),
     (
         NotImplementedError,
-        "ctc has no second",
+        "ctc_loss has no second",
         lambda: jax.hessian(lambda z: J.ctc_loss(z, *PADDED).sum())(A),
     ),
 ]

@@ -34,7 +34,7 @@ def differentiable(
 
     @jax.custom_vjp
     def value(arrays: Arrays) -> Array:
-        return _like(call.run(arrays, ())[0], arrays[first], ())
+        return like(call.run(arrays, ())[0], arrays[first], ())
 
     def forward(primals: dict[str, Any]) -> tuple[Array, Any]:
         arrays = {name: primal.value for name, primal in primals.items()}
@@ -93,12 +93,12 @@ def with_gradients(call: Call, varied: list[str], arrays: Arrays) -> tuple[Array
     wanted = tuple(sorted(set(outputs.values())))
     value, *results = _once_differentiable(call, wanted, arrays)
     gradients = {
-        name: _like(results[wanted.index(output)], call.gradient_template(arrays, output))
+        name: like(results[wanted.index(output)], call.gradient_template(arrays, output))
         for name, output in outputs.items()
     }
     if _is_residual(call) and "target" in gradients:
         gradients["target"] = -gradients["target"]
-    return _like(value, arrays[call.job.inputs[0]], ()), gradients
+    return like(value, arrays[call.job.inputs[0]], ()), gradients
 
 
 def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
@@ -146,7 +146,7 @@ def _through_a_softmax(
     return {"prediction": jnp.where(is_finite, gradients["prediction"], jnp.nan)}
 
 
-def _like(result: Array, argument: Array, shape: tuple[()] | None = None) -> Array:
+def like(result: Array, argument: Array, shape: tuple[()] | None = None) -> Array:
     """The result, varying between devices as the argument does, and without `shape` sharded so."""
     return result + jnp.zeros_like(argument, result.dtype, shape=shape)
 

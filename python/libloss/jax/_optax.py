@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from libloss._convert import refusal
-from libloss.jax._arguments import as_array
-from libloss.jax._jobs import ctc
+from libloss.jax._arguments import as_array, rehearse
+from libloss.jax._derivatives import differentiable, like
+from libloss.jax._description import JOBS
+from libloss.jax._ffi import Arrays, Call
 
 
 def ctc_loss(
@@ -43,9 +45,34 @@ def _as_mask(paddings: Any, name: str, shape: tuple[int, ...]) -> Array:
     return array.astype(bool)
 
 
-def _padding_last(sequences: Array, skips: Array) -> Array:
-    order = jnp.argsort(skips, axis=1, stable=True)
+def _reordered(sequences: Array, order: Array) -> Array:
     return jnp.take_along_axis(sequences, jnp.expand_dims(order, range(2, sequences.ndim)), 1)
+
+
+def _padding_last(skips: Array) -> Array:
+    return jnp.argsort(skips, axis=1, stable=True)
+
+
+class _PaddedCall(Call):
+    """Padding before a frame that counts is rare, and moving it costs a copy of the logits. The
+    choice lies below the derivative, so that XLA can scale the gradient in place."""
+
+    def run(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array]:
+        rest, run = dict(arrays), super().run
+        skips, logits = rest.pop("skips"), rest.pop("prediction")
+
+        def on(logits: Array) -> list[Array]:
+            results = run(rest | {"prediction": logits}, outputs)
+            return [like(result, logits, ()) for result in results]
+
+        def without_gaps(logits: Array) -> list[Array]:
+            order = _padding_last(skips)
+            terms, *gradients = on(_reordered(logits, order))
+            return [terms, *(_reordered(each, order.argsort(1)) for each in gradients)]
+
+        has_gaps = (skips[:, :-1] & ~skips[:, 1:]).any()
+        results: list[Array] = jax.lax.cond(has_gaps, without_gaps, on, logits)
+        return results
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -57,13 +84,14 @@ def _padded_ctc(
     blank: int,
     zero_infinity: bool,
 ) -> Array:
-    lengths = [(~skips).sum(1, jnp.int32) for skips in (skips_frame, skips_label)]
-    labels = _padding_last(labels, skips_label)
-    options = {"from_logits": True, "batch_first": True, "reduction": "none"}
-
-    def loss(logits: Array) -> Array:
-        return ctc(logits, labels, *lengths, blank=blank, zero_infinity=zero_infinity, **options)
-
-    # Padding before a frame that counts is rare, and moving it costs a copy of the logits.
-    has_gaps = (skips_frame[:, :-1] & ~skips_frame[:, 1:]).any()
-    return jax.lax.cond(has_gaps, lambda z: loss(_padding_last(z, skips_frame)), loss, logits)
+    arrays = {
+        "prediction": logits.astype(jnp.result_type(logits, float)),
+        "targets": _reordered(labels, _padding_last(skips_label)),
+        "input_lengths": (~skips_frame).sum(1, jnp.int32),
+        "target_lengths": (~skips_label).sum(1, jnp.int32),
+    }
+    settings: dict[str, Any] = {"from_logits": True, "batch_first": True, "reduction": "none"}
+    settings |= {"blank": blank, "zero_infinity": zero_infinity}
+    rehearse(JOBS["ctc"], settings, arrays)
+    call = _PaddedCall("ctc_loss", JOBS["ctc"], {}).with_settings(**settings)
+    return differentiable(call, arrays | {"skips": skips_frame})
