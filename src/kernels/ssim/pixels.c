@@ -3,51 +3,27 @@
 #include "kernels/io/convert.h"
 #include "kernels/io/whole_rows.h"
 
-/* Rows are fetched ahead, since a box's runs are too short for the hardware to do it. */
-#define ROWS_AHEAD 4
-
-static char *start_of(const ssim_scale *s, const pixel_run *run, const view *v)
+INLINE const real *read_pixels(const char *from, const view *v, size_t length, real *spare)
 {
-    const size_t line = (run->sample * s->extent[SLICES] + run->at[SLICES]) * s->extent[LINES];
-    return view_at(v, (line + run->at[LINES]) * s->extent[COLUMNS] + run->at[COLUMNS],
-                   run->channel);
-}
-
-static const real *read_pixels(const ssim_scale *s, const pixel_run *run, const view *v,
-                               real *spare)
-{
-    const char *from = start_of(s, run, v);
-    if (v->type == REAL_TYPE && v->row_stride == sizeof(real))
+    if (is_plain(v))
         return (const real *)from;
-    read_run(from, v->type, v->row_stride, run->length, spare);
+    read_run(from, v->type, v->row_stride, length, spare);
     return spare;
 }
 
-void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *difference)
+void load_pixels(const ssim_scale *s, const char *x, const char *y, size_t length, real *sum,
+                 real *difference)
 {
-    const real *first = read_pixels(s, run, &s->input[0], sum);
-    const real *second = read_pixels(s, run, &s->input[1], difference);
+    const real *first = read_pixels(x, &s->input[0], length, sum);
+    const real *second = read_pixels(y, &s->input[1], length, difference);
     const vec unit = splat(s->unit);
     const bool is_coarse = s->is_coarse;
-    const ptrdiff_t next = (ptrdiff_t)(ROWS_AHEAD * s->extent[COLUMNS] * sizeof(real));
-    const size_t length = run->length;
     FOR_LANES (i, n, length) {
-        prefetch(first + i, next);
-        prefetch(second + i, next);
-        const vec x = load_some(first + i, n);
-        const vec y = load_some(second + i, n);
-        store(sum + i, is_coarse ? x : x * unit + y * unit);
-        store(difference + i, is_coarse ? y : x * unit - y * unit);
+        const vec u = load_some(first + i, n);
+        const vec v = load_some(second + i, n);
+        store(sum + i, is_coarse ? u : u * unit + v * unit);
+        store(difference + i, is_coarse ? v : u * unit - v * unit);
     }
-}
-
-void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, const view *to)
-{
-    char *start = start_of(s, run, to);
-    if (to->type == REAL_TYPE && to->row_stride == sizeof(real))
-        copy(from, run->length, (real *)start);
-    else
-        write_run(from, run->length, start, to->type, to->row_stride);
 }
 
 /* ---- Between the scales ---- */
@@ -86,12 +62,13 @@ static void combine_run(const ssim_scale *s, const pixel_run *run, size_t plane)
     for (int side = 0; side < 2; side++) {
         if (!s->gradient[side].data)
             continue;
-        const real *own = read_pixels(s, run, &s->gradient[side], line);
+        const view *from = &s->gradient[side], *to = &s->combined[side];
+        const real *own = read_pixels(start_of(s, run, from), from, length, line);
         FOR_LANES (i, n, length)
             store(line + i, times(factor, load_some(own + i, n)));
         if (s->coarser)
             add_coarser_gradient(s, side, run, line);
-        store_pixels(line, s, run, &s->combined[side]);
+        write_run(line, length, start_of(s, run, to), to->type, to->row_stride);
     }
 }
 
@@ -112,7 +89,8 @@ static void halve_run(const ssim_scale *s, const pixel_run *coarse, size_t plane
         fine.at[LINES] = 2 * coarse->at[LINES] + corner % 2 - halving_pad(s, LINES);
         if (fine.at[SLICES] >= s->extent[SLICES] || fine.at[LINES] >= s->extent[LINES])
             continue;
-        load_pixels(s, &fine, line[0], line[1]);
+        load_pixels(s, start_of(s, &fine, &s->input[0]), start_of(s, &fine, &s->input[1]),
+                    fine.length, line[0], line[1]);
         for (int k = 0; k < 2; k++)
             for (size_t i = 0; i < fine.length; i += LANES)
                 store(totals[k] + pad + i, load(totals[k] + pad + i) + load(line[k] + i));

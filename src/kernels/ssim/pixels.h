@@ -11,14 +11,26 @@ typedef struct pixel_run {
     size_t at[AXES], length;
 } pixel_run;
 
+INLINE char *start_of(const ssim_scale *s, const pixel_run *run, const view *v)
+{
+    const size_t line = (run->sample * s->extent[SLICES] + run->at[SLICES]) * s->extent[LINES];
+    return view_at(v, (line + run->at[LINES]) * s->extent[COLUMNS] + run->at[COLUMNS],
+                   run->channel);
+}
+
+/* Whether kernels can use its pixels as they lie. */
+INLINE bool is_plain(const view *v)
+{
+    return v->type == REAL_TYPE && v->row_stride == sizeof(real);
+}
+
 #define load_pixels VARIANT(load_pixels)
-#define store_pixels VARIANT(store_pixels)
 #define halve VARIANT(halve)
 #define combine VARIANT(combine)
 
 /* x + y and x - y in the scale's unit, in whole vectors that end in zeros. */
-void load_pixels(const ssim_scale *s, const pixel_run *run, real *sum, real *difference);
-void store_pixels(const real *from, const ssim_scale *s, const pixel_run *run, const view *to);
+void load_pixels(const ssim_scale *s, const char *x, const char *y, size_t length, real *sum,
+                 real *difference);
 
 kernel halve, combine;
 

@@ -11,6 +11,9 @@
  * the ring's average is a slice of positions, and their coefficients go back to the pixels in the
  * same way. Loops take whole vectors and run across the ends of lines, so they also read scratch
  * that holds anything. No window of a position does, and `compare_line` masks the others. */
+#include "kernels/io/convert.h"
+#include "kernels/io/prefetch.h"
+#include "kernels/io/whole_rows.h"
 #include "kernels/ssim/pixels.h"
 #include "kernels/ssim/windows.h"
 #include "simd/sum.h"
@@ -29,11 +32,17 @@ typedef struct ring {
     ptrdiff_t offset[2 * MOST_SLOTS]; /* of the slots, twice over */
 } ring;
 
+/* One of the caller's images, from a box's origin on. */
+typedef struct picture {
+    char *origin;
+    ptrdiff_t step[AXES]; /* in bytes */
+} picture;
+
 typedef struct box {
     const ssim_scale *scale;
-    size_t sample, channel;
-    /* Counted from `origin`: the positions that reach its own pixels, which start at `first`. */
-    size_t origin[AXES], positions[AXES], first[AXES], own[AXES];
+    picture input[2], gradient[2];
+    /* Counted from its origin: the positions that reach its own pixels, which start at `first`. */
+    size_t positions[AXES], first[AXES], own[AXES];
 
     size_t side, slots; /* of the window; of a ring */
     size_t pitch, size; /* of a line and of a slice, in values */
@@ -94,21 +103,34 @@ static size_t scratch_bytes(const ssim_scale *s)
     return lay_out(&b, s, NULL) * sizeof(real);
 }
 
-static void find_box(box *b, size_t number, size_t channels)
+static picture picture_of(const ssim_scale *s, const pixel_run *corner, const view *v)
+{
+    const ptrdiff_t line = v->row_stride * (ptrdiff_t)s->extent[COLUMNS];
+    return (picture){v->data ? start_of(s, corner, v) : NULL,
+                     {line * (ptrdiff_t)s->extent[LINES], line, v->row_stride}};
+}
+
+/* Returns the number of its plane. */
+static size_t find_box(box *b, size_t number, size_t channels)
 {
     const ssim_scale *s = b->scale;
-    b->channel = number % channels;
+    pixel_run corner = {.channel = number % channels};
     number /= channels;
     for (int a = AXES; a--; number /= s->boxes[a]) {
         const size_t reach = s->window[a] - 1;
         const size_t start = number % s->boxes[a] * s->box[a];
         const size_t end = smaller(start + s->box[a], s->extent[a]);
         b->first[a] = s->differentiates ? smaller(start, reach) : 0;
-        b->origin[a] = start - b->first[a];
+        corner.at[a] = start - b->first[a];
         b->own[a] = end - start;
-        b->positions[a] = smaller(end, s->extent[a] - reach) - b->origin[a];
+        b->positions[a] = smaller(end, s->extent[a] - reach) - corner.at[a];
     }
-    b->sample = number;
+    corner.sample = number;
+    for (int side = 0; side < 2; side++) {
+        b->input[side] = picture_of(s, &corner, &s->input[side]);
+        b->gradient[side] = picture_of(s, &corner, &s->gradient[side]);
+    }
+    return corner.sample * channels + corner.channel;
 }
 
 INLINE window window_along(const box *b, int axis)
@@ -130,34 +152,37 @@ INLINE size_t span_of(const box *b, size_t lines, size_t columns)
     return (lines - 1) * b->pitch + columns;
 }
 
-/* ---- Forward ---- */
-
-/* From the slices of a mean and its variance to those of a wider window. */
-static void widen(const box *b, window w, const real *from, size_t n, real *to)
+INLINE char *pixel_at(const picture *p, size_t step, size_t line, size_t column)
 {
-    average(&w, from + b->size, n, to + b->size);
-    find_moments(&w, from, n, to, to + b->size, true);
+    return p->origin + ((ptrdiff_t)step * p->step[SLICES] + (ptrdiff_t)line * p->step[LINES] +
+                        (ptrdiff_t)column * p->step[COLUMNS]);
 }
+
+/* The address to fetch during a step. A box's runs are too short for the hardware to do it. */
+INLINE uintptr_t upcoming(const picture *p, size_t step)
+{
+    return (uintptr_t)p->origin + (step + STEPS) * (uintptr_t)p->step[SLICES];
+}
+
+/* ---- Forward ---- */
 
 static void take_slice(const box *b, size_t step, size_t turn)
 {
     const size_t lines = b->positions[LINES] + b->scale->window[LINES] - 1;
-    const window across = window_along(b, COLUMNS);
+    const window across = window_along(b, COLUMNS), down = window_along(b, LINES);
     real *pixels = slot_of(&b->pixels, turn);
-    pixel_run run = {b->sample,
-                     b->channel,
-                     {b->origin[SLICES] + step, b->origin[LINES], b->origin[COLUMNS]},
-                     b->positions[COLUMNS] + b->side - 1};
-    for (size_t i = 0; i < lines; i++, run.at[LINES]++)
-        load_pixels(b->scale, &run, pixels + i * b->pitch, pixels + b->size + i * b->pitch);
+    for (size_t i = 0; i < lines; i++)
+        load_pixels(b->scale, pixel_at(&b->input[0], step, i, 0),
+                    pixel_at(&b->input[1], step, i, 0), b->positions[COLUMNS] + b->side - 1,
+                    pixels + i * b->pitch, pixels + b->size + i * b->pitch);
     for (size_t which = 0; which < 2; which++) {
         real *result = slot_of(&b->moments, turn) + 2 * which * b->size;
         real *of_lines = is_volume(b) ? b->between : result;
         find_moments(&across, pixels + which * b->size, span_of(b, lines, b->positions[COLUMNS]),
-                     of_lines, of_lines + b->size, false);
+                     of_lines, b->size, upcoming(&b->input[which], step));
         if (is_volume(b))
-            widen(b, window_along(b, LINES), of_lines,
-                  span_of(b, b->positions[LINES], b->positions[COLUMNS]), result);
+            pool_moments(&down, of_lines, span_of(b, b->positions[LINES], b->positions[COLUMNS]),
+                         result, b->size);
     }
 }
 
@@ -168,7 +193,7 @@ INLINE vec reciprocal_of(vec denominator)
 }
 
 /* Returns the terms of a line's own positions, and writes the coefficients of all. */
-static vec compare_line(const box *b, const real *moments, size_t line)
+static vec compare_line(const box *b, const real *moments, size_t line, uintptr_t fetched)
 {
     const ssim_scale *s = b->scale;
     const real *from = moments + line * b->pitch;
@@ -195,6 +220,7 @@ static vec compare_line(const box *b, const real *moments, size_t line)
         add(&sum, only(is_position & less_equal(first, column), term), i / LANES);
         if (!to)
             continue;
+        prefetch_address(fetched + i * sizeof(real));
         const vec by_mean = (1 - contrast) * over_p;
         const vec by_variance = (1 - luminance) * over_q;
         const vec bs = -contrast * by_variance;
@@ -240,12 +266,7 @@ static void emit_slice(const box *b, const real *averaged, size_t step, size_t t
     const size_t size = b->size, count = b->own[COLUMNS];
     const real *pixels =
         slot_of(&b->pixels, turn) + span_of(b, b->first[LINES] + 1, b->first[COLUMNS]);
-    pixel_run run = {b->sample,
-                     b->channel,
-                     {b->origin[SLICES] + step, b->origin[LINES] + b->first[LINES],
-                      b->origin[COLUMNS] + b->first[COLUMNS]},
-                     count};
-    for (size_t line = 0; line < b->own[LINES]; line++, run.at[LINES]++)
+    for (size_t line = 0; line < b->own[LINES]; line++)
         for (int side = 0; side < 2; side++) {
             if (!s->gradient[side].data)
                 continue;
@@ -253,14 +274,18 @@ static void emit_slice(const box *b, const real *averaged, size_t step, size_t t
             const real *of = averaged + line * b->pitch;
             const real *constant = of + (side ? BY_Y : BY_X) * size;
             const vec sign = splat(side ? -1 : 1), scale = splat(factor), unit = splat(s->unit);
-            real *gradient = b->between;
-            for (size_t i = 0; i < count; i += LANES) {
+            const view *v = &s->gradient[side];
+            char *to =
+                pixel_at(&b->gradient[side], step, b->first[LINES] + line, b->first[COLUMNS]);
+            real *gradient = is_plain(v) ? (real *)to : b->between;
+            FOR_LANES (i, n, count) {
                 const vec g =
                     mul_add(sign * load(z + size + i), load(of + BY_DIFFERENCE * size + i),
                             mul_add(load(z + i), load(of + BY_SUM * size + i), load(constant + i)));
-                store(gradient + i, times(scale, g) * unit);
+                store_some(gradient + i, times(scale, g) * unit, n);
             }
-            store_pixels(gradient, s, &run, &s->gradient[side]);
+            if (!is_plain(v))
+                write_run(gradient, count, to, v->type, v->row_stride);
         }
 }
 
@@ -273,12 +298,15 @@ static void go_forward(const box *b, size_t first, size_t turn, accumulator *tot
         smaller(STEPS, b->positions[SLICES] - smaller(first, b->positions[SLICES]));
     for (size_t j = 0; j < count; j++)
         take_slice(b, first + j + b->side - 1, turn + j + b->side - 1);
+    const window w = window_from(b, &b->moments, turn);
     for (size_t map = 0; count > 0 && map < MAPS; map += 2)
-        widen(b, window_from(b, &b->moments, turn), b->moments.data + map * b->size,
-              span_of(b, b->positions[LINES], b->positions[COLUMNS]), b->averaged + map * b->size);
+        pool_moments(&w, b->moments.data + map * b->size,
+                     span_of(b, b->positions[LINES], b->positions[COLUMNS]),
+                     b->averaged + map * b->size, b->size);
     for (size_t j = 0; j < count; j++) {
+        const uintptr_t fetched = upcoming(&b->gradient[!b->gradient[0].origin], first + j);
         for (size_t line = 0; line < b->positions[LINES]; line++) {
-            const vec sum = compare_line(b, b->averaged + j * MAPS * b->size, line);
+            const vec sum = compare_line(b, b->averaged + j * MAPS * b->size, line, fetched);
             if (first + j >= b->first[SLICES] && line >= b->first[LINES])
                 add_block(total, sum);
         }
@@ -305,12 +333,11 @@ static void go_backward(const box *b, size_t first, size_t turn, double factor)
 }
 
 /* Returns the sum of the terms at its own positions. */
-static double run_box(const box *b, size_t channels)
+static double run_box(const box *b, double factor)
 {
     const ssim_scale *s = b->scale;
     const size_t steps =
         s->differentiates ? b->first[SLICES] + b->own[SLICES] : b->positions[SLICES];
-    const double factor = s->factors ? s->factors[b->sample * channels + b->channel] : 1;
     accumulator total = {0};
     for (size_t step = 0; step + 1 < b->side; step++)
         take_slice(b, step, step);
@@ -330,9 +357,9 @@ static outcome compare(const plan *p, const chunk *c)
     real *room = c->scratch;
     const real *end = room + lay_out(&b, s, room);
     for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
-        find_box(&b, i, channels);
+        const size_t plane = find_box(&b, i, channels);
         fill(b.coefficients.data, (size_t)(end - b.coefficients.data), splat(0));
-        s->sums[i] = run_box(&b, channels);
+        s->sums[i] = run_box(&b, s->factors ? s->factors[plane] : 1);
     }
     return (outcome){0};
 }

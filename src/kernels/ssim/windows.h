@@ -17,12 +17,16 @@ typedef struct window {
 
 #define average VARIANT(average)
 #define find_moments VARIANT(find_moments)
+#define pool_moments VARIANT(pool_moments)
 
 void average(const window *w, const real *from, size_t n, real *to);
 
-/* The mean and the variance of each window's taps. If `adds`, the taps have variances of their own,
- * whose average `variance` already holds. */
-void find_moments(const window *w, const real *from, size_t n, real *mean, real *variance,
-                  bool adds);
+/* The mean of each window of neighbouring values, and `apart` from it the variance. Meanwhile it
+ * fetches n values at `upcoming`. */
+void find_moments(const window *w, const real *from, size_t n, real *to, size_t apart,
+                  uintptr_t upcoming);
+
+/* From such means and variances to those of a wider window. */
+void pool_moments(const window *w, const real *from, size_t n, real *to, size_t apart);
 
 #endif
