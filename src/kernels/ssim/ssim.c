@@ -192,7 +192,8 @@ INLINE vec reciprocal_of(vec denominator)
     return choose(less(denominator, splat(REAL_MAX * 0x1p-20)), 1 / denominator, splat(NAN));
 }
 
-/* Returns the terms of a line's own positions, and writes the coefficients of all. */
+/* Returns the terms of a line's own positions, and writes the coefficients of all. Meanwhile it
+ * fetches the gradient's row at `fetched`. */
 static vec compare_line(const box *b, const real *moments, size_t line, uintptr_t fetched)
 {
     const ssim_scale *s = b->scale;
@@ -201,7 +202,7 @@ static vec compare_line(const box *b, const real *moments, size_t line, uintptr_
     const size_t size = b->size, to_size = b->bordered_size, count = b->positions[COLUMNS];
     const vec c1 = splat(s->c1), c2 = splat(s->c2);
     const vec first = splat((int)b->first[COLUMNS]), end = splat((int)count);
-    const bool contrast_only = s->contrast_only;
+    const bool contrast_only = s->contrast_only, by_y = s->gradient[1].data;
     accumulator sum = {0};
     vec column = lane_numbers();
     for (size_t i = 0; i < count; i += LANES, column += splat((int)LANES)) {
@@ -228,7 +229,8 @@ static vec compare_line(const box *b, const real *moments, size_t line, uintptr_
         const vec of_s = -mul_add(luminance, by_mean, bs) * ms;
         const vec of_d = mul_add(2 - luminance, by_mean, -bd) * md;
         store(to + BY_X * to_size + i, only(is_position, of_s + of_d));
-        store(to + BY_Y * to_size + i, only(is_position, of_s - of_d));
+        if (by_y)
+            store(to + BY_Y * to_size + i, only(is_position, of_s - of_d));
         store(to + BY_SUM * to_size + i, only(is_position, bs));
         store(to + BY_DIFFERENCE * to_size + i, only(is_position, bd));
     }

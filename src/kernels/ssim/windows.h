@@ -5,7 +5,7 @@
 #include "simd/vec.h"
 
 /* The places along a ring's axis that are averaged at once, so that they share their loads. */
-#define STEPS ((size_t)4)
+#define STEPS ((size_t)8)
 
 /* Its taps are `stride` values apart. In a ring they lie at `offset` instead, and there are STEPS
  * windows, each one tap further on, whose results are `stride` values apart. */
