@@ -173,13 +173,20 @@ def alone(least: float, of: str, *words: str, lacking: str = "?") -> Target:
     return each(least, of, picks)
 
 
+def ctc_over_pytorch(r: Record) -> float | None:
+    return r.ratio("PyTorch") if r.threads == 1 and "log-prob" in r.name else None
+
+
 SECTIONS = [
     Section(
         "ctc",
         "PyTorch: CTC",
         "PyTorch, and optax under jit",
         CTC_CELLS,
-        [alone(15, "up to 1,000 classes", "log-prob"), alone(4, "5,000 classes or more", "logits")],
+        [
+            Target("up to 1,000 classes: 15× PyTorch", ctc_over_pytorch, 15),
+            alone(4, "5,000 classes or more", "logits"),
+        ],
         "Forward and backward. A shape is frames, sequences, classes and labels. From logits, "
         "PyTorch takes a log-softmax first, and optax always does. PyTorch's compiler has no "
         "kernel of its own for CTC.",

@@ -122,7 +122,7 @@ pthread_t start_thread(void *(*body)(void *), void *context)
     pthread_attr_t attributes;
     pthread_t thread;
     pthread_attr_init(&attributes);
-    REQUIRE(!pthread_attr_setstacksize(&attributes, 128 << 10) &&
+    REQUIRE(!pthread_attr_setstacksize(&attributes, (SANITIZED ? 256 : 128) << 10) &&
                 !pthread_create(&thread, &attributes, body, context),
             "no thread could start");
     pthread_attr_destroy(&attributes);

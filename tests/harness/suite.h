@@ -59,7 +59,16 @@ loss_pool *pool_of(size_t threads);
 void use_pool(loss_options *options, loss_pool *pool);
 /* A loop that runs one task at a time, last first. Returns where it counts them. */
 const size_t *use_backwards_loop(loss_options *options);
-/* On a stack of 128 kB. */
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#elif defined(__has_feature)
+#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define SANITIZED 0
+#endif
+
+/* On a stack of 128 kB, or twice that for a sanitizer's padding. */
 pthread_t start_thread(void *(*body)(void *), void *context);
 
 /* ---- Routes ---- */
