@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Sourced by the stages that run under AddressSanitizer and UndefinedBehaviorSanitizer. They share
 # their flags, and so the compiler cache's objects.
 # shellcheck source=.ci/common.sh
@@ -7,3 +7,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 need clang libclang-rt-dev llvm
 CC=clang
 CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS)
+if [[ -z ${SANITIZE_AVX512-} ]]; then
+    sanitized+=("${without_avx512[@]}")
+    ISAS=$(native_isas | grep -vx avx512)
+fi

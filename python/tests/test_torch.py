@@ -387,7 +387,8 @@ def test_modules(name, data, options):
 def test_a_module_is_pytorchs_and_hands_on_every_option_that_its_function_shares(name):
     kind = getattr(lt, name)
     assert issubclass(kind, getattr(torch.nn, name, torch.nn.Module))
-    module = kind(3, 2) if name == "LinearCrossEntropyLoss" else kind()
+    required = {"LinearCrossEntropyLoss": (3, 2), "SSIMLoss": (1,), "MSSSIMLoss": (1,)}
+    module = kind(*required.get(name, ()))
     taken = inspect.signature(kind._functional).parameters
     assert set(kind._keywords) == {option for option in taken if hasattr(module, option)}
 
