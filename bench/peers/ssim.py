@@ -92,7 +92,7 @@ def of_images(held: bool) -> Function:
 SECTIONS = [
     Section(
         "ssim",
-        "Speed",
+        "Speed of SSIM",
         "pytorch-msssim, kornia, torchmetrics and MONAI",
         [
             cell("SSIM", 32, 3, 64, 64, avx2=True),

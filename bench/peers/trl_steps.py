@@ -115,7 +115,7 @@ def memory_ratio(r: Record) -> float:
 SECTIONS = [
     Section(
         "trl",
-        "Whole steps",
+        "Speed of TRL's trainers",
         against="the unpatched trainer",
         cells=[
             Cell(name, dtype, (SEQUENCES, TOKENS), 2, steps, memory=True)

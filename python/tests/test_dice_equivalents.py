@@ -1,4 +1,4 @@
-"""Each row of dice.md's table of equivalents, against the library that it names."""
+"""Each row of images.md's table of equivalents, against the library that it names."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from torch_support import assert_near, labels, normal, torch, uniform
 
 import libloss.torch as lt
 
-MANUAL = (Path(__file__).parents[2] / "docs/dice.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/images.md").read_text()
 ROWS = re.findall(r"(?m)^\| `((?:monai|smp)\..*)` \| `(.*)` \|$", MANUAL)
 PACKAGES = {"monai": "monai.losses", "smp": "segmentation_models_pytorch.losses"}
 
