@@ -207,6 +207,17 @@ def summary(records: list[Record]) -> str:
     return table(["kernels", *header], rows)
 
 
+def quotations(records: list[Record]) -> dict[str, str]:
+    """For <!-- c ISA LOSS CLASSES -->: an element's time and the speed-up, for floats in L2."""
+    return {
+        f"c {r.isa} {r.name} {classes(r)}": (
+            f"{figure(r.seconds['libloss'] * 1e9)} ns, {times(r.speedup)}"
+        )
+        for r in records
+        if (r.section, r.dtype, r.level) == ("c_losses", "f32", "L2") and r.peers
+    }
+
+
 def loss_table(records: list[Record]) -> str:
     """A row for each loss and width, and a column for each type and size."""
     grid: dict[str, dict[str, str]] = defaultdict(dict)

@@ -80,7 +80,7 @@ def in_float(name: str) -> Callable[[Record], bool]:
 SECTIONS = [
     Section(
         "masked_models",
-        "Training masked and encoder-decoder models",
+        "Speed of masked and encoder-decoder models",
         against="the unpatched model",
         cells=[
             *(Cell(name, "float32", (8, 128), 2, steps, memory=True) for name in MODELS),
@@ -97,10 +97,11 @@ SECTIONS = [
         15% of their tokens labelled, and the others all. bfloat16 is autocast. The memory is the
         whole program's peak.""",
         order=11,
+        page="models",
     ),
     Section(
         "infonce",
-        "InfoNCE with in-batch negatives",
+        "Speed of InfoNCE",
         against="PyTorch, eager and compiled",
         cells=[Cell("infonce", "float32", (n, 384), 2, infonce) for n in (256, 4096, 16384)],
         targets=[each(2, "4,096 pairs or more", lambda r: r.shape[0] >= 4096)],
@@ -108,5 +109,6 @@ SECTIONS = [
         and the keys. The shape is pairs × features. A pair is two neighbouring runs of Python's
         language reference, each the mean of all-MiniLM-L6-v2's token embeddings.""",
         order=22,
+        page="models",
     ),
 ]

@@ -2,12 +2,15 @@
 
 import re
 import textwrap
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from . import c, chart
 from .environment import ROOT
 from .results import Results
-from .sections import Record, Section, mean_speedup
-from .tables import every_cell, isa_name, shape, table, times
+from .sections import Record, Section, mean_speedup, title
+from .tables import every_cell, figure, shape, table, times
 
 CELLS_PAGE = "performance-cells.md"
 INTRODUCTION = """# Every benchmark cell
@@ -16,6 +19,7 @@ INTRODUCTION = """# Every benchmark cell
 method. In a table against peers, the cell that gains least comes first."""
 MOST_WORST_CELLS = 8
 WORST_DRAWS = 3
+QUOTATION = r"<!-- ((?:mean|cell|c) .*?) -->"
 
 Timed = list[tuple[Section, list[Record]]]
 
@@ -60,24 +64,15 @@ def least(timed: Timed) -> str:
     return f"{count}\n\n{table(['case', 'cell', 'speed-up'], rows)}"
 
 
-def headline(timed: Timed, results: Results) -> str:
-    ours = {section.key: records for section, records in timed}
-    mean = {key: times(mean_speedup(native(records))) for key, records in ours.items()}
-    held = [r for key in ("core", "other") for r in ours[key] if r.held]
-    on_avx2 = (
-        f" With all held to AVX2, a sample of both gives {times(mean_speedup(held))}."
-        if held
-        else ""
-    )
-    return textwrap.fill(
-        f"On {results.cpu}, with {isa_name(native(ours['core'])[0].isa)}: from 65,536 elements, a"
-        f" loss and its gradient are {mean['core']} as fast as the fastest of PyTorch, JAX and"
-        f" scikit-learn for MSE and the cross-entropies, and {mean['other']} for the other losses"
-        f" and options.{on_avx2} The PyTorch drop-in is {mean['torch']} as fast as PyTorch on such"
-        f" tensors, and {mean['torch_small']} on small ones. Each is a geometric mean.",
-        100,
-        break_on_hyphens=False,
-    )
+def quotations(section: Section, records: list[Record]) -> dict[str, str]:
+    """What any page may quote: the section's mean, and each cell as three columns of a table."""
+
+    def columns(r: Record) -> str:
+        ours, theirs = (figure(r.seconds[name] * 1e3) for name in ("libloss", r.fastest_peer))
+        return f"{ours} ms | {theirs} ms ({r.fastest_peer}) | {times(r.speedup)}"
+
+    cells = {" ".join(["cell", section.key, *title(r).split()]): columns(r) for r in records}
+    return cells | {f"mean {section.key}": rounded(mean_speedup(records))}
 
 
 def tables(sections: list[Section], results: Results) -> str:
@@ -93,27 +88,39 @@ def tables(sections: list[Section], results: Results) -> str:
 def publish(sections: list[Section], results: Results) -> None:
     """Rewrites each page whose sections have all been timed."""
     machine = textwrap.fill(f"{results.machine}; {results.versions}.", 100, break_on_hyphens=False)
-    writers = {"": publish_losses, "fits": publish_fits, "trl": publish_trl}
-    writers |= {"ssim": publish_ssim, "sweep": publish_sweep, "builds": publish_builds}
+    writers: dict[str, Callable[[Timed, Results, str, str], None]] = {
+        "": publish_losses,
+        "fits": publish_fits,
+        "sweep": publish_sweep,
+        "builds": publish_builds,
+        **{page: partial(publish_cells, page) for page in ("models", "trl", "ssim")},
+    }
+    quoted: dict[str, str] = {}
     for page, write in writers.items():
         own = [s for s in sections if s.page == page]
         timed = [(s, s.of(results.records)) for s in own if s.key not in c.TABLES]
         if untimed := [s.key for s, records in timed if not native(records)]:
             print(f"A page stays as it is, for lack of results for {', '.join(untimed)}.")
         else:
-            fill({f"mean {s.key}": rounded(mean_speedup(native(x))) for s, x in timed})
+            for section, records in timed:
+                quoted |= quotations(section, native(records))
+            quoted |= c.quotations([r for s in own for r in s.of(results.records)])
             write(timed, results, machine, tables(own, results))
+    fill(quoted)
+    for path in pages():
+        for name in re.findall(QUOTATION, path.read_text(encoding="utf-8")):
+            if name not in quoted:
+                print(f"{path.name} keeps its old figure for '{name}', which was not published.")
 
 
 def publish_losses(timed: Timed, results: Results, machine: str, cells: str) -> None:
     blocks = {
         "machine": machine,
-        "headline": headline(timed, results),
         "summary": summary(timed),
         "least": least(timed),
         "c-summary": c.summary(results.records),
     }
-    fill({name: f"\n\n{text}\n\n" for name, text in blocks.items()} | {"cpu": results.cpu})
+    fill({name: f"\n\n{text}\n\n" for name, text in blocks.items()})
     (ROOT / "docs" / CELLS_PAGE).write_text(f"{INTRODUCTION}\n\n{machine}\n\n{cells}\n", "utf-8")
     rows = [(s.title, sorted(r.speedup for r in native(records))) for s, records in timed]
     chart.draw(ROOT / "docs/performance.svg", rows, results.cpu)
@@ -126,12 +133,8 @@ def publish_fits(timed: Timed, results: Results, machine: str, cells: str) -> No
     chart.draw_profiles(ROOT / "docs/performance-fits.svg", real, results.cpu)
 
 
-def publish_trl(timed: Timed, results: Results, machine: str, cells: str) -> None:
-    fill({"trl cells": f"\n\n{cells}\n\n{machine}\n\n"})
-
-
-def publish_ssim(timed: Timed, results: Results, machine: str, cells: str) -> None:
-    fill({"ssim cells": f"\n\n{cells}\n\n{machine}\n\n"})
+def publish_cells(page: str, timed: Timed, results: Results, machine: str, cells: str) -> None:
+    fill({f"{page} cells": f"\n\n{cells}\n\n{machine}\n\n"})
 
 
 def publish_builds(timed: Timed, results: Results, machine: str, cells: str) -> None:
@@ -150,9 +153,14 @@ def sweep_report(results: Results, count: int) -> str:
     return sweep.report(records, count) if records else f"No draw of seed {sweep.SEED} is timed."
 
 
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
 def fill(blocks: dict[str, str]) -> None:
     """Rewrites what stands between each <!-- name --> and the next <!-- end -->, in any page."""
-    pattern = re.compile(f"(<!-- ({'|'.join(blocks)}) -->).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    names = "|".join(map(re.escape, blocks))
+    pattern = re.compile(f"(<!-- ({names}) -->).*?(<!-- end -->)", re.DOTALL)
+    for page in pages():
         text = pattern.sub(lambda m: m[1] + blocks[m[2]] + m[3], page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")

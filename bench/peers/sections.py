@@ -106,7 +106,7 @@ class Section:
     targets: Sequence[Target] = ()
     method: str = ""  # a paragraph above its table: what is timed, and on what data
     order: int = 50  # in the summary, which starts with whole jobs (10) and ends with C (90)
-    page: str = ""  # "fits" for docs/performance-fits.md, which is timed and published by itself
+    page: str = ""  # a key of pages.publish, for sections that are timed and published apart
 
     def of(self, records: Iterable[Record]) -> list[Record]:
         """Its records. Those of cells that it has since dropped are left out."""
