@@ -90,7 +90,9 @@ def assert_same_training(plain, patched, folder, between=lambda trainer: None, s
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
 def test_thirty_steps_of_the_trainer(family, bf16, tmp_path):
-    assert_same_training(*pair(family, use_cache=False), tmp_path, bf16=bf16)
+    # From larger weights, thirty steps amplify one rounding of bfloat16 beyond the tolerance.
+    scale = {"initializer_range": 0.1} if bf16 else {}
+    assert_same_training(*pair(family, use_cache=False, **scale), tmp_path, bf16=bf16)
 
 
 @pytest.mark.parametrize("family", ["roberta", "modernbert", *SEQ2SEQ])
