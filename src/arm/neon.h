@@ -18,6 +18,7 @@ INLINE vec mul_add(vec a, vec b, vec c) { return OP(fma)(c, a, b); }
 INLINE vec min(vec x, vec bound) { return OP(min)(x, bound); }
 INLINE vec max(vec x, vec bound) { return OP(max)(x, bound); }
 INLINE vec magnitude(vec x) { return OP(abs)(x); }
+INLINE vec square_root(vec x) { return OP(sqrt)(x); }
 
 INLINE mask less(vec a, vec b) { return OP(clt)(a, b); }
 INLINE mask less_equal(vec a, vec b) { return OP(cle)(a, b); }

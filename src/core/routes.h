@@ -18,6 +18,7 @@ typedef enum route_id {
     ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
     ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
     ROUTE_HALVES,           /* kernels/pointwise/halves.c */
+    ROUTE_PAIR_PANELS,      /* kernels/pairs/embeddings.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

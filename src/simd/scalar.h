@@ -20,6 +20,7 @@ INLINE vec mul_add(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec min(vec x, vec bound) { return bound < x ? bound : x; }
 INLINE vec max(vec x, vec bound) { return bound > x ? bound : x; }
 INLINE vec magnitude(vec x) { return BY_TYPE(fabsf, fabs)(x); }
+INLINE vec square_root(vec x) { return BY_TYPE(sqrtf, sqrt)(x); }
 
 /* As C's operators: with a NaN, only not_equal holds. */
 INLINE mask less(vec a, vec b) { return a < b; }

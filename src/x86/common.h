@@ -17,6 +17,7 @@ INLINE vec mul_add(vec a, vec b, vec c) { return OP(fmadd)(a, b, c); }
 INLINE vec min(vec x, vec bound) { return OP(min)(bound, x); }
 INLINE vec max(vec x, vec bound) { return OP(max)(bound, x); }
 INLINE vec magnitude(vec x) { return OP(andnot)(OP(set1)(-0.0F), x); }
+INLINE vec square_root(vec x) { return OP(sqrt)(x); }
 
 INLINE mask less(vec a, vec b) { return COMPARE(a, b, _CMP_LT_OQ); }
 INLINE mask less_equal(vec a, vec b) { return COMPARE(a, b, _CMP_LE_OQ); }

@@ -7,13 +7,23 @@ static const size_t shapes[][4] = {
 
 TEST_EACH(gaussian_agrees_with_mpfr, COUNT(shapes)) { run_trials(gaussian_trial, shapes[_i]); }
 
-TEST_EACH(cosine_agrees_with_mpfr, COUNT(shapes)) { run_trials(cosine_trial, shapes[_i]); }
-
-TEST_EACH(triplet_agrees_with_mpfr, COUNT(shapes)) { run_trials(triplet_trial, shapes[_i]); }
-
-TEST_EACH(stays_finite_through_underflow, 6)
+/* Each shape row by row, and in panels. */
+static void compare_embeddings(trial_body *body, int i)
 {
-    trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial};
+    steer_route(ROUTE_PAIR_PANELS, i % 2);
+    run_trials(body, shapes[i / 2]);
+    ck_assert(route_ran(ROUTE_PAIR_PANELS) == (i % 2 && shapes[i / 2][0] > 0));
+}
+
+TEST_EACH(cosine_agrees_with_mpfr, 2 * COUNT(shapes)) { compare_embeddings(cosine_trial, _i); }
+
+TEST_EACH(triplet_agrees_with_mpfr, 2 * COUNT(shapes)) { compare_embeddings(triplet_trial, _i); }
+
+TEST_EACH(stays_finite_through_underflow, 10)
+{
+    trial_body *const bodies[] = {gaussian_trial, cosine_trial, triplet_trial, cosine_trial,
+                                  triplet_trial};
+    steer_route(ROUTE_PAIR_PANELS, _i >= 6);
     sweep_trials(bodies[_i / 2], 1, 3, 1, real_type(_i));
 }
 

@@ -35,6 +35,7 @@ TEST(comparisons_and_choices)
             REQUIRE_SAME(at(only(less(x, y), x), i), a < b ? a : 0);
             REQUIRE_SAME(at(times(x, y), i), a == 0 ? 0 : a * b);
             REQUIRE_SAME(at(magnitude(in_register(x)), i), fabs(a));
+            REQUIRE_SAME(at(square_root(magnitude(x)), i), (lane)sqrt(fabs(a)));
             some |= a < b;
             if (isnan(b)) /* a bound is a number */
                 continue;

@@ -1,4 +1,4 @@
-/* The cosine c = a.b / (|a| |b|). Its gradient by either row is the part of the other that is
+/* The cosine c = a.b / (|a| |b|). Its gradient for either row is the part of the other that is
  * perpendicular to it, over |a| |b|.
  *
  * Near c = 1 or -1 those parts cancel, as does 1 - c. There a gives way to r = a - k b, with k near
@@ -7,11 +7,11 @@
 
 /* The rows as they are seen: y = b b_unit and x = a a_unit - k y. The units are powers of two. */
 typedef struct basis {
-    lane a_unit, b_unit, k;
+    vec a_unit, b_unit, k;
 } basis;
 
 typedef struct products {
-    double xx, xy, yy;
+    vec xx, xy, yy;
 } products;
 
 /* a b + c, even where mul_add would round twice. */
@@ -26,11 +26,11 @@ INLINE vec fused(vec a, vec b, vec c)
 /* A basis of NULL leaves the rows as they are. */
 INLINE void read_pair(const embeddings *e, const basis *in, size_t i, size_t n, vec *x, vec *y)
 {
-    *x = load_some(e->x[0] + i, n);
-    *y = load_some(e->x[1] + i, n);
+    *x = items(e, e->x[0], i, n);
+    *y = items(e, e->x[1], i, n);
     if (in) {
-        *y *= splat(in->b_unit);
-        *x = fused(splat(-in->k), *y, *x * splat(in->a_unit));
+        *y *= in->b_unit;
+        *x = fused(-in->k, *y, *x * in->a_unit);
     }
 }
 
@@ -47,74 +47,91 @@ INLINE products multiply(const embeddings *e, const basis *in)
         add(&xy, x * y, i / LANES);
         add(&yy, y * y, i / LANES);
     }
-    return (products){row_total(&xx), row_total(&xy), row_total(&yy)};
+    return (products){row_totals(e, &xx), row_totals(e, &xy), row_totals(e, &yy)};
+}
+
+static double inverse_power_of_two(double x, double most)
+{
+    return ldexp(1, -ilogb(fmin(x, most)));
 }
 
 /* The power of two that brings a row's largest value near 1. */
-static lane find_unit(const real *x, size_t length)
+INLINE vec find_unit(const embeddings *e, int which)
 {
     vec most = splat(REAL_MIN);
-    FOR_LANES (i, n, length)
-        most = max(most, magnitude(load_some(x + i, n)));
-    return (lane)ldexp(1, -ilogb(fmin(reduce_max(most), 1 / REAL_MIN)));
+    FOR_LANES (i, n, e->length)
+        most = max(most, magnitude(items(e, e->x[which], i, n)));
+    return for_each_row(e->panel, inverse_power_of_two, row_maxima(e, most), 1 / REAL_MIN);
 }
 
 /* A gradient, as multiples of x and of y. */
 typedef struct mixture {
-    double of_x, of_y;
+    vec of_x, of_y;
 } mixture;
 
-INLINE void emit(const embeddings *e, const basis *in, double scale, mixture by_a, mixture by_b)
+INLINE void emit(const embeddings *e, const basis *in, mask active, vec scale, mixture by_a,
+                 mixture by_b)
 {
-    const vec ax = splat(scale * by_a.of_x);
-    const vec ay = splat(scale * by_a.of_y);
-    const vec bx = splat(scale * by_b.of_x);
-    const vec by = splat(scale * by_b.of_y);
+    const vec ax = scale * by_a.of_x;
+    const vec ay = scale * by_a.of_y;
+    const vec bx = scale * by_b.of_x;
+    const vec by = scale * by_b.of_y;
     FOR_LANES (i, n, e->length) {
         vec x;
         vec y;
         read_pair(e, in, i, n, &x, &y);
-        put_gradient(e, 0, i, n, mul_add(ax, x, ay * y) * splat(in ? in->a_unit : 1));
-        put_gradient(e, 1, i, n, mul_add(bx, x, by * y) * splat(in ? in->b_unit : 1));
+        const vec a = only(active, mul_add(ax, x, ay * y));
+        const vec b = only(active, mul_add(bx, x, by * y));
+        put_gradient(e, 0, i, n, in ? a * in->a_unit : a);
+        put_gradient(e, 1, i, n, in ? b * in->b_unit : b);
     }
 }
 
-static double compare(const void *job, const embeddings *row)
+static vec compare(const void *job, const embeddings *rows)
 {
-    const embeddings e = *row;
-    basis in = {1, 1, 0};
+    const embeddings e = *rows;
+    const vec one = splat(1);
+    basis in = {one, one, splat(0)};
     products s = multiply(&e, NULL);
-    const bool rescales = !is_moderate_square(s.xx) || !is_moderate_square(s.yy);
+    const bool rescales = any(e.counts & (is_extreme_square(s.xx) | is_extreme_square(s.yy)));
     if (rescales) {
-        in = (basis){find_unit(e.x[0], e.length), find_unit(e.x[1], e.length), 0};
+        in.a_unit = find_unit(&e, 0);
+        in.b_unit = find_unit(&e, 1);
         s = multiply(&e, &in);
     }
-    const double inverse = s.xx * s.yy == 0 ? 0 : 1 / sqrt(s.xx * s.yy);
-    const double c = s.xy * inverse;
-    double gap = 1 - c;
-    mixture by_a = {-s.xy / s.xx, 1};
-    mixture by_b = {1, -s.xy / s.yy};
+    const vec inverse = only(is_nonzero(s.xx * s.yy), 1 / square_root(s.xx * s.yy));
+    const vec c = s.xy * inverse;
+    const double margin = ((const loss_cosine_job *)job)->margin;
+    vec gap = 1 - c;
+    vec violation = c - splat(margin);
+    mixture by_a = {-s.xy / s.xx, one};
+    mixture by_b = {one, -s.xy / s.yy};
 
-    const bool aligned = fabs(c) > 0.5;
-    if (aligned) {
-        in.k = (lane)-by_b.of_y;
+    const mask aligned = less(splat(0.5), magnitude(c));
+    if (any(aligned)) {
+        in.k = only(aligned, -by_b.of_y);
         const products r = multiply(&e, &in);
         by_b.of_y = -r.xy / s.yy;
-        const double sine_squared = fmax(r.xx + by_b.of_y * r.xy, 0) / s.xx;
-        by_a.of_y = sine_squared + by_a.of_x * by_b.of_y;
-        gap = c > 0 ? sine_squared / (1 + c) : gap;
+        const vec sine_squared = max(mul_add(by_b.of_y, r.xy, r.xx), splat(0)) / s.xx;
+        by_a.of_y = choose(aligned, mul_add(by_a.of_x, by_b.of_y, sine_squared), one);
+        const mask parallel = aligned & is_positive(c);
+        gap = choose(parallel, sine_squared / (1 + c), gap);
+        violation = choose(parallel, splat(1 - margin) - gap, violation);
     }
 
-    const double margin = ((const loss_cosine_job *)job)->margin;
-    const double term = e.sign > 0 ? gap : aligned && c > 0 ? (1 - margin) - gap : c - margin;
-    const double scale = -e.sign * e.scale * inverse;
-    if ((e.sign < 0 && term <= 0) || inverse == 0)
-        zero_gradients(&e);
-    else if (e.wants_gradients && (aligned || rescales))
-        emit(&e, &in, scale, by_a, by_b);
-    else if (e.wants_gradients)
-        emit(&e, NULL, scale, by_a, by_b);
-    return term < 0 ? 0 : term;
+    const mask similar = is_positive(e.sign);
+    const vec term = max(choose(similar, gap, violation), splat(0));
+    const mask active = e.counts & is_nonzero(inverse) & (similar | is_nonzero(term));
+    const vec scale = -e.sign * e.scale * inverse;
+    if (!e.wants_gradients)
+        return term;
+    if (!any(active))
+        zero_gradients(rows);
+    else if (any(aligned) || rescales)
+        emit(&e, &in, active, scale, by_a, by_b);
+    else
+        emit(&e, NULL, active, scale, by_a, by_b);
+    return term;
 }
 
 outcome cosine_kernel(const plan *p, const chunk *c) { return run_embeddings(p, c, compare); }

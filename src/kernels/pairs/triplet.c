@@ -15,14 +15,14 @@ typedef enum norm {
 typedef struct distance {
     const real *from, *to;
     lane eps, p;
-    lane unit; /* m */
-    double sum, value;
-    double factor; /* S^(1/p - 1) */
+    vec unit; /* m */
+    vec sum, value;
+    vec factor; /* S^(1/p - 1) */
 } distance;
 
-INLINE vec difference(const distance *d, size_t i, size_t n)
+INLINE vec difference(const embeddings *e, const distance *d, size_t i, size_t n)
 {
-    return padded((load_some(d->from + i, n) - load_some(d->to + i, n)) + splat(d->eps), n, 0);
+    return padded((items(e, d->from, i, n) - items(e, d->to, i, n)) + splat(d->eps), n, 0);
 }
 
 INLINE vec sign_of(vec x)
@@ -35,31 +35,32 @@ INLINE vec slope(norm kind, const distance *d, vec x)
 {
     if (kind == EUCLIDEAN || kind == MANHATTAN)
         return kind == EUCLIDEAN ? x : sign_of(x);
-    const vec u = magnitude(x) / splat(d->unit);
+    const vec u = magnitude(x) / d->unit;
     if (kind == GENERAL)
         return only(is_nonzero(u), sign_of(x) * vexp((d->p - 1) * vlog(u)));
     return sign_of(x) * (kind == LARGEST ? choose(less(u, splat(1)), splat(0), u) : u);
 }
 
-INLINE lane find_largest(const distance *d, size_t length)
+INLINE vec find_largest(const embeddings *e, const distance *d)
 {
     vec most = splat(0);
-    FOR_LANES (i, n, length)
-        most = max(most, magnitude(difference(d, i, n)));
-    const lane largest = reduce_max(most);
-    return largest > 0 && largest <= REAL_MAX ? largest : 1;
+    FOR_LANES (i, n, e->length)
+        most = max(most, magnitude(difference(e, d, i, n)));
+    most = row_maxima(e, most);
+    return choose(is_positive(most) & less(most, splat(INFINITY)), most, splat(1));
 }
 
 INLINE distance find_distance(norm kind, const loss_triplet_job *job, const embeddings *e, int from,
                               int to)
 {
-    distance d = {e->x[from], e->x[to], (lane)job->eps, (lane)job->p, 1};
+    const vec one = splat(1);
+    distance d = {e->x[from], e->x[to], (lane)job->eps, (lane)job->p, one};
     if (kind > MANHATTAN)
-        d.unit = find_largest(&d, e->length);
+        d.unit = find_largest(e, &d);
     accumulator sum = {0};
     FOR_LANES (i, n, e->length) {
-        const vec x = difference(&d, i, n);
-        const vec u = kind > MANHATTAN ? magnitude(x) / splat(d.unit) : magnitude(x);
+        const vec x = difference(e, &d, i, n);
+        const vec u = kind > MANHATTAN ? magnitude(x) / d.unit : magnitude(x);
         add(&sum,
             kind == MANHATTAN   ? u
             : kind == GENERAL   ? vexp(d.p * vlog(u))
@@ -68,13 +69,14 @@ INLINE distance find_distance(norm kind, const loss_triplet_job *job, const embe
                                 : u * u,
             i / LANES);
     }
-    d.sum = row_total(&sum);
-    const double root = kind == MANHATTAN ? d.sum
-                        : kind == GENERAL ? pow(d.sum, 1 / job->p)
-                        : kind == LARGEST ? (d.sum > 0 && d.sum < INFINITY ? 1 : d.sum)
-                                          : sqrt(d.sum);
+    d.sum = row_totals(e, &sum);
+    const vec root = kind == MANHATTAN ? d.sum
+                     : kind == GENERAL ? for_each_row(e->panel, pow, d.sum, 1 / job->p)
+                     : kind == LARGEST
+                         ? choose(less(d.sum, splat(INFINITY)), min(d.sum, one), d.sum)
+                         : square_root(d.sum);
     d.value = d.unit * root;
-    d.factor = kind == MANHATTAN ? 1 : d.sum == 0 ? 0 : root / d.sum;
+    d.factor = kind == MANHATTAN ? one : only(is_nonzero(d.sum), root / d.sum);
     return d;
 }
 
@@ -94,55 +96,61 @@ INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings
                             : find_distance(kind, job, e, from, to);
 }
 
-/* False, with nothing written, if the rows are too large or too small for this kind of norm. */
-INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddings *e,
-                           double *term)
+/* False, with nothing written, if a row is too large or too small for this kind of norm. */
+INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddings *rows,
+                           vec *term)
 {
-    const distance near = measure(kind, job, e, ANCHOR, POSITIVE);
-    const distance far = measure(kind, job, e, ANCHOR, NEGATIVE);
-    const distance swapped = job->swap ? measure(kind, job, e, POSITIVE, NEGATIVE) : far;
-    if (kind == EUCLIDEAN && !(is_moderate_square(near.sum) && is_moderate_square(far.sum) &&
-                               is_moderate_square(swapped.sum)))
+    const embeddings e = *rows;
+    const embeddings *measured = kind > MANHATTAN ? rows : &e; /* the copy stays in registers */
+    const distance near = measure(kind, job, measured, ANCHOR, POSITIVE);
+    const distance far = measure(kind, job, measured, ANCHOR, NEGATIVE);
+    const distance swapped = job->swap ? measure(kind, job, measured, POSITIVE, NEGATIVE) : far;
+    if (kind == EUCLIDEAN &&
+        any(e.counts & (is_extreme_square(near.sum) | is_extreme_square(far.sum) |
+                        is_extreme_square(swapped.sum))))
         return false;
 
     /* The swapped distance's share. At a tie, each has half. */
-    const double share = swapped.value < far.value                 ? 1
-                         : job->swap && swapped.value == far.value ? 0.5
-                                                                   : 0;
-    const double violation = near.value - (share == 1 ? swapped.value : far.value) + job->margin;
-    *term = violation < 0 ? 0 : violation;
-    if (violation <= 0 || !e->wants_gradients) {
-        zero_gradients(e);
+    const mask swaps = less(swapped.value, far.value);
+    const vec share =
+        choose(swaps, splat(1), only(equal(swapped.value, far.value), splat(job->swap ? 0.5 : 0)));
+    *term =
+        max(near.value - choose(swaps, swapped.value, far.value) + splat(job->margin), splat(0));
+    const mask active = e.counts & is_nonzero(*term);
+    if (!e.wants_gradients || !any(active)) {
+        zero_gradients(rows);
         return true;
     }
-    const double scale = isnan(violation) ? violation : e->scale;
-    const vec by_near = splat(scale * near.factor);
-    const vec by_far = splat(scale * far.factor * (1 - share));
-    const vec by_swapped = splat(scale * swapped.factor * share);
-    FOR_LANES (i, n, e->length) {
-        const vec pull = by_near * slope(kind, &near, difference(&near, i, n));
-        const vec push = by_far * slope(kind, &far, difference(&far, i, n));
+    const vec scale = choose(is_nan(*term), *term, e.scale);
+    const vec by_near = scale * near.factor;
+    const vec by_far = scale * far.factor * (1 - share);
+    const vec by_swapped = scale * swapped.factor * share;
+    const mask shared = active & is_positive(share);
+    FOR_LANES (i, n, e.length) {
+        const vec pull = only(active, by_near * slope(kind, &near, difference(&e, &near, i, n)));
+        const vec push = only(active, by_far * slope(kind, &far, difference(&e, &far, i, n)));
         const vec other =
-            share > 0 ? by_swapped * slope(kind, &swapped, difference(&swapped, i, n)) : splat(0);
-        put_gradient(e, ANCHOR, i, n, pull - push);
-        put_gradient(e, POSITIVE, i, n, -pull - other);
-        put_gradient(e, NEGATIVE, i, n, push + other);
+            any(shared)
+                ? only(shared, by_swapped * slope(kind, &swapped, difference(&e, &swapped, i, n)))
+                : splat(0);
+        put_gradient(&e, ANCHOR, i, n, pull - push);
+        put_gradient(&e, POSITIVE, i, n, -pull - other);
+        put_gradient(&e, NEGATIVE, i, n, push + other);
     }
     return true;
 }
 
-static double compare(const void *state, const embeddings *row)
+static vec compare(const void *state, const embeddings *e)
 {
     const loss_triplet_job *job = state;
-    const embeddings e = *row;
-    double term;
+    vec term;
     if (job->p == 1)
-        try_to_compare(MANHATTAN, job, &e, &term);
-    else if (job->p != 2 || !try_to_compare(EUCLIDEAN, job, &e, &term))
+        try_to_compare(MANHATTAN, job, e, &term);
+    else if (job->p != 2 || !try_to_compare(EUCLIDEAN, job, e, &term))
         try_to_compare(job->p == 2         ? SCALED_EUCLIDEAN
                        : job->p > REAL_MAX ? LARGEST
                                            : GENERAL,
-                       job, &e, &term);
+                       job, e, &term);
     return term;
 }
 
