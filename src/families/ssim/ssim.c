@@ -17,6 +17,7 @@
 static const double exponents[MOST_SCALES] = {0.0448, 0.2856, 0.3001, 0.2363, 0.1333};
 
 #define IMAGE_COLUMNS 512 /* of a box, whose rings then stay in the L2 cache */
+#define FULL_SLICE 256    /* pixels, which hide what each step of a box costs to start */
 #define VOLUME_SIDE 96    /* of a box's slice, which bounds the scratch */
 #define ENOUGH_BOXES 32   /* to balance the threads */
 #define LONG_BAND 12      /* windows: the slices that two boxes both compute then cost a tenth */
@@ -77,6 +78,19 @@ static void cut_into_boxes(ssim_scale *s, size_t planes)
     cut_axis(s, SLICES, larger(bands, boxes == 1 && windows > 2 * SHORT_BAND ? 2 : 1));
 }
 
+/* Narrow images share their steps with the next channels or, if grey and whole, samples. */
+static size_t count_abreast(const ssim_scale *s, size_t channels, size_t planes)
+{
+    if (s->window[LINES] > 1)
+        return 1;
+    size_t count = within(FULL_SLICE / s->extent[COLUMNS], 1, MOST_ABREAST);
+    if (channels == 1)
+        return product_of(s->boxes) == 1 ? smaller(count, planes) : 1;
+    while (channels % count)
+        count--;
+    return count;
+}
+
 static view array_of(const plan *p, int role)
 {
     return plan_has(p, role) ? p->batch.array[role] : (view){0};
@@ -106,6 +120,7 @@ static void describe_scales(pyramid *y)
         s.contrast_only = j + 1 < y->count;
         s.coarser = s.contrast_only ? &y->scale[j + 1] : NULL;
         cut_into_boxes(&s, y->planes);
+        s.abreast = count_abreast(&s, job->channels, y->planes);
         y->scale[j] = s;
         for (int a = 0; a < AXES; a++)
             s.extent[a] = divide_up(s.extent[a], 2);
@@ -165,11 +180,13 @@ static loss_status run_pass(const pyramid *y, ssim_scale *s, work w, size_t task
     pass.state = s;
     pass.batch.rows = y->planes * tasks_in_a_plane;
     const size_t together =
-        s->input[0].row_stride > s->input[0].class_stride ? y->job->channels : 1;
+        y->job->channels > 1 && s->input[0].row_stride > s->input[0].class_stride ? y->job->channels
+                                                                                  : s->abreast;
     const size_t pixels = together * divide_up(product_of(s->extent), tasks_in_a_plane);
     const size_t cost = PIXEL_COST * smaller(pixels, CHUNK_ELEMENTS); /* which cannot overflow */
     w.classes = 1;
-    w.rows = together * loss_chunk_length(pass.batch.rows / together, cost, MOST_CHUNKS, 1);
+    w.rows =
+        together * loss_chunk_length(divide_up(pass.batch.rows, together), cost, MOST_CHUNKS, 1);
     return loss_run_work(&pass, &w, &(outcome){0});
 }
 

@@ -9,8 +9,9 @@
  *
  * Slices stream through a box, one at each step. Each is averaged within itself and joins a ring,
  * the ring's average is a slice of positions, and their coefficients go back to the pixels in the
- * same way. Loops take whole vectors and run across the ends of lines, so they also read scratch
- * that holds anything. No window of a position does, and `compare_line` masks the others. */
+ * same way. Boxes of narrow images run abreast, as the lines of one. Loops take whole vectors and
+ * run across the ends of lines, so they also read scratch that holds anything. No window of a
+ * position does, and `compare_line` masks the others. */
 #include "kernels/io/convert.h"
 #include "kernels/io/prefetch.h"
 #include "kernels/io/whole_rows.h"
@@ -40,6 +41,7 @@ typedef struct picture {
 
 typedef struct box {
     const ssim_scale *scale;
+    const double *factors; /* from its plane on */
     picture input[2], gradient[2];
     /* Counted from its origin: the positions that reach its own pixels, which start at `first`. */
     size_t positions[AXES], first[AXES], own[AXES];
@@ -55,6 +57,9 @@ typedef struct box {
 } box;
 
 INLINE bool is_volume(const box *b) { return b->scale->window[LINES] > 1; }
+
+/* Which of the boxes that run abreast a line belongs to. */
+INLINE size_t member_of(const box *b, size_t line) { return is_volume(b) ? 0 : line; }
 
 /* ---- Scratch ---- */
 
@@ -73,6 +78,7 @@ static size_t lay_out(box *b, const ssim_scale *s, real *room)
     size_t most[AXES];
     for (int a = 0; a < AXES; a++)
         most[a] = smaller(s->box[a] + 2 * (s->window[a] - 1), s->extent[a]);
+    most[LINES] *= s->abreast;
     b->scale = s;
     b->side = s->window[COLUMNS];
     b->pitch = round_up(most[COLUMNS], line);
@@ -103,15 +109,20 @@ static size_t scratch_bytes(const ssim_scale *s)
     return lay_out(&b, s, NULL) * sizeof(real);
 }
 
-static picture picture_of(const ssim_scale *s, const pixel_run *corner, const view *v)
+static picture picture_of(const ssim_scale *s, const pixel_run *corner, size_t channels,
+                          const view *v)
 {
     const ptrdiff_t line = v->row_stride * (ptrdiff_t)s->extent[COLUMNS];
+    const ptrdiff_t slice = line * (ptrdiff_t)s->extent[LINES];
+    const ptrdiff_t sample =
+        v->even_rows == SIZE_MAX ? slice * (ptrdiff_t)s->extent[SLICES] : v->outer_stride;
+    const ptrdiff_t plane = channels > 1 ? v->class_stride : sample;
     return (picture){v->data ? start_of(s, corner, v) : NULL,
-                     {line * (ptrdiff_t)s->extent[LINES], line, v->row_stride}};
+                     {slice, s->abreast > 1 ? plane : line, v->row_stride}};
 }
 
-/* Returns the number of its plane. */
-static size_t find_box(box *b, size_t number, size_t channels)
+/* The box of that number, and `count` - 1 after it. */
+static void find_box(box *b, size_t number, size_t count, size_t channels)
 {
     const ssim_scale *s = b->scale;
     pixel_run corner = {.channel = number % channels};
@@ -125,12 +136,14 @@ static size_t find_box(box *b, size_t number, size_t channels)
         b->own[a] = end - start;
         b->positions[a] = smaller(end, s->extent[a] - reach) - corner.at[a];
     }
+    b->own[LINES] *= count;
+    b->positions[LINES] *= count;
     corner.sample = number;
+    b->factors = s->factors ? s->factors + corner.sample * channels + corner.channel : NULL;
     for (int side = 0; side < 2; side++) {
-        b->input[side] = picture_of(s, &corner, &s->input[side]);
-        b->gradient[side] = picture_of(s, &corner, &s->gradient[side]);
+        b->input[side] = picture_of(s, &corner, channels, &s->input[side]);
+        b->gradient[side] = picture_of(s, &corner, channels, &s->gradient[side]);
     }
-    return corner.sample * channels + corner.channel;
 }
 
 INLINE window window_along(const box *b, int axis)
@@ -159,9 +172,10 @@ INLINE char *pixel_at(const picture *p, size_t step, size_t line, size_t column)
 }
 
 /* The address to fetch during a step. A box's runs are too short for the hardware to do it. */
-INLINE uintptr_t upcoming(const picture *p, size_t step)
+INLINE uintptr_t upcoming(const picture *p, size_t step, size_t line)
 {
-    return (uintptr_t)p->origin + (step + STEPS) * (uintptr_t)p->step[SLICES];
+    return (uintptr_t)p->origin + (step + STEPS) * (uintptr_t)p->step[SLICES] +
+           line * (uintptr_t)p->step[LINES];
 }
 
 /* ---- Forward ---- */
@@ -179,7 +193,7 @@ static void take_slice(const box *b, size_t step, size_t turn)
         real *result = slot_of(&b->moments, turn) + 2 * which * b->size;
         real *of_lines = is_volume(b) ? b->between : result;
         find_moments(&across, pixels + which * b->size, span_of(b, lines, b->positions[COLUMNS]),
-                     of_lines, b->size, upcoming(&b->input[which], step));
+                     of_lines, b->size, upcoming(&b->input[which], step, 0));
         if (is_volume(b))
             pool_moments(&down, of_lines, span_of(b, b->positions[LINES], b->positions[COLUMNS]),
                          result, b->size);
@@ -262,7 +276,7 @@ static void spread_slice(const box *b, size_t turn)
     }
 }
 
-static void emit_slice(const box *b, const real *averaged, size_t step, size_t turn, double factor)
+static void emit_slice(const box *b, const real *averaged, size_t step, size_t turn)
 {
     const ssim_scale *s = b->scale;
     const size_t size = b->size, count = b->own[COLUMNS];
@@ -275,7 +289,8 @@ static void emit_slice(const box *b, const real *averaged, size_t step, size_t t
             const real *z = pixels + line * b->pitch;
             const real *of = averaged + line * b->pitch;
             const real *constant = of + (side ? BY_Y : BY_X) * size;
-            const vec sign = splat(side ? -1 : 1), scale = splat(factor), unit = splat(s->unit);
+            const vec sign = splat(side ? -1 : 1), unit = splat(s->unit);
+            const vec scale = splat(b->factors ? b->factors[member_of(b, line)] : 1);
             const view *v = &s->gradient[side];
             char *to =
                 pixel_at(&b->gradient[side], step, b->first[LINES] + line, b->first[COLUMNS]);
@@ -294,7 +309,7 @@ static void emit_slice(const box *b, const real *averaged, size_t step, size_t t
 /* ---- A box ---- */
 
 /* Makes the positions of STEPS steps from `first` on, and the coefficients of those steps. */
-static void go_forward(const box *b, size_t first, size_t turn, accumulator *total)
+static void go_forward(const box *b, size_t first, size_t turn, accumulator *totals)
 {
     const size_t count =
         smaller(STEPS, b->positions[SLICES] - smaller(first, b->positions[SLICES]));
@@ -306,11 +321,12 @@ static void go_forward(const box *b, size_t first, size_t turn, accumulator *tot
                      span_of(b, b->positions[LINES], b->positions[COLUMNS]),
                      b->averaged + map * b->size, b->size);
     for (size_t j = 0; j < count; j++) {
-        const uintptr_t fetched = upcoming(&b->gradient[!b->gradient[0].origin], first + j);
         for (size_t line = 0; line < b->positions[LINES]; line++) {
+            const uintptr_t fetched =
+                upcoming(&b->gradient[!b->gradient[0].origin], first + j, line);
             const vec sum = compare_line(b, b->averaged + j * MAPS * b->size, line, fetched);
             if (first + j >= b->first[SLICES] && line >= b->first[LINES])
-                add_block(total, sum);
+                add_block(&totals[member_of(b, line)], sum);
         }
         if (b->scale->differentiates)
             spread_slice(b, turn + j);
@@ -320,7 +336,7 @@ static void go_forward(const box *b, size_t first, size_t turn, accumulator *tot
 }
 
 /* Writes the gradient of those of the steps that are the box's own. */
-static void go_backward(const box *b, size_t first, size_t turn, double factor)
+static void go_backward(const box *b, size_t first, size_t turn)
 {
     const size_t begin = larger(first, b->first[SLICES]);
     const size_t end = smaller(first + STEPS, b->first[SLICES] + b->own[SLICES]);
@@ -331,24 +347,25 @@ static void go_backward(const box *b, size_t first, size_t turn, double factor)
             average(&w, b->coefficients.data + map * b->size,
                     span_of(b, b->own[LINES], b->own[COLUMNS]), b->averaged + map * b->size);
     for (size_t j = begin - first; first + j < end; j++)
-        emit_slice(b, b->averaged + j * MAPS * b->size, first + j, turn + j, factor);
+        emit_slice(b, b->averaged + j * MAPS * b->size, first + j, turn + j);
 }
 
-/* Returns the sum of the terms at its own positions. */
-static double run_box(const box *b, double factor)
+/* Writes the sum of the terms at each member's own positions. */
+static void run_box(const box *b, size_t members, double *sums)
 {
     const ssim_scale *s = b->scale;
     const size_t steps =
         s->differentiates ? b->first[SLICES] + b->own[SLICES] : b->positions[SLICES];
-    accumulator total = {0};
+    accumulator totals[MOST_ABREAST] = {0};
     for (size_t step = 0; step + 1 < b->side; step++)
         take_slice(b, step, step);
     for (size_t step = 0; step < steps; step += STEPS) {
-        go_forward(b, step, step % b->slots, &total);
+        go_forward(b, step, step % b->slots, totals);
         if (s->differentiates)
-            go_backward(b, step, step % b->slots, factor);
+            go_backward(b, step, step % b->slots);
     }
-    return grand_total(&total);
+    for (size_t k = 0; k < members; k++)
+        sums[k] = grand_total(&totals[k]);
 }
 
 static outcome compare(const plan *p, const chunk *c)
@@ -358,10 +375,12 @@ static outcome compare(const plan *p, const chunk *c)
     box b;
     real *room = c->scratch;
     const real *end = room + lay_out(&b, s, room);
-    for (size_t i = c->part.first_row; i < c->part.first_row + c->part.rows; i++) {
-        const size_t plane = find_box(&b, i, channels);
+    for (size_t done = 0; done < c->part.rows; done += s->abreast) {
+        const size_t i = c->part.first_row + done,
+                     members = smaller(s->abreast, c->part.rows - done);
+        find_box(&b, i, members, channels);
         fill(b.coefficients.data, (size_t)(end - b.coefficients.data), splat(0));
-        s->sums[i] = run_box(&b, s->factors ? s->factors[plane] : 1);
+        run_box(&b, members, s->sums + i);
     }
     return (outcome){0};
 }

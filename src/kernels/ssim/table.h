@@ -17,10 +17,13 @@ enum ssim_role {
 /* A plane is a stack of slices. An image's slice is one row, along which its window is 1 high. */
 enum { SLICES, LINES, COLUMNS, AXES };
 
+#define MOST_ABREAST 8
+
 /* The images at one scale: a plan's state during a pass. */
 typedef struct ssim_scale {
     size_t extent[AXES], window[AXES];
     size_t box[AXES], boxes[AXES]; /* a task's pixels along each axis, and the tasks */
+    size_t abreast;                /* the most boxes that run together, one in each line */
     const double *gaussian;        /* the window along one axis */
     double unit;                   /* a power of 2 that brings the data's range near 1 */
     double c1, c2;                 /* in that unit */
