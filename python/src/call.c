@@ -112,13 +112,14 @@ static bool take(call *c, const field *f, PyObject *value)
     return true;
 }
 
-static bool take_keyword(call *c, PyObject *keyword, PyObject *value)
+/* A keyword cannot replace one of the `positional` first fields, such as the loss's name. */
+static bool take_keyword(call *c, Py_ssize_t positional, PyObject *keyword, PyObject *value)
 {
     binding *b = &c->binding;
     PyObject *found = PyDict_GetItemWithError(c->entry->by_keyword, keyword);
-    if (!found)
+    const long index = found ? PyLong_AsLong(found) : 0;
+    if (!found || (index >= 0 && index < positional))
         return REFUSE_TYPE(b, NULL, "unexpected keyword argument %.80s", shown(b, keyword));
-    const long index = PyLong_AsLong(found);
     const field *f = &b->signature->all[index < 0 ? ~index : index];
     if (value == Py_None && !(f->words && f->words[0]))
         return true;
@@ -142,10 +143,10 @@ bool begin_call(call *c, PyObject *self, PyObject *const *values, Py_ssize_t cou
     PyObject *keyword = NULL;
     PyObject *value = NULL;
     for (Py_ssize_t at = 0; PyDict_Next(values[count - 1], &at, &keyword, &value);)
-        if (!take_keyword(c, keyword, value))
+        if (!take_keyword(c, count - 1, keyword, value))
             return false;
     for (Py_ssize_t i = 0, named = names ? PyTuple_Size(names) : 0; i < named; i++)
-        if (!take_keyword(c, PyTuple_GetItem(names, i), values[count + i]))
+        if (!take_keyword(c, count - 1, PyTuple_GetItem(names, i), values[count + i]))
             return false;
     return true;
 }
