@@ -22,6 +22,7 @@ from .timing import check_agreement
 
 SEED, DRAWS = int(os.environ.get("SWEEP_SEED", "1")), 500
 PLAIN_CLASSES = 1000
+CACHE_LINE = 64  # bytes
 TURN = 0.002  # seconds
 SEVERAL_GRADIENTS = {
     "cosine_embedding": ["first_grad", "second_grad"],
@@ -118,16 +119,29 @@ def ours(d: Draw, arrays: list[Any], options: dict[str, Any]) -> Contender:
     return jax_call(program, [*arrays, *traced.values()])
 
 
+def bytes_read(x: Any) -> int:
+    """With the gaps that are shorter than a cache line, which memory delivers too."""
+    if not isinstance(x, np.ndarray):
+        return 0
+    run, runs = x.itemsize, 1
+    for stride, length in sorted(zip(x.strides, x.shape, strict=True)):
+        if runs == 1 and stride - run < CACHE_LINE:
+            run += stride * (length - 1)
+        else:
+            runs *= length
+    return run * runs
+
+
 def bytes_moved(d: Draw, arrays: list[Any], options: dict[str, Any]) -> int:
     terms = arrays[0].nbytes // (d.shape[1] if d.formula.per_row else 1)
     written = d.grad * d.formula.variables * arrays[0].nbytes + (d.reduction == "none") * terms
-    return int(written + sum(getattr(x, "nbytes", 0) for x in (*arrays, *options.values())))
+    return int(written + sum(map(bytes_read, (*arrays, *options.values()))))
 
 
 def plain_case(d: Draw, size: int) -> Contender:
-    """The same loss with no option, on contiguous rows that make it move `size` bytes."""
+    """The same loss and interface with no option, on contiguous rows that move `size` bytes."""
     dtype = "float64" if d.dtype == "float64" else "float32"
-    row = Draw(d.loss, (1, PLAIN_CLASSES), dtype, "NumPy" if d.formula.function else "PyTorch")
+    row = Draw(d.loss, (1, PLAIN_CLASSES), dtype, d.interface, grad=d.grad)
     arrays, _ = make_arrays(row)
     rows = round(size / bytes_moved(row, arrays, {}))
     whole = replace(row, shape=(rows, PLAIN_CLASSES))
@@ -165,6 +179,11 @@ def over_plain(r: Record) -> float:
     return r.seconds["libloss"] / r.seconds["plain"]
 
 
+def is_out_of_reach(r: Record) -> bool:
+    """Whether it would not be twice as fast as its peer even at the speed of its plain case."""
+    return r.speedup < 2 and r.speedup * over_plain(r) < 2
+
+
 def distribution(records: list[Record]) -> str:
     rows = []
     for isa in dict.fromkeys(r.isa for r in records):
@@ -177,12 +196,15 @@ def distribution(records: list[Record]) -> str:
                 [
                     *(isa_name(isa), interface, str(len(own)), str((gains < 1).sum())),
                     f"{(gains >= 2).mean():.0%}",
+                    f"{np.mean([is_out_of_reach(r) for r in own]):.0%}",
                     *map(times, np.quantile(gains, [0, 0.05, 0.5])),
                     *map(times, np.quantile(costs, [0.5, 0.95])),
                 ]
             )
-    header = ["set", "interface", "draws", "lost", "2× or more", "worst", "5th percentile"]
-    return table([*header, "median", "cost, median", "cost, 95th percentile"], rows)
+    header = ["set", "interface", "draws", "lost", "2× or more", "2× out of reach", "worst"]
+    return table(
+        [*header, "5th percentile", "median", "cost, median", "cost, 95th percentile"], rows
+    )
 
 
 def ranking(records: list[Record]) -> str:
