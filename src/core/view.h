@@ -56,6 +56,36 @@ static inline size_t view_run(const view *v, size_t row, size_t count)
     return smaller(left, count);
 }
 
+/* A range of rows, as runs of evenly spaced ones. Stepping from run to run needs no division. */
+typedef struct row_run {
+    char *data;        /* of its first row */
+    size_t done, rows; /* the range's rows before it, and its own */
+    size_t skipped;    /* the rows of its index of `outer` that come before the range */
+} row_run;
+
+static inline row_run first_run(const view *v, size_t row, size_t count, size_t class_index)
+{
+    const size_t skipped = row < v->even_rows ? row : row % v->even_rows;
+    return (row_run){view_at(v, row, class_index), 0, smaller(v->even_rows - skipped, count),
+                     skipped};
+}
+
+/* Moves on by that many runs, of which all but the first are whole. */
+static inline void skip_runs(const view *v, size_t count, size_t runs, row_run *r)
+{
+    r->done += r->rows + (runs - 1) * v->even_rows;
+    r->rows = smaller(v->even_rows, count - r->done);
+    if (r->rows > 0)
+        r->data += (ptrdiff_t)runs * v->outer_stride - (ptrdiff_t)r->skipped * v->row_stride;
+    r->skipped = 0;
+}
+
+/* How many whole runs of the range there are, from this one on. */
+static inline size_t whole_runs(const view *v, size_t count, row_run r)
+{
+    return r.rows == v->even_rows ? (count - r.done) / r.rows : 0;
+}
+
 static inline size_t stride_size(ptrdiff_t stride)
 {
     return (size_t)(stride < 0 ? -stride : stride);

@@ -63,6 +63,29 @@ TEST_EACH(targets_and_weights_of_every_type, COUNT(walks))
         }
 }
 
+/* Vector loops pack every second to fourth item, and must stop at the last. */
+TEST_EACH(evenly_spaced_targets, LOSS_UINT8)
+{
+    enum { MOST = 200 };
+    double zeros[MOST] = {0}, t[MOST];
+    for (size_t i = 0; i < MOST; i++)
+        t[i] = (double)i;
+    for (ptrdiff_t spacing = 2; spacing <= 5; spacing++)
+        for (size_t n = 31; n <= MOST; n += n % 32 == 1 ? 30 : 1) {
+            grid z = {n, 1, n, PER_ROW, real_type(n), zeros}, gradient = z;
+            grid target = {n, 1, n, PER_ROW, LOSS_FLOAT32 + _i, t, 1, {spacing}, true};
+            grid_arrange(&z, 1, CONTIGUOUS, 0);
+            grid_arrange(&gradient, 1, CONTIGUOUS, 0);
+            grid_place(&target, 0, 0xff);
+            loss_job job = job_of(OBJECTIVE(half_squared_error), n, 1, input_of(&z), NULL);
+            job.target = input_of(&target);
+            job.gradient = output_of(&gradient);
+            REQUIRE_OK(loss_evaluate(&job, &summed));
+            for (size_t i = 0; i < n; i++)
+                REQUIRE(grid_get(&gradient, i) == -t[i], "item %zu of %zu", i, n);
+        }
+}
+
 TEST_EACH(gradients_in_place, COUNT(walks))
 {
     const array inputs[] = {PREDICTION, TARGET, DIRECTION};

@@ -176,10 +176,10 @@ def _hinge_embedding_job(
     """x where y is not -1, plus max(0, margin - x) where y is not 1."""
     options = options.copy()
     shortfall = float(options.pop("margin")) - input
-    mask = torch.ne(target.expand_as(input), -1, out=torch.empty_like(input))
+    mask = torch.empty_like(input).copy_(target).ne_(-1)  # only dense comparisons are vectorised
     negated = None if terms is None else torch.empty_like(terms)
     value = -_selected_negative(gradients, negated, options, input, mask)
-    torch.ne(target.expand_as(input), 1, out=mask)
+    mask.copy_(target).ne_(1)
     value += _positive_part([None], terms, options, shortfall, input.new_zeros(()), mask)
     if terms is not None and negated is not None:
         terms.sub_(negated)

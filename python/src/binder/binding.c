@@ -28,13 +28,15 @@ static bool all_fold(binding *b)
 }
 
 /* The library pays for each run of evenly spaced rows, so short runs are slow. Another axis
- * serves better if it leaves very few; with more, its classes would lie too far apart. */
+ * serves better if it leaves very few; with more, its classes would lie too far apart. It also does
+ * if the second array lies across the runs, since only rows and classes are transposed. */
 enum { LONG_RUN = 256, FEW_RUNS = 4 };
 
 static void lengthen_runs(binding *b, const ptrdiff_t *lead, const ptrdiff_t *second)
 {
     layout *plan = &b->plan;
-    if (plan->outer == 1 || plan->inner == 1 || plan->inner >= LONG_RUN)
+    if (plan->outer == 1 || plan->inner == 1 ||
+        (plan->inner >= LONG_RUN && !lies_across(plan, second)))
         return;
     int best = plan->axis;
     size_t fewest = FEW_RUNS + 1;

@@ -70,6 +70,12 @@ bool fold_strides(const layout *plan, const ptrdiff_t *stride, ptrdiff_t folded[
            (end_of_run(plan, stride, 0) >= split && end_of_run(plan, stride, split) >= plan->count);
 }
 
+bool lies_across(const layout *plan, const ptrdiff_t *stride)
+{
+    ptrdiff_t folded[3];
+    return fold_strides(plan, stride, folded) && lies_below(folded[0], folded[2]);
+}
+
 void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride)
 {
     for (int d = 0; d < plan->ndim; d++)

@@ -30,6 +30,9 @@ void plan_layout(layout *plan, const ptrdiff_t *prediction, const ptrdiff_t *tar
 /* False if three strides cannot describe the array, which must then be copied. */
 bool fold_strides(const layout *plan, const ptrdiff_t *stride, ptrdiff_t folded[3]);
 
+/* Whether the array's values lie closer together along `outer` than along `inner`. */
+bool lies_across(const layout *plan, const ptrdiff_t *stride);
+
 /* Strides for a new array with a value per element or per row. They always fold. */
 void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride);
 

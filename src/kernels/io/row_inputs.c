@@ -1,18 +1,20 @@
 #include "kernels/io/row_inputs.h"
 
+#include "kernels/io/places.h"
+
 enum { IGNORED = -1, OUT_OF_RANGE = -2 };
 
 /* Narrows labels to a class or one of the marks above. The result is negative if there is a mark.
  */
-INLINE int32_t narrow_labels(const plan *p, const char *restrict from, int type, ptrdiff_t step,
-                             size_t n, int32_t *restrict to)
+INLINE int32_t narrow_labels(const plan *p, const char *restrict from, int type, size_t n,
+                             int32_t *restrict to)
 {
     const int64_t classes = (int64_t)p->batch.vocabulary;
     const int64_t ignored = p->reduction.ignore_label;
     const int64_t ignorable = p->reduction.ignores ? -1 : 0;
     int32_t marks = 0;
     for (size_t i = 0; i < n; i++) {
-        int64_t label = loss_read_integer(from + (ptrdiff_t)i * step, type);
+        int64_t label = loss_read_integer(from + i * loss_type_size(type), type);
         const int64_t is_ignored = (label == ignored ? -1 : 0) & ignorable;
         label = ((label >= 0) & (label < classes)) ? label : OUT_OF_RANGE;
         to[i] = (int32_t)(label | is_ignored);
@@ -34,29 +36,41 @@ static bool narrow_valid_labels(const char *restrict from, size_t n, uint64_t cl
     return !(signs >> 63);
 }
 
+/* The rows' labels without gaps: where they lie if they can be, and otherwise copied to `spare`. */
+static const char *pack_labels(const view *v, size_t first_row, size_t rows, char *spare)
+{
+    const size_t size = loss_type_size(v->type);
+    row_run r = first_run(v, first_row, rows, 0);
+    if (r.rows == rows) {
+        for (size_t i = 0; i < rows; i += 8) /* the next tile's */
+            prefetch(r.data, (ptrdiff_t)(rows + i) * v->row_stride);
+        if (v->row_stride == (ptrdiff_t)size)
+            return r.data;
+    }
+    while (r.rows > 0) {
+        const size_t runs = larger(whole_runs(v, rows, r), 1);
+        const places packed = dense_places(spare + r.done * size, (ptrdiff_t)r.rows, size);
+        copy_places(size, runs, r.rows, &(places){r.data, v->outer_stride, v->row_stride}, &packed);
+        skip_runs(v, rows, runs, &r);
+    }
+    return spare;
+}
+
 static bool load_labels(const plan *p, size_t first_row, size_t rows, row_inputs *to)
 {
     const view *v = &p->batch.array[LABEL];
+    ALIGNED char spare[ROWS * sizeof(int64_t)];
+    const char *from = pack_labels(v, first_row, rows, spare);
+    if (v->type == LOSS_INT64 && !p->reduction.ignores &&
+        narrow_valid_labels(from, rows, p->batch.vocabulary, to->label))
+        return true;
+
     int32_t marks = 0;
-    for (size_t done = 0, n; done < rows; done += n) {
-        n = view_run(v, first_row + done, rows - done);
-        const char *from = view_at(v, first_row + done, 0);
-        int32_t *label = to->label + done;
-        for (size_t i = 0; i < n; i += 8) /* the next tile's */
-            prefetch(from, (ptrdiff_t)(n + i) * v->row_stride);
-        if (v->type == LOSS_INT64 && v->row_stride == sizeof(int64_t) && !p->reduction.ignores &&
-            narrow_valid_labels(from, n, p->batch.vocabulary, label))
-            continue;
-            /* The type is always a constant: GCC 12 would vectorise all loads, and overrun. */
+    /* The type is always a constant: GCC 12 would vectorise all loads, and overrun. */
 #pragma GCC unroll 4
-        for (int type = LOSS_INT32; type <= LOSS_BOOL; type++) {
-            const ptrdiff_t size = (ptrdiff_t)loss_type_size(type);
-            if (v->type == type)
-                marks |= v->row_stride == size && type != LOSS_BOOL
-                             ? narrow_labels(p, from, type, size, n, label)
-                             : narrow_labels(p, from, type, v->row_stride, n, label);
-        }
-    }
+    for (int type = LOSS_INT32; type <= LOSS_BOOL; type++)
+        if (v->type == type)
+            marks = narrow_labels(p, from, type, rows, to->label);
     if (marks >= 0)
         return true;
 

@@ -1,18 +1,8 @@
 #include "kernels/io/tile.h"
 
 #include "kernels/io/convert.h"
+#include "kernels/io/places.h"
 #include "kernels/io/transpose.h"
-
-/* Evenly spaced rows of a view, described along a tile's lines. Strides are in bytes. */
-typedef struct stored_lines {
-    char *data;
-    int type;
-    size_t lines, length;
-    ptrdiff_t line_stride, step;
-    real *tile;
-    ptrdiff_t pitch;
-    bool fetches;
-} stored_lines;
 
 /* A transpose of another type passes through this many converted values, at most STAGED_LINES of
  * the tile's lines at a time. */
@@ -23,20 +13,22 @@ typedef enum direction { IN, OUT, ONTO /* out, adding */ } direction;
 
 INLINE void move_lines(direction way, stored_lines p)
 {
-    const bool packed = p.pitch == (ptrdiff_t)p.length && p.line_stride == p.pitch * p.step;
-    const size_t lines = packed ? 1 : p.lines;
-    const size_t length = packed ? p.lines * p.length : p.length;
-    for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++) {
+    if (p.pitch == (ptrdiff_t)p.length && p.line_stride == p.pitch * p.step) {
+        p.length *= p.lines;
+        p.lines = 1;
+    }
+    if (way != ONTO && (p.type != REAL_TYPE || p.step != sizeof(real))) {
+        const stored_lines escaping = p;
+        (way == IN ? read_lines : write_lines)(&escaping);
+        return;
+    }
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)p.lines; i++) {
         char *stored = p.data + i * p.line_stride;
         real *line = p.tile + i * p.pitch;
         if (way == ONTO)
-            add_run(line, length, stored, p.type, p.step);
-        else if (p.type == REAL_TYPE && p.step == sizeof(real))
-            copy(way == IN ? (real *)stored : line, length, way == IN ? line : (real *)stored);
-        else if (way == IN)
-            read_run(stored, p.type, p.step, length, line);
+            add_run(line, p.length, stored, p.type, p.step);
         else
-            write_run(line, length, stored, p.type, p.step);
+            copy(way == IN ? (real *)stored : line, p.length, way == IN ? line : (real *)stored);
     }
 }
 
@@ -93,33 +85,47 @@ static void move_shifted(direction way, stored_lines p, int shift)
     }
 }
 
+INLINE void move_any_lines(direction way, stored_lines p, int shift)
+{
+    if (shift)
+        move_shifted(way, p, shift);
+    else if (way == IN && p.step == 0)
+        spread_values(p);
+    else if (p.lines > 1 && p.line_stride != 0 && stride_size(p.line_stride) < stride_size(p.step))
+        move_across(way, p);
+    else
+        move_lines(way, p);
+}
+
 INLINE void move_block(direction way, const view *v, const block *b, const tile *t)
 {
-    for (size_t done = 0, rows; done < b->rows; done += rows) {
-        rows = view_run(v, b->first_row + done, b->rows - done);
-        char *data = view_at(v, b->first_row + done, b->first_class);
-        /* A tile with one class to a row is a panel's line as well. */
-        const stored_lines p = t->panel || (b->classes == 1 && t->pitch == 1)
-                                   ? (stored_lines){data,           v->type,         b->classes,
-                                                    rows,           v->class_stride, v->row_stride,
-                                                    t->data + done, t->pitch,        t->fetches}
-                                   : (stored_lines){data,
-                                                    v->type,
-                                                    rows,
-                                                    b->classes,
-                                                    v->row_stride,
-                                                    v->class_stride,
-                                                    t->data + (ptrdiff_t)done * t->pitch,
-                                                    t->pitch};
-        if (v->shift)
-            move_shifted(way, p, v->shift);
-        else if (way == IN && p.step == 0)
-            spread_values(p);
-        else if (p.lines > 1 && p.line_stride != 0 &&
-                 stride_size(p.line_stride) < stride_size(p.step))
-            move_across(way, p);
-        else
-            move_lines(way, p);
+    /* A tile with one class to a row is a panel's line as well. */
+    const bool along_rows = t->panel || (b->classes == 1 && t->pitch == 1);
+    const ptrdiff_t row_pitch = along_rows ? 1 : t->pitch;
+    for (row_run r = first_run(v, b->first_row, b->rows, b->first_class); r.rows > 0;) {
+        real *corner = t->data + (ptrdiff_t)r.done * row_pitch;
+        const stored_lines run =
+            along_rows
+                ? (stored_lines){r.data,        v->type, b->classes, r.rows,    v->class_stride,
+                                 v->row_stride, corner,  t->pitch,   t->fetches}
+                : (stored_lines){r.data,        v->type,         r.rows, b->classes,
+                                 v->row_stride, v->class_stride, corner, t->pitch};
+        /* If there are more runs than a run has lines, each move takes one line of every run. */
+        const size_t runs = whole_runs(v, b->rows, r);
+        const bool joins = runs > run.lines;
+        stored_lines p = run;
+        if (joins) {
+            p.lines = runs;
+            p.line_stride = v->outer_stride;
+            p.pitch = (ptrdiff_t)r.rows * row_pitch;
+            p.fetches = false;
+        }
+        for (ptrdiff_t i = 0; i < (joins ? (ptrdiff_t)run.lines : 1); i++) {
+            p.data = run.data + i * run.line_stride;
+            p.tile = run.tile + i * run.pitch;
+            move_any_lines(way, p, v->shift);
+        }
+        skip_runs(v, b->rows, joins ? runs : 1, &r);
     }
 }
 
@@ -161,37 +167,37 @@ void zero_block(const view *to, const block *b)
     const bool by_class = b->classes == 1 || view_is_class_major(to);
     const ptrdiff_t step = by_class ? to->row_stride : to->class_stride;
     const ptrdiff_t line_stride = by_class ? to->class_stride : to->row_stride;
-    for (size_t done = 0, rows; done < b->rows; done += rows) {
-        rows = view_run(to, b->first_row + done, b->rows - done);
-        size_t lines = by_class ? b->classes : rows;
-        size_t length = by_class ? rows : b->classes;
+    size_t runs;
+    for (row_run r = first_run(to, b->first_row, b->rows, b->first_class); r.rows > 0;
+         skip_runs(to, b->rows, runs, &r)) {
+        size_t lines = by_class ? b->classes : r.rows;
+        size_t length = by_class ? r.rows : b->classes;
         if (line_stride == (ptrdiff_t)length * step) {
             length *= lines;
             lines = 1;
         }
-        char *data = view_at(to, b->first_row + done, b->first_class);
+        const bool adjoins = lines == 1 && to->outer_stride == (ptrdiff_t)length * step;
+        runs = adjoins ? larger(whole_runs(to, b->rows, r), 1) : 1;
+        length *= runs;
         const size_t run = step == (ptrdiff_t)size ? length : 1;
         for (ptrdiff_t i = 0; i < (ptrdiff_t)lines; i++)
             for (size_t j = 0; j < length; j += run)
-                zero_bytes(data + i * line_stride + (ptrdiff_t)j * step, run * size);
+                zero_bytes(r.data + i * line_stride + (ptrdiff_t)j * step, run * size);
     }
 }
 
-INLINE void move_picked_bytes(direction way, size_t size, const view *v, size_t first_row, size_t n,
+INLINE void move_picked_bytes(size_t size, direction way, const view *v, size_t first_row, size_t n,
                               const int32_t *classes, char *packed)
 {
-    const ptrdiff_t row_stride = v->row_stride;
-    const ptrdiff_t class_stride = v->class_stride;
-    for (size_t done = 0, rows; done < n; done += rows) {
-        rows = view_run(v, first_row + done, n - done);
-        char *first = view_at(v, first_row + done, 0);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < rows; i++) {
-            char *stored = first + ((ptrdiff_t)i * row_stride + classes[done + i] * class_stride);
-            char *value = packed + (done + i) * size;
+    const view own = *v; /* which no store can change */
+    for (row_run r = first_run(&own, first_row, n, 0); r.rows > 0; skip_runs(&own, n, 1, &r))
+#pragma GCC unroll 2
+        for (size_t i = 0; i < r.rows; i++) {
+            char *stored =
+                r.data + ((ptrdiff_t)i * own.row_stride + classes[r.done + i] * own.class_stride);
+            char *value = packed + (r.done + i) * size;
             memcpy(way == IN ? value : stored, way == IN ? stored : value, size);
         }
-    }
 }
 
 /* Takes whole groups of rows whose classes lie side by side, with one instruction for each load and
@@ -222,7 +228,7 @@ INLINE void move_picked(direction way, const view *v, size_t first_row, size_t n
 {
     if (view_holds(v, REAL_TYPE)) {
         const size_t done = move_picked_groups(way, v, first_row, n, classes, values);
-        move_picked_bytes(way, sizeof(real), v, first_row + done, n - done, classes + done,
+        move_picked_bytes(sizeof(real), way, v, first_row + done, n - done, classes + done,
                           (char *)(values + done));
         return;
     }
@@ -230,10 +236,7 @@ INLINE void move_picked(direction way, const view *v, size_t first_row, size_t n
     const size_t size = loss_type_size(v->type);
     if (way == OUT)
         write_run(values, n, packed, v->type, (ptrdiff_t)size);
-#pragma GCC unroll 4
-    for (size_t constant = 1; constant <= sizeof(double); constant *= 2)
-        if (size == constant)
-            move_picked_bytes(way, constant, v, first_row, n, classes, packed);
+    WITH_ITEM_SIZE(size, move_picked_bytes, way, v, first_row, n, classes, packed);
     if (way == IN && v->shift)
         read_shifted(packed, v->type, (ptrdiff_t)size, n, v->shift, values);
     else if (way == IN)

@@ -142,9 +142,11 @@ INLINE upcoming upcoming_in(const sheet *s, role r, bool next)
     const view *v = &s->plan->batch.array[r];
     const size_t size = loss_type_size(v->type);
     const ptrdiff_t stride = s->panel ? v->class_stride : v->row_stride;
-    const uintptr_t address = (uintptr_t)view_at(v, s->part.first_row, s->part.first_class);
-    return (upcoming){address + (next ? s->part.rows * (uintptr_t)v->row_stride : 0),
-                      s->panel && !view_is_class_major(v) ? s->part.rows * size : (uintptr_t)stride,
+    const size_t after = s->part.first_row + s->part.rows;
+    const size_t row = next && after < s->plan->batch.rows ? after : s->part.first_row;
+    const bool is_compact = !view_is_class_major(v) || v->even_rows < s->part.rows;
+    return (upcoming){(uintptr_t)view_at(v, row, s->part.first_class),
+                      s->panel && is_compact ? s->part.rows * size : (uintptr_t)stride,
                       LANES * size};
 }
 
