@@ -1,31 +1,24 @@
 """Fast, accurate loss functions and their derivatives on the CPU.
 
-    result = libloss.softmax_cross_entropy(logits, labels)
-    result.value, result.grad
+Most losses take a prediction and a target, and return the value and the gradient:
 
-Every loss takes (prediction, target) and these options:
+>>> import numpy as np
+>>> import libloss
+>>> value, grad = libloss.mse(np.array([1.0, 3.0]), np.array([1.0, 1.0]))
+>>> print(value, grad)
+2.0 [0. 2.]
 
-reduction       "mean" (by the terms' total weight), "batchmean" (by the rows'), "sum" or "none"
-divisor         what a mean divides by instead
-sample_weight   per row or, for a loss with a term per element, per element
-class_weight    per class
-ignore_index    a label whose rows have weight 0
-axis            where the classes, or a sample's outputs, lie; -1 by default
-labels          whether the target holds class labels; by default the loss and the shape tell
-value, grad     False skips that output
-hess            True adds the Hessian's diagonal
-direction       makes `hess` the whole Hessian times this array
-gradient_scale  multiplies the derivatives
-out, hess_out   buffers for the derivatives; `out` may be the prediction itself
-dtype           of new output arrays; the prediction's by default
-threads         get_num_threads() by default
+A row is one sample's classes or outputs. A loss has a term for each row or for each element, and
+its value is by default their weighted mean. Bad input raises ValueError or TypeError.
 
-Bad input raises ValueError or TypeError.
+Each function's help lists its options, and its examples assume the two imports above. For other
+frameworks there are `libloss.torch`, `libloss.jax`, `libloss.sklearn`, `libloss.transformers` and
+`libloss.boosting`.
 """
 
 from pathlib import Path
 
-from libloss import _core, _threads, boosting
+from libloss import _core, _results, _threads, boosting
 from libloss._activations import (
     log_softmax,
     log_softmax_backward,
@@ -163,14 +156,37 @@ __all__ = [
 ]
 __version__ = _core.version
 
+_results.document()
 _threads.follow_limits()
 
 
 def get_include() -> str:
-    """The directory of loss.h, for extensions that call the C API."""
+    """The directory of loss.h in an installed package, for extensions that call the C API.
+
+    Returns
+    -------
+    str
+        The path to give the compiler after -I.
+
+    Examples
+    --------
+    >>> libloss.get_include().endswith("include")
+    True
+    """
     return str(Path(_core.__file__).with_name("include"))
 
 
 def get_lib() -> str:
-    """The directory of the shared library, for -L and -rpath beside -lloss."""
+    """The directory of the shared library in an installed package.
+
+    Returns
+    -------
+    str
+        The path to give the linker after -L and -rpath, beside -lloss.
+
+    Examples
+    --------
+    >>> libloss.get_lib().endswith("lib")
+    True
+    """
     return str(Path(_core.__file__).with_name("lib"))

@@ -128,16 +128,40 @@ def to_features(x: Any, weight: Any) -> Features:
 class LinearData:
     """A linear model's X, converted once for many calls of `linear` and `linear_predict`.
 
-    X is anything that they take. `dtype` is that of the arithmetic and the results, float32 or
-    float64; by default X's own, or float64 if it has neither. An array is not copied to widen it,
-    and a sparse matrix becomes CSR. With `transpose`, it is also kept as CSC, which doubles its
-    memory and speeds up the derivatives by W.
+    An array is not copied to widen its type, and a sparse matrix becomes CSR.
+
+    Parameters
+    ----------
+    X : array_like, data frame or sparse matrix of shape (rows, features)
+        The data.
+    dtype : {float32, float64}, optional
+        The type of the arithmetic and the results. By default it is X's, or float64 if X has
+        neither type.
+    transpose : bool, default False
+        Whether a sparse X is also kept as CSC. That doubles its memory, and speeds up the
+        derivatives of a model with several outputs.
+
+    Attributes
+    ----------
+    matrix : ndarray or CSR matrix
+        The data, without `center` subtracted.
+    center : ndarray of shape (features,), or None
+        What is subtracted from each row.
+    dtype : numpy.dtype
+        The type of the arithmetic.
+
+    Examples
+    --------
+    >>> data = libloss.LinearData([[1.0, 10.0], [3.0, 30.0]])
+    >>> mean, variance = data.moments()
+    >>> print(mean, variance)
+    [ 2. 20.] [  1. 100.]
+    >>> print(libloss.linear_predict(data.centered(mean), [1.0, 1.0]))
+    [-11.  11.]
     """
 
     matrix: Any
-    """The array or CSR matrix, without its center."""
     center: Array | None
-    """What is subtracted from each row."""
     dtype: np.dtype[Any]
 
     def __init__(self, X: Any, dtype: DTypeLike | None = None, *, transpose: bool = False) -> None:
@@ -171,15 +195,25 @@ class LinearData:
 
     @property
     def nonzeros(self) -> int:
-        """The values that are stored."""
+        """The number of values that are stored."""
         return int(self.matrix.size)
 
     def centered(self, center: ArrayLike) -> LinearData:
-        """The data of `matrix - center`, with one value per feature.
+        """The same data with `center` subtracted from each row.
 
-        A dense matrix is shared, and the center is subtracted as it is read. In a sparse one,
-        only the columns that every row stores are centered, in a copy: the result's `center` is
-        0 for the others, whose squared mean is at most their variance times the rows.
+        A dense matrix is shared, and the center is subtracted as it is read. In a sparse one, only
+        the columns that every row stores are centered, in a copy. The result's `center` is 0 for
+        the others.
+
+        Parameters
+        ----------
+        center : array_like of shape (features,)
+            What to subtract from `matrix`, such as the features' means.
+
+        Returns
+        -------
+        LinearData
+            The centered data.
         """
         values = np.array(to_values(center, "center"), self.dtype)
         if values.shape != self.shape[1:]:
@@ -195,9 +229,21 @@ class LinearData:
     def moments(
         self, sample_weight: ArrayLike | None = None, threads: int | None = None
     ) -> tuple[Array, Array]:
-        """Each feature's weighted mean and variance, in float64 and whatever its offset.
+        """Each feature's mean and variance, which stay accurate however far it lies from 0.
 
         A constant feature's variance is 0. NaN or infinity in a row that has weight is an error.
+
+        Parameters
+        ----------
+        sample_weight : array_like of shape (rows,), optional
+            A weight for each row.
+        threads : int, optional
+            The most threads to use.
+
+        Returns
+        -------
+        mean, variance : ndarray of shape (features,)
+            Both are float64. The variance divides by the total weight.
         """
         # A sparse matrix of float32 has been centered in that type.
         data = LinearData(self, np.float64) if self.dtype != np.float64 else self

@@ -1,4 +1,4 @@
-"""Linear models: the loss and its derivatives by the model, in one pass over the data."""
+"""Linear models: the loss and its derivatives, in one pass over the data."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from libloss import _core
 from libloss._convert import _is_sparse
+from libloss._docs import SharedText, documented
 from libloss._features import LinearData, from_frame, to_features
 
 if TYPE_CHECKING:
@@ -16,7 +17,24 @@ if TYPE_CHECKING:
 
     from libloss._options import Array, LinearOptions
 
+_documented = SharedText(
+    """
+X : array_like, sparse matrix or LinearData of shape (rows, features)
+    The features. If they are float32 or float64, so are the arithmetic and the results.
+W : array_like of shape (outputs, features) or (features,)
+    The weights.
+bias : float or array_like of shape (outputs,), optional
+    The intercept of each output.
+offset : array_like of shape (rows,) or (rows, outputs), optional
+    Is added to the scores, such as the logarithm of each row's exposure.
+blas : bool, optional
+    Whether a model of over 1,024 outputs uses SciPy's BLAS. By default it does, except on x86.
+""",
+    base=documented,
+)
 
+
+@_documented
 def linear(
     X: Any,
     W: ArrayLike,
@@ -24,31 +42,69 @@ def linear(
     loss: str = "softmax_cross_entropy",
     **options: Unpack[LinearOptions],
 ) -> _core.LinearResult:
-    """The loss of the scores X @ W.T + bias + offset, and its gradients by W and the bias.
+    """The loss of a linear model, and its derivatives with respect to the model's parameters.
 
-    X is (rows, features): dense, scipy.sparse or a LinearData. Arithmetic and results have its
-    type, if that is float32 or float64. W is (outputs, features), or (features,) for one output.
-    `loss` names a function of this package, whose options pass through. The model's own are:
+    It computes `loss(X @ W.T + bias + offset, target) + l2 |W|^2 / 2` in one pass over X. Use it
+    under an optimiser of your own. To fit a model in one line, use `fit`.
 
-    bias, offset       one value per output; one per score or per row, such as a log exposure
-    l2                 adds l2 |W|^2 / 2 after the reduction, and spares the bias
-    input_grad=True    also computes grad_input, the gradient by X
-    weight_grad=False  skips grad_weight; grad=False skips grad_bias too
-    predict=True       also computes prediction, the activation of the scores
-    scores=True        also returns the scores, before any activation, cap or temperature
-    weight_direction, bias_direction
-                       also computes hvp_weight and hvp_bias, the Hessian times this direction
-    hessian=True       also computes the Hessian by W.ravel() and then the bias
-    diagonal=True      also computes its diagonal alone, as diagonal_weight and diagonal_bias
-    curvature=True     also computes curvature. Given back as known_curvature, it lets a call
-                       compute products at this point, and nothing else, without the scores
-    log_sum_exp=True, arg_max=True, entropy=True
-                       also computes each row's, for softmax_cross_entropy
-    teacher_X, teacher_W, teacher_bias
-                       a second model whose scores are the target, which is then None
-    out, bias_out, input_out
-                       buffers for the three gradients, which accumulate=True adds to
-    blas               whether over 1,024 outputs use SciPy's BLAS; by default, not on x86
+    Parameters
+    ----------
+    {X W}
+    target : array_like of shape (rows,) or (rows, outputs), or None
+        The target, as the loss takes it. It is None if a teacher is given.
+    loss : str, default "softmax_cross_entropy"
+        The name of a loss of libloss, such as "poisson". Its own options, such as `delta`, may be
+        given as keywords.
+
+    Returns
+    -------
+    LinearResult
+        It unpacks as (value, grad_weight, grad_bias). Any other output that was asked for is an
+        attribute.
+
+    Other Parameters
+    ----------------
+    {bias offset}
+    l2 : float, default 0.0
+        The strength of the penalty. It is added after the reduction, and spares the bias.
+    grad : bool, default True
+        Whether to compute the gradients with respect to W and the bias.
+    weight_grad : bool, default True
+        Whether to compute the gradient with respect to W.
+    input_grad : bool, default False
+        Whether to compute the gradient with respect to X.
+    hessian : bool, default False
+        Whether to compute the Hessian with respect to `W.ravel()` and then the bias.
+    diagonal : bool, default False
+        Whether to compute that Hessian's diagonal alone.
+    weight_direction, bias_direction : array_like, optional
+        A direction, in the shapes of W and the bias, to multiply the Hessian by.
+    curvature : bool, default False
+        Whether to compute what `known_curvature` takes.
+    known_curvature : array_like, optional
+        The `curvature` of an earlier call with the same model and data. The call then computes only
+        the Hessian's product with the direction, and does not need the scores again.
+    scores : bool, default False
+        Whether to return the scores, before any activation, cap or temperature.
+    predict : bool, default False
+        Whether to compute the activation of the scores, such as probabilities.
+    {log_sum_exp arg_max entropy}
+    teacher_X, teacher_W, teacher_bias : array_like, optional
+        A second linear model, whose scores are the target.
+    out, bias_out, input_out : ndarray, optional
+        Arrays to write the gradients with respect to W, the bias and X into.
+    accumulate : bool, default False
+        Whether to add to those arrays. Each call adds its `l2` part, so give `l2` to only one.
+    {reducing class_weight ignore_index labels value blas threads}
+
+    Examples
+    --------
+    >>> X, y = np.array([[1.0, 0.0], [0.0, 2.0]]), np.array([1.0, 3.0])
+    >>> result = libloss.linear(X, np.zeros(2), y, "half_squared_error", hessian=True)
+    >>> print(result.value, result.grad_weight)
+    2.5 [-0.5 -3. ]
+    >>> print(-np.linalg.solve(result.hessian, result.grad_weight))  # one step of Newton's method
+    [1.  1.5]
     """
     given = ... if target is None else target
     if type(X) is np.ndarray and X.dtype.char in "fd":
@@ -61,6 +117,7 @@ def linear(
     return _core.linear(loss, to_features(X, W), W, given, options)
 
 
+@_documented
 def linear_predict(
     X: Any,
     W: ArrayLike,
@@ -71,7 +128,26 @@ def linear_predict(
     threads: int | None = None,
     blas: bool | None = None,
 ) -> Array:
-    """activation(X @ W.T + bias + offset), with the arguments of `linear`."""
+    """The predictions of a linear model, `activation(X @ W.T + bias + offset)`.
+
+    Parameters
+    ----------
+    {X W bias offset}
+    activation : {None, "sigmoid", "softmax", "log_softmax"}, default None
+        What is applied to the scores.
+    {threads blas}
+
+    Returns
+    -------
+    ndarray of shape (rows, outputs) or (rows,)
+        The predictions, with one dimension if W has one.
+
+    Examples
+    --------
+    >>> X, W = np.array([[1.0, 0.0], [0.0, 2.0]]), np.array([1.0, -1.0])
+    >>> print(libloss.linear_predict(X, W, bias=1.0, activation="sigmoid").round(4))
+    [0.8808 0.2689]
+    """
     x = X if type(X) is np.ndarray and X.dtype.char in "fd" else to_features(X, W)
     model = {"bias": bias, "offset": offset, "activation": activation, "predict": True}
     return _core.linear(..., x, W, {**model, "threads": threads, "blas": blas}).prediction

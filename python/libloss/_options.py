@@ -1,4 +1,4 @@
-"""The keyword options, for type checkers. docs/python.md describes them."""
+"""The keyword options, for type checkers. _docs.py describes them."""
 
 from typing import Any, Literal, TypedDict
 

@@ -7,37 +7,99 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from libloss import _core
+from libloss._docs import SharedText, documented
 from libloss._options import Activation, Array
 
+_documented = SharedText(
+    """
+ignore_index : int, optional
+    A value of the target whose pixels are left out.
+""",
+    base=documented,
+    arguments="""
+prediction : array_like of shape (..., classes)
+    Each pixel's logits. With one class, keep its axis, and use the sigmoid.
+target : array_like of shape (...) or (..., classes)
+    Each pixel's class number, or a mask for each class with values from 0 to 1.
+{overlap_activation}
+""",
+    options="""
+{smooth overlap_costs per_sample skip_absent include_background squared ce_weight}
+{class_weight ignore_index labels axis}
+""",
+)
 
+
+@_documented
 def dice(
     prediction: ArrayLike, target: ArrayLike, activation: Activation = "softmax", **options: Any
 ) -> _core.DiceResult:
-    """The mean over the classes of 1 - (I + s/2) / (I + alpha FP + beta FN + s/2).
+    """The Dice or Tversky loss, which measures how predicted regions overlap the true ones.
 
-    I, FP and FN sum p t, p (1 - t) and (1 - p) t over the batch, with p = activation(prediction).
-    The target holds labels, or a mask for each class. The classes lie along `axis`, -1 by default.
+    {overlap}
 
-    smooth            s; 0 by default
-    alpha, beta       1/2 each by default, which is Dice; other values are Tversky's loss
-    per_sample=True   sums over each index of the first axis by itself
-    skip_absent=True  leaves out the classes that the target lacks
-    include_background=False
-                      leaves class 0 out of that mean; it stays in the softmax and the cross-entropy
-    squared=True      the term is 1 - (2 I + s) / (sum p^2 + sum t^2 + s), and 0 at p = t
-    ce_weight         adds that multiple of the mean cross-entropy
-    class_terms=True  also gives each class's term
-    statistics        the sum of dice_scan over a batch's parts: the result is then the whole
-                      batch's loss, and the gradient by this part
+    Parameters
+    ----------
+    {arguments}
 
-    Also takes class_weight, ignore_index, labels, gradient_scale, grad, out, dtype and threads.
+    Returns
+    -------
+    DiceResult
+        It unpacks as (value, grad): the loss, and its gradient with respect to the prediction.
+
+    Other Parameters
+    ----------------
+    {options}
+    class_terms : bool, default False
+        Whether to compute each class's own term.
+    statistics : array_like, optional
+        The sum of what `dice_scan` gave for all the parts of a batch. The result is then the whole
+        batch's loss, and its gradient with respect to this part.
+    {gradient_scale value grad out dtype threads}
+
+    References
+    ----------
+    {overlap_papers}
+
+    Examples
+    --------
+    >>> logits, labels = np.array([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]]), np.array([0, 1, 1])
+    >>> value, grad = libloss.dice(logits, labels)
+    >>> print(round(value, 4), grad[0].round(4))
+    0.3031 [-0.0379  0.0379]
     """
     return _core.dice(prediction, target, options, activation=activation)
 
 
+@_documented
 def dice_scan(
     prediction: ArrayLike, target: ArrayLike, activation: Activation = "softmax", **options: Any
 ) -> Array:
-    """The statistics of one part of a batch. Add all parts', and pass them to `dice` with the same
-    options."""
+    """The sums that `dice` needs from one part of a batch.
+
+    The Dice loss of a batch is not the mean of its parts' losses. So scan each part, add the
+    results, and pass their sum to `dice` as `statistics`, with the same options.
+
+    Parameters
+    ----------
+    {arguments}
+
+    Returns
+    -------
+    ndarray of shape (classes, 8)
+        This part's statistics, in float64.
+
+    Other Parameters
+    ----------------
+    {options threads}
+
+    Examples
+    --------
+    >>> logits, labels = np.array([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]]), np.array([0, 1, 1])
+    >>> first, rest = (logits[:1], labels[:1]), (logits[1:], labels[1:])
+    >>> statistics = libloss.dice_scan(*first) + libloss.dice_scan(*rest)
+    >>> value, grad = libloss.dice(*first, statistics=statistics)
+    >>> print(round(value, 4), grad.round(4))
+    0.3031 [[-0.0379  0.0379]]
+    """
     return _core.dice_scan(prediction, target, options, activation=activation)

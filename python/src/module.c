@@ -9,7 +9,14 @@ static PyObject *isa(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)
 
 static PyMethodDef methods[] = {
     {"isa", isa, METH_NOARGS,
-     "isa()\n--\n\nThe instruction set in use: 'scalar', 'avx2', 'avx512' or 'neon'."},
+     "isa()\n--\n\n"
+     "The instruction set of the kernels in use.\n\n"
+     "Returns\n-------\n"
+     "str\n"
+     "    The best that the CPU has, unless the environment variable LOSS_ISA chooses another.\n\n"
+     "Examples\n--------\n"
+     ">>> libloss.isa() in ('scalar', 'avx2', 'avx512', 'neon')\n"
+     "True"},
     {0},
 };
 

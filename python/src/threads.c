@@ -160,9 +160,15 @@ static PyObject *set_thread_limit(PyObject *Py_UNUSED(module), PyObject *threads
 
 PyMethodDef thread_methods[] = {
     {"get_num_threads", get_num_threads, METH_NOARGS,
-     "get_num_threads()\n--\n\nThe threads that a large call uses by default: the CPUs of the "
-     "process's affinity,\nwithin its container's quota, OMP_NUM_THREADS and threadpoolctl's "
-     "limit."},
+     "get_num_threads()\n--\n\n"
+     "The number of threads that a large call uses by default.\n\n"
+     "Returns\n-------\n"
+     "int\n"
+     "    The CPUs that the process may run on, limited by its container's quota, by\n"
+     "    OMP_NUM_THREADS and by threadpoolctl.\n\n"
+     "Examples\n--------\n"
+     ">>> libloss.get_num_threads() >= 1\n"
+     "True"},
     METHOD("set_cpu_quota", set_cpu_quota, METH_O),
     METHOD("set_thread_limit", set_thread_limit, METH_O),
     {0},

@@ -1,10 +1,7 @@
 """Trains LightGBM and XGBoost on losses that they lack.
 
-    focal = libloss.boosting.lightgbm("sigmoid_focal", gamma=2.0)
-    model = focal.train({}, lightgbm.Dataset(X, y))
-    probabilities = focal.predict(model, X)
-
-Only `train`, `fit` and `predict` import a booster.
+`lightgbm` and `xgboost` each make an `Adapter` from a loss. Call its `train` or `fit` where you
+would call the booster's, and its `predict` for the results.
 """
 
 import re
@@ -17,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from libloss._convert import Array
+from libloss._docs import SharedText
 from libloss._named_loss import Loss
 from libloss.boosting import _settings, _start, _steps
 from libloss.boosting._rounds import this_round
@@ -34,10 +32,74 @@ _BUILT_IN_NAMES = {
 }
 
 
+_documented = SharedText(
+    """
+scores : ndarray of shape (rows,) or (rows, outputs)
+    The model's raw scores.
+data : lightgbm.Dataset or xgboost.DMatrix
+    The data set, for its labels and weights.
+y_true : array_like of shape (rows,) or (rows, outputs)
+    The targets.
+y_pred : ndarray of shape (rows,) or (rows, outputs)
+    The model's raw scores.
+sample_weight : array_like of shape (rows,), optional
+    A weight for each row.
+""",
+    derivatives="""
+Returns
+-------
+grad, hess : ndarray
+    Each score's gradient and Hessian, in float32. Where the true ones would give the
+    booster too long or too short a step, they are adjusted.
+""",
+    arguments="""
+Parameters
+----------
+loss : str
+    The name of a loss that takes raw scores and has a Hessian, such as "sigmoid_focal".
+min_hessian : float, optional
+    Hessians are at least this times the row's weight. By default it is 1e-16, or 1 for "hinge",
+    "huber" and "log_cosh". For the last two, 1 selects adjusted steps, and any other value the
+    loss's own derivatives.
+**options
+    The loss's own options, such as `gamma`.
+
+Returns
+-------
+Adapter
+    The loss, with methods to train and to predict.
+""",
+)
+
+
 # Pickles hold this class's place and its fields.
 @dataclass(frozen=True)
 class Adapter:
-    """A loss in one booster's conventions. `lightgbm` and `xgboost` make it."""
+    """A loss in the conventions of one booster. Make it with `lightgbm` or `xgboost`.
+
+    `train`, `fit` and `predict` are all that most programs need. The other methods are the parts,
+    for a search, a pipeline or a training loop of your own.
+
+    Attributes
+    ----------
+    booster : {"lightgbm", "xgboost"}
+        The booster that it serves.
+    loss : str
+        The name of the loss.
+    min_hessian : float
+        The lowest Hessian of a row of weight 1.
+    options : dict
+        The loss's options.
+
+    Examples
+    --------
+    >>> adapter = libloss.boosting.lightgbm("binary_cross_entropy_with_logits")
+    >>> grad, hess = adapter.sklearn_objective(np.array([1, 0]), np.zeros(2))
+    >>> print(grad, hess)
+    [-0.5  0.5] [0.25 0.25]
+    >>> print(adapter.initial_score([1, 1, 1, 0]).round(4))  # the log-odds
+    1.0986
+    """
 
     booster: Literal["lightgbm", "xgboost"]
     loss: str
@@ -51,16 +113,47 @@ class Adapter:
         num_boost_round: int = 100,
         **arguments: Any,
     ) -> Any:
-        """The booster's own `train`, with this loss as objective, metric and initial score.
+        """Calls the booster's `train`, with this loss as the objective and the metric.
 
-        The model keeps the initial score. A data set's `init_score` or `base_margin` is an offset.
-        `l1` and `quantile` train on the booster's own objective.
+        Training starts from the constant that fits best, which the model keeps. "l1" and "quantile"
+        train on the booster's own objective.
+
+        Parameters
+        ----------
+        params : mapping
+            The booster's parameters. One that only a built-in objective reads is an error.
+        data : lightgbm.Dataset or xgboost.DMatrix
+            The training data. Its `init_score` or `base_margin` is an offset to the scores.
+        num_boost_round : int, default 100
+            The number of rounds.
+        **arguments
+            Are passed on to the booster's `train`.
+
+        Returns
+        -------
+        Booster
+            The model. Its own `predict` gives raw scores, so use the adapter's.
         """
         with this_round.by_adapter():
             return self._interface.train(self, params, data, num_boost_round, arguments)
 
     def fit(self, estimator: _Estimator, X: Any, y: Any, **arguments: Any) -> _Estimator:
-        """As `train`, for the `fit` of one of the booster's scikit-learn estimators."""
+        """Does what `train` does, with one of the booster's scikit-learn estimators.
+
+        Parameters
+        ----------
+        estimator : lightgbm.LGBMModel or xgboost.XGBModel
+            The estimator, whose objective is set to this loss.
+        X, y : array_like
+            The features and the targets.
+        **arguments
+            Are passed on to the estimator's `fit`.
+
+        Returns
+        -------
+        estimator
+            The same estimator, fitted.
+        """
         if not isinstance(estimator, self._interface.ESTIMATOR):
             raise TypeError(
                 f"fit takes an estimator of {self.booster}, not {type(estimator).__name__}: inside "
@@ -73,7 +166,25 @@ class Adapter:
     def predict(
         self, model: Any, X: Any, *, offset: ArrayLike | None = None, **arguments: Any
     ) -> Array:
-        """Means, quantiles or probabilities from a model that `train` or `fit` made."""
+        """Predicts with a model that `train` or `fit` made.
+
+        Parameters
+        ----------
+        model : Booster, estimator, or a Pipeline that ends in one
+            The model.
+        X : array_like of shape (rows, features)
+            The features.
+        offset : array_like, optional
+            Is added to each row's scores, such as the logarithm of an exposure.
+        **arguments
+            Are passed on to the model's `predict`.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, outputs)
+            Means for a loss with a log link, probabilities for a sigmoid or a softmax, and
+            otherwise the scores.
+        """
         last = model
         while isinstance(getattr(last, "steps", None), list):  # a Pipeline hands keywords on
             last = last.steps[-1][1]
@@ -91,21 +202,48 @@ class Adapter:
             scores = columns.reshape(scores.shape)
         return self._loss.predictions(scores)
 
+    @_documented
     def objective(self, scores: Array, data: Any) -> tuple[Array, Array]:
-        """LightGBM's `objective` parameter, or the `obj` of xgboost.train."""
+        """The function to pass as LightGBM's `objective`, or as the `obj` of `xgboost.train`.
+
+        Parameters
+        ----------
+        {scores data}
+
+        {derivatives}
+        """
         label, weight = _label_and_weight(data, "objective")
         return self.sklearn_objective(label, scores, weight)
 
+    @_documented
     def metric(self, scores: Array, data: Any) -> Any:
-        """The weighted mean loss: the `feval` of lightgbm.train, or XGBoost's `custom_metric`."""
+        """The function to pass as LightGBM's `feval`, or as XGBoost's `custom_metric`.
+
+        Parameters
+        ----------
+        {scores data}
+
+        Returns
+        -------
+        tuple
+            The loss's name and its weighted mean. For LightGBM, False follows: lower is better.
+        """
         label, weight = _label_and_weight(data, "metric")
         value = self._mean_loss(label, scores, weight, data)
         return (self.loss, value, False) if self.booster == "lightgbm" else (self.loss, value)
 
+    @_documented
     def sklearn_objective(
         self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
     ) -> tuple[Array, Array]:
-        """The `objective` of either booster's scikit-learn estimators."""
+        """The function to pass as the `objective` of the booster's scikit-learn estimators.
+
+        Parameters
+        ----------
+        {y_true y_pred sample_weight}
+
+        {derivatives}
+        """
         if self.loss in _settings.BUILT_IN:
             raise ValueError(
                 f"as a custom objective, {self.loss} ends far worse than the booster's own: use "
@@ -138,10 +276,21 @@ class Adapter:
         np.maximum(hess, floor, out=hess)
         return grad.astype(np.float32, copy=False), hess.astype(np.float32, copy=False)
 
+    @_documented
     def sklearn_metric(
         self, y_true: ArrayLike, y_pred: Array, sample_weight: ArrayLike | None = None
     ) -> Any:
-        """The weighted mean loss: the `eval_metric` of either booster's scikit-learn estimators."""
+        """The function to pass as the `eval_metric` of the booster's scikit-learn estimators.
+
+        Parameters
+        ----------
+        {y_true y_pred sample_weight}
+
+        Returns
+        -------
+        tuple or float
+            For LightGBM, what `metric` returns. For XGBoost, the weighted mean loss alone.
+        """
         value = self._mean_loss(y_true, y_pred, sample_weight, None)
         return (self.loss, value, False) if self.booster == "lightgbm" else value
 
@@ -152,10 +301,25 @@ class Adapter:
         outputs: int | None = None,
         offset: ArrayLike | None = None,
     ) -> Array:
-        """The constant that fits best when added to `offset`: a scalar, or one for each output.
+        """The constant score that fits the labels best.
 
-        Give it to every row as LightGBM's `init_score` or XGBoost's `base_margin`. `outputs` is
-        needed only where neither the labels nor the options tell the number.
+        Give it to every row as LightGBM's `init_score` or XGBoost's `base_margin`.
+
+        Parameters
+        ----------
+        label : array_like of shape (rows,) or (rows, outputs)
+            The targets.
+        weight : array_like of shape (rows,), optional
+            A weight for each row.
+        outputs : int, optional
+            The number of outputs, if neither the labels nor the options tell it.
+        offset : array_like, optional
+            Each row's offset, to which the constant is added.
+
+        Returns
+        -------
+        ndarray of shape () or (outputs,)
+            The score of each output.
         """
         return _start.initial_score(self._loss, label, weight, outputs, offset)
 
@@ -237,14 +401,37 @@ def _adapt(
     return Adapter(booster, name, min_hessian, options)
 
 
+@_documented
 def lightgbm(loss: str, *, min_hessian: float | None = None, **options: Any) -> Adapter:
-    """The libloss function named `loss`, with its options, for LightGBM.
+    """Makes a loss of libloss the objective of LightGBM.
 
-    Hessians are at least `min_hessian` times the row's weight; docs/boosting.md has the defaults.
+    {arguments}
+
+    Examples
+    --------
+    >>> import lightgbm
+    >>> X, counts = np.repeat([[0.0], [1.0]], 40, axis=0), np.tile([[1, 3], [5, 7]], 20).ravel()
+    >>> adapter = libloss.boosting.lightgbm("negative_binomial", dispersion=0.5)
+    >>> model = adapter.train({"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(X, counts))
+    >>> print(adapter.predict(model, np.array([[0.0], [1.0]])).round(1))  # each group's mean
+    [2. 6.]
     """
     return _adapt("lightgbm", loss, min_hessian, options)
 
 
+@_documented
 def xgboost(loss: str, *, min_hessian: float | None = None, **options: Any) -> Adapter:
-    """As `lightgbm`, for XGBoost."""
+    """Makes a loss of libloss the objective of XGBoost.
+
+    {arguments}
+
+    Examples
+    --------
+    >>> import xgboost
+    >>> X, counts = np.repeat([[0.0], [1.0]], 40, axis=0), np.tile([[1, 3], [5, 7]], 20).ravel()
+    >>> adapter = libloss.boosting.xgboost("negative_binomial", dispersion=0.5)
+    >>> model = adapter.train({"nthread": 1}, xgboost.DMatrix(X, counts), num_boost_round=30)
+    >>> print(adapter.predict(model, np.array([[0.0], [1.0]])).round(1))  # each group's mean
+    [2. 6.]
+    """
     return _adapt("xgboost", loss, min_hessian, options)

@@ -42,7 +42,21 @@ def new_key() -> bytes:
 
 
 class Partition:
-    """Some rows of the data of `fit_partitions`, with the arguments of `fit`."""
+    """Some of the rows of the data, for `fit_partitions`. Its methods are for the solver only.
+
+    Parameters
+    ----------
+    X, y : array_like
+        These rows' features and targets, as for `fit`.
+    sample_weight, offset : array_like, optional
+        These rows' weights and offsets, as for `fit`.
+
+    Examples
+    --------
+    >>> part = libloss.Partition([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> print(libloss.fit_partitions(lambda task: [task(part)], "mse").weight.round(4))
+    [2.]
+    """
 
     def __init__(
         self,

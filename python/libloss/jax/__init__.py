@@ -1,15 +1,15 @@
 """The losses of libloss for JAX on the CPU, under jit, grad and vmap.
 
-    value, gradient = jax.value_and_grad(libloss.jax.softmax_cross_entropy)(logits, labels)
+Each has the name and the arguments of the NumPy function, and returns the value alone. Weights and
+numeric options may be traced, and the other options are static. There are no second derivatives,
+and no forward mode.
 
-Each has the name and the options of the NumPy function, and returns the value alone, or the terms
-with reduction="none". docs/jax.md has the details.
+The examples assume `import jax`, `import numpy as np` and `import libloss.jax`.
 """
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import libloss
 from libloss._core import catalogue
 from libloss._extras import require
 
@@ -19,6 +19,7 @@ from jax import Array
 
 from libloss.jax._arguments import evaluate
 from libloss.jax._description import CATALOGUE
+from libloss.jax._docs import as_in_numpy
 from libloss.jax._head import linear_cross_entropy
 from libloss.jax._jobs import (
     cosine_embedding,
@@ -45,8 +46,8 @@ def _function(name: str) -> Callable[..., Array]:
 
     function: Callable[..., Array] = of_one if "targetless" in catalogue[name].traits else of_pair
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = getattr(libloss, name, libloss).__doc__
-    return function
+    has_both = catalogue[name].traits & {"residual", "between_logits"}
+    return as_in_numpy("the prediction and the target" if has_both else "the prediction")(function)
 
 
 _NAMED = sorted(name for name, loss in catalogue.items() if "unnamed" not in loss.traits)

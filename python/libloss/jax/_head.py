@@ -25,15 +25,38 @@ _MODERATE_EXPONENT = 32  # of a weight, which leaves most of float32's range to 
 def linear_cross_entropy(
     input: Any, kernel: Any, labels: Any, bias: Any = None, class_axis: int = -1, **options: Any
 ) -> Array:
-    """softmax_cross_entropy(input @ kernel + bias, labels, **options), without holding the logits.
+    """A linear layer and its softmax cross-entropy, without holding all the logits.
 
-    The input is (..., features), and the kernel (features, classes), as Flax stores a Dense layer.
-    With class_axis=0 it is (classes, features), as a tied embedding is. The labels are (...), or
-    probabilities (..., classes). There are gradients by the input, the kernel and the bias.
+    It equals `softmax_cross_entropy(input @ kernel + bias, labels, **options)`, and skips rows that
+    are ignored or have no weight. To predict the next token, pass `input[..., :-1, :]` and
+    `labels[..., 1:]`.
 
-    Rows that are ignored or have no weight are not multiplied. The gradient of a mean or a sum
-    comes from the same pass as the value. With reduction="none", those by the kernel and the bias
-    take a second.
+    Parameters
+    ----------
+    input : array of shape (..., features)
+        The input of the layer, such as a model's last hidden states.
+    kernel : array of shape (features, classes)
+        The weight of the layer, as Flax's `Dense` stores it.
+    labels : array of shape (...) or (..., classes)
+        Each row's class number, or its probabilities of the classes.
+    bias : array of shape (classes,), optional
+        The bias of the layer.
+    class_axis : int, default -1
+        With 0, the kernel has the shape (classes, features), as a tied embedding does.
+    **options
+        The options of `softmax_cross_entropy`, except `axis` and `labels`.
+
+    Returns
+    -------
+    jax.Array
+        The loss, or with reduction="none" the terms. It is differentiable with respect to the
+        input, the kernel and the bias.
+
+    Examples
+    --------
+    >>> hidden, kernel = np.array([[1.0, 0.5]]), np.array([[2.0, 0.0], [0.0, 1.0]])
+    >>> print(f"{libloss.jax.linear_cross_entropy(hidden, kernel, np.array([0])):.4f}")
+    0.2014
     """
     if "axis" in options:
         raise refusal(

@@ -23,11 +23,37 @@ def ctc_loss(
     blank_id: int = 0,
     zero_infinity: bool = False,
 ) -> Array:
-    """Each sequence's CTC loss, in place of `optax.ctc_loss`.
+    """Each sequence's CTC loss, with the arguments of `optax.ctc_loss`.
 
-    The logits are (sequences, frames, classes), and the labels (sequences, labels). A padding is 1
-    at each frame or label to leave out, and otherwise 0. A sequence that cannot spell its labels
-    has a loss of inf, or 0 with `zero_infinity`, and a gradient of 0.
+    `ctc` defines the loss. A sequence that cannot spell its labels has a loss of inf and a gradient
+    of 0, so there is no `log_epsilon`. Padding may lie anywhere in a sequence.
+
+    Parameters
+    ----------
+    logits : array of shape (sequences, frames, classes)
+        The logits of the classes at each frame.
+    logit_paddings : array of shape (sequences, frames)
+        1 at each frame to leave out, and otherwise 0.
+    labels : array of shape (sequences, labels)
+        Each sequence's labels.
+    label_paddings : array of shape (sequences, labels)
+        1 at each label to leave out, and otherwise 0.
+    blank_id : int, default 0
+        The class of the blank.
+    zero_infinity : bool, default False
+        Whether a sequence that cannot spell its labels has a loss of 0 instead of inf.
+
+    Returns
+    -------
+    jax.Array of shape (sequences,)
+        The losses, which are differentiable with respect to the logits.
+
+    Examples
+    --------
+    >>> logits, labels = np.zeros((1, 2, 2)), np.array([[1]])
+    >>> losses = libloss.jax.ctc_loss(logits, np.zeros((1, 2)), labels, np.zeros((1, 1)))
+    >>> print(f"{losses[0]:.4f}")
+    0.2877
     """
     logits, labels = as_array(logits, "logits"), as_array(labels, "labels")
     for name, array, axes in ("logits", logits, 3), ("labels", labels, 2):

@@ -1,4 +1,11 @@
-"""scikit-learn's linear estimators on `libloss.fit`: change the import, and nothing else."""
+"""scikit-learn's linear estimators, fitted by `libloss.fit`: change the import, and nothing else.
+
+An estimator that has a namesake in scikit-learn has its parameters, methods and attributes, so
+its help gives only the differences. Coefficients and predictions are always float64, and
+`n_iter_` counts the steps of libloss's solver.
+
+The examples assume `import numpy as np` and `import libloss.sklearn`.
+"""
 
 from libloss._extras import require
 

@@ -12,6 +12,7 @@ from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER
 from libloss.fitting._optimality import TOL
 from libloss.sklearn._classes import Classifier, Weighing, probabilities
+from libloss.sklearn._docs import documented
 from libloss.sklearn._parameters import above_zero, checked, chosen, given
 
 if TYPE_CHECKING:
@@ -74,13 +75,36 @@ class Logistic(Classifier):
         return (weight / 2, bias / 2) if self._is_halved else super()._coefficients(weight, bias)
 
 
+@documented
 class LogisticRegression(Logistic):
-    """Logistic and softmax regression, with the parameters of scikit-learn 1.5 to 1.10.
+    """Logistic and softmax regression, as `sklearn.linear_model.LogisticRegression`.
 
-    The penalty's strength is `alpha` or 1 / `C`, and its kind `l1_ratio` or `penalty`. libloss
-    picks its own method, so `dual`, `random_state` and `n_jobs` do nothing, and `solver` matters
-    only where it changes the model: "liblinear" penalises the intercept, and fits each class
-    against the rest. `tol` may only tighten the fit.
+    It takes the parameters of scikit-learn 1.5 to 1.10, whichever is installed. Those that differ
+    between the versions are below.
+
+    libloss picks its own method, so `dual` and `random_state` do nothing. `solver` matters only
+    where it changes the model: "liblinear" penalises the intercept, and fits each class against the
+    rest. `tol` has an effect only below 1e-6. `max_iter` counts the solver's steps, except that the
+    default of 100 allows 1,000.
+
+    Parameters
+    ----------
+    penalty : {"l1", "l2", "elasticnet", None}, optional
+        "l1" and "l2" override `l1_ratio`, and None removes the penalty.
+    alpha : float, default 1.0
+        The strength of the penalty, against the summed loss.
+    C : float, default 1.0
+        The inverse of that strength. Set either this or `alpha`.
+    {l1_ratio multi_class}
+    n_jobs : int, optional
+        It does nothing.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+    >>> model = libloss.sklearn.LogisticRegression(C=1.0).fit(X, y)
+    >>> print(model.predict([[2.5]]), model.predict_proba([[2.5]]).round(3))
+    ['yes'] [[0.277 0.723]]
     """
 
     def __init__(
@@ -131,12 +155,21 @@ class LogisticRegression(Logistic):
         return alpha * inverse, checked("l1_ratio", l1_ratio, 1)
 
 
+@documented
 class LinearSVC(Classifier):
-    """A linear support vector machine, with scikit-learn's parameters and liblinear's model.
+    """A linear support vector machine, as `sklearn.svm.LinearSVC`.
 
-    So the intercept is the penalised weight of a feature whose value is `intercept_scaling`, and
-    each class is fitted against the rest. `dual` and `random_state` do nothing, `tol` may only
-    tighten the fit, and `max_iter` may only lengthen it.
+    The model is liblinear's: the intercept is penalised, and each class is fitted against the rest.
+    Either `loss` goes with either `penalty`, and `multi_class="crammer_singer"` is refused. `dual`
+    and `random_state` do nothing.
+    {stopping}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+    >>> model = libloss.sklearn.LinearSVC(C=1.0).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [[0.634]] [-0.829]
     """
 
     _max_iter_counts_steps = False
@@ -183,11 +216,42 @@ class LinearSVC(Classifier):
         return None
 
 
+@documented
 class LinearClassifier(Classifier):
-    """A classifier by any loss that `fit` takes, such as "hinge" or "sigmoid_focal".
+    """A linear classifier with any classification loss that `libloss.fit` takes.
 
-    It minimises the mean loss + alpha (l1_ratio |W|_1 + (1 - l1_ratio) |W|^2 / 2). `loss_options`
-    is a dict of the loss's own. Without a softmax, each class is fitted against the rest.
+    Unless the loss has a softmax, each class is fitted against the rest. A loss with a sigmoid or a
+    softmax also gives it `predict_proba`. It minimises
+
+    {objective}
+
+    Parameters
+    ----------
+    loss : str, default "squared_hinge"
+        The name of the loss, such as "hinge", "sigmoid_focal" or "softmax_cross_entropy".
+    {loss_options}
+    alpha : float, default 1e-4
+        The strength of the penalty.
+    {l1_ratio fit_intercept}
+    class_weight : dict or "balanced", optional
+        The weight of each class, as in scikit-learn.
+    {solver}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The classes, in order.
+    coef_ : ndarray of shape (classes, features)
+        The weights. With two classes there is one row.
+    intercept_ : ndarray of shape (classes,)
+        The intercepts. With two classes there is one.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+    >>> model = libloss.sklearn.LinearClassifier("hinge").fit(X, y)
+    >>> print(model.predict([[0.5], [2.5]]), model.coef_.round(3))
+    ['no' 'yes'] [[2.]]
     """
 
     def __init__(

@@ -13,6 +13,7 @@ from libloss._convert import Array
 from libloss.fitting import Partition
 from libloss.fitting._partition import Setup
 from libloss.sklearn._base import LinearModel
+from libloss.sklearn._docs import documented
 from libloss.sklearn._inputs import total_weight, training_data
 from libloss.sklearn._parameters import checked
 
@@ -55,10 +56,18 @@ class LeastSquares(RegressorMixin, LinearModel):
 
 
 class LinearRegression(MultiOutputMixin, LeastSquares):
-    """Least squares, with scikit-learn's parameters. Of several optima it gives the shortest.
+    """Ordinary least squares, as `sklearn.linear_model.LinearRegression`.
 
-    `copy_X` and `n_jobs` do nothing. There is no `rank_` or `singular_`, since the fit takes no
-    singular value decomposition, which would cost more than all the rest.
+    Of several optima it gives the one with the shortest `coef_`. It takes no singular value
+    decomposition, so it has no `rank_` or `singular_`, and for a dense X it refuses a `tol` above
+    1e-6. `copy_X` and `n_jobs` do nothing.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.LinearRegression().fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [2.] 1.0
     """
 
     def __init__(
@@ -94,11 +103,20 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
     singular_ = rank_
 
 
+@documented
 class Ridge(MultiOutputMixin, LeastSquares):
-    """Least squares + alpha |W|^2, with scikit-learn's parameters.
+    """Least squares with an L2 penalty, as `sklearn.linear_model.Ridge`.
 
-    X is never written to and libloss picks its own method, so `copy_X`, `solver` and `random_state`
-    do nothing. `tol` may only tighten the fit, and `max_iter` may only lengthen it.
+    It minimises the sum of the squared errors plus `alpha |W|^2`. `copy_X`, `solver` and
+    `random_state` do nothing.
+    {stopping}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.Ridge(alpha=5.0).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [1.] 2.5
     """
 
     def __init__(
@@ -181,12 +199,23 @@ class Net(LeastSquares):
         return np.float64(max(value * (1 - shrink) ** 2 + rest, 0))
 
 
+@documented
 class ElasticNet(MultiOutputMixin, Net):
-    """Half the mean squared error + alpha (l1_ratio |W|_1 + (1 - l1_ratio) |W|^2 / 2), with
-    scikit-learn's parameters.
+    """Least squares with L1 and L2 penalties, as `sklearn.linear_model.ElasticNet`.
 
-    `precompute`, `copy_X`, `random_state` and `selection` do nothing. `tol` may only tighten the
-    fit, and `max_iter` may only lengthen it.
+    Its loss is half the squared error, and it minimises
+
+    {objective}
+
+    `precompute`, `copy_X`, `random_state` and `selection` do nothing.
+    {stopping}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.ElasticNet(alpha=1.0, l1_ratio=0.5).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [1.143] 2.286
     """
 
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": UNUSED}
@@ -221,8 +250,21 @@ class ElasticNet(MultiOutputMixin, Net):
         return scipy.sparse.csr_matrix(self.coef_)
 
 
+@documented
 class Lasso(ElasticNet):
-    """Half the mean squared error + alpha |W|_1: an `ElasticNet` whose l1_ratio is 1."""
+    """Least squares with an L1 penalty, as `sklearn.linear_model.Lasso`.
+
+    It minimises half the mean squared error plus `alpha |W|_1`. `precompute`, `copy_X`,
+    `random_state` and `selection` do nothing.
+    {stopping}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.Lasso(alpha=0.5).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [1.6] 1.6
+    """
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import MethodMapping
 from libloss._convert import Array
 from libloss.fitting import Partition, PathResult
 from libloss.sklearn._classifiers import Logistic, LogisticRegression
+from libloss.sklearn._docs import documented
 from libloss.sklearn._folds import CrossValidated, Scored, rows_of
 from libloss.sklearn._inputs import product, total_weight
 from libloss.sklearn._parameters import checked_list, chosen, given
@@ -36,13 +37,37 @@ class Trial(NamedTuple):
     scores: Array
 
 
+@documented
 class LogisticRegressionCV(CrossValidated, Logistic):
-    """`LogisticRegression` at the penalty of the best cross-validated score, with the parameters of
-    scikit-learn 1.6 to 1.10.
+    """Cross-validated `LogisticRegression`, as `sklearn.linear_model.LogisticRegressionCV`.
 
-    The strengths are `alphas` or 1 / `Cs`, each a list or their number, and the kinds are
-    `l1_ratios` or `penalty`. The attributes have the shapes of the installed scikit-learn's, unless
-    `use_legacy_attributes` says otherwise. `max_iter` may only lengthen a fit.
+    It takes the parameters of scikit-learn 1.6 to 1.10, whichever is installed. Those that differ
+    between the versions are below. `solver` matters as in `LogisticRegression`, and `n_jobs` runs
+    the folds in threads.
+    {stopping}
+
+    Parameters
+    ----------
+    alphas : int or array_like, default 10
+        The strengths of the penalty to try, or their number.
+    Cs : int or array_like, optional
+        The inverses of the strengths, or their number. Set either this or `alphas`.
+    l1_ratios : array_like, default (0.0,)
+        The shares of L1 in the penalty to try.
+    penalty : {"l1", "l2", "elasticnet"}, optional
+        "l1" and "l2" override `l1_ratios`.
+    {multi_class}
+    use_legacy_attributes : bool, optional
+        Whether `scores_` and the other attributes of the search have the shapes that they had
+        before scikit-learn 1.10. By default they follow the installed version.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0], [4.0], [5.0]], [0, 0, 1, 0, 1, 1]
+    >>> model = libloss.sklearn.LogisticRegressionCV(Cs=[0.1, 10.0], cv=3, scoring="neg_log_loss")
+    >>> model = model.fit(X, y)
+    >>> print(np.ravel(model.C_), model.coef_.round(3))
+    [0.1] [[0.245]]
     """
 
     # Their types depend on use_legacy_attributes.

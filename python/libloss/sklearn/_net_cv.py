@@ -9,6 +9,7 @@ import numpy as np
 
 from libloss._convert import Array
 from libloss.fitting import Partition, PathResult
+from libloss.sklearn._docs import documented
 from libloss.sklearn._folds import CrossValidated, Scored, rows_of
 from libloss.sklearn._inputs import product, training_data
 from libloss.sklearn._least_squares import SQUARES, Net
@@ -101,10 +102,22 @@ def _squared_errors(path: PathResult, X: Any, y: Array, weight: Array | None) ->
     return np.einsum("ij,ij->j", errors, errors) / len(y)
 
 
+@documented
 class LassoCV(_NetCV):
-    """`Lasso` at the alpha of the least cross-validated error, with scikit-learn's parameters.
+    """`Lasso` with `alpha` chosen by cross-validation, as `sklearn.linear_model.LassoCV`.
 
-    `alphas` is a list of them or their number, which `n_alphas` may give instead.
+    It differs from scikit-learn's as `Lasso` does, and `n_jobs` runs the folds in threads.
+
+    Parameters
+    ----------
+    {alphas}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.LassoCV(alphas=[0.1, 1.0], cv=2).fit(X, y)
+    >>> print(model.alpha_, model.coef_.round(3))
+    0.1 [1.92]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -113,12 +126,22 @@ class LassoCV(_NetCV):
         return self
 
 
+@documented
 class ElasticNetCV(_NetCV):
-    """`ElasticNet` at the alpha and l1_ratio of the least cross-validated error, with
-    scikit-learn's parameters.
+    """`ElasticNet` with cross-validated penalties, as `sklearn.linear_model.ElasticNetCV`.
 
-    `l1_ratio` is a number or a list. `alphas` is a list or their number, which `n_alphas` may give
-    instead.
+    It differs from scikit-learn's as `ElasticNet` does, and `n_jobs` runs the folds in threads.
+
+    Parameters
+    ----------
+    {alphas}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=[0.1, 1.0], cv=2).fit(X, y)
+    >>> print(model.alpha_, model.l1_ratio_)
+    0.1 1.0
     """
 
     def __init__(

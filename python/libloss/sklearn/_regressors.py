@@ -15,6 +15,7 @@ from libloss._named_loss import Loss
 from libloss.fitting import MAX_ITER, Partition
 from libloss.fitting._optimality import TOL
 from libloss.sklearn._base import LinearModel
+from libloss.sklearn._docs import documented
 from libloss.sklearn._inputs import offsets, training_data
 from libloss.sklearn._least_squares import Ridge  # noqa: F401  where 1.1's pickles look for it
 from libloss.sklearn._parameters import checked, chosen
@@ -24,9 +25,17 @@ if TYPE_CHECKING:
 
 
 class QuantileRegressor(RegressorMixin, LinearModel):
-    """The exact optimum of the mean pinball loss + alpha |W|_1, with scikit-learn's parameters.
+    """Quantile regression, as `sklearn.linear_model.QuantileRegressor`.
 
-    libloss has its own method, so `solver` and `solver_options` do nothing.
+    It finds the exact minimum of the mean pinball loss plus `alpha |W|_1` by its own method, so
+    `solver` and `solver_options` do nothing.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.QuantileRegressor(quantile=0.9, alpha=0).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [4.] 3.0
     """
 
     def __init__(
@@ -69,8 +78,14 @@ class _Regressor(RegressorMixin, LinearModel):
         tags.target_tags.positive_only = entry is not None and entry.target != "any"
         return tags
 
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """`offset` is added to each row's score, such as the log of its exposure."""
+        """Fits the model, and returns it.
+
+        Parameters
+        ----------
+        {X y sample_weight offset}
+        """
         loss, penalty = self._loss, (checked("alpha", self.alpha), self.l1_ratio)
         X, y, weight = training_data(self, X, y, sample_weight, y_numeric=True)
         part = Partition(X, y, sample_weight=weight, offset=offsets(offset, len(y)))
@@ -80,7 +95,7 @@ class _Regressor(RegressorMixin, LinearModel):
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The mean, which under a log link is e to the score and the offset."""
+        """Each row's mean. With a log link, it is the exponential of the score plus `offset`."""
         scores = self._scores(X)
         if (by_row := offsets(offset, len(scores))) is not None:
             if not (allowed := by_row < np.inf).all():
@@ -94,11 +109,38 @@ class _Regressor(RegressorMixin, LinearModel):
         return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
 
+@documented
 class LinearRegressor(_Regressor):
-    """A regressor by any loss that `fit` takes, such as "huber".
+    """A linear regressor with any regression loss that `libloss.fit` takes.
 
-    It minimises the mean loss + alpha (l1_ratio |W|_1 + (1 - l1_ratio) |W|^2 / 2). `loss_options`
-    is a dict of the loss's own.
+    `fit`, `predict` and `score` also take an `offset`, which is added to each row's score. With a
+    loss such as "poisson", whose score is the logarithm of the mean, `predict` gives the mean. It
+    minimises
+
+    {objective}
+
+    Parameters
+    ----------
+    loss : str, default "half_squared_error"
+        The name of the loss, such as "huber" or "negative_binomial".
+    {loss_options}
+    alpha : float, default 0.0
+        The strength of the penalty.
+    {l1_ratio fit_intercept solver}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (features,)
+        The weights.
+    intercept_ : float
+        The intercept.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0], [4.0]], [1.0, 3.0, 50.0, 7.0, 9.0]  # one outlier
+    >>> model = libloss.sklearn.LinearRegressor("huber", loss_options={"delta": 1.0}).fit(X, y)
+    >>> print(model.coef_.round(3), model.intercept_.round(3))
+    [2.] 1.25
     """
 
     def __init__(
@@ -161,22 +203,55 @@ class _GeneralizedRegressor(_Regressor):
         return float(d2_tweedie_score(y, predicted, sample_weight=sample_weight, power=self.power))
 
 
+@documented
 class PoissonRegressor(_GeneralizedRegressor):
-    """With scikit-learn's parameters. `solver` does nothing, and `tol` may only tighten the fit."""
+    """Poisson regression, as `sklearn.linear_model.PoissonRegressor`.
+
+    {generalized}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.PoissonRegressor(alpha=0).fit(X, y, offset=np.log([2, 2, 2, 2]))
+    >>> print(model.predict([[0.0], [1.0]]).round(3))  # for an exposure of 1
+    [1. 3.]
+    """
 
     power, _loss = 1, Loss("poisson", {})
 
 
+@documented
 class GammaRegressor(_GeneralizedRegressor):
-    """With scikit-learn's parameters. `solver` does nothing, and `tol` may only tighten the fit."""
+    """Gamma regression, as `sklearn.linear_model.GammaRegressor`.
+
+    {generalized}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.GammaRegressor(alpha=0).fit(X, y)
+    >>> print(model.predict([[0.0], [1.0]]).round(3))
+    [2. 6.]
+    """
 
     power, _loss = 2, Loss("gamma", {})
 
 
+@documented
 class TweedieRegressor(_GeneralizedRegressor):
-    """With scikit-learn's parameters. `solver` does nothing, and `tol` may only tighten the fit.
+    """Tweedie regression, as `sklearn.linear_model.TweedieRegressor`.
 
-    libloss has no loss for the identity link with a power other than 0: scikit-learn fits that.
+    With the identity link and a power other than 0, scikit-learn does the fit, and an offset is
+    refused.
+
+    {generalized}
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = libloss.sklearn.TweedieRegressor(power=1.5, alpha=0).fit(X, y)
+    >>> print(model.predict([[0.0], [1.0]]).round(3))
+    [2. 6.]
     """
 
     def __init__(

@@ -1,11 +1,14 @@
-"""PyTorch's losses on libloss: `F.cross_entropy` becomes `libloss.torch.cross_entropy`.
+"""PyTorch's losses, computed by libloss: `F.cross_entropy` becomes `libloss.torch.cross_entropy`.
 
-The functions and modules have PyTorch's signatures and conventions, and run on its threads. A call
-that the library does not cover gets the same result from PyTorch's operators: see `strict`.
+The functions and modules have PyTorch's signatures, work with autograd, and run on PyTorch's
+threads. A call that libloss does not cover, as on a GPU, gets the same result from PyTorch's
+operators; `strict` makes that an error. Unlike in PyTorch:
 
-Every function, and every module's call, takes two more keywords. `divisor` is what a mean divides
-by, such as the token count of a batch that is accumulated in parts. `out_dtype` is the type of the
-result, which is then not rounded to the input's.
+- What is left out, such as an ignored row or a weight of 0, has a loss and a gradient of exactly
+  0, even if its data is NaN.
+- The input, the target and the weights may have different types.
+
+The examples assume `import torch` and `import libloss.torch`.
 """
 
 from libloss._extras import require

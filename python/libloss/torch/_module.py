@@ -33,7 +33,7 @@ class LossModule(nn.Module):
             own = FunctionType(shared.__code__.replace(), shared.__globals__)
             own.__kwdefaults__, own.__annotations__ = shared.__kwdefaults__, shared.__annotations__
             own.__qualname__, own.__module__ = f"{cls.__qualname__}.forward", cls.__module__
-            own.__doc__ = function.__doc__
+            own.__doc__ = f"Calls `{function.__name__}` with the module's options."
             cls.forward = own
 
     def _call_libloss(self, *tensors: Any, **keywords: Any) -> Tensor:

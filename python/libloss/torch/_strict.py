@@ -6,14 +6,36 @@ _is_strict = os.environ.get("LIBLOSS_STRICT", "0") not in ("", "0")
 
 
 class FallbackError(RuntimeError):
-    """Under `strict`, a call would have gone to PyTorch's operators. The message says why."""
+    """Under `strict`, a call would have been computed by PyTorch. The message says why.
+
+    Examples
+    --------
+    >>> try:
+    ...     with libloss.torch.strict():
+    ...         libloss.torch.mse_loss(torch.zeros(2), torch.ones(2, requires_grad=True))
+    ... except libloss.torch.FallbackError as error:
+    ...     print(error)
+    mse_loss would fall back to PyTorch: target needs a gradient
+    """
 
 
 class strict:
-    """Makes any fallback to PyTorch's operators a `FallbackError`, in the whole process.
+    """Raises `FallbackError` wherever a call would otherwise be computed by PyTorch's operators.
 
-    `strict()` and `strict(False)` take effect at once and, in a `with`, last until its end. The
-    environment variable LIBLOSS_STRICT=1 turns it on from the start.
+    Use it to check that libloss does the work. It takes effect at once, in all threads. In a `with`
+    statement it lasts until the block ends. The environment variable LIBLOSS_STRICT=1 turns it on
+    from the start.
+
+    Parameters
+    ----------
+    enabled : bool, default True
+        Whether to turn the check on or off.
+
+    Examples
+    --------
+    >>> with libloss.torch.strict():
+    ...     libloss.torch.mse_loss(torch.zeros(2), torch.ones(2))
+    tensor(1.)
     """
 
     def __init__(self, enabled: bool = True) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, int64, nn
 from libloss.torch import _jobs
 from libloss.torch._arguments import WIDENED_INTEGERS
 from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     cap_and_scale,
     check_nonnegative,
@@ -82,6 +83,7 @@ def _nll_formula(
 NLL = drop_in("nll_loss", _TENSORS, covers, _jobs.categorical("nll"), _nll_formula)
 
 
+@documented
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -94,13 +96,32 @@ def nll_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The negative log-likelihood, as `torch.nn.functional.nll_loss`."""
+    """The negative log-likelihood, as `torch.nn.functional.nll_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> log_probs, labels = torch.tensor([[0.5, 0.3, 0.2]]).log(), torch.tensor([0])
+    >>> libloss.torch.nll_loss(log_probs, labels)
+    tensor(0.6931)
+    """
     options = legacy_reduction(size_average, reduce, reduction, ignore_index=ignore_index)
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class NLLLoss(TargetModule, nn.NLLLoss, function=nll_loss):
-    """`torch.nn.NLLLoss`."""
+    """`torch.nn.NLLLoss`, computed by `nll_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> log_probs, labels = torch.tensor([[0.5, 0.3, 0.2]]).log(), torch.tensor([0])
+    >>> libloss.torch.NLLLoss()(log_probs, labels)
+    tensor(0.6931)
+    """
 
 
 def _cross_entropy_formula(
@@ -165,6 +186,7 @@ CROSS_ENTROPY = drop_in(
 )
 
 
+@documented
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -183,8 +205,17 @@ def cross_entropy(
 ) -> Tensor:
     """Softmax cross-entropy, as `torch.nn.functional.cross_entropy`.
 
-    The softmax sees `softcap * tanh(input / softcap) / temperature`. Each row that is not ignored
-    also pays `z_loss` times the square of those logits' log-sum-exp.
+    A logit of -inf masks its class, and label smoothing gives that class nothing.
+
+    {drop_in extras added}
+
+    Examples
+    --------
+    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([0])
+    >>> libloss.torch.cross_entropy(logits, labels)
+    tensor(0.2413)
+    >>> libloss.torch.cross_entropy(logits, labels, temperature=2.0)
+    tensor(0.5280)
     """
     options = legacy_reduction(size_average, reduce, reduction)
     options["ignore_index"], options["label_smoothing"] = ignore_index, label_smoothing
@@ -193,8 +224,20 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss, function=cross_entropy):
-    """`torch.nn.CrossEntropyLoss`, with the extras of `cross_entropy`."""
+    """`torch.nn.CrossEntropyLoss`, computed by `cross_entropy`.
+
+    {module}
+
+    {drop_in extras}
+
+    Examples
+    --------
+    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([0])
+    >>> libloss.torch.CrossEntropyLoss()(logits, labels)
+    tensor(0.2413)
+    """
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from libloss._core import tensor_loss
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     cap_and_scale,
     check,
@@ -117,6 +118,7 @@ def _run_on_rows(
     )
 
 
+@documented
 def entropy(
     input: Tensor,
     *,
@@ -127,11 +129,29 @@ def entropy(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The entropy of softmax(input / T), with the options of `distillation_kl_div`."""
+    """The entropy of a softmax, from logits.
+
+    Each row has the term `-sum(q log q)`, with `q = softmax(input / temperature)`.
+
+    Parameters
+    ----------
+    input : Tensor of shape (..., classes)
+        The logits.
+    {of_rows}
+
+    {result}
+
+    Examples
+    --------
+    >>> logits = torch.tensor([[2.0, 0.5, -1.0]])
+    >>> libloss.torch.entropy(logits)
+    tensor(0.6216)
+    """
     options = {"reduction": reduction, "temperature": temperature}
     return _run_on_rows(ENTROPY, (input, weight), dim, options, divisor, out_dtype)
 
 
+@documented
 def distillation_kl_div(
     input: Tensor,
     target: Tensor,
@@ -143,16 +163,32 @@ def distillation_kl_div(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """KL(softmax(target / T) || softmax(input / T)), from a student's and a teacher's logits.
+    """The Kullback-Leibler divergence of distillation, from a student's and a teacher's logits.
 
-    It is differentiable by both: with the two swapped, it is the reverse KL. There is a term for
-    each row of classes along `dim`, with no factor T**2, and `weight` has a number or a bool for
-    each row. "mean" divides by the rows' total weight, and "batchmean" by `len(input)`.
+    Each row has the term `KL(p || q) = sum(p log(p / q))`, where p is the teacher's softmax and q
+    is the student's. For the reverse divergence, swap the two arguments.
+
+    Parameters
+    ----------
+    {student_and_teacher of_rows}
+
+    {result}
+
+    References
+    ----------
+    {distillation_paper}
+
+    Examples
+    --------
+    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
+    >>> libloss.torch.distillation_kl_div(student, teacher)
+    tensor(0.1537)
     """
     options = {"reduction": reduction, "temperature": temperature}
     return _run_on_rows(DISTILLATION_KL, (input, target, weight), dim, options, divisor, out_dtype)
 
 
+@documented
 def distillation_js_div(
     input: Tensor,
     target: Tensor,
@@ -165,10 +201,21 @@ def distillation_js_div(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """beta KL(p || m) + (1 - beta) KL(q || m), with m = beta p + (1 - beta) q and 0 < beta < 1.
+    """The Jensen-Shannon divergence, from a student's and a teacher's logits.
 
-    q is the student's softmax, from the input, and p the teacher's, from the target. The rest is as
-    in `distillation_kl_div`.
+    {jensen_shannon}
+
+    Parameters
+    ----------
+    {student_and_teacher beta of_rows}
+
+    {result}
+
+    Examples
+    --------
+    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
+    >>> libloss.torch.distillation_js_div(student, teacher)
+    tensor(0.0457)
     """
     options = {"reduction": reduction, "temperature": temperature, "beta": beta}
     return _run_on_rows(DISTILLATION_JS, (input, target, weight), dim, options, divisor, out_dtype)
@@ -183,7 +230,21 @@ class _RowLoss(LossModule):
 
 
 class EntropyLoss(_RowLoss, function=entropy):
-    """`entropy` as a module."""
+    """`entropy` as a module.
+
+    A call also takes that function's `weight`, `divisor` and `out_dtype`.
+
+    Parameters
+    ----------
+    temperature, dim, reduction
+        As in `entropy`.
+
+    Examples
+    --------
+    >>> logits = torch.tensor([[2.0, 0.5, -1.0]])
+    >>> libloss.torch.EntropyLoss()(logits)
+    tensor(0.6216)
+    """
 
     def forward(
         self,
@@ -212,11 +273,39 @@ class _DistillationLoss(_RowLoss):
 
 
 class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
-    """`distillation_kl_div` as a module."""
+    """`distillation_kl_div` as a module.
+
+    A call also takes that function's `weight`, `divisor` and `out_dtype`.
+
+    Parameters
+    ----------
+    temperature, dim, reduction
+        As in `distillation_kl_div`.
+
+    Examples
+    --------
+    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
+    >>> libloss.torch.DistillationKLDivLoss()(student, teacher)
+    tensor(0.1537)
+    """
 
 
 class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
-    """`distillation_js_div` as a module."""
+    """`distillation_js_div` as a module.
+
+    A call also takes that function's `weight`, `divisor` and `out_dtype`.
+
+    Parameters
+    ----------
+    beta, temperature, dim, reduction
+        As in `distillation_js_div`.
+
+    Examples
+    --------
+    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
+    >>> libloss.torch.DistillationJSDivLoss()(student, teacher)
+    tensor(0.0457)
+    """
 
     def __init__(self, beta: float = 0.5, **options: Any) -> None:
         super().__init__(**options)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType, drop_in
 from libloss.torch._module import LossModule, TargetModule
@@ -98,6 +99,7 @@ L1 = _regression("l1", _absolute, weighted_mean=True)
 HUBER = _regression("huber", functools.partial(F.huber_loss, reduction="none"), weighted_mean=False)
 
 
+@documented
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -109,11 +111,21 @@ def mse_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The squared error, as `torch.nn.functional.mse_loss`."""
+    """The squared error, as `torch.nn.functional.mse_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.mse_loss(input, target)
+    tensor(4.6250)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(MSE, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -125,11 +137,23 @@ def l1_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The absolute error, as `torch.nn.functional.l1_loss`."""
+    """The absolute error, as `torch.nn.functional.l1_loss`.
+
+    An error of NaN has a gradient of NaN, where PyTorch gives 0.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.l1_loss(input, target)
+    tensor(1.7500)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(L1, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -140,21 +164,60 @@ def huber_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """Huber's loss, as `torch.nn.functional.huber_loss`."""
+    """Huber's loss, as `torch.nn.functional.huber_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.huber_loss(input, target, delta=2.0)
+    tensor(2.0625)
+    """
     options = {"reduction": reduction, "delta": delta}
     return run(HUBER, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class MSELoss(TargetModule, nn.MSELoss, function=mse_loss):
-    """`torch.nn.MSELoss`."""
+    """`torch.nn.MSELoss`, computed by `mse_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.MSELoss()(input, target)
+    tensor(4.6250)
+    """
 
 
+@documented
 class L1Loss(TargetModule, nn.L1Loss, function=l1_loss):
-    """`torch.nn.L1Loss`."""
+    """`torch.nn.L1Loss`, computed by `l1_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.L1Loss()(input, target)
+    tensor(1.7500)
+    """
 
 
+@documented
 class HuberLoss(TargetModule, nn.HuberLoss, function=huber_loss):
-    """`torch.nn.HuberLoss`."""
+    """`torch.nn.HuberLoss`, computed by `huber_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.HuberLoss(delta=2.0)(input, target)
+    tensor(2.0625)
+    """
 
 
 def _covers_smooth_l1(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -185,6 +248,7 @@ SMOOTH_L1 = drop_in(
 )
 
 
+@documented
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -196,7 +260,16 @@ def smooth_l1_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """Huber's loss over `beta`, as `torch.nn.functional.smooth_l1_loss`."""
+    """Huber's loss divided by `beta`, as `torch.nn.functional.smooth_l1_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.smooth_l1_loss(input, target, beta=2.0)
+    tensor(1.0312)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     if beta == 0:
         return run(L1, (input, target, None), options, divisor, out_dtype)
@@ -204,8 +277,18 @@ def smooth_l1_loss(
     return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
 
 
+@documented
 class SmoothL1Loss(TargetModule, nn.SmoothL1Loss, function=smooth_l1_loss):
-    """`torch.nn.SmoothL1Loss`."""
+    """`torch.nn.SmoothL1Loss`, computed by `smooth_l1_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
+    >>> libloss.torch.SmoothL1Loss(beta=2.0)(input, target)
+    tensor(1.0312)
+    """
 
 
 def _covers_poisson(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -225,6 +308,7 @@ POISSON = drop_in(
 )
 
 
+@documented
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -238,15 +322,36 @@ def poisson_nll_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The Poisson negative log-likelihood, as `torch.nn.functional.poisson_nll_loss`."""
+    """The Poisson negative log-likelihood, as `torch.nn.functional.poisson_nll_loss`.
+
+    With `full=True` or `log_input=False`, PyTorch computes it.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> log_means, counts = torch.tensor([1.0, 2.0]).log(), torch.tensor([0.0, 3.0])
+    >>> libloss.torch.poisson_nll_loss(log_means, counts)
+    tensor(0.4603)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     if full or not log_input:
         options.update(log_input=log_input, full=full, eps=eps)
     return run(POISSON, (input, target), options, divisor, out_dtype)
 
 
+@documented
 class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss, function=poisson_nll_loss):
-    """`torch.nn.PoissonNLLLoss`."""
+    """`torch.nn.PoissonNLLLoss`, computed by `poisson_nll_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> log_means, counts = torch.tensor([1.0, 2.0]).log(), torch.tensor([0.0, 3.0])
+    >>> libloss.torch.PoissonNLLLoss()(log_means, counts)
+    tensor(0.4603)
+    """
 
     def forward(
         self,
@@ -271,6 +376,7 @@ def _kl_terms(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
 KL = drop_in("kl_div", _PAIR, covers, _jobs.elementwise("kl_divergence"), _weighted(_kl_terms))
 
 
+@documented
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -282,7 +388,16 @@ def kl_div(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The KL divergence from log-probabilities, as `torch.nn.functional.kl_div`."""
+    """The Kullback-Leibler divergence, as `torch.nn.functional.kl_div`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> log_probs, target = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]])
+    >>> libloss.torch.kl_div(log_probs, target, reduction="batchmean")
+    tensor(0.3681)
+    """
     options = legacy_reduction(size_average, reduce, reduction, log_target=log_target)
     return run(KL, (input, target), options, batch_mean(input, options, divisor), out_dtype)
 
@@ -297,8 +412,18 @@ def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
     return input.shape[0]
 
 
+@documented
 class KLDivLoss(TargetModule, nn.KLDivLoss, function=kl_div):
-    """`torch.nn.KLDivLoss`."""
+    """`torch.nn.KLDivLoss`, computed by `kl_div`.
+
+    {module}
+
+    Examples
+    --------
+    >>> log_probs, target = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]])
+    >>> libloss.torch.KLDivLoss(reduction="batchmean")(log_probs, target)
+    tensor(0.3681)
+    """
 
 
 _pytorchs_bce = F.binary_cross_entropy
@@ -321,6 +446,7 @@ BCE = drop_in(
 )
 
 
+@documented
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -332,13 +458,34 @@ def binary_cross_entropy(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """Cross-entropy on probabilities, as `torch.nn.functional.binary_cross_entropy`."""
+    """Cross-entropy from probabilities, as `torch.nn.functional.binary_cross_entropy`.
+
+    A probability of NaN gives NaN, where PyTorch raises an error.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> probabilities, target = torch.tensor([0.8, 0.4]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.binary_cross_entropy(probabilities, target)
+    tensor(0.3670)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(BCE, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class BCELoss(TargetModule, nn.BCELoss, function=binary_cross_entropy):
-    """`torch.nn.BCELoss`."""
+    """`torch.nn.BCELoss`, computed by `binary_cross_entropy`.
+
+    {module}
+
+    Examples
+    --------
+    >>> probabilities, target = torch.tensor([0.8, 0.4]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.BCELoss()(probabilities, target)
+    tensor(0.3670)
+    """
 
 
 # ---- Logits --------------------------------------------------------------------------------------
@@ -358,6 +505,7 @@ BCE_WITH_LOGITS = drop_in(
 )
 
 
+@documented
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -370,15 +518,34 @@ def binary_cross_entropy_with_logits(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """Sigmoid and cross-entropy, as `torch.nn.functional.binary_cross_entropy_with_logits`."""
+    """The logistic loss, as `torch.nn.functional.binary_cross_entropy_with_logits`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([2.0, -1.0]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.binary_cross_entropy_with_logits(logits, target)
+    tensor(0.2201)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
 
 
+@documented
 class BCEWithLogitsLoss(
     TargetModule, nn.BCEWithLogitsLoss, function=binary_cross_entropy_with_logits
 ):
-    """`torch.nn.BCEWithLogitsLoss`."""
+    """`torch.nn.BCEWithLogitsLoss`, computed by `binary_cross_entropy_with_logits`.
+
+    {module}
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([2.0, -1.0]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.BCEWithLogitsLoss()(logits, target)
+    tensor(0.2201)
+    """
 
 
 def _focal_terms(input: Tensor, target: Tensor, gamma: Any, alpha: Any) -> Tensor:
@@ -402,6 +569,7 @@ SIGMOID_FOCAL = Loss(
 )
 
 
+@documented
 def sigmoid_focal_loss(
     inputs: Tensor,
     targets: Tensor,
@@ -412,9 +580,35 @@ def sigmoid_focal_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The focal loss on logits, as `torchvision.ops.sigmoid_focal_loss`.
+    """The focal loss of two classes, with the signature of `torchvision.ops.sigmoid_focal_loss`.
 
-    A negative `alpha` leaves the classes unweighted.
+    With `p = sigmoid(inputs)` and the target t, each element's binary cross-entropy is multiplied
+    by `(p (1 - t) + (1 - p) t)^gamma` and by `alpha t + (1 - alpha) (1 - t)`.
+
+    Parameters
+    ----------
+    inputs : Tensor
+        The logits, in any shape.
+    targets : Tensor
+        The probabilities of the positive class, often 0 or 1, in the same shape.
+    alpha : float, default 0.25
+        The weight of the positive class. A negative value leaves the classes unweighted.
+    {gamma}
+    reduction : {"none", "mean", "sum"}, default "none"
+        Whether to return all the terms, average them, or add them.
+    {added}
+
+    {result}
+
+    References
+    ----------
+    {focal_paper}
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([2.0, -1.0]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.sigmoid_focal_loss(logits, target)
+    tensor([0.0005, 0.0170])
     """
     if targets.shape != inputs.shape:
         raise ValueError(f"the targets' shape {targets.shape} is not the inputs', {inputs.shape}")
@@ -425,8 +619,24 @@ def sigmoid_focal_loss(
     return run(SIGMOID_FOCAL, (inputs, targets), options, divisor, out_dtype)
 
 
+@documented
 class SigmoidFocalLoss(TargetModule, function=sigmoid_focal_loss):
-    """`sigmoid_focal_loss` as a module, which like the others gives the mean by default."""
+    """`sigmoid_focal_loss` as a module.
+
+    Unlike the function, it gives the mean by default.
+    {module}
+
+    Parameters
+    ----------
+    alpha, gamma, reduction
+        As in `sigmoid_focal_loss`.
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([2.0, -1.0]), torch.tensor([1.0, 0.0])
+    >>> libloss.torch.SigmoidFocalLoss()(logits, target)
+    tensor(0.0087)
+    """
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "mean") -> None:
         super().__init__()

@@ -9,6 +9,7 @@ from libloss.torch import _linear
 from libloss.torch._arguments import Weights, as_weights
 from libloss.torch._by_libloss import by_libloss
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._eager import LibLoss
 from libloss.torch._loss import Call, Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch.divergences import distillation_js_div, distillation_kl_div
@@ -71,6 +72,7 @@ LINEAR_DISTILLATION = Loss(
 )
 
 
+@documented
 def linear_distillation(
     input: Tensor,
     linear_weight: Tensor,
@@ -86,12 +88,41 @@ def linear_distillation(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A divergence between the softmax q of a student's head and p of a teacher's.
+    """A divergence between a student's and a teacher's last linear layers, without all the logits.
 
-    beta = 0 gives KL(p || q), beta = 1 gives KL(q || p), and between them it is
-    `distillation_js_div`. The inputs are (..., features), with widths of their own. `weight` is a
-    weight or a mask for each of (...), and rows of weight 0 are not multiplied. A teacher that
-    requires gradients gets them, in a second pass: detach it if it is not being trained.
+    Each row's term compares the student's softmax q with the teacher's softmax p:
+
+        KL(p || q)                                 if beta = 0
+        KL(q || p)                                 if beta = 1
+        beta KL(p || m) + (1 - beta) KL(q || m)    otherwise, with m = beta p + (1 - beta) q
+
+    A teacher that requires gradients gets them from a second pass, so detach one that is not being
+    trained.
+
+    Parameters
+    ----------
+    {head}
+    teacher_input : Tensor of shape (..., teacher's features)
+        The input of the teacher's layer.
+    teacher_weight : Tensor of shape (classes, teacher's features)
+        The weight of the teacher's layer.
+    beta : float, default 0.0
+        Chooses the divergence. It is from 0 to 1.
+    linear_bias, teacher_bias : Tensor of shape (classes,), optional
+        The biases of the two layers.
+    {row_weight}
+    temperature : float or Tensor, default 1.0
+        Divides both sides' logits. The loss is not multiplied by its square.
+    {reduction added}
+
+    {result}
+
+    Examples
+    --------
+    >>> hidden, head = torch.tensor([[1.0, 0.5]]), torch.tensor([[2.0, 0.0], [0.0, 1.0]])
+    >>> teacher_hidden, teacher_head = torch.tensor([[1.0]]), torch.tensor([[0.0], [1.0]])
+    >>> libloss.torch.linear_distillation(hidden, head, teacher_hidden, teacher_head)
+    tensor(0.7158)
     """
     rows = input.shape[:-1]
     if not 0 <= beta <= 1:

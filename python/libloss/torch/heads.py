@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _linear
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._jobs import dense
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
@@ -100,6 +101,7 @@ LINEAR_CROSS_ENTROPY = Loss(
 )
 
 
+@documented
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,
@@ -118,14 +120,35 @@ def linear_cross_entropy(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """`cross_entropy` of a linear layer, as `torch.nn.functional.linear_cross_entropy`.
+    """A linear layer and its cross-entropy, as `torch.nn.functional.linear_cross_entropy`.
 
-    The input is (..., features), and the target (...) or, as probabilities, (..., classes). The
-    logits never all exist at once, and ignored rows are not multiplied. PyTorch's chunking
-    `options` matter only to calls that go to PyTorch.
+    It equals `cross_entropy(input @ linear_weight.T + linear_bias, target)` with the classes last,
+    but never holds all the logits, and skips ignored rows. It also works where PyTorch is too old
+    to have this function.
 
-    With `shift`, position t predicts the target at t + shift along the last axis of (...), and
-    the last `shift` positions have no term.
+    Parameters
+    ----------
+    {head}
+    target : Tensor of shape (...) or (..., classes)
+        The labels, or the probabilities of the classes.
+    {linear_bias}
+    weight : Tensor of shape (classes,), optional
+        A weight for each class.
+    {reduction}
+    ignore_index : int, optional
+        A label whose rows are left out. For labels it is -100 by default.
+    {label_smoothing}
+    options : object, optional
+        PyTorch's options for chunking. They matter only to a call that PyTorch computes.
+    {shift extras added}
+
+    {result}
+
+    Examples
+    --------
+    >>> hidden, head = torch.tensor([[1.0, 0.5]]), torch.tensor([[2.0, 0.0], [0.0, 1.0]])
+    >>> libloss.torch.linear_cross_entropy(hidden, head, torch.tensor([0]))
+    tensor(0.2014)
     """
     given: Options = {
         "reduction": reduction,
@@ -148,8 +171,34 @@ def linear_cross_entropy(
     return loss.view(rows + loss.shape[1:]) if rows is not None and reduction == "none" else loss
 
 
+@documented
 class LinearCrossEntropyLoss(LossModule, _PytorchsModule):
-    """`torch.nn.LinearCrossEntropyLoss`, also where PyTorch is too old to have it."""
+    """`torch.nn.LinearCrossEntropyLoss`, computed by `linear_cross_entropy`.
+
+    It holds its layer as `linear`, and also works where PyTorch is too old to have this module.
+    {module}
+
+    Parameters
+    ----------
+    in_features, num_classes : int
+        The numbers of the layer's inputs and of the classes.
+    out_features : tuple of int, default ()
+        Further dimensions of the target. With any, PyTorch computes the loss.
+    bias : bool, default False
+        Whether the layer has a bias.
+    device, dtype
+        As in `torch.nn.Linear`.
+    reduction, weight, ignore_index, label_smoothing, options, shift, softcap, temperature, z_loss
+        As in `linear_cross_entropy`.
+
+    Examples
+    --------
+    With an input of 0, the four classes are equally likely:
+
+    >>> head = libloss.torch.LinearCrossEntropyLoss(in_features=8, num_classes=4)
+    >>> head(torch.zeros(2, 8), torch.tensor([0, 3])).detach()
+    tensor(1.3863)
+    """
 
     _functional = linear_cross_entropy
     _keywords = (*KEYWORDS, "options", "shift")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run, run_original
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import PairModule, TargetModule, TripletModule
@@ -74,6 +75,7 @@ SOFT_MARGIN = drop_in(
 )
 
 
+@documented
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -84,13 +86,32 @@ def soft_margin_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The logistic loss on signs, as `torch.nn.functional.soft_margin_loss`."""
+    """The logistic loss for targets of 1 and -1, as `torch.nn.functional.soft_margin_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> logits, signs = torch.tensor([2.0, -1.0]), torch.tensor([1.0, -1.0])
+    >>> libloss.torch.soft_margin_loss(logits, signs)
+    tensor(0.2201)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
 
 
+@documented
 class SoftMarginLoss(TargetModule, nn.SoftMarginLoss, function=soft_margin_loss):
-    """`torch.nn.SoftMarginLoss`."""
+    """`torch.nn.SoftMarginLoss`, computed by `soft_margin_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> logits, signs = torch.tensor([2.0, -1.0]), torch.tensor([1.0, -1.0])
+    >>> libloss.torch.SoftMarginLoss()(logits, signs)
+    tensor(0.2201)
+    """
 
 
 # ---- The mean of a row's binary cross-entropies --------------------------------------------------
@@ -129,6 +150,7 @@ MULTILABEL_SOFT_MARGIN = drop_in(
 )
 
 
+@documented
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -140,15 +162,34 @@ def multilabel_soft_margin_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """One class against the rest, as `torch.nn.functional.multilabel_soft_margin_loss`."""
+    """Each class's logistic loss, as `torch.nn.functional.multilabel_soft_margin_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([[2.0, -1.0]]), torch.tensor([[1.0, 0.0]])
+    >>> libloss.torch.multilabel_soft_margin_loss(logits, target)
+    tensor(0.2201)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class MultiLabelSoftMarginLoss(
     TargetModule, nn.MultiLabelSoftMarginLoss, function=multilabel_soft_margin_loss
 ):
-    """`torch.nn.MultiLabelSoftMarginLoss`."""
+    """`torch.nn.MultiLabelSoftMarginLoss`, computed by `multilabel_soft_margin_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> logits, target = torch.tensor([[2.0, -1.0]]), torch.tensor([[1.0, 0.0]])
+    >>> libloss.torch.MultiLabelSoftMarginLoss()(logits, target)
+    tensor(0.2201)
+    """
 
 
 # ---- Hinges --------------------------------------------------------------------------------------
@@ -205,6 +246,7 @@ HINGE_EMBEDDING = drop_in(
 )
 
 
+@documented
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -216,13 +258,32 @@ def hinge_embedding_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A hinge on distances, as `torch.nn.functional.hinge_embedding_loss`."""
+    """A hinge on distances, as `torch.nn.functional.hinge_embedding_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> distances, signs = torch.tensor([0.5, 0.25]), torch.tensor([1.0, -1.0])
+    >>> libloss.torch.hinge_embedding_loss(distances, signs)
+    tensor(0.6250)
+    """
     options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
 
 
+@documented
 class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss, function=hinge_embedding_loss):
-    """`torch.nn.HingeEmbeddingLoss`."""
+    """`torch.nn.HingeEmbeddingLoss`, computed by `hinge_embedding_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> distances, signs = torch.tensor([0.5, 0.25]), torch.tensor([1.0, -1.0])
+    >>> libloss.torch.HingeEmbeddingLoss()(distances, signs)
+    tensor(0.6250)
+    """
 
 
 def _covers_ranking(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
@@ -272,6 +333,7 @@ MARGIN_RANKING = drop_in(
 )
 
 
+@documented
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -284,13 +346,36 @@ def margin_ranking_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A hinge on the difference of two scores, as `torch.nn.functional.margin_ranking_loss`."""
+    """A hinge on the difference of two scores, as `torch.nn.functional.margin_ranking_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> first = torch.tensor([1.0, 3.0])
+    >>> second = torch.tensor([2.0, 1.0])
+    >>> signs = torch.tensor([1.0, 1.0])
+    >>> libloss.torch.margin_ranking_loss(first, second, signs)
+    tensor(0.5000)
+    """
     options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
 
 
+@documented
 class MarginRankingLoss(PairModule, nn.MarginRankingLoss, function=margin_ranking_loss):
-    """`torch.nn.MarginRankingLoss`."""
+    """`torch.nn.MarginRankingLoss`, computed by `margin_ranking_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> first = torch.tensor([1.0, 3.0])
+    >>> second = torch.tensor([2.0, 1.0])
+    >>> signs = torch.tensor([1.0, 1.0])
+    >>> libloss.torch.MarginRankingLoss()(first, second, signs)
+    tensor(0.5000)
+    """
 
 
 # ---- PyTorch's own -------------------------------------------------------------------------------
@@ -299,6 +384,7 @@ _pytorchs_multilabel_margin = F.multilabel_margin_loss
 _pytorchs_triplet = F.triplet_margin_with_distance_loss
 
 
+@documented
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -309,15 +395,37 @@ def multilabel_margin_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """`torch.nn.functional.multilabel_margin_loss`, which PyTorch computes."""
+    """A hinge for several right classes, as `torch.nn.functional.multilabel_margin_loss`.
+
+    PyTorch computes it, so it is no faster here.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([[0, 2, -1]])
+    >>> libloss.torch.multilabel_margin_loss(scores, labels)
+    tensor(1.3333)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
 
 
+@documented
 class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss, function=multilabel_margin_loss):
-    """`torch.nn.MultiLabelMarginLoss`."""
+    """`torch.nn.MultiLabelMarginLoss`, computed by `multilabel_margin_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([[0, 2, -1]])
+    >>> libloss.torch.MultiLabelMarginLoss()(scores, labels)
+    tensor(1.3333)
+    """
 
 
+@documented
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -330,7 +438,20 @@ def triplet_margin_with_distance_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """`torch.nn.functional.triplet_margin_with_distance_loss`, which PyTorch computes."""
+    """A triplet loss, as `torch.nn.functional.triplet_margin_with_distance_loss`.
+
+    PyTorch computes it, so it is no faster here.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> anchor = torch.tensor([[0.0, 0.0]])
+    >>> positive = torch.tensor([[3.0, 4.0]])
+    >>> negative = torch.tensor([[0.0, 2.0]])
+    >>> libloss.torch.triplet_margin_with_distance_loss(anchor, positive, negative)
+    tensor(4.0000)
+    """
     options = {
         "distance_function": distance_function,
         "margin": margin,
@@ -342,7 +463,19 @@ def triplet_margin_with_distance_loss(
     )
 
 
+@documented
 class TripletMarginWithDistanceLoss(
     TripletModule, nn.TripletMarginWithDistanceLoss, function=triplet_margin_with_distance_loss
 ):
-    """`torch.nn.TripletMarginWithDistanceLoss`."""
+    """`torch.nn.TripletMarginWithDistanceLoss`, computed by `triplet_margin_with_distance_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> anchor = torch.tensor([[0.0, 0.0]])
+    >>> positive = torch.tensor([[3.0, 4.0]])
+    >>> negative = torch.tensor([[0.0, 2.0]])
+    >>> libloss.torch.TripletMarginWithDistanceLoss()(anchor, positive, negative)
+    tensor(4.0000)
+    """

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs, categorical
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     check_nonnegative,
     log_softmax,
@@ -55,6 +56,7 @@ SOFTMAX_FOCAL = Loss(
 )
 
 
+@documented
 def softmax_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -66,9 +68,33 @@ def softmax_focal_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """-weight[target] (1 - p)**gamma log p, with p the softmax's probability of the label.
+    """The focal loss of several classes, which gives less weight to easy examples.
 
-    Shapes, weights and the mean are those of `cross_entropy`, which it is at gamma=0.
+    Each row has the term `-weight[y] (1 - p)^gamma log p`, where p is the softmax's probability of
+    the row's label y. As in `cross_entropy`, a mean divides by the total weight of the labels.
+
+    Parameters
+    ----------
+    input : Tensor of shape (C,), (N, C) or (N, C, ...)
+        The logits of C classes.
+    target : Tensor of shape (), (N,) or (N, ...)
+        The labels.
+    {gamma}
+    weight : Tensor of shape (C,), optional
+        A weight for each class.
+    {ignore_index reduction added}
+
+    {result}
+
+    References
+    ----------
+    {focal_paper}
+
+    Examples
+    --------
+    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([1])
+    >>> libloss.torch.softmax_focal_loss(logits, labels)
+    tensor(1.1843)
     """
     require_tensors(input=input, target=target)
     weight = as_weights(weight, input)
@@ -78,8 +104,23 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
-    """`softmax_focal_loss` as a module."""
+    """`softmax_focal_loss` as a module.
+
+    {module}
+
+    Parameters
+    ----------
+    gamma, weight, ignore_index, reduction
+        As in `softmax_focal_loss`.
+
+    Examples
+    --------
+    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([1])
+    >>> libloss.torch.SoftmaxFocalLoss()(logits, labels)
+    tensor(1.1843)
+    """
 
     weight: Tensor | None
 
@@ -135,6 +176,7 @@ MULTI_MARGIN = drop_in(
 )
 
 
+@documented
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -148,10 +190,29 @@ def multi_margin_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A hinge against each other class, as `torch.nn.functional.multi_margin_loss`."""
+    """The hinge loss of several classes, as `torch.nn.functional.multi_margin_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([0])
+    >>> libloss.torch.multi_margin_loss(scores, labels)
+    tensor(0.1667)
+    """
     options = legacy_reduction(size_average, reduce, reduction, p=p, margin=margin)
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
+@documented
 class MultiMarginLoss(TargetModule, nn.MultiMarginLoss, function=multi_margin_loss):
-    """`torch.nn.MultiMarginLoss`."""
+    """`torch.nn.MultiMarginLoss`, computed by `multi_margin_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([0])
+    >>> libloss.torch.MultiMarginLoss()(scores, labels)
+    tensor(0.1667)
+    """

@@ -11,6 +11,7 @@ from libloss._core import DICE_STATISTICS, tensor_dice
 from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
@@ -154,6 +155,7 @@ def _with_class_axis(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
+@documented
 def dice_loss(
     input: Tensor,
     target: Tensor,
@@ -172,21 +174,42 @@ def dice_loss(
     group: Any = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """The mean over the classes of 1 - (I + s/2) / (I + alpha FP + beta FN + s/2), plus `ce_weight`
-    times the mean cross-entropy.
+    """The Dice or Tversky loss of segmentation, with an optional cross-entropy.
 
-    The input is (N, C, ...), and holds logits for the "softmax" or the "sigmoid", or with None
-    probabilities p. The target t holds labels, or a mask for each class. I, FP and FN sum p t,
-    p (1 - t) and (1 - p) t over the batch, or with `per_sample` over each sample, and s is
-    `smooth`. `skip_absent` leaves out the classes that the target lacks, and `weight` weighs the
-    classes in both means.
+    {overlap}
 
-    Without `include_background`, the mean of the terms leaves out class 0, which stays in the
-    softmax and the cross-entropy. With `squared`, a term is 0 at p = t for a soft target too:
-    1 - (2 I + s) / (sum p^2 + sum t^2 + s).
+    Parameters
+    ----------
+    input : Tensor of shape (N, C, ...)
+        The logits of C classes. With one class, keep its dimension, and use the sigmoid.
+    target : Tensor of shape (N, ...), (N, 1, ...) or (N, C, ...)
+        The labels, or a mask for each class with values from 0 to 1.
+    {overlap_activation smooth overlap_costs per_sample skip_absent}
+    weight : Tensor of shape (C,), optional
+        A weight for each class, in the mean of the terms and in the cross-entropy.
+    ignore_index : int or None, default -100
+        A value of the target whose pixels are left out.
+    {ce_weight include_background squared}
+    group : torch.distributed.ProcessGroup, optional
+        The batch is then that of all these processes together. Each gets the whole loss, and the
+        gradient with respect to its own input.
+    {out_dtype}
 
-    Given a process `group`, the batch is all of its processes' together. Each gets that loss and
-    the gradient by its own input, for one all-reduce of 64 bytes a class.
+    Returns
+    -------
+    Tensor
+        The loss, a scalar.
+
+    References
+    ----------
+    {overlap_papers}
+
+    Examples
+    --------
+    >>> logits = torch.tensor([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]])
+    >>> labels = torch.tensor([0, 1, 1])
+    >>> libloss.torch.dice_loss(logits, labels)
+    tensor(0.3031)
     """
     if activation not in ("softmax", "sigmoid", None):
         raise ValueError(f"activation must be 'softmax', 'sigmoid' or None, not {activation!r}")
@@ -216,7 +239,24 @@ def dice_loss(
 
 
 class DiceLoss(LossModule, function=dice_loss):
-    """`dice_loss` as a module."""
+    """`dice_loss` as a module.
+
+    A call also takes that function's `group` and `out_dtype`.
+
+    Parameters
+    ----------
+    activation, smooth, alpha, beta, per_sample, skip_absent
+        As in `dice_loss`.
+    weight, ignore_index, ce_weight, include_background, squared
+        As in `dice_loss`.
+
+    Examples
+    --------
+    >>> logits = torch.tensor([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]])
+    >>> labels = torch.tensor([0, 1, 1])
+    >>> libloss.torch.DiceLoss()(logits, labels)
+    tensor(0.3031)
+    """
 
     weight: Tensor | None
     include_background, squared = True, False  # for modules that were pickled without them

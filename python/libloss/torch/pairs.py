@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 
 from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_triplet_margin
 from libloss.torch._dispatch import legacy_reduction, run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._modes import is_transformed
@@ -83,6 +84,7 @@ def _aligned(var: Tensor | float, input: Tensor) -> Tensor:
     return var.expand_as(input) if var.dim() == input.dim() and differing == [1] else var
 
 
+@documented
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -94,15 +96,38 @@ def gaussian_nll_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A mean and a variance, as `torch.nn.functional.gaussian_nll_loss`."""
+    """The loss of a predicted mean and variance, as `torch.nn.functional.gaussian_nll_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> mean = torch.tensor([0.0, 1.0])
+    >>> target = torch.tensor([1.0, 1.0])
+    >>> var = torch.tensor([2.0, 4.0])
+    >>> libloss.torch.gaussian_nll_loss(mean, target, var)
+    tensor(0.6449)
+    """
     var = _aligned(var, input)
     tensors = _broadcast(input, target, var) if var.shape == input.shape else (input, target, var)
     options = {"full": full, "eps": eps, "reduction": reduction}
     return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
 
 
+@documented
 class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss, function=gaussian_nll_loss):
-    """`torch.nn.GaussianNLLLoss`."""
+    """`torch.nn.GaussianNLLLoss`, computed by `gaussian_nll_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> mean = torch.tensor([0.0, 1.0])
+    >>> target = torch.tensor([1.0, 1.0])
+    >>> var = torch.tensor([2.0, 4.0])
+    >>> libloss.torch.GaussianNLLLoss()(mean, target, var)
+    tensor(0.6449)
+    """
 
     def forward(
         self,
@@ -155,6 +180,7 @@ COSINE_EMBEDDING = drop_in(
 )
 
 
+@documented
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -167,15 +193,40 @@ def cosine_embedding_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """`torch.nn.functional.cosine_embedding_loss`, at any scale: no epsilon enters the norms. With
-    a zero vector the cosine is 0, and so are its gradients."""
+    """A loss of the angle between vectors, as `torch.nn.functional.cosine_embedding_loss`.
+
+    No epsilon is added to the norms, so the vectors' scale has no effect. If either vector is 0, so
+    are the cosine and its gradients.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> first = torch.tensor([[1.0, 0.0]])
+    >>> second = torch.tensor([[3.0, 4.0]])
+    >>> signs = torch.tensor([1])
+    >>> libloss.torch.cosine_embedding_loss(first, second, signs)
+    tensor(0.4000)
+    """
     options = legacy_reduction(size_average, reduce, reduction, margin=margin)
     inputs = _broadcast(input1, input2) if input1.dim() == input2.dim() else (input1, input2)
     return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
 
 
+@documented
 class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss, function=cosine_embedding_loss):
-    """`torch.nn.CosineEmbeddingLoss`."""
+    """`torch.nn.CosineEmbeddingLoss`, computed by `cosine_embedding_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> first = torch.tensor([[1.0, 0.0]])
+    >>> second = torch.tensor([[3.0, 4.0]])
+    >>> signs = torch.tensor([1])
+    >>> libloss.torch.CosineEmbeddingLoss()(first, second, signs)
+    tensor(0.4000)
+    """
 
 
 # ---- Triplet margin ------------------------------------------------------------------------------
@@ -214,6 +265,7 @@ TRIPLET_MARGIN = drop_in(
 )
 
 
+@documented
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -229,7 +281,18 @@ def triplet_margin_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """A hinge on two distances, as `torch.nn.functional.triplet_margin_loss`."""
+    """A hinge on two distances, as `torch.nn.functional.triplet_margin_loss`.
+
+    {drop_in added}
+
+    Examples
+    --------
+    >>> anchor = torch.tensor([[0.0, 0.0]])
+    >>> positive = torch.tensor([[3.0, 4.0]])
+    >>> negative = torch.tensor([[0.0, 2.0]])
+    >>> libloss.torch.triplet_margin_loss(anchor, positive, negative)
+    tensor(4.0000)
+    """
     options = legacy_reduction(size_average, reduce, reduction)
     options.update(margin=margin, p=p, eps=eps, swap=swap)
     tensors: tuple[Tensor, ...] = anchor, positive, negative
@@ -238,5 +301,17 @@ def triplet_margin_loss(
     return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
 
 
+@documented
 class TripletMarginLoss(TripletModule, nn.TripletMarginLoss, function=triplet_margin_loss):
-    """`torch.nn.TripletMarginLoss`."""
+    """`torch.nn.TripletMarginLoss`, computed by `triplet_margin_loss`.
+
+    {module}
+
+    Examples
+    --------
+    >>> anchor = torch.tensor([[0.0, 0.0]])
+    >>> positive = torch.tensor([[3.0, 4.0]])
+    >>> negative = torch.tensor([[0.0, 2.0]])
+    >>> libloss.torch.TripletMarginLoss()(anchor, positive, negative)
+    tensor(4.0000)
+    """

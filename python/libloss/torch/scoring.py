@@ -11,6 +11,7 @@ from libloss.torch import _linear
 from libloss.torch._arguments import as_number, is_dense, materialised
 from libloss.torch._by_pytorch import backward_reason
 from libloss.torch._compiled import spread
+from libloss.torch._docs import documented
 from libloss.torch._formulas import cap_and_scale, log_softmax, times, without_inactive_rows
 from libloss.torch._modes import needs_operator, unsupported_mode
 from libloss.torch._strict import allow_fallback
@@ -21,14 +22,36 @@ _LABELS = (torch.int64, torch.int32, torch.uint8)
 
 
 class LogProbs(NamedTuple):
-    """A value for each position, of the capped and tempered logits."""
+    """What `linear_log_probs` returns. Each field has a value for each position.
 
-    log_prob: Tensor  # of the target; 0 where that is ignored
+    They describe the logits after any cap and temperature.
+
+    Attributes
+    ----------
+    log_prob : Tensor
+        The log-probability of the target, or 0 where that is ignored. It is differentiable.
+    entropy : Tensor or None
+        The entropy of the softmax, if it was asked for. It is differentiable.
+    log_sum_exp : Tensor
+        The log-sum-exp of the logits.
+    arg_max : Tensor
+        The first class with the largest logit.
+
+    Examples
+    --------
+    >>> hidden, head = torch.tensor([[1.0, 0.5]]), torch.tensor([[2.0, 0.0], [0.0, 1.0]])
+    >>> scores = libloss.torch.linear_log_probs(hidden, head, torch.tensor([1]))
+    >>> scores.log_sum_exp, scores.arg_max, scores.entropy
+    (tensor([2.2014]), tensor([0]), None)
+    """
+
+    log_prob: Tensor
     entropy: Tensor | None
     log_sum_exp: Tensor
     arg_max: Tensor
 
 
+@documented
 def linear_log_probs(
     input: Tensor,
     linear_weight: Tensor,
@@ -43,12 +66,35 @@ def linear_log_probs(
     skip_ignored: bool = False,
     out_dtype: torch.dtype | None = None,
 ) -> LogProbs:
-    """Scores the labels `target`, of shape (...), under the head of an input (..., features).
+    """Each target's log-probability under a linear layer and a softmax, without all the logits.
 
-    Results are float32, or float64 for such an input. `log_prob` and `entropy` are differentiable;
-    the backward pass computes the logits again. With `shift`, position t predicts the target at
-    t + shift along the last axis, and the results are that much shorter. With `skip_ignored`,
-    positions whose target is `ignore_index` are not multiplied, and all their results are 0.
+    That is `log_softmax(input @ linear_weight.T + linear_bias)` at the target, as in scoring text
+    or in reinforcement learning. The backward pass computes the logits again.
+
+    Parameters
+    ----------
+    {head}
+    target : Tensor of shape (...)
+        The labels.
+    {linear_bias temperature softcap shift entropy}
+    ignore_index : int, default -100
+        A label whose log-probability is given as 0.
+    skip_ignored : bool, default False
+        Whether ignored positions are skipped altogether. All their results are then 0.
+    out_dtype : torch.dtype, optional
+        The type of the results. By default it is float32, or float64 for such an input.
+
+    Returns
+    -------
+    LogProbs
+        The log-probabilities and other statistics, each in the target's shape.
+
+    Examples
+    --------
+    >>> hidden, head = torch.tensor([[1.0, 0.5]]), torch.tensor([[2.0, 0.0], [0.0, 1.0]])
+    >>> scores = libloss.torch.linear_log_probs(hidden, head, torch.tensor([0]), entropy=True)
+    >>> scores.log_prob, scores.entropy
+    (tensor([-0.2014]), tensor([0.4751]))
     """
     if target.dtype not in _LABELS:
         raise TypeError(f"target must hold labels, not {target.dtype}")

@@ -12,6 +12,7 @@ from libloss._core import tensor_ctc
 from libloss.torch import _divisor
 from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import LossModule
@@ -96,6 +97,7 @@ def _as_lengths(lengths: Any, log_probs: Tensor) -> Tensor:
     return lengths if lengths.dim() == 1 else lengths.reshape(-1)
 
 
+@documented
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -109,11 +111,19 @@ def ctc_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """`torch.nn.functional.ctc_loss`. With `from_logits`, it takes the log-softmax itself.
+    """Connectionist temporal classification, as `torch.nn.functional.ctc_loss`.
 
-    The gradient is the true one by the input, where PyTorch's is right only after a log-softmax. A
-    sequence that cannot spell its target has a gradient of 0. For batch-major frames, pass
-    `log_probs.transpose(0, 1)`, which is read where it lies.
+    The gradient is the true one with respect to the input, whereas PyTorch's is right only after a
+    `log_softmax`. A sequence that cannot spell its target has a gradient of 0. If the batch comes
+    first, pass `log_probs.transpose(0, 1)`, which is not copied.
+
+    {drop_in from_logits added}
+
+    Examples
+    --------
+    >>> log_probs, targets = torch.full((2, 1, 2), 0.5).log(), torch.tensor([[1]])
+    >>> libloss.torch.ctc_loss(log_probs, targets, [2], [1])
+    tensor(0.2877)
     """
     lengths = _as_lengths(input_lengths, log_probs), _as_lengths(target_lengths, log_probs)
     options = {
@@ -131,8 +141,20 @@ def ctc_loss(
     return _divisor.divide(mean * lengths[1].numel(), divisor).to(out_dtype or log_probs.dtype)
 
 
+@documented
 class CTCLoss(LossModule, nn.CTCLoss, function=ctc_loss):
-    """`torch.nn.CTCLoss`, with `ctc_loss`'s `from_logits`."""
+    """`torch.nn.CTCLoss`, computed by `ctc_loss`.
+
+    {module}
+
+    {drop_in from_logits}
+
+    Examples
+    --------
+    >>> log_probs, targets = torch.full((2, 1, 2), 0.5).log(), torch.tensor([[1]])
+    >>> libloss.torch.CTCLoss()(log_probs, targets, [2], [1])
+    tensor(0.2877)
+    """
 
     def __init__(
         self,

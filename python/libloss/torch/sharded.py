@@ -9,6 +9,7 @@ from torch import Tensor
 from libloss import _core
 from libloss.torch._arguments import Weights, as_weights
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._loss import Dims, Divisor, Loss, Options, OutType
 from libloss.torch.categorical import CROSS_ENTROPY, EXTRAS, covers
 
@@ -31,6 +32,7 @@ SHARDED = Loss(
 )
 
 
+@documented
 def sharded_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -46,11 +48,40 @@ def sharded_cross_entropy(
     out_dtype: OutType = None,
     **extras: float | None,
 ) -> Tensor:
-    """`cross_entropy`, with its extras, where each process of `group` holds some of the classes.
+    """`cross_entropy` where each process of a group holds the logits of some of the classes.
 
-    `input` (rows x classes) has the classes from `first_class` on, out of `vocabulary`, and so
-    does a dense target. Labels and `weight` refer to the whole vocabulary. Every process gets the
-    whole loss and the gradient by its own logits, for one all-gather of 96 bytes a row.
+    Every process gets the whole loss, and the gradient with respect to its own logits. That takes
+    one all-gather of 96 bytes a row.
+
+    Parameters
+    ----------
+    input : Tensor of shape (rows, classes)
+        This process's logits, on the CPU.
+    target : Tensor of shape (rows,) or (rows, classes)
+        The labels in the whole vocabulary, or the probabilities of this process's classes.
+    weight : Tensor of shape (vocabulary,), optional
+        A weight for each class of the whole vocabulary.
+    {place}
+    group : torch.distributed.ProcessGroup, optional
+        The processes. By default they are all those of `torch.distributed`.
+    {ignore_index reduction label_smoothing added}
+
+    {result}
+
+    Other Parameters
+    ----------------
+    {extras}
+
+    Examples
+    --------
+    A group of one process, which holds all three classes:
+
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([0])
+    >>> libloss.torch.sharded_cross_entropy(logits, labels, first_class=0, vocabulary=3)
+    tensor(0.2413)
+    >>> dist.destroy_process_group()
     """
     if unknown := [name for name in extras if name not in EXTRAS]:
         raise TypeError(f"sharded_cross_entropy got an unexpected keyword argument {unknown[0]!r}")

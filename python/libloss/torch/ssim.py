@@ -9,6 +9,7 @@ from torch import Tensor
 
 from libloss._core import tensor_ssim
 from libloss.torch._dispatch import run
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check, reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import TargetModule
@@ -118,6 +119,7 @@ SSIM = Loss(
 )
 
 
+@documented
 def ssim_loss(
     input: Tensor,
     target: Tensor,
@@ -131,16 +133,24 @@ def ssim_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """1 - SSIM of (N, C, H, W) or (N, C, D, H, W), with a term for each sample.
+    """One minus the structural similarity (SSIM) of two images or volumes.
 
-    `data_range` is the largest possible value less the smallest, such as 1 or 255. The window is a
-    Gaussian, at every position where it fits whole.
+    Each sample has one term, which is 0 for equal images. `libloss.ssim` has the formula.
+
+    {of_images}
+
+    Examples
+    --------
+    >>> image = torch.linspace(0, 1, 16).expand(1, 1, 16, 16)
+    >>> libloss.torch.ssim_loss(0.5 * image, image, data_range=1)
+    tensor(0.3492)
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
     rest: Options = {"reduction": reduction, "multiscale": False}
     return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
+@documented
 def ms_ssim_loss(
     input: Tensor,
     target: Tensor,
@@ -154,17 +164,41 @@ def ms_ssim_loss(
     divisor: Divisor = None,
     out_dtype: OutType = None,
 ) -> Tensor:
-    """1 - MS-SSIM over five scales, with the arguments of `ssim_loss`.
+    """One minus the multi-scale structural similarity (MS-SSIM) of two images or volumes.
 
-    Each side must be longer than 16 (window - 1), which is 160 by default.
+    Each sample has one term, and `libloss.ms_ssim` has the formula. Each side must be longer than
+    `16 (window - 1)`, which is 160 by default.
+
+    {of_images}
+
+    Examples
+    --------
+    >>> image = torch.linspace(0, 1, 176).expand(1, 1, 176, 176)
+    >>> libloss.torch.ms_ssim_loss(0.5 * image, image, data_range=1)
+    tensor(0.1485)
     """
     options = {"data_range": data_range, "window": window, "sigma": sigma, "k1": k1, "k2": k2}
     rest: Options = {"reduction": reduction, "multiscale": True}
     return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
+@documented
 class SSIMLoss(TargetModule, function=ssim_loss):
-    """`ssim_loss` as a module."""
+    """`ssim_loss` as a module.
+
+    {module}
+
+    Parameters
+    ----------
+    data_range, window, sigma, k1, k2, reduction
+        As in `ssim_loss`.
+
+    Examples
+    --------
+    >>> image = torch.linspace(0, 1, 16).expand(1, 1, 16, 16)
+    >>> libloss.torch.SSIMLoss(data_range=1)(0.5 * image, image)
+    tensor(0.3492)
+    """
 
     def __init__(
         self,
@@ -180,5 +214,20 @@ class SSIMLoss(TargetModule, function=ssim_loss):
         self.k1, self.k2, self.reduction = k1, k2, reduction
 
 
+@documented
 class MSSSIMLoss(SSIMLoss, function=ms_ssim_loss):
-    """`ms_ssim_loss` as a module."""
+    """`ms_ssim_loss` as a module.
+
+    {module}
+
+    Parameters
+    ----------
+    data_range, window, sigma, k1, k2, reduction
+        As in `ms_ssim_loss`.
+
+    Examples
+    --------
+    >>> image = torch.linspace(0, 1, 176).expand(1, 1, 176, 176)
+    >>> libloss.torch.MSSSIMLoss(data_range=1)(0.5 * image, image)
+    tensor(0.1485)
+    """

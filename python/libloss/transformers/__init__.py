@@ -1,4 +1,7 @@
-"""Hugging Face's language models on libloss: `patch(model)` is the whole migration."""
+"""Trains Hugging Face's language models without holding their logits: call `patch(model)`.
+
+The examples assume `import torch` and `import libloss.transformers`.
+"""
 
 import functools
 import inspect
@@ -25,13 +28,47 @@ _causal_loss = causal_loss  # its name in the models that release 1.1 saved
 
 
 def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer:
-    """Changes one causal, masked or encoder-decoder language model in place, and returns it. The
-    model may be wrapped, as by PEFT. Given a trainer, it patches that and its model; given one of
-    TRL's, that trainer alone.
+    """Makes a language model or a trainer compute its loss with libloss, in place.
 
-    In training, a call with labels computes the head and the loss together, and its `logits` only
-    if they are read. Where it cannot, it says why in a `NotFusedWarning`. Without labels, in
-    evaluation or with `keep_logits`, the logits are there as before, and the loss is libloss's.
+    In training, a call with labels then computes the model's last linear layer and the loss
+    together, with `libloss.torch.linear_cross_entropy`. Its `logits` are computed only if they are
+    read, which must be before the optimiser's step. The loss and the gradients are the plain
+    model's, up to rounding. Without labels or in evaluation, the logits are there as before.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or Trainer
+        A causal, masked or encoder-decoder language model, which may be wrapped, as by PEFT. Given
+        a trainer of transformers, it patches that and its model. Given one of TRL's, it patches the
+        trainer alone.
+    keep_logits : bool, default False
+        Whether every call computes its logits, as suits a loop that reads them at each step. Only
+        the loss is then libloss's.
+
+    Returns
+    -------
+    torch.nn.Module or Trainer
+        The object that was given.
+
+    Raises
+    ------
+    TypeError
+        If the model has no language-model head, or a loss that libloss does not replace.
+
+    Warns
+    -----
+    NotFusedWarning
+        In training, when the layer and the loss cannot be computed together.
+
+    Examples
+    --------
+    >>> from transformers import GPT2Config, GPT2LMHeadModel
+    >>> model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12, n_head=1, vocab_size=100))
+    >>> tokens = torch.tensor([[5, 6, 7]])
+    >>> plain = model.eval()(tokens, labels=tokens).loss
+    >>> model = libloss.transformers.patch(model)
+    >>> torch.allclose(model(tokens, labels=tokens).loss, plain)
+    True
     """
     given: Any = model
     if is_trl_trainer(given):
@@ -45,7 +82,25 @@ def patch(model: ModelOrTrainer, *, keep_logits: bool = False) -> ModelOrTrainer
 
 
 def unpatch(model: ModelOrTrainer) -> ModelOrTrainer:
-    """Undoes `patch`, and returns the model or the trainer."""
+    """Undoes `patch`, in place.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or Trainer
+        What was given to `patch`.
+
+    Returns
+    -------
+    torch.nn.Module or Trainer
+        The object that was given.
+
+    Examples
+    --------
+    >>> from transformers import GPT2Config, GPT2LMHeadModel
+    >>> model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12, n_head=1, vocab_size=100))
+    >>> libloss.transformers.unpatch(libloss.transformers.patch(model)) is model
+    True
+    """
     given: Any = model
     if is_trl_trainer(given):
         unpatch_trainer(given)

@@ -18,7 +18,24 @@ from libloss.torch._strict import allow_fallback
 
 
 class NotFusedWarning(UserWarning):
-    """A patched model was trained without the fused head. The message says why."""
+    """A patched model was trained in a way that computes all its logits. The message says why.
+
+    The results are still right, but the step does not save the time and the memory.
+
+    Examples
+    --------
+    A call without labels leaves the loss to the caller, so there is nothing to fuse:
+
+    >>> import warnings
+    >>> from transformers import GPT2Config, GPT2LMHeadModel
+    >>> model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=12, n_head=1, vocab_size=100))
+    >>> model = libloss.transformers.patch(model)
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", libloss.transformers.NotFusedWarning)
+    ...     model(torch.tensor([[5, 6, 7]])).logits.sum().backward()
+    >>> caught[0].category.__name__
+    'NotFusedWarning'
+    """
 
 
 def report(name: str, reason: str, told: set[str]) -> None:
