@@ -8,6 +8,15 @@ Documented = TypeVar("Documented")
 _PLACEHOLDER = re.compile(r"(?m)^( *)\{([\w ]+)\}$")
 
 
+def sections(docstring: str) -> dict[str, str]:
+    """Splits a docstring in NumPy's style, and gives each section's text by its title.
+
+    The text before the first title has the title "".
+    """
+    parts = ["", *re.split(r"\n\n(.+)\n-+\n", docstring)]
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
 def entries(parameters: str) -> dict[str, str]:
     """Splits a list of parameters in NumPy's style, and gives each one's text by its name."""
     return {name: entry for entry, name in re.findall(r"(?m)^((\w+).*(?:\n .*)*)", parameters)}

@@ -57,7 +57,7 @@ def gaussian_nll(
     {target_grad}
     mean_out, variance_out, target_out : ndarray, optional
         Arrays of the mean's shape to write the gradients into.
-    {reducing axis value dtype threads}
+    {reducing value dtype threads}
 
     References
     ----------

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 import libloss
-from libloss._docs import Documented, entries
+from libloss._docs import Documented, entries, sections
 
 # The options that choose outputs or their buffers, and the threads, which are XLA's here.
 _NUMPY_ONLY = re.compile(
@@ -29,18 +29,18 @@ def as_in_numpy(variables: str) -> Callable[[Documented], Documented]:
 
 
 def _adapted(original: str, name: str, variables: str) -> str:
-    introduction, *parts = re.split(r"\n\n(.+)\n-+\n", original)
-    sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    options = entries(sections["Other Parameters"]) | {"dtype": _DTYPE}
-    sections["Other Parameters"] = "\n".join(
+    parts = sections(original)
+    introduction = parts.pop("")
+    options = entries(parts["Other Parameters"]) | {"dtype": _DTYPE}
+    parts["Other Parameters"] = "\n".join(
         entry for option, entry in options.items() if not _NUMPY_ONLY.fullmatch(option)
     )
     terms = ', or with reduction="none" the terms' if "reduction" in options else ""
-    sections["Returns"] = (
+    parts["Returns"] = (
         f"jax.Array\n    The loss{terms}.\n    It is differentiable with respect to {variables}."
     )
-    sections["Examples"] = _example(sections["Examples"], name)
-    titled = (f"{title}\n{'-' * len(title)}\n{text}" for title, text in sections.items())
+    parts["Examples"] = _example(parts["Examples"], name)
+    titled = (f"{title}\n{'-' * len(title)}\n{text}" for title, text in parts.items())
     return "\n\n".join([introduction, *titled])
 
 
@@ -49,4 +49,6 @@ def _example(examples: str, name: str) -> str:
     example = examples[: (examples + "\n\n").index("\n\n", examples.index(">>>"))]
     transformed = rf"value, \1 = jax.value_and_grad(libloss.jax.{name})("
     example = re.sub(rf"value, (\w+).* = libloss\.{name}\(", transformed, example)
-    return example.replace("round(value, 4)", 'f"{value:.4f}"')
+    # Rounded in float32, the numbers would print with more digits.
+    example = re.sub(r"(\w+(?:\[0\])?)\.round\(4\)", r"np.array(\1, float).round(4)", example)
+    return example.replace("round(value, 4)", "round(float(value), 4)")
