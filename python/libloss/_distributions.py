@@ -90,8 +90,7 @@ def js_divergence_with_logits(
 
     References
     ----------
-    J. Lin, "Divergence measures based on the Shannon entropy", IEEE Transactions on Information
-    Theory 37, 1991.
+    {jensen_shannon_paper}
 
     Examples
     --------

@@ -63,7 +63,7 @@ sample_weight : array_like, optional
 class_weight : array_like of shape (classes,), optional
     A weight for each class or output.
 ignore_index : int, optional
-    A label whose rows are left out.
+    A label whose rows are left out. The target must then hold labels.
 labels : bool, optional
     Whether the target holds a class number for each row, which stands for a one-hot row. By
     default it does if it lacks the axis of classes, and the loss is one of several classes.
@@ -131,8 +131,8 @@ ce_weight : float, default 0.0
 include_background : bool, default True
     Whether the mean includes class 0. It stays in the softmax and the cross-entropy either way.
 squared : bool, default False
-    Whether the term is `1 - (2 I + smooth) / (sum(p^2) + sum(t^2) + smooth)`, which is 0 at
-    p = t for a soft target too. `alpha` and `beta` must then be equal.
+    Whether `alpha sum((p - t)^2)` replaces `alpha FP + beta FN`, so that the term is 0 at p = t
+    for a soft target too. `alpha` and `beta` must then be equal.
 data_range : float
     The largest possible value of a pixel less the smallest, such as 1 or 255.
 window : int, default 11
@@ -249,6 +249,18 @@ Result
     focal_paper="""
 T.-Y. Lin, P. Goyal, R. Girshick, K. He and P. Dollár, "Focal loss for dense object detection",
 ICCV, 2017.
+""",
+    jensen_shannon_paper="""
+J. Lin, "Divergence measures based on the Shannon entropy", IEEE Transactions on Information
+Theory 37, 1991.
+""",
+    ssim_paper="""
+Z. Wang, A. C. Bovik, H. R. Sheikh and E. P. Simoncelli, "Image quality assessment: from error
+visibility to structural similarity", IEEE Transactions on Image Processing 13, 2004.
+""",
+    ms_ssim_paper="""
+Z. Wang, E. P. Simoncelli and A. C. Bovik, "Multiscale structural similarity for image quality
+assessment", Asilomar Conference on Signals, Systems and Computers, 2003.
 """,
     distillation_paper="""
 G. Hinton, O. Vinyals and J. Dean, "Distilling the knowledge in a neural network",

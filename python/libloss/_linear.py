@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _documented = SharedText(
     """
 X : array_like, sparse matrix or LinearData of shape (rows, features)
-    The features. If they are float32 or float64, so are the arithmetic and the results.
+    The features. If they are float32 or float64, so is the arithmetic.
 W : array_like of shape (outputs, features) or (features,)
     The weights.
 bias : float or array_like of shape (outputs,), optional
@@ -29,6 +29,7 @@ offset : array_like of shape (rows,) or (rows, outputs), optional
     Is added to the scores, such as the logarithm of each row's exposure.
 blas : bool, optional
     Whether a model of over 1,024 outputs uses SciPy's BLAS. By default it does, except on x86.
+    It never does with fewer `threads` than the default.
 """,
     base=documented,
 )
@@ -51,7 +52,7 @@ def linear(
     ----------
     {X W}
     target : array_like of shape (rows,) or (rows, outputs), or None
-        The target, as the loss takes it. It is None if a teacher is given.
+        The target, as the loss takes it. It is None if a teacher is given, and for "entropy".
     loss : str, default "softmax_cross_entropy"
         The name of a loss of libloss, such as "poisson". Its own options, such as `delta`, may be
         given as keywords.
@@ -59,8 +60,8 @@ def linear(
     Returns
     -------
     LinearResult
-        It unpacks as (value, grad_weight, grad_bias). Any other output that was asked for is an
-        attribute.
+        It unpacks as (value, grad_weight, grad_bias). The last is None without a bias. Any other
+        output that was asked for is an attribute.
 
     Other Parameters
     ----------------
@@ -88,7 +89,8 @@ def linear(
         Whether to return the scores, before any activation, cap or temperature.
     predict : bool, default False
         Whether to compute the activation of the scores, such as probabilities.
-    {log_sum_exp arg_max entropy}
+    log_sum_exp, arg_max, entropy : bool, default False
+        Whether to compute these for each row, as `softmax_cross_entropy` does.
     teacher_X, teacher_W, teacher_bias : array_like, optional
         A second linear model, whose scores are the target.
     out, bias_out, input_out : ndarray, optional

@@ -737,7 +737,8 @@ def shard_finish(
 
     Other Parameters
     ----------------
-    {label_smoothing softcap temperature z_loss log_sum_exp reducing classes first_order}
+    {label_smoothing softcap temperature z_loss log_sum_exp reducing classes}
+    {value grad out hess hess_out dtype threads}
 
     Examples
     --------

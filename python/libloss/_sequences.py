@@ -40,7 +40,8 @@ def ctc(
     input_lengths : array_like of shape (sequences,), optional
         How many frames each sequence has. By default it has all of them.
     target_lengths : array_like of shape (sequences,), optional
-        How many labels each sequence has. By default it has all those of its list or row.
+        How many labels each sequence has. By default it has all those of its list or row, so only
+        concatenated targets need this.
     blank : int, default 0
         The class of the blank.
     from_logits : bool, default False

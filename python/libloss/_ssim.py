@@ -55,8 +55,7 @@ def ssim(
 
     References
     ----------
-    Z. Wang, A. C. Bovik, H. R. Sheikh and E. P. Simoncelli, "Image quality assessment: from error
-    visibility to structural similarity", IEEE Transactions on Image Processing 13, 2004.
+    {ssim_paper}
 
     Examples
     --------
@@ -85,8 +84,7 @@ def ms_ssim(
 
     References
     ----------
-    Z. Wang, E. P. Simoncelli and A. C. Bovik, "Multiscale structural similarity for image quality
-    assessment", Asilomar Conference on Signals, Systems and Computers, 2003.
+    {ms_ssim_paper}
 
     Examples
     --------

@@ -57,9 +57,9 @@ offset : array_like of shape (rows,) or (rows, outputs), optional
     Is added to the scores, such as the logarithm of each row's exposure.
 covariance : bool or "robust", default False
     Whether to compute the parameters' covariance. True gives the inverse Hessian of the summed
-    objective, and "robust" the sandwich estimate (HC0).
+    objective, and "robust" the sandwich estimate (HC0). A loss with a kink has neither.
 start : FitResult or (weight, bias), optional
-    A model to start from.
+    A model to start from, if it fits better than the best constant does.
 """,
     base=documented,
     solver="""
@@ -286,7 +286,8 @@ def fit_path(
         The penalties, in any order, or their number. Given a number, they fall in equal ratios from
         the least that makes every weight 0 to a thousandth of that.
     l1_ratio : float, default 1.0
-        The share of L1 in the penalty, from 0 to 1. The default is the lasso.
+        The share of L1 in the penalty, from 0 to 1. The default is the lasso. At 0, no penalty
+        makes every weight 0, so list the penalties.
     {sample_weight offset}
 
     Returns

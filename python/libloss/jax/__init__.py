@@ -46,8 +46,12 @@ def _function(name: str) -> Callable[..., Array]:
 
     function: Callable[..., Array] = of_one if "targetless" in catalogue[name].traits else of_pair
     function.__name__ = function.__qualname__ = name
-    has_both = catalogue[name].traits & {"residual", "between_logits"}
-    return as_in_numpy("the prediction and the target" if has_both else "the prediction")(function)
+    variables = "the prediction"
+    if "between_logits" in catalogue[name].traits:
+        variables += " and the target"
+    elif "residual" in catalogue[name].traits:
+        variables += " and, without an activation or\n    labels, the target"
+    return as_in_numpy(variables)(function)
 
 
 _NAMED = sorted(name for name, loss in catalogue.items() if "unnamed" not in loss.traits)

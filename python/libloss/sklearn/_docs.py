@@ -21,7 +21,7 @@ fit_intercept : bool, default True
 tol : float, default 1e-6
     The tolerance of `libloss.fit`. Only a value below the default has an effect.
 max_iter : int, default 1000
-    The most steps of the solver.
+    The most steps of the solver. The value 100, which is scikit-learn's default, allows 1,000.
 verbose : int, default 0
     If it is not 0, a line is printed for each step.
 warm_start : bool, default False

@@ -59,8 +59,13 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
     """Ordinary least squares, as `sklearn.linear_model.LinearRegression`.
 
     Of several optima it gives the one with the shortest `coef_`. It takes no singular value
-    decomposition, so it has no `rank_` or `singular_`, and for a dense X it refuses a `tol` above
-    1e-6. `copy_X` and `n_jobs` do nothing.
+    decomposition, so it has no `rank_` or `singular_`. `copy_X` and `n_jobs` do nothing.
+
+    Parameters
+    ----------
+    tol : float, default 1e-6
+        A lower value tightens the fit. A higher one is refused for a dense X without `positive`,
+        where it would ask to drop small singular values.
 
     Examples
     --------

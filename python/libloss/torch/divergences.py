@@ -211,6 +211,10 @@ def distillation_js_div(
 
     {result}
 
+    References
+    ----------
+    {jensen_shannon_paper}
+
     Examples
     --------
     >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])

@@ -139,6 +139,10 @@ def ssim_loss(
 
     {of_images}
 
+    References
+    ----------
+    {ssim_paper}
+
     Examples
     --------
     >>> image = torch.linspace(0, 1, 16).expand(1, 1, 16, 16)
@@ -170,6 +174,10 @@ def ms_ssim_loss(
     `16 (window - 1)`, which is 160 by default.
 
     {of_images}
+
+    References
+    ----------
+    {ms_ssim_paper}
 
     Examples
     --------
