@@ -54,7 +54,9 @@ def parameters(documented):
 
 
 def defaults(documented):
-    stated = {name: kind.partition(", default ")[2] for name, kind in parameters(documented).items()}
+    stated = {
+        name: kind.partition(", default ")[2] for name, kind in parameters(documented).items()
+    }
     return {name: ast.literal_eval(value) for name, value in stated.items() if value}
 
 
@@ -68,10 +70,16 @@ def arguments(function):
 def left_to_the_original(documented):
     """A drop-in's summary names what it replaces, whose parameters it need not repeat."""
     summary = inspect.getdoc(documented).splitlines()[0]
-    if not (match := re.search(r"`((?:torch|sklearn)[\w.]*)\.(\w+)`", summary)):
+    if not (match := re.search(r"`((?:torch|sklearn)\.[\w.]+)\.(\w+)`", summary)):
         return set()
     original = getattr(import_module(match[1]), match[2], None)
     return set(arguments(original)[0]) if original else set()
+
+
+class Checker(doctest.OutputChecker):
+    def check_output(self, want, got, optionflags):
+        """With a custom objective, LightGBM 4.0 prints warnings whatever its verbosity."""
+        return super().check_output(want, re.sub(r"(?m)^\[LightGBM\].*\n", "", got), optionflags)
 
 
 def run_examples(name, documented):
@@ -83,7 +91,7 @@ def run_examples(name, documented):
     imported = {"np": np, "libloss": libloss} | {each: import_module(each) for each in needs}
     report = []
     test = doctest.DocTest(examples, imported, name, None, None, None)
-    doctest.DocTestRunner(verbose=False).run(test, out=report.append, clear_globs=False)
+    doctest.DocTestRunner(Checker(), verbose=False).run(test, out=report.append, clear_globs=False)
     if report:
         pytest.fail(report[0], pytrace=False)
 
