@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 #define LOSS_VERSION_MAJOR 1
-#define LOSS_VERSION_MINOR 1
+#define LOSS_VERSION_MINOR 2
 #define LOSS_VERSION_PATCH 0
 
 #if !defined(LOSS_EXPORTS) /* which the build of a shared libloss defines */
