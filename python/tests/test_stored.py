@@ -1,5 +1,6 @@
 """What users stored with a release opens, whole, in this one. stored/ has the files' makers."""
 
+import copy
 import dataclasses
 import pickle
 from pathlib import Path
@@ -15,8 +16,11 @@ from libloss import boosting
 
 STORED = Path(__file__).with_name("stored")
 
-# Their steps in 1.0 depended on the targets' scale. The gradient keeps its direction.
-RESCALED = {"huber", "poisson", "gamma", "tweedie"}
+# The losses whose steps have changed since a release. The gradient keeps its direction.
+RESCALED = {
+    "1.0": {"huber", "poisson", "gamma", "tweedie"},  # they depended on the targets' scale
+    "1.1": {"huber", "log_cosh"},  # they did badly on skewed targets
+}
 
 
 def unpickle(name):
@@ -24,20 +28,22 @@ def unpickle(name):
 
 
 @pytest.mark.parametrize("route", ["pickle", "torch.save", "state_dict"])
-def test_modules(route):
+@pytest.mark.parametrize(("release", "classes"), [("1.0", 13), ("1.1", 18)])
+def test_modules(release, classes, route):
     torch = pytest.importorskip("torch")
     import libloss.torch
 
-    cases = unpickle("1.0/modules.pickle")
-    assert len({case["name"] for case in cases}) == 13
-    saved = torch.load(STORED / "1.0/modules.pt", weights_only=False)
-    states = torch.load(STORED / "1.0/state_dicts.pt")
+    cases = unpickle(f"{release}/modules.pickle")
+    assert len({case["name"] for case in cases}) == classes
+    saved = torch.load(STORED / release / "modules.pt", weights_only=False)
+    states = torch.load(STORED / release / "state_dicts.pt")
     for case, whole, state in zip(cases, saved, states, strict=True):
         kind, options = getattr(libloss.torch, case["name"]), case["options"]
         module = case["module"] if route == "pickle" else whole
         if route == "state_dict":
-            blank = {name: 0 * value for name, value in options.items() if torch.is_tensor(value)}
-            module = kind(**options | blank)
+            module = kind(**copy.deepcopy(options))
+            for tensor in module.state_dict().values():
+                tensor.zero_()
             module.load_state_dict(state)
 
         assert type(module) is kind
@@ -48,9 +54,14 @@ def test_modules(route):
 
 
 @pytest.mark.parametrize(
-    "case", unpickle("1.0/adapters.pickle"), ids=lambda case: "-".join(case["made_by"][:2])
+    ("release", "case"),
+    [
+        pytest.param(release, case, id="-".join([release, *case["made_by"][:2]]))
+        for release in ("1.0", "1.1")
+        for case in unpickle(f"{release}/adapters.pickle")
+    ],
 )
-def test_adapters(case):
+def test_adapters(release, case):
     adapter, (objective, metric, sklearn_objective) = case["adapter"], case["methods"]
     label, scores, weight = map(np.array, case["inputs"])
     data = SimpleNamespace(get_label=lambda: label, get_weight=lambda: weight)
@@ -73,7 +84,7 @@ def test_adapters(case):
             objective(scores, data)
         return
     for grad, hess in objective(scores, data), sklearn_objective(label, scores, weight):
-        if loss in RESCALED:
+        if loss in RESCALED[release]:
             assert (grad.sum(axis=0) * np.sum(case["grad"], axis=0) > 0).all()
             assert (hess > 0).all()
         else:
@@ -134,6 +145,7 @@ def test_a_fit_result_opens_and_starts_another_fit():
     y, result, fields = (FITS["fit"][key] for key in ("y", "result", "fields"))
     assert type(result) is libloss.FitResult
     np.testing.assert_equal(dataclasses.asdict(result), fields | {"rank": None})
+    pytest.importorskip("scipy")
     again = libloss.fit(X, y, "poisson", l2=0.1, covariance=True, start=result)
     assert again.iterations == 1
     for name in "weight", "bias", "value", "covariance":

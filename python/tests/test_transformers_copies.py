@@ -348,3 +348,21 @@ def test_a_model_that_release_1_1_saved(case):
         assert_independent(loaded, twin)
     assert_same_step(plain, unpatch(loaded), skips=False, tolerance=0)
     assert b"libloss" not in pickle.dumps(loaded)
+
+
+@pytest.mark.skipif(
+    transformers.__version__ != "5.0.0", reason="a whole model needs the transformers that saved it"
+)
+def test_a_whole_model_takes_the_step_that_it_took_in_release_1_1():
+    stored = torch.load(STORED["FOLDER"] / "llama.pt", weights_only=False)
+    model, tokens = stored["model"], stored["tokens"]
+    with strict():
+        output = model(tokens, labels=tokens)
+    output.loss.backward()
+    assert is_unread(output.logits)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    torch.testing.assert_close(output.loss, stored["loss"])
+    torch.testing.assert_close(model.model.norm.weight.grad, stored["gradient"])
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
+    with strict():
+        assert model(tokens, labels=tokens).loss < output.loss
