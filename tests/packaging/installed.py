@@ -25,6 +25,7 @@ USES = {
 package = distribution("libloss")
 
 assert math.isclose(libloss.softmax_cross_entropy([0, 0], 1).value, math.log(2))
+assert libloss.__version__ == package.version
 assert set(USES) == set(MODULES) <= set(package.metadata.get_all("Provides-Extra"))
 for extra, use in USES.items():
     try:
@@ -35,7 +36,7 @@ for extra, use in USES.items():
     assert extra in message.partition("pip install")[2], f"{extra}: {message}"
 
 if "--wheel" in sys.argv:
-    assert "Tag: cp310-abi3-manylinux" in package.read_text("WHEEL")
+    assert "Tag: cp310-abi3-manylinux_2_28_" in package.read_text("WHEEL")
     assert libloss._core.__file__.endswith(".abi3.so")
     assert package.metadata["License-Expression"] == "MIT AND BSL-1.0"
     assert "Boost Software License" in package.read_text("licenses/LICENSE-SLEEF")
