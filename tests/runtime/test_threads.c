@@ -260,7 +260,7 @@ TEST_EACH(the_pool_works_after_fork, quick() ? 1 : 2)
      * allocator, which Clang 14 does not release in the child. */
     atomic_size_t arrived = 0;
     loss_pool_parallel_for(pool, 3, await_three_threads, &arrived);
-    pthread_t thread;
+    pthread_t thread = {0};
     busy = stop = false;
     if (_i)
         thread = start_thread(keep_busy, pool);

@@ -43,8 +43,11 @@ class LazyLogits(Tensor, Uncomputed):
             cls, deferred.shape, dtype=deferred.dtype, device=deferred.device
         )
         with torch._C.DisableTorchFunctionSubclass():  # C code would otherwise read a null pointer
-            storage = logits.untyped_storage()
-        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
+            if hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
+                storage = logits.untyped_storage()
+                torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, _NO_MEMORY)
+            else:  # PyTorch 2.10 has that only in its builds for CUDA
+                torch._C._set_throw_on_mutable_data_ptr(logits)
         return logits
 
     def __init__(self, deferred: DeferredLogits) -> None:

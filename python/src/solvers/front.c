@@ -28,7 +28,7 @@ static void *data_of(PyObject *object, loss_type type, size_t count)
     PyArrayObject *a = (PyArrayObject *)object;
     if (object == Py_None || PyErr_Occurred())
         return NULL;
-    size_t size = type_of(object) == type && PyArray_ISCARRAY_RO(a);
+    size_t size = type_of(object) == type && PyArray_CHKFLAGS(a, NPY_ARRAY_CARRAY_RO);
     const bool is_valid = size;
     for (int d = 0; is_valid && d < PyArray_NDIM(a); d++)
         size *= (size_t)PyArray_DIM(a, d);
