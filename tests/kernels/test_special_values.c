@@ -186,6 +186,15 @@ TEST_EACH(a_gradient_scale_that_is_not_finite_spreads, LOSSES)
     }
 }
 
+/* Unlike a weight of 0, a scale of 0 need not hide a derivative that is not finite. */
+TEST_EACH(a_gradient_scale_of_zero_only_multiplies, 4)
+{
+    problem p = draw(OBJECTIVE(mse) - losses, _i, 0);
+    p.input[PREDICTION].data[1] = INFINITY;
+    p.options.flags |= LOSS_HAS_GRADIENT_SCALE;
+    verify(p, 1);
+}
+
 /* The logarithm of a subnormal number is finite, though kernels flush their results. */
 TEST(logarithms_of_subnormal_inputs)
 {

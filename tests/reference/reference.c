@@ -351,9 +351,11 @@ static expected expect_derivative(const problem *p, real weighted, real factor)
         x.size += (long double)p->classes * t->smallest / (8 * t->epsilon);
     if (takes_probabilities(p->loss) && magnitude(x) > t->largest)
         x = number(copysign(t->largest, to_double(x)));
-    if (o->gradient_scale != 0 || o->flags & LOSS_HAS_GRADIENT_SCALE)
-        x = times(number(o->gradient_scale), in_range(p, x));
-    return expect(p, x);
+    if (o->gradient_scale == 0 && !(o->flags & LOSS_HAS_GRADIENT_SCALE))
+        return expect(p, x);
+    if (o->gradient_scale == 0 && !(magnitude(x) <= t->largest)) /* 0 or NaN */
+        return unspecified;
+    return expect(p, mul(number(o->gradient_scale), in_range(p, x)));
 }
 
 static void activate_row(row *w)
