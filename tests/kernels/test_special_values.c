@@ -195,6 +195,24 @@ TEST_EACH(a_gradient_scale_of_zero_only_multiplies, 4)
     verify(p, 1);
 }
 
+/* These losses add a logarithm to a part that may be 0, and weigh the two separately. */
+TEST_EACH(an_infinite_weight_gives_an_infinite_term, 4)
+{
+    const objective *in_two_parts[] = {OBJECTIVE(binary_cross_entropy_with_logits),
+                                       OBJECTIVE(binary_cross_entropy), OBJECTIVE(log_cosh),
+                                       OBJECTIVE(sigmoid_categorical_cross_entropy)};
+    for (size_t i = 0; i < 2 * COUNT(in_two_parts); i++) {
+        problem p = draw(in_two_parts[i / 2] - losses, _i,
+                         SUMMED | ROW_WEIGHTS | (i % 2 ? TAKES(pos_weight) : 0));
+        p.input[SAMPLE_WEIGHT].data[0] = INFINITY;
+        for (size_t k = 0; k < p.classes; k++) {
+            p.input[PREDICTION].data[k] = 0.5;
+            p.input[TARGET].data[k] = k % 2 ? 1 : 0.875;
+        }
+        verify(p, 1);
+    }
+}
+
 /* The logarithm of a subnormal number is finite, though kernels flush their results. */
 TEST(logarithms_of_subnormal_inputs)
 {

@@ -269,6 +269,10 @@ INLINE void evaluate_bundle(const cursor *c, bundle b, formula *f, trait traits,
     if (c->weight && has_loss)
         FOR_BUNDLE (k, b.width) {
             loss[k] = times(read_vector(c->weight, b, k), loss[k]);
+            /* An infinite weight must not make NaN of a term that is all logarithm. A sum needs no
+             * such care, since the driver asks for the terms if it is NaN. */
+            if (traits & ADDS_LOG1P && c->terms)
+                loss[k] = only(is_nonzero(y[k].loss), loss[k]);
             y[k].log_factor = times(read_vector(c->weight, b, k), y[k].log_factor);
         }
     store_derivatives(c, b, y, s, traits);
