@@ -109,6 +109,15 @@ TEST(a_distance_of_0_has_no_gradient)
     REQUIRE_NEAR(gradient[1], 8, 0.3, 0.4);
 }
 
+TEST(a_distance_fits_though_its_root_does_not)
+{
+    const float zeros[] = {0, 0};
+    loss_triplet_job job = triplet_of(zeros, (float[]){0x1p-100F, 0x1p-100F}, zeros);
+    job.p = 0x1p-7; /* the root of 2 is 2^128 */
+    REQUIRE_OK(loss_triplet_margin(&job, NULL));
+    REQUIRE_VALUE(value, 8, 0x1p28);
+}
+
 TEST(a_nan_reaches_the_triplet_under_every_norm)
 {
     static const double norms[] = {1, 2, 3, INFINITY};

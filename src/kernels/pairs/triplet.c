@@ -71,12 +71,14 @@ INLINE distance find_distance(norm kind, const loss_triplet_job *job, const embe
     }
     d.sum = row_totals(e, &sum);
     const vec root = kind == MANHATTAN ? d.sum
-                     : kind == GENERAL ? for_each_row(e->panel, pow, d.sum, 1 / job->p)
+                     : kind == GENERAL ? for_each_row(e->panel, pow, d.sum, 0.5 / job->p)
                      : kind == LARGEST
                          ? choose(less(d.sum, splat(INFINITY)), min(d.sum, one), d.sum)
                          : square_root(d.sum);
-    d.value = d.unit * root;
-    d.factor = kind == MANHATTAN ? one : only(is_nonzero(d.sum), root / d.sum);
+    /* For a general p, `root` is applied twice, since S^(1/p) may overflow where the norm fits. */
+    const vec again = kind == GENERAL ? root : one;
+    d.value = d.unit * root * again;
+    d.factor = kind == MANHATTAN ? one : only(is_nonzero(d.sum), root / d.sum * again);
     return d;
 }
 
