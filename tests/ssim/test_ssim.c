@@ -146,6 +146,31 @@ TEST(equal_images_give_exactly_0_and_a_nan_spreads)
         ck_assert(isnan(value) && !isnan(gradient[i]) == (i % SIDE == 11 || i / SIDE == 11));
 }
 
+/* Ten samples leave a short last group, and ten channels make two groups of five. */
+TEST_EACH(planes_that_run_abreast_do_not_mix, 2)
+{
+    enum { PLANES = 10, SPOILED = 3 };
+    static float xs[PLANES][PIXELS], ys[PLANES][PIXELS], together[PLANES][PIXELS];
+    for (size_t k = 0; k < PLANES; k++)
+        for (size_t i = 0; i < PIXELS; i++) {
+            xs[k][i] = k == SPOILED ? NAN : (float)((i * 37 + k) % 101) / 101;
+            ys[k][i] = (float)(i * (k + 2) % 89) / 89;
+        }
+    loss_ssim_job job = good;
+    *(_i ? &job.channels : &job.samples) = PLANES;
+    job.prediction.data = xs;
+    job.target.data = ys;
+    job.gradient.data = together;
+    REQUIRE_OK(loss_ssim(&job, NULL));
+    for (size_t k = 0; k < PLANES; k++) {
+        memcpy(x, xs[k], sizeof x);
+        memcpy(y, ys[k], sizeof y);
+        REQUIRE_OK(loss_ssim(&good, &(loss_options){sizeof(loss_options), .divisor = PLANES}));
+        for (size_t i = 0; k != SPOILED && i < PIXELS; i++)
+            REQUIRE(together[k][i] == gradient[i], "pixel %zu of plane %zu", i, k);
+    }
+}
+
 TEST(pixels_too_large_for_their_squares_give_nan_and_never_a_small_loss)
 {
     for (int exponent = 15; exponent <= 38; exponent++) {
