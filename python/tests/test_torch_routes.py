@@ -332,3 +332,25 @@ with lt.strict():
 torch.testing.assert_close(torch.func.grad(lt.cross_entropy)(x, y), expected)
 """
     run_program(program)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"])
+def test_a_residuals_target_has_a_gradient(name, reduction, dtype):
+    input, target = normal(9, 5, dtype=dtype), normal(5, 9, dtype=torch.float32, seed=1).T
+    options = {"reduction": reduction}
+    weights = {} if name == "smooth_l1_loss" else {"weight": uniform(9, 5).float()}
+
+    def loss(input, target):
+        return getattr(lt, name)(input, target, **options, **weights)
+
+    def reference(input, target):
+        return getattr(F, name)(
+            input, target, **options, **{k: w.double() for k, w in weights.items()}
+        )
+
+    upstream = uniform(9, 5).float() if reduction == "none" else torch.tensor(3.0)
+    *_, by_target = assert_routes_agree(loss, input, target, upstream=upstream)
+    *_, expected = eager(reference, (input.double(), target.double()), upstream.double())
+    assert_near(by_target, expected, 1e-6)
+    assert_near(eager(lambda t: loss(input, t), [target], upstream)[1], expected, 1e-6)

@@ -12,10 +12,10 @@ class FallbackError(RuntimeError):
     --------
     >>> try:
     ...     with libloss.torch.strict():
-    ...         libloss.torch.mse_loss(torch.zeros(2), torch.ones(2, requires_grad=True))
+    ...         libloss.torch.poisson_nll_loss(torch.zeros(2), torch.ones(2, requires_grad=True))
     ... except libloss.torch.FallbackError as error:
     ...     print(error)
-    mse_loss would fall back to PyTorch: target needs a gradient
+    poisson_nll_loss would fall back to PyTorch: target needs a gradient
     """
 
 

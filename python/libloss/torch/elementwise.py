@@ -18,6 +18,7 @@ from libloss.torch._module import LossModule, TargetModule
 
 _PAIR = ("input", "target")
 _WEIGHTED = (*_PAIR, "weight")
+_BOTH = {"variables": 2, "takes_integers": True}  # the target may have a gradient too
 
 
 def covers(options: Options, input: Tensor, target: Tensor, *weights: Tensor | None) -> Dims | str:
@@ -82,10 +83,27 @@ def _covers_regression(options: Options, input: Tensor, target: Tensor, weight: 
     return () if options.get("delta", 1) > 0 else "delta is not positive"
 
 
+def _of_residual(job: Callable[..., float]) -> Callable[..., float]:
+    """Adds the gradient with respect to the target, which is the opposite of the input's."""
+
+    def both(gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Any) -> float:
+        by_input, by_target = gradients[:2]
+        if by_target is None:
+            return job(gradients, terms, options, *tensors)
+        if by_input is not None:
+            value = job(gradients, terms, options, *tensors)
+            if by_input.dtype is by_target.dtype:
+                torch.neg(by_input, out=by_target)
+                return value
+        return job([by_target], terms, {**options, "gradient_scale": -1}, *tensors)
+
+    return both
+
+
 def _regression(name: str, terms: Callable[..., Tensor], weighted_mean: bool) -> Loss:
-    job = _jobs.elementwise(name, weighted_mean=weighted_mean)
+    job = _of_residual(_jobs.elementwise(name, weighted_mean=weighted_mean))
     formula = _weighted(terms, weighted_mean=weighted_mean)
-    return drop_in(f"{name}_loss", _WEIGHTED, _covers_regression, job, formula, promoted=3)
+    return drop_in(f"{name}_loss", _WEIGHTED, _covers_regression, job, formula, promoted=3, **_BOTH)
 
 
 def _absolute(input: Tensor, target: Tensor) -> Tensor:
@@ -245,6 +263,7 @@ SMOOTH_L1 = drop_in(
     _covers_smooth_l1,
     _smooth_l1_job,
     _weighted(functools.partial(F.smooth_l1_loss, reduction="none")),
+    **_BOTH,
 )
 
 
