@@ -63,9 +63,12 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise refusal(ValueError, "X", f"must be (rows, features), but has shape {shape}")
 
 
+_LONG_LINE = 16  # entries, from which the gain of CSR or CSC repays the search for a line's start
+
+
 def _starts_of(lines: Array, count: int) -> Array | None:
-    """Where each of `count` lines starts, if the entries are sorted by line."""
-    if lines[0] < 0 or lines[-1] >= count:
+    """Where each of `count` lines starts, if they are long and the entries are sorted by line."""
+    if len(lines) < _LONG_LINE * count or lines[0] < 0 or lines[-1] >= count:
         return None
     # A sample rules out most that are not, without a pass over all.
     if any((some[1:] < some[:-1]).any() for some in (lines[:: len(lines) // 64 + 1], lines)):

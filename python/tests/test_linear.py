@@ -415,3 +415,13 @@ np.testing.assert_allclose(chosen, own, atol=1e-10)
 assert np.array_equal(chosen, own) != {has_scipy}
 """
     run_program(program)
+
+
+@pytest.mark.parametrize("by", ["csr", "csc"])
+def test_sorted_coo_with_long_lines(rng, by):
+    x, w = rng.normal(size=(40, 30)), rng.normal(size=30)
+    x[3] = x[-1] = x[:, 0] = x[:, 7] = 0
+    coo, y = scipy.sparse.coo_array(x).asformat(by).tocoo(), rng.normal(size=40)
+    features = libloss._features.to_features(coo, w)
+    assert (features.row_start if by == "csr" else features.column_start) is not None
+    np.testing.assert_allclose(libloss.linear(coo, w, y, "mse")[1], x.T @ (x @ w - y) / 20)
