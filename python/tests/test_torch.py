@@ -266,6 +266,7 @@ threads = len(os.listdir("/proc/self/task"))
 loss = libloss.torch.binary_cross_entropy_with_logits(z, torch.zeros_like(z))
 assert math.isclose(loss, 2.3414, rel_tol=1e-4)
 assert len(os.listdir("/proc/self/task")) == threads
+assert "torch._dynamo" not in sys.modules, "it doubles the time of the import"
 """
     run_program(program)
 

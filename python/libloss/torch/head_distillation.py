@@ -141,7 +141,6 @@ def linear_distillation(
     return loss.view(rows) if reduction == "none" else loss
 
 
-@torch.compiler.disable
 def distil_with_entropy(
     student: Any, teacher: Any, beta: float, temperature: float, divisor: float
 ) -> tuple[Tensor, Tensor]:

@@ -9,10 +9,13 @@ import inspect
 from types import FunctionType, MethodType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from libloss.torch.head_distillation import distil_with_entropy
 from libloss.transformers._trl_head import as_head
+
+_distil = torch.compiler.disable(distil_with_entropy)
 
 _REPLACED = "_chunked_divergence_loss"
 
@@ -73,7 +76,7 @@ def _divergence(
     ratio = teacher_logit_scale / student_logit_scale
     bias = None if teacher_lm_head_bias is None else teacher_lm_head_bias * ratio
     teacher = as_head(teacher_hidden_states[counts] * ratio, teacher_lm_head_weight, bias, *shared)
-    loss, entropies = distil_with_entropy(
+    loss, entropies = _distil(
         student[:3], teacher[:3], beta, student.temperature, float(num_items_in_batch)
     )
     return loss, entropies.sum(), counts.sum()
