@@ -16,6 +16,9 @@ need "${essentials[@]}" ninja-build ccache pkg-config check libmpfr-dev
 export CMAKE_GENERATOR=Ninja CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_EXPORT_COMPILE_COMMANDS=ON
 export CC=${CC:-cc} # or scikit-build-core names the same compiler otherwise, and misses the cache
 export PIP_COMPILE=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+unset PYTHONDONTWRITEBYTECODE # or each program that a test starts would compile PyTorch's sources
+# Threads that spin would take the CPU from the stages that run alongside.
+export OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
 export CCACHE_DIR=$out/ccache CCACHE_NOHASHDIR=1 CFLAGS=-Werror
 
 fail() {
