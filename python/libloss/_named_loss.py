@@ -92,8 +92,8 @@ def _entry(name: str, activation: str | None) -> "_core.Loss":
     names = [entry.name for entry in catalogue.values() if "unnamed" not in entry.traits]
     if name not in names:
         near = [_OTHER_NAMES[name]] if name in _OTHER_NAMES else get_close_matches(name, names, 1)
-        guesses = "".join(f"; did you mean {x!r}?" for x in near)
-        raise ValueError(f"unknown loss {name!r}{guesses}")
+        advice = f"did you mean {near[0]!r}?" if near else f"a model can have {', '.join(names)}"
+        raise ValueError(f"unknown loss {name!r}; {advice}")
     named = catalogue[name]
     wanted = named.function, activation or named.activation
     return next((x for x in catalogue.values() if (x.function, x.activation) == wanted), named)

@@ -113,6 +113,14 @@ bool looks_like_labels(const binding *b, const slot *target)
     return fits(b, a, PER_ROW, &has);
 }
 
+/* Whether the array has one value for each pixel of a batch whose classes lie on axis 1. */
+static bool suits_second_axis(const binding *b, const array *a)
+{
+    const ptrdiff_t *shape = b->plan.shape;
+    return !b->like_torch && b->ndim > 2 && a->ndim == b->ndim - 1 && a->shape[0] == shape[0] &&
+           memcmp(a->shape + 1, shape + 2, (size_t)(a->ndim - 1) * sizeof *shape) == 0;
+}
+
 static bool match_batch(binding *b, slot *s)
 {
     static const char *const hints[PER_TERM] = {
@@ -124,9 +132,11 @@ static bool match_batch(binding *b, slot *s)
     const unsigned shapes = shapes_of(b, s->field);
     if (!b->has_batch)
         return refuse(b, s->name, "does not apply to this loss");
-    return fits(b, &s->array, shapes, &s->has) ||
-           refuse_shape(b, s, "the prediction", b->ndim, b->plan.shape,
-                        hints[shapes] ? hints[shapes] : "");
+    if (fits(b, &s->array, shapes, &s->has))
+        return true;
+    const char *hint = suits_second_axis(b, &s->array) ? "; if axis 1 has the classes, pass axis=1"
+                                                       : hints[shapes];
+    return refuse_shape(b, s, "the prediction", b->ndim, b->plan.shape, hint ? hint : "");
 }
 
 static bool match_axes(binding *b, slot *s)

@@ -9,16 +9,14 @@
 #define RUN_WORK 8192              /* vector multiply-adds that repay a task */
 #define CHECKED_ENTRIES 4096       /* at a time, which then are in the cache */
 #define MOST_PORTIONS ((size_t)16) /* of a Hessian, each of which reads all the entries */
-#define SORTED_RUNS                                                                               \
-    ((size_t)32)                 /* at a time: they balance the threads, and stay in the L3 cache \
-                                  */
-#define SHARED_RUNS 4            /* of those, that repay waking the threads twice */
-#define SORTING_THREADS 4        /* fewer lose more by the sort than they gain */
-#define SHARED_STRIPES 8         /* of indices, that keep enough threads busy to repay the sort */
-#define PADDING_ENTRIES 8        /* for each feature, that repay padding its weights */
-#define COPIED_FEATURES 4        /* cost as much as one entry's strided access */
-#define BIAS_GROUPS ((size_t)64) /* of rows, to balance the threads */
-#define CLEARED_COUNTS 256       /* in a row, cost as much as one at random */
+#define SORTED_RUNS ((size_t)32)   /* at a time: they balance the threads, and fit in L3 */
+#define SHARED_RUNS 4              /* of those, that repay waking the threads twice */
+#define SORTING_THREADS 4          /* fewer lose more by the sort than they gain */
+#define SHARED_STRIPES 8           /* of indices, that keep enough threads busy to repay the sort */
+#define PADDING_ENTRIES 8          /* for each feature, that repay padding its weights */
+#define COPIED_FEATURES 4          /* cost as much as one entry's strided access */
+#define BIAS_GROUPS ((size_t)64)   /* of rows, to balance the threads */
+#define CLEARED_COUNTS 256         /* in a row, cost as much as one at random */
 
 /* ---- Layout ---- */
 

@@ -113,6 +113,7 @@ INLINE void move_block(direction way, const view *v, const block *b, const tile 
         /* If there are more runs than a run has lines, each move takes one line of every run. */
         const size_t runs = whole_runs(v, b->rows, r);
         const bool joins = runs > run.lines;
+        const ptrdiff_t moves = joins ? (ptrdiff_t)run.lines : 1;
         stored_lines p = run;
         if (joins) {
             p.lines = runs;
@@ -120,7 +121,7 @@ INLINE void move_block(direction way, const view *v, const block *b, const tile 
             p.pitch = (ptrdiff_t)r.rows * row_pitch;
             p.fetches = false;
         }
-        for (ptrdiff_t i = 0; i < (joins ? (ptrdiff_t)run.lines : 1); i++) {
+        for (ptrdiff_t i = 0; i < moves; i++) {
             p.data = run.data + i * run.line_stride;
             p.tile = run.tile + i * run.pitch;
             move_any_lines(way, p, v->shift);
