@@ -346,7 +346,7 @@ MISTAKES = [
     (TypeError, "target.*'1'", lambda: libloss.mse([1], pd.Series(["1"]))),
     (TypeError, "prediction.*complex", lambda: libloss.mse([1j], [1])),
     (ValueError, "no classes", lambda: CE(Z[:, :0], LABELS)),
-    (ValueError, "pass axis=1", lambda: CE(np.zeros((2, 3, 5, 5)), np.zeros((2, 5, 5), int))),
+    (ValueError, "pass axis=1", lambda: CE(Z[None], [[0, 0, 0]])),
     (ValueError, "axis 2", lambda: CE(Z, LABELS, axis=2)),
     (ValueError, "reduction.*None", lambda: CE(Z, LABELS, reduction=None)),
     (ValueError, "activation.*relu", lambda: libloss.mse(Z, Z, activation="relu")),
