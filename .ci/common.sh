@@ -19,7 +19,7 @@ export PIP_COMPILE=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PYTHONDONTWRITEBYTECODE # or each program that a test starts would compile PyTorch's sources
 # Threads that spin would take the CPU from the stages that run alongside.
 export OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
-export CCACHE_DIR=$out/ccache CCACHE_NOHASHDIR=1 CFLAGS=-Werror
+export CCACHE_DIR=$out/ccache CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CFLAGS=-Werror
 
 fail() {
     echo "FAILED: $*" >&2

@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 need clang libclang-rt-dev llvm
 CC=clang
 CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
-sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS)
+sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS -DCMAKE_PROJECT_INCLUDE="$root/.ci/sanitize.cmake")
 if [[ -z ${SANITIZE_AVX512-} ]]; then
     sanitized+=("${without_avx512[@]}")
     ISAS=$(native_isas | grep -vx avx512)

@@ -85,7 +85,12 @@ def draw(panel: Panel, above: Axes, below: Axes) -> None:
     label = "loss above its minimum" if panel.from_minimum else "loss"
     above.set(title=panel.title, ylabel=label, xlim=panel.limits, ylim=(-0.1, 4))
     below.set(xlabel=panel.abscissa, ylabel="gradient", xlim=panel.limits, ylim=(-3, 3))
-    above.legend(loc="upper center" if panel.target == 0 else "best", frameon=False, fontsize=9)
+    above.legend(
+        loc="upper center" if panel.target == 0 else "best",
+        fontsize=9,
+        edgecolor="none",
+        framealpha=0.9,
+    )
     for axes in above, below:
         axes.axhline(0, color="#cccccc", linewidth=0.8, zorder=0)
 

@@ -390,6 +390,12 @@ static void require_within(const linear_model *m, part p, size_t i, size_t j, do
             r->outputs, (unsigned long long)r->seed);
 }
 
+/* A quick run judges only every seventh diagonal of a large model's derivatives. */
+static bool is_judged(const recipe *r, size_t i, size_t j)
+{
+    return r->rows * r->features * r->outputs < 1 << 20 || !skipped(i + j, 7);
+}
+
 /* Judges a part that is shaped like W, and the one after it, which is shaped like the bias. */
 static void judge_by_parameters(const linear_model *m, part p, const expected *g)
 {
@@ -398,9 +404,10 @@ static void judge_by_parameters(const linear_model *m, part p, const expected *g
     const part penalised = p == WEIGHT_GRADIENT ? WEIGHT : WEIGHT_DIRECTION;
     for (size_t k = 0; k < m->recipe.outputs; k++) {
         for (size_t a = 0; a < d && m->part[p].memory; a++)
-            require_within(m, p, k, a,
-                           sum_over_rows(m, g, k, a, diagonal ? a : d,
-                                         diagonal ? 1 : cell(m, penalised, k, a)));
+            if (is_judged(&m->recipe, k, a))
+                require_within(m, p, k, a,
+                               sum_over_rows(m, g, k, a, diagonal ? a : d,
+                                             diagonal ? 1 : cell(m, penalised, k, a)));
         if (m->part[p + 1].memory)
             require_within(m, p + 1, 0, k, sum_over_rows(m, g, k, d, d, 0));
     }
@@ -411,6 +418,8 @@ static void judge_x_gradient(const linear_model *m, const expected *g)
     const recipe *r = &m->recipe;
     for (size_t i = 0; i < r->rows; i++)
         for (size_t j = 0; j < r->features; j++) {
+            if (!is_judged(r, i, j))
+                continue;
             dot d = {0};
             for (size_t k = 0; k < r->outputs; k++)
                 add_product(&d, g[i * r->outputs + k], cell(m, WEIGHT, k, j));
