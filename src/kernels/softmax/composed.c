@@ -67,6 +67,12 @@ static void write_shares(sheet *s, void *columns)
     report_matrix_sums(s, SHARE, c->share_sum);
 }
 
+/* Otherwise the formula needs only the sign of y, besides the odds. */
+INLINE bool needs_logits(const sheet *s)
+{
+    return s->plan->loss->traits & IS(cross_entropy) && wants_terms(s->plan);
+}
+
 static void finish_softmax(sheet *s, row_softmax *c)
 {
     FOR_ROWS (i, s) {
@@ -76,12 +82,13 @@ static void finish_softmax(sheet *s, row_softmax *c)
         const vec unit = exp_nonpositive(-gap); /* NaN where the softmax has no limit */
         const vec rest = unit * share_sum;
         const mask underflows = less(rest, splat(REAL_MIN));
-        const vec log_rest =
-            vlog_precise(choose(underflows, share_sum, rest)) - only(underflows, gap);
+        vec top_logit = 1 - rest;
+        if (needs_logits(s))
+            top_logit = only(underflows, gap) - vlog_precise(choose(underflows, share_sum, rest));
         put_column(c->rest_unit, i, unit);
         put_column(c->exp_sum, i,
                    only(less(get_column(s, c->second_peak, i), peak), splat(1)) + rest);
-        put_column(c->top_logit, i, -log_rest);
+        put_column(c->top_logit, i, top_logit);
         put_column(c->top_odds, i, choose(less(rest, splat(1)), rest, 1 / rest));
     }
 }
@@ -118,8 +125,7 @@ INLINE class_softmax classes_at(const strip_softmax *f, strip at, strip_vector j
 static void apply_sigmoid_form(sheet *s, void *columns)
 {
     row_softmax *c = columns;
-    /* The squared errors need only the sign of y, and z - peak has that for the rest. */
-    const bool needs_logit = s->plan->loss->traits & IS(cross_entropy) && wants_terms(s->plan);
+    const bool needs_logit = needs_logits(s);
     FOR_STRIPS (at, s) {
         const strip_softmax f = strip_softmax_of(s, c, at);
         const line logit = line_of(s, at, ONE_VERSUS_REST);
