@@ -143,7 +143,7 @@ def publish_builds(timed: Timed, results: Results, machine: str, cells: str) -> 
 
 
 def publish_sweep(timed: Timed, results: Results, machine: str, cells: str) -> None:
-    fill({"sweep": f"\n\n{sweep_report(results, WORST_DRAWS)}\n\n"})
+    fill({"sweep": f"\n\n{sweep_report(results, WORST_DRAWS)}\n\n{machine}\n\n"})
 
 
 def sweep_report(results: Results, count: int) -> str:

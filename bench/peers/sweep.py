@@ -38,9 +38,13 @@ def as_tensor(x: Any) -> Any:
     return torch.from_numpy(x)
 
 
-def widened(x: Any, dtype: type = np.float32) -> Any:
+def widened(x: Any) -> Any:
     is_half = isinstance(x, np.ndarray) and x.dtype.name in ("float16", "bfloat16")
-    return x.astype(dtype) if is_half else x
+    return x.astype(np.float32) if is_half else x
+
+
+def as_double(x: Any) -> Any:
+    return x.astype(float) if isinstance(x, np.ndarray) and "float" in x.dtype.name else x
 
 
 def in_torch(d: Draw, f: Function, arrays: list[Any], options: dict[str, Any]) -> Contender:
@@ -155,9 +159,10 @@ def contenders(d: Draw, cell: Cell) -> dict[str, Contender]:
         field["NumPy"] = numpy_peer(d, SPECIAL["NumPy"], arrays, options)
     if d.formula.numpy and d.loss.startswith(("bce_logits", "softmax_ce")):
         field["SciPy"] = numpy_peer(d, SPECIAL["SciPy"], arrays, options)
-    if d.dtype.endswith("16"):  # the peers round too often to judge, so PyTorch in float64 does
-        exact = {name: widened(x, np.float64) for name, x in options.items()}
-        judge = pytorch_peer(d, [widened(x, np.float64) for x in arrays], exact)
+    # The peers round too often to judge 16 bits, and Dice's formula cancels with many classes.
+    if d.dtype.endswith("16") or d.loss == "dice":
+        exact = {name: as_double(x) for name, x in options.items()}
+        judge = pytorch_peer(d, list(map(as_double, arrays)), exact)
         judge.outputs = lambda r: [r[0], *(x.to(getattr(torch, d.dtype)) for x in r[1:])]
         check_agreement(cell, {"libloss": field["libloss"], "PyTorch in float64": judge})
         field = {name: replace(c, outputs=None) for name, c in field.items()}

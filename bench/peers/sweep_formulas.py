@@ -195,6 +195,11 @@ def entropy(z: Any) -> Any:
     return -(logs.exp() * logs).sum(1)
 
 
+def nll_loss(z: Any, label: Any, class_weight: Any = None, **options: Any) -> Any:
+    """PyTorch's copies an image anyway, and its backward pass refuses some other layouts."""
+    return F.nll_loss(z.contiguous() if z.dim() > 2 else z, label, class_weight, **options)
+
+
 def multi_margin(z: Any, label: Any, **options: Any) -> Any:
     """PyTorch's has no kernel for 16 bits."""
     return F.multi_margin_loss(z.to(torch.promote_types(z.dtype, torch.float32)), label, **options)
@@ -264,8 +269,8 @@ FORMULAS = {
     "cce": Formula("categorical_cross_entropy", ("open_unit", "simplex"),
                    reduced(lambda p, t: -(t * p.log()).sum(1)),
                    lambda s, p, t: (-(t * np.log(p)).sum(1), lambda: -t / p), **ROWS),
-    "nll": Formula("nll", ("log_simplex", "labels"), **functional("nll_loss"), numpy=nll, **ROWS,
-                   options=LABEL_OPTIONS),
+    "nll": Formula("nll", ("log_simplex", "labels"), nll_loss, nll, **ROWS,
+                   drop_in=functional("nll_loss")["drop_in"], options=LABEL_OPTIONS),
     "kl": Formula("kl_divergence", ("log_simplex", "open_unit"),
                   reduced(lambda z, t: F.kl_div(z, t, reduction="none").sum(1)), divergence,
                   **ROWS),
