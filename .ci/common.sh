@@ -49,6 +49,12 @@ cache_release() { (flock 8 && build release loss-tests) 8>"$out/release.lock"; }
 lightly=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O1)
 without_avx512=("-DLOSS_ISAS=avx2;neon")
 
+# unoptimised NAME TARGET...: prints the option with which CMake compiles those targets at -O0.
+unoptimised() {
+    printf 'add_compile_options($<$<STREQUAL:$<TARGET_PROPERTY:NAME>,%s>:-O0>)\n' "${@:2}" >"$out/$1.cmake"
+    echo "-DCMAKE_PROJECT_INCLUDE=$out/$1.cmake"
+}
+
 # Unpacks the libraries that some stages build, each into $sources/NAME.
 sources=$out/sources
 fetch_sources() { flock "$out/sources.lock" scripts/debian-source "$sources" sleef check mpfr4 gmp; }

@@ -7,7 +7,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 need clang libclang-rt-dev llvm
 CC=clang
 CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
-sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS -DCMAKE_PROJECT_INCLUDE="$root/.ci/sanitize.cmake")
+# With the sanitizers' checks in them, these kernels take far longer to optimise than to test.
+sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS
+    "$(unoptimised "${0##*/}" loss_{scalar,avx2,avx512,neon}_f{32,64}_{formulas,rows})")
 if [[ -z ${SANITIZE_AVX512-} ]]; then
     sanitized+=("${without_avx512[@]}")
     ISAS=$(native_isas | grep -vx avx512)
