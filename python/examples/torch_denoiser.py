@@ -56,7 +56,7 @@ def train(loss: Callable[..., Tensor], photograph: Tensor, steps: int) -> tuple[
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=20)
+parser.add_argument("--steps", type=int, default=40)
 steps = parser.parse_args().steps
 seen, held_out = (torch.tensor(a).permute(2, 0, 1)[None] / 255 for a in load_sample_images().images)
 ssim = libloss.torch.SSIMLoss(data_range=1)
