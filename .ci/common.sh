@@ -49,9 +49,13 @@ cache_release() { (flock 8 && build release loss-tests) 8>"$out/release.lock"; }
 lightly=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O1)
 without_avx512=("-DLOSS_ISAS=avx2;neon")
 
-# unoptimised NAME TARGET...: prints the option with which CMake compiles those targets at -O0.
-unoptimised() {
-    printf 'add_compile_options($<$<STREQUAL:$<TARGET_PROPERTY:NAME>,%s>:-O0>)\n' "${@:2}" >"$out/$1.cmake"
+# with_flags NAME FLAGS TARGET...: prints the option with which CMake adds a list of flags to those
+# targets alone.
+with_flags() {
+    local target
+    for target in "${@:3}"; do
+        echo "add_compile_options(\"\$<\$<STREQUAL:\$<TARGET_PROPERTY:NAME>,$target>:$2>\")"
+    done >"$out/$1.cmake"
     echo "-DCMAKE_PROJECT_INCLUDE=$out/$1.cmake"
 }
 

@@ -9,7 +9,7 @@ CC=clang
 CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 # With the sanitizers' checks in them, these kernels take far longer to optimise than to test.
 sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS
-    "$(unoptimised "${0##*/}" loss_{scalar,avx2,avx512,neon}_f{32,64}_{formulas,rows})")
+    "$(with_flags "${0##*/}" -O0 loss_{scalar,avx2,avx512,neon}_f{32,64}_{formulas,rows})")
 if [[ -z ${SANITIZE_AVX512-} ]]; then
     sanitized+=("${without_avx512[@]}")
     ISAS=$(native_isas | grep -vx avx512)
