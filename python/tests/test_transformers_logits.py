@@ -221,7 +221,9 @@ def test_waiting_for_the_losss_gradient_in_them_is_an_error():
 
 def test_c_code_that_takes_their_memory_gets_an_error():
     plain, logits = (seeded(model).logits for model in pair())
+    has_own_message = hasattr(torch._C, "_set_storage_data_ptr_access_error_msg")
+    message = r"pass logits\.detach\(\)" if has_own_message else "Cannot access data pointer"
     for lazy in logits, logits.clone():
-        with pytest.raises(RuntimeError, match=r"pass logits\.detach\(\)|access data pointer"):
+        with pytest.raises(RuntimeError, match=message):
             torch.utils.dlpack.to_dlpack(lazy)
     assert torch.equal(torch.from_dlpack(torch.utils.dlpack.to_dlpack(logits.detach())), plain)
