@@ -82,6 +82,15 @@ INLINE void transpose_groups(vec x[GROUP])
 #endif
 }
 
+INLINE void fill_between(vec x[GROUP + 1])
+{
+    x[1] = OP(ext)(x[0], x[GROUP], 1);
+#if LOSS_REAL_BITS == 32
+    x[2] = OP(ext)(x[0], x[GROUP], 2);
+    x[3] = OP(ext)(x[0], x[GROUP], 3);
+#endif
+}
+
 #define HALVES ((size_t)4)
 
 INLINE void widen_halves(const void *from, float *to)

@@ -19,6 +19,8 @@ typedef enum route_id {
     ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
     ROUTE_HALVES,           /* kernels/pointwise/halves.c */
     ROUTE_PAIR_PANELS,      /* kernels/pairs/embeddings.c */
+    ROUTE_ABREAST,          /* families/ssim/ssim.c */
+    ROUTE_USUAL_WINDOW,     /* kernels/ssim/windows.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

@@ -67,6 +67,10 @@ INLINE vec load_groups(const real *from, ptrdiff_t stride) { return from[0 * str
 INLINE void store_groups(real *to, ptrdiff_t stride, vec x) { to[0 * stride] = x; }
 INLINE void transpose_groups(const vec x[GROUP]) { (void)x; }
 
+/* Given the vectors that start at an address and GROUP values later, makes those that start between
+ * them. Loading these would cost more, since many straddle two cache lines. */
+INLINE void fill_between(const vec x[GROUP + 1]) { (void)x; }
+
 /* HALVES values between float16 and float, rounding to nearest even. */
 #define HALVES ((size_t)1)
 

@@ -49,4 +49,15 @@ INLINE void transpose_groups(vec x[GROUP])
 #endif
 }
 
+INLINE void fill_between(vec x[GROUP + 1])
+{
+#if LOSS_REAL_BITS == 32
+    x[2] = OP(shuffle)(x[0], x[4], 0x4E);
+    x[1] = OP(shuffle)(x[0], x[2], 0x99);
+    x[3] = OP(shuffle)(x[2], x[4], 0x99);
+#else
+    x[1] = OP(shuffle)(x[0], x[2], 0x55 % (1 << sizeof(vec) / sizeof(lane)));
+#endif
+}
+
 #endif

@@ -111,6 +111,20 @@ TEST(groups_load_transpose_and_store)
     }
 }
 
+TEST(vectors_between_two_start_at_each_value)
+{
+    real from[LANES + GROUP], to[LANES];
+    for (size_t i = 0; i < LANES + GROUP; i++)
+        from[i] = (lane)i + 1;
+    vec x[GROUP + 1] = {load(from), [GROUP] = load(from + GROUP)};
+    fill_between(x);
+    for (size_t k = 0; k <= GROUP; k++) {
+        store(to, x[k]);
+        for (size_t i = 0; i < LANES; i++)
+            REQUIRE_SAME(to[i], from[k + i]);
+    }
+}
+
 static float half_value(unsigned bits)
 {
     const int exponent = (int)(bits >> 10 & 31);

@@ -179,11 +179,16 @@ static void draw_images(trial *t, const loss_ssim_job *job, const grid *const x[
     static const double contrasts[] = {1, 1, 0.1, 1e-3, 0}, distances[] = {1, 0.1, 1e-3, 1e-6, 0};
     const double contrast = PICK(t, contrasts), distance = PICK(t, distances);
     const double offset = one_in(t, 4) ? 0.1 : 0, level = one_in(t, 4) ? -0.5 : uniform(t, 0, 1);
-    const bool has_edge = one_in(t, 3);
+    const bool has_edge = one_in(t, 2);
+    /* It lies between two columns, or two slices: an image's rows, or a volume's planes. */
+    const bool is_upright = one_in(t, 2);
+    const size_t slices = job->depth ? job->depth : job->height;
+    const size_t period = is_upright ? job->width : x[0]->inner;
+    const size_t edge =
+        is_upright ? period / 2 : (size_t)uniform(t, 1, (double)slices) * (period / slices);
     for (size_t i = 0; i < x[0]->count; i++) {
         const size_t pixel = i / job->channels;
-        const double z =
-            level + contrast * uniform(t, 0, 1) - (has_edge && pixel % job->width > job->width / 2);
+        const double z = level + contrast * uniform(t, 0, 1) - (has_edge && pixel % period >= edge);
         const bool idle = is_zero(weight_of(t, pixel / x[0]->inner));
         grid_set(x[0], i, idle ? NAN : job->data_range * z);
         grid_set(x[1], i, job->data_range * (z + offset + distance * uniform(t, -1, 1)));

@@ -161,7 +161,9 @@ TEST_EACH(planes_that_run_abreast_do_not_mix, 2)
     job.prediction.data = xs;
     job.target.data = ys;
     job.gradient.data = together;
+    steer_route(ROUTE_ABREAST, true);
     REQUIRE_OK(loss_ssim(&job, NULL));
+    ck_assert(route_ran(ROUTE_ABREAST));
     for (size_t k = 0; k < PLANES; k++) {
         memcpy(x, xs[k], sizeof x);
         memcpy(y, ys[k], sizeof y);
@@ -169,6 +171,33 @@ TEST_EACH(planes_that_run_abreast_do_not_mix, 2)
         for (size_t i = 0; k != SPOILED && i < PIXELS; i++)
             REQUIRE(together[k][i] == gradient[i], "pixel %zu of plane %zu", i, k);
     }
+}
+
+/* The worst case for a shared centre: it alone lies off a flat image, and the constants are tiny.
+ */
+TEST_EACH(windows_that_share_a_centre_keep_their_digits, 2)
+{
+    enum { HEIGHT = 14, CENTRE = 6 };
+    static float xs[HEIGHT][SIDE], ys[HEIGHT][SIDE];
+    for (size_t i = 0; i < (size_t)HEIGHT * SIDE; i++) {
+        xs[i / SIDE][i % SIDE] = i / SIDE == CENTRE ? 0.123F : 0.9F;
+        ys[i / SIDE][i % SIDE] = i / SIDE == CENTRE ? 0.456F : 0.8F;
+    }
+    loss_ssim_job job = good;
+    job.height = HEIGHT;
+    job.sigma = _i ? 0.5 : 1.5;
+    job.k2 = 1e-4;
+    job.prediction.data = xs;
+    job.target.data = ys;
+    job.gradient.data = NULL;
+    steer_route(ROUTE_USUAL_WINDOW, false);
+    REQUIRE_OK(loss_ssim(&job, NULL));
+    ck_assert(!route_ran(ROUTE_USUAL_WINDOW));
+    const double alone = value;
+    steer_route(ROUTE_USUAL_WINDOW, true);
+    REQUIRE_OK(loss_ssim(&job, NULL));
+    ck_assert(route_ran(ROUTE_USUAL_WINDOW) == (strcmp(loss_isa(), "scalar") != 0));
+    REQUIRE_VALUE(value, 8, alone);
 }
 
 TEST(pixels_too_large_for_their_squares_give_nan_and_never_a_small_loss)

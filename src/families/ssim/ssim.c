@@ -6,6 +6,7 @@
  * the coarsest up. */
 #include <stdlib.h>
 
+#include "core/routes.h"
 #include "engine/runner.h"
 #include "engine/weights.h"
 #include "kernels/ssim/table.h"
@@ -81,7 +82,7 @@ static void cut_into_boxes(ssim_scale *s, size_t planes)
 /* Narrow images share their steps with the next channels or, if grey and whole, samples. */
 static size_t count_abreast(const ssim_scale *s, size_t channels, size_t planes)
 {
-    if (s->window[LINES] > 1)
+    if (s->window[LINES] > 1 || !route_is_wanted(ROUTE_ABREAST, true))
         return 1;
     size_t count = within(FULL_SLICE / s->extent[COLUMNS], 1, MOST_ABREAST);
     if (channels == 1)
@@ -213,6 +214,8 @@ static loss_status compare(pyramid *y, size_t j)
             sum += y->sums[(i / channels * boxes + k) * channels + i % channels];
         y->means[j * y->planes + i] = (double)sum / count_positions(s);
     }
+    if (s->abreast > 1)
+        route_was_taken(ROUTE_ABREAST);
     return LOSS_OK;
 }
 

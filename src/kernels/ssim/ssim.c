@@ -21,7 +21,7 @@
 
 /* A step has a slice for each of four moments, and later for each of four coefficients. */
 enum { SUM_MEAN, SUM_VARIANCE, DIFFERENCE_MEAN, DIFFERENCE_VARIANCE, MAPS };
-/* BY_SUM and BY_DIFFERENCE are B for s and d. BY_X is the sum of their A - B m, and BY_Y the
+/* BY_SUM is -B for s, and BY_DIFFERENCE is B for d. BY_X is the sum of their A - B m, and BY_Y the
  * difference. */
 enum { BY_X, BY_SUM, BY_DIFFERENCE, BY_Y };
 
@@ -82,7 +82,8 @@ static size_t lay_out(box *b, const ssim_scale *s, real *room)
     b->scale = s;
     b->side = s->window[COLUMNS];
     b->pitch = round_up(most[COLUMNS], line);
-    /* Loops read a window past the end. An odd number of cache lines spreads over the sets. */
+    /* Loops read a window past the end, to a whole group. An odd number of cache lines spreads over
+     * the sets. */
     b->size = round_up(most[LINES] * b->pitch + b->side, line) | line;
     const size_t border = round_up((s->window[LINES] - 1) * b->pitch + b->side, line);
     b->bordered_size = b->size + border;
@@ -238,9 +239,9 @@ static vec compare_line(const box *b, const real *moments, size_t line, uintptr_
         prefetch_address(fetched + i * sizeof(real));
         const vec by_mean = (1 - contrast) * over_p;
         const vec by_variance = (1 - luminance) * over_q;
-        const vec bs = -contrast * by_variance;
+        const vec bs = contrast * by_variance;
         const vec bd = (2 - contrast) * by_variance;
-        const vec of_s = -mul_add(luminance, by_mean, bs) * ms;
+        const vec of_s = mul_add(-luminance, by_mean, bs) * ms;
         const vec of_d = mul_add(2 - luminance, by_mean, -bd) * md;
         store(to + BY_X * to_size + i, only(is_position, of_s + of_d));
         if (by_y)
@@ -248,6 +249,7 @@ static vec compare_line(const box *b, const real *moments, size_t line, uintptr_
         store(to + BY_SUM * to_size + i, only(is_position, bs));
         store(to + BY_DIFFERENCE * to_size + i, only(is_position, bd));
     }
+    prefetch_address(fetched + count * sizeof(real));
     return lane_totals(&sum);
 }
 
@@ -296,9 +298,9 @@ static void emit_slice(const box *b, const real *averaged, size_t step, size_t t
                 pixel_at(&b->gradient[side], step, b->first[LINES] + line, b->first[COLUMNS]);
             real *gradient = is_plain(v) ? (real *)to : b->between;
             FOR_LANES (i, n, count) {
-                const vec g =
-                    mul_add(sign * load(z + size + i), load(of + BY_DIFFERENCE * size + i),
-                            mul_add(load(z + i), load(of + BY_SUM * size + i), load(constant + i)));
+                const vec g = mul_add(
+                    sign * load(z + size + i), load(of + BY_DIFFERENCE * size + i),
+                    mul_add(-load(z + i), load(of + BY_SUM * size + i), load(constant + i)));
                 store_some(gradient + i, times(scale, g) * unit, n);
             }
             if (!is_plain(v))

@@ -22,7 +22,7 @@ typedef struct window {
 void average(const window *w, const real *from, size_t n, real *to);
 
 /* The mean of each window of neighbouring values, and `apart` from it the variance. Meanwhile it
- * fetches n values at `upcoming`. */
+ * fetches as many taps at `upcoming`. */
 void find_moments(const window *w, const real *from, size_t n, real *to, size_t apart,
                   uintptr_t upcoming);
 
