@@ -1,6 +1,7 @@
 #include "kernels/ssim/pixels.h"
 
 #include "kernels/io/convert.h"
+#include "kernels/io/prefetch.h"
 #include "kernels/io/whole_rows.h"
 
 INLINE const real *read_pixels(const char *from, const view *v, size_t length, real *spare)
@@ -27,6 +28,19 @@ void load_pixels(const ssim_scale *s, const char *x, const char *y, size_t lengt
 }
 
 /* ---- Between the scales ---- */
+
+#define LINES_AHEAD 2
+
+/* The start of a run. It also fetches a later line's, since these passes go from channel to channel
+ * too often for the hardware to do it. */
+static char *start_and_fetch(const ssim_scale *s, const pixel_run *run, const view *v)
+{
+    char *start = start_of(s, run, v);
+    const ptrdiff_t ahead = LINES_AHEAD * (ptrdiff_t)s->extent[COLUMNS] * v->row_stride;
+    for (size_t at = 0; is_plain(v) && at < run->length * sizeof(real); at += CACHE_LINE)
+        prefetch(start + at, ahead);
+    return start;
+}
 
 /* What a pixel counts in the coarser one. */
 INLINE lane share_of(const ssim_scale *s) { return s->window[LINES] > 1 ? 0.125 : 0.25; }
@@ -63,7 +77,7 @@ static void combine_run(const ssim_scale *s, const pixel_run *run, size_t plane)
         if (!s->gradient[side].data)
             continue;
         const view *from = &s->gradient[side], *to = &s->combined[side];
-        const real *own = read_pixels(start_of(s, run, from), from, length, line);
+        const real *own = read_pixels(start_and_fetch(s, run, from), from, length, line);
         FOR_LANES (i, n, length)
             store(line + i, times(factor, load_some(own + i, n)));
         if (s->coarser)
@@ -76,30 +90,33 @@ static void combine_run(const ssim_scale *s, const pixel_run *run, size_t plane)
 static void halve_run(const ssim_scale *s, const pixel_run *coarse, size_t plane)
 {
     (void)plane;
-    ALIGNED real totals[2][TILE + LANES], line[2][TILE];
+    ALIGNED real line[2][LANES + TILE]; /* a vector of zeros, then a run of the finer scale */
     const size_t pad = coarse->at[COLUMNS] ? 0 : halving_pad(s, COLUMNS);
+    const lane share = share_of(s);
     pixel_run fine = *coarse;
     fine.at[COLUMNS] = 2 * coarse->at[COLUMNS] + pad - halving_pad(s, COLUMNS);
     fine.length = 2 * coarse->length - pad;
-    for (int k = 0; k < 2; k++)
-        fill(totals[k], whole_vectors(fine.length) + LANES, splat(0));
+    real *halved[2];
+    for (int k = 0; k < 2; k++) {
+        store(line[k], splat(0));
+        halved[k] = (real *)start_and_fetch(s->coarser, coarse, &s->coarser->input[k]);
+        memset(halved[k], 0, coarse->length * sizeof(real));
+    }
     for (size_t corner = 0; corner < 4; corner++) {
         /* The padding's index wraps around. */
         fine.at[SLICES] = 2 * coarse->at[SLICES] + corner / 2 - halving_pad(s, SLICES);
         fine.at[LINES] = 2 * coarse->at[LINES] + corner % 2 - halving_pad(s, LINES);
         if (fine.at[SLICES] >= s->extent[SLICES] || fine.at[LINES] >= s->extent[LINES])
             continue;
-        load_pixels(s, start_of(s, &fine, &s->input[0]), start_of(s, &fine, &s->input[1]),
-                    fine.length, line[0], line[1]);
-        for (int k = 0; k < 2; k++)
-            for (size_t i = 0; i < fine.length; i += LANES)
-                store(totals[k] + pad + i, load(totals[k] + pad + i) + load(line[k] + i));
-    }
-    const lane share = share_of(s);
-    for (int k = 0; k < 2; k++) {
-        real *restrict to = (real *)start_of(s->coarser, coarse, &s->coarser->input[k]);
-        for (size_t i = 0, n = coarse->length; i < n; i++)
-            to[i] = share * (totals[k][2 * i] + totals[k][2 * i + 1]);
+        load_pixels(s, start_and_fetch(s, &fine, &s->input[0]),
+                    start_and_fetch(s, &fine, &s->input[1]), fine.length, line[0] + LANES,
+                    line[1] + LANES);
+        for (int k = 0; k < 2; k++) {
+            const real *restrict from = line[k] + LANES - pad;
+            real *restrict to = halved[k];
+            for (size_t i = 0, n = coarse->length; i < n; i++)
+                to[i] += share * (from[2 * i] + from[2 * i + 1]);
+        }
     }
 }
 
