@@ -207,6 +207,20 @@ INLINE vec reciprocal_of(vec denominator)
     return choose(less(denominator, splat(REAL_MAX * 0x1p-20)), 1 / denominator, splat(NAN));
 }
 
+typedef struct quotients {
+    vec over_p, over_q, luminance, contrast; /* 1 / P, 1 / Q, a and b */
+} quotients;
+
+INLINE quotients divide_moments(const real *from, size_t size, vec c1, vec c2, bool contrast_only)
+{
+    const vec ms = load(from + SUM_MEAN * size), md = load(from + DIFFERENCE_MEAN * size);
+    const vec vs = load(from + SUM_VARIANCE * size), vd = load(from + DIFFERENCE_VARIANCE * size);
+    const vec over_p =
+        contrast_only ? splat(0) : reciprocal_of(mul_add(mul_add(ms, ms, md * md), splat(0.5), c1));
+    const vec over_q = reciprocal_of(mul_add(vs + vd, splat(0.5), c2));
+    return (quotients){over_p, over_q, md * md * over_p, vd * over_q};
+}
+
 /* Returns the terms of a line's own positions, and writes the coefficients of all. Meanwhile it
  * fetches the gradient's row at `fetched`. */
 static vec compare_line(const box *b, const real *moments, size_t line, uintptr_t fetched)
@@ -220,29 +234,25 @@ static vec compare_line(const box *b, const real *moments, size_t line, uintptr_
     const bool contrast_only = s->contrast_only, by_y = s->gradient[1].data;
     accumulator sum = {0};
     vec column = lane_numbers();
+    quotients next = divide_moments(from, size, c1, c2, contrast_only);
     for (size_t i = 0; i < count; i += LANES, column += splat((int)LANES)) {
-        const vec ms = load(from + SUM_MEAN * size + i);
-        const vec md = load(from + DIFFERENCE_MEAN * size + i);
-        const vec vd = load(from + DIFFERENCE_VARIANCE * size + i);
-        const vec over_p = contrast_only
-                               ? splat(0)
-                               : reciprocal_of(mul_add(mul_add(ms, ms, md * md), splat(0.5), c1));
-        const vec over_q =
-            reciprocal_of(mul_add(load(from + SUM_VARIANCE * size + i) + vd, splat(0.5), c2));
-        const vec luminance = md * md * over_p; /* a */
-        const vec contrast = vd * over_q;       /* b */
+        const quotients now = next;
+        const vec luminance = now.luminance, contrast = now.contrast;
+        if (i + LANES < count) /* a vector ahead, so that nothing waits for a division */
+            next = divide_moments(from + i + LANES, size, c1, c2, contrast_only);
         const mask is_position = less(column, end);
         const vec term = mul_add(1 - luminance, contrast, luminance);
         add(&sum, only(is_position & less_equal(first, column), term), i / LANES);
         if (!to)
             continue;
         prefetch_address(fetched + i * sizeof(real));
-        const vec by_mean = (1 - contrast) * over_p;
-        const vec by_variance = (1 - luminance) * over_q;
+        const vec by_mean = (1 - contrast) * now.over_p;
+        const vec by_variance = (1 - luminance) * now.over_q;
         const vec bs = contrast * by_variance;
         const vec bd = (2 - contrast) * by_variance;
-        const vec of_s = mul_add(-luminance, by_mean, bs) * ms;
-        const vec of_d = mul_add(2 - luminance, by_mean, -bd) * md;
+        const vec of_s = mul_add(-luminance, by_mean, bs) * load(from + SUM_MEAN * size + i);
+        const vec of_d =
+            mul_add(2 - luminance, by_mean, -bd) * load(from + DIFFERENCE_MEAN * size + i);
         store(to + BY_X * to_size + i, only(is_position, of_s + of_d));
         if (by_y)
             store(to + BY_Y * to_size + i, only(is_position, of_s - of_d));
