@@ -32,6 +32,9 @@ INLINE bool any(mask m) { return vmaxvq_u32((uint32x4_t)m) != 0; }
 INLINE lane reduce_sum(vec x) { return OP(addv)(x); }
 INLINE lane reduce_max(vec x) { return OP(maxv)(x); }
 
+INLINE vec moved_up(vec below, vec x) { return OP(ext)(below, x, BY_TYPE(3, 1)); }
+INLINE vec moved_down(vec x, vec above) { return OP(ext)(x, above, 1); }
+
 INLINE vec load_partial(const real *from, size_t n)
 {
     vec x = {0};

@@ -47,6 +47,10 @@ INLINE bool any(mask m) { return m; }
 INLINE lane reduce_sum(vec x) { return x; }
 INLINE lane reduce_max(vec x) { return x; }
 
+/* x with each lane one place higher, or lower. The nearest lane of its neighbour fills the gap. */
+INLINE vec moved_up(vec below, vec x) { return (void)x, below; }
+INLINE vec moved_down(vec x, vec above) { return (void)x, above; }
+
 /* The first n < LANES values, touching no others; the other lanes load as 0. */
 INLINE vec load_partial(const real *from, size_t n) { return n ? *from : 0; }
 INLINE void store_partial(real *to, vec x, size_t n)

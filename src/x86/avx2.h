@@ -39,6 +39,18 @@ INLINE lane reduce_max(vec x)
     return BY_TYPE(max(x, swap_4(x)), x)[0];
 }
 
+/* The instruction works within each group, so it takes the two groups that lie between. */
+#define FROM_BYTE(n, low, high) ((vec)_mm256_alignr_epi8((__m256i)(high), (__m256i)(low), n))
+INLINE vec middle_groups(vec low, vec high) { return OP(permute2f128)(low, high, 0x21); }
+INLINE vec moved_up(vec below, vec x)
+{
+    return FROM_BYTE(BY_TYPE(12, 8), middle_groups(below, x), x);
+}
+INLINE vec moved_down(vec x, vec above)
+{
+    return FROM_BYTE(BY_TYPE(4, 8), x, middle_groups(x, above));
+}
+
 INLINE vec load_partial(const real *from, size_t n)
 {
     const __m256i words = _mm256_set1_epi32((int)(n * sizeof(lane) / 4));

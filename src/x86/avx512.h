@@ -26,6 +26,10 @@ INLINE bool any(mask m) { return m != 0; }
 INLINE lane reduce_sum(vec x) { return OP(reduce_add)(x); }
 INLINE lane reduce_max(vec x) { return OP(reduce_max)(x); }
 
+#define FROM_WORD(n, low, high) ((vec)_mm512_alignr_epi32((__m512i)(high), (__m512i)(low), n))
+INLINE vec moved_up(vec below, vec x) { return FROM_WORD(BY_TYPE(15, 14), below, x); }
+INLINE vec moved_down(vec x, vec above) { return FROM_WORD(BY_TYPE(1, 2), x, above); }
+
 INLINE vec load_partial(const real *from, size_t n)
 {
     return OP(maskz_loadu)((mask)((1U << n) - 1), from);

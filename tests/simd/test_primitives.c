@@ -111,6 +111,19 @@ TEST(groups_load_transpose_and_store)
     }
 }
 
+TEST(lanes_move_up_and_down)
+{
+    real from[2 * LANES], up[LANES], down[LANES];
+    for (size_t i = 0; i < 2 * LANES; i++)
+        from[i] = (lane)i + 1;
+    store(up, moved_up(load(from), load(from + LANES)));
+    store(down, moved_down(load(from), load(from + LANES)));
+    for (size_t i = 0; i < LANES; i++) {
+        REQUIRE_SAME(up[i], from[i + LANES - 1]);
+        REQUIRE_SAME(down[i], from[i + 1]);
+    }
+}
+
 TEST(vectors_between_two_start_at_each_value)
 {
     real from[LANES + GROUP], to[LANES];

@@ -29,7 +29,7 @@ typedef struct sequence {
     lane scale; /* of the gradient */
     lattice lattice;
 
-    int32_t *symbol; /* the blank, then the labels, then blanks to the lattice's width */
+    int32_t *symbol; /* the labels, then blanks to the lattice's width */
     repeat *repeats;
     size_t repeat_count;
     int32_t *last_place; /* for each class among the labels */
@@ -72,7 +72,6 @@ static size_t start_sequence(sequence *s, const plan *p, size_t frames, size_t l
     lattice *l = &s->lattice;
     l->labels = labels;
     l->width = whole_vectors(labels + 1);
-    l->pitch = l->width + LANES;
     l->ring = plan_has(p, CTC_GRADIENT) ? SIZE_MAX : 2 * MOST_FRAMES - 1;
     const size_t rows = smaller(frames, l->ring) + 1;
     const size_t held = smaller(s->block_frames, frames);
@@ -86,8 +85,8 @@ static size_t start_sequence(sequence *s, const plan *p, size_t frames, size_t l
     s->posteriors = take(&r, MOST_FRAMES * l->width, sizeof(real));
     s->inverse_sum = take(&r, rows, sizeof(real));
     l->differs = take(&r, l->width, sizeof(real));
-    l->beta = take(&r, STATES_SIZE * l->pitch, sizeof(real));
-    l->rows = take(&r, rows * ROW_SIZE * l->pitch, sizeof(real));
+    l->beta = take(&r, STATES_SIZE * l->width, sizeof(real));
+    l->rows = take(&r, rows * ROW_SIZE * l->width, sizeof(real));
     return r.used;
 }
 
@@ -105,14 +104,15 @@ static size_t read_labels(sequence *s, size_t index, size_t earlier)
         s->symbol[i] = s->job->blank;
     fill(l->differs, l->width, splat(1));
     size_t needed = l->labels;
-    for (size_t i = 1; i <= l->labels; i++) {
-        s->symbol[i] = (int32_t)ctc_label(s->plan, index, earlier, i - 1);
+    for (size_t i = 0; i < l->labels; i++) {
+        s->symbol[i] = (int32_t)ctc_label(s->plan, index, earlier, i);
         s->last_place[s->symbol[i]] = (int32_t)i;
-        l->differs[i - 1] = s->symbol[i] != s->symbol[i - 1];
-        needed += s->symbol[i] == s->symbol[i - 1];
+        const bool is_double = i > 0 && s->symbol[i] == s->symbol[i - 1];
+        l->differs[i] = !is_double;
+        needed += is_double;
     }
     s->repeat_count = 0;
-    for (int32_t i = 1; i <= (int32_t)l->labels; i++)
+    for (int32_t i = 0; i < (int32_t)l->labels; i++)
         if (s->last_place[s->symbol[i]] != i)
             s->repeats[s->repeat_count++] = (repeat){i, s->last_place[s->symbol[i]]};
     return needed;
@@ -185,9 +185,9 @@ static void gather_symbols(const sequence *s, tile frames, const block *b)
     for (size_t t = 0; t < b->rows; t++) {
         const real *from = row_of(frames, t);
         real *to = emissions(&s->lattice, b->first_row + t).m;
-        store(to + s->lattice.width - LANES, splat(from[symbol[0]]));
+        store(to + s->lattice.width - LANES, splat(from[s->job->blank]));
 #pragma GCC unroll 4
-        for (size_t i = 0, labels = s->lattice.labels; i <= labels; i++)
+        for (size_t i = 0, labels = s->lattice.labels; i < labels; i++)
             to[i] = from[symbol[i]];
     }
 }
@@ -205,7 +205,6 @@ static void make_emissions(sequence *s, const block *b, const lane *peak)
             undefined |= is_nan(x.e - splat(INFINITY));
             store_wide(run, i, x);
         }
-        store_wide(run, width, (wide){splat(1), splat(0)});
     }
     s->undefined |= any(undefined);
     for (size_t t = 0; t < b->rows; t++) {

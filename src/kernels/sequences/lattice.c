@@ -8,33 +8,27 @@ typedef struct states {
 
 INLINE states states_at(const lattice *l, real *data)
 {
-    return (states){{data, l->pitch}, {data + 2 * l->pitch, l->pitch}};
+    return (states){{data, l->width}, {data + 2 * l->width, l->width}};
 }
 
 /* All probability is on one blank. */
 static void start(const lattice *l, states s, size_t blank)
 {
-    for (size_t i = 0; i < l->pitch; i += LANES) {
-        store_wide(s.blank, i, (wide){splat(1), splat(-INFINITY)});
-        store_wide(s.label, i, (wide){splat(1), splat(-INFINITY)});
+    for (size_t i = 0; i < l->width; i += LANES) {
+        store_wide(s.blank, i, wide_zero());
+        store_wide(s.label, i, wide_zero());
     }
-    s.blank.m[l->pitch + blank] = 0;
+    s.blank.m[l->width + blank] = 0;
 }
 
 void start_forward(const lattice *l) { start(l, states_at(l, lattice_row(l, 0)), 0); }
 void start_backward(const lattice *l) { start(l, states_at(l, l->beta), l->labels); }
 
-typedef struct inflow {
-    wide blank, label;
-} inflow;
-
-/* In either direction, what reaches a blank and the label after it, from themselves and from the
- * label before. */
-INLINE inflow flow(wide before, wide blank, wide label, vec differs)
+/* In either direction, a blank is reached from itself and from the label on one side. The label on
+ * its other side is reached from both of those if the labels differ, and else from the blank. */
+INLINE wide past_blank(wide into_blank, wide blank, vec differs)
 {
-    const wide into_blank = wide_add(before, blank);
-    return (inflow){into_blank,
-                    wide_add(label, wide_choose(is_positive(differs), into_blank, blank))};
+    return wide_choose(is_positive(differs), into_blank, blank);
 }
 
 /* Normalising is the longest part of a step's chain. A step multiplies a mantissa by between 1/e
@@ -53,23 +47,25 @@ void step_forward(const lattice *l, size_t t)
     const states old = states_at(l, lattice_row(l, t));
     const states new = states_at(l, lattice_row(l, t + 1));
     const wide_run emission = emissions(l, t);
-    const wide of_blank = splat_wide(emission, 0);
+    const wide of_blank = splat_wide(emission, l->labels);
     const real *differs = l->differs;
-    new.label.m[0] = 1;
-    new.label.m[l->pitch] = -INFINITY;
+    wide below = wide_zero();
     for (size_t i = 0, width = l->width; i < width; i += LANES) {
-        const inflow in = flow(load_wide(old.label, i), load_wide(old.blank, i),
-                               load_wide(old.label, i + 1), load(differs + i));
-        store_wide(new.blank, i, emitted(in.blank, of_blank, normalises));
-        store_wide(new.label, i + 1, emitted(in.label, load_wide(emission, i + 1), normalises));
+        const wide blank = load_wide(old.blank, i), label = load_wide(old.label, i);
+        const wide before = {moved_up(below.m, label.m), moved_up(below.e, label.e)};
+        const wide into_blank = wide_add(before, blank);
+        const wide into_label = wide_add(label, past_blank(into_blank, blank, load(differs + i)));
+        store_wide(new.blank, i, emitted(into_blank, of_blank, normalises));
+        store_wide(new.label, i, emitted(into_label, load_wide(emission, i), normalises));
+        below = label;
     }
 }
 
 wide all_paths(const lattice *l, size_t frames)
 {
     const states last = states_at(l, lattice_row(l, frames));
-    return normalised(
-        wide_add(splat_wide(last.blank, l->labels), splat_wide(last.label, l->labels)));
+    return normalised(wide_add(splat_wide(last.blank, l->labels),
+                               l->labels ? splat_wide(last.label, l->labels - 1) : wide_zero()));
 }
 
 /* Posteriors are written times about 2 to this power, which no product of two mantissas exceeds.
@@ -87,22 +83,29 @@ lane step_backward(const lattice *l, size_t t, lane z_exponent, real *posterior)
     const states alpha = states_at(l, lattice_row(l, t + 1));
     const states beta = states_at(l, l->beta); /* times the next frame's emissions */
     const wide_run emission = emissions(l, t);
-    const wide of_blank = splat_wide(emission, 0);
+    const wide of_blank = splat_wide(emission, l->labels);
     const real *differs = l->differs;
     const bool normalises = is_time_to_normalise(t);
     const vec exponent = splat(z_exponent);
     vec blanks = splat(0);
     vec labels = splat(0);
-    for (size_t i = 0, width = l->width; i < width; i += LANES) {
-        const inflow in = flow(load_wide(beta.label, i + 1), load_wide(beta.blank, i),
-                               load_wide(beta.label, i), load(differs + i));
-        store_wide(beta.blank, i, emitted(in.blank, of_blank, normalises));
-        store_wide(beta.label, i, emitted(in.label, load_wide(emission, i), normalises));
-        const vec of_label = share_of(wide_multiply(in.label, load_wide(alpha.label, i)), exponent);
-        blanks += share_of(wide_multiply(in.blank, load_wide(alpha.blank, i)), exponent);
+    wide above = wide_zero();
+    for (size_t i = l->width; i > 0;) {
+        i -= LANES;
+        const wide blank = load_wide(beta.blank, i), label = load_wide(beta.label, i);
+        const wide into_blank = wide_add(label, blank);
+        const wide past = past_blank(into_blank, blank, load(differs + i));
+        const wide into_label =
+            wide_add(label, (wide){moved_down(past.m, above.m), moved_down(past.e, above.e)});
+        above = past;
+        store_wide(beta.blank, i, emitted(into_blank, of_blank, normalises));
+        store_wide(beta.label, i, emitted(into_label, load_wide(emission, i), normalises));
+        const vec of_label =
+            share_of(wide_multiply(into_label, load_wide(alpha.label, i)), exponent);
+        blanks += share_of(wide_multiply(into_blank, load_wide(alpha.blank, i)), exponent);
         labels += of_label;
         store(posterior + i, of_label);
     }
-    posterior[0] = reduce_sum(blanks);
+    posterior[l->labels] = reduce_sum(blanks);
     return reduce_sum(blanks + labels);
 }

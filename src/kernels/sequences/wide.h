@@ -31,8 +31,8 @@ INLINE vec_bits bits_of(vec x) { return (vec_bits){.value = x}; }
 /* For an integer n that is not too large; 0 if that is no normal number, or n is NaN. */
 INLINE vec two_to_the(vec n)
 {
-    const vec_bits biased = bits_of(n + splat(WIDE_INTEGERS + WIDE_BIAS));
-    return only(less(splat(-WIDE_BIAS), n), (vec_bits){.bits = biased.bits << WIDE_FRACTION}.value);
+    const vec biased = max(splat(WIDE_INTEGERS), n + splat(WIDE_INTEGERS + WIDE_BIAS));
+    return (vec_bits){.bits = bits_of(biased).bits << WIDE_FRACTION}.value;
 }
 
 /* The same number, with m in [1, 2). */
@@ -52,10 +52,12 @@ INLINE wide wide_choose(mask m, wide yes, wide no)
 INLINE wide wide_add(wide a, wide b)
 {
     const mask swaps = less(a.e, b.e);
-    const vec alignment = two_to_the(-magnitude(a.e - b.e));
+    const vec alignment = two_to_the(min(a.e, b.e) - max(a.e, b.e));
     return (wide){mul_add(choose(swaps, a.m, b.m), alignment, choose(swaps, b.m, a.m)),
                   max(a.e, b.e)};
 }
+
+INLINE wide wide_zero(void) { return (wide){splat(1), splat(-INFINITY)}; }
 
 INLINE wide wide_multiply(wide a, wide b) { return (wide){a.m * b.m, a.e + b.e}; }
 
