@@ -109,6 +109,26 @@ TEST(a_distance_of_0_has_no_gradient)
     REQUIRE_NEAR(gradient[1], 8, 0.3, 0.4);
 }
 
+TEST(a_gradient_that_fits_survives_any_gradient_scale)
+{
+    /* The exponents of the rows and of the scale. */
+    static const int exponents[][2] = {{-16, 100}, {-16, 110},   {14, -100},  {0, 126},
+                                       {100, 126}, {-100, -120}, {-110, -100}};
+    for (size_t i = 0; i < COUNT(exponents); i++) {
+        const float size = ldexpf(1, exponents[i][0]), zeros[] = {0, 0};
+        const float a[] = {3 * size, 4 * size}, axis[] = {size, 0};
+        const double scale = ldexp(1, exponents[i][1]);
+        const loss_options options = {sizeof options, .gradient_scale = scale};
+        loss_cosine_job cosine = cosine_of(a);
+        cosine.second.data = axis;
+        REQUIRE_OK(loss_cosine_embedding(&cosine, &options));
+        REQUIRE_NEAR(gradient[0], 8, -0.128 * scale / size, 0.096 * scale / size);
+        const loss_triplet_job triplet = triplet_of(zeros, a, axis);
+        REQUIRE_OK(loss_triplet_margin(&triplet, &options));
+        REQUIRE_NEAR(gradient[0], 8, 0.4 * scale, -0.8 * scale);
+    }
+}
+
 TEST(a_distance_fits_though_its_root_does_not)
 {
     const float zeros[] = {0, 0};

@@ -69,21 +69,30 @@ typedef struct mixture {
     vec of_x, of_y;
 } mixture;
 
-INLINE void emit(const embeddings *e, const basis *in, mask active, vec scale, mixture by_a,
+/* x times two factors, the larger first, so that only the result can leave the range. */
+INLINE vec times_both(vec x, vec scale, vec unit)
+{
+    const mask scale_leads = less(unit, magnitude(scale));
+    return x * choose(scale_leads, scale, unit) * choose(scale_leads, unit, scale);
+}
+
+INLINE void emit(const embeddings *e, const basis *in, mask active, vec factor, mixture by_a,
                  mixture by_b)
 {
-    const vec ax = scale * by_a.of_x;
-    const vec ay = scale * by_a.of_y;
-    const vec bx = scale * by_b.of_x;
-    const vec by = scale * by_b.of_y;
+    const vec ax = factor * by_a.of_x;
+    const vec ay = factor * by_a.of_y;
+    const vec bx = factor * by_b.of_x;
+    const vec by = factor * by_b.of_y;
     FOR_LANES (i, n, e->length) {
         vec x;
         vec y;
         read_pair(e, in, i, n, &x, &y);
-        const vec a = only(active, mul_add(ax, x, ay * y));
-        const vec b = only(active, mul_add(bx, x, by * y));
-        put_gradient(e, 0, i, n, in ? a * in->a_unit : a);
-        put_gradient(e, 1, i, n, in ? b * in->b_unit : b);
+        const vec a = mul_add(ax, x, ay * y);
+        const vec b = mul_add(bx, x, by * y);
+        put_gradient(e, 0, i, n,
+                     only(active, in ? times_both(a, e->scale, in->a_unit) : a * e->scale));
+        put_gradient(e, 1, i, n,
+                     only(active, in ? times_both(b, e->scale, in->b_unit) : b * e->scale));
     }
 }
 
@@ -122,15 +131,15 @@ static vec compare(const void *job, const embeddings *rows)
     const mask similar = is_positive(e.sign);
     const vec term = max(choose(similar, gap, violation), splat(0));
     const mask active = e.counts & is_nonzero(inverse) & (similar | is_nonzero(term));
-    const vec scale = -e.sign * e.scale * inverse;
+    const vec factor = -e.sign * inverse;
     if (!e.wants_gradients)
         return term;
     if (!any(active))
         zero_gradients(rows);
     else if (any(aligned) || rescales)
-        emit(&e, &in, active, scale, by_a, by_b);
+        emit(&e, &in, active, factor, by_a, by_b);
     else
-        emit(&e, NULL, active, scale, by_a, by_b);
+        emit(&e, NULL, active, factor, by_a, by_b);
     return term;
 }
 

@@ -123,10 +123,11 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
         zero_gradients(rows);
         return true;
     }
-    const vec scale = choose(is_nan(*term), *term, e.scale);
-    const vec by_near = scale * near.factor;
-    const vec by_far = scale * far.factor * (1 - share);
-    const vec by_swapped = scale * swapped.factor * share;
+    /* The scale comes last, so that only the result can leave the range. */
+    const vec scale = only(active, choose(is_nan(*term), *term, e.scale));
+    const vec by_near = near.factor;
+    const vec by_far = far.factor * (1 - share);
+    const vec by_swapped = swapped.factor * share;
     const mask shared = active & is_positive(share);
     FOR_LANES (i, n, e.length) {
         const vec pull = only(active, by_near * slope(kind, &near, difference(&e, &near, i, n)));
@@ -135,9 +136,9 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
             any(shared)
                 ? only(shared, by_swapped * slope(kind, &swapped, difference(&e, &swapped, i, n)))
                 : splat(0);
-        put_gradient(&e, ANCHOR, i, n, pull - push);
-        put_gradient(&e, POSITIVE, i, n, -pull - other);
-        put_gradient(&e, NEGATIVE, i, n, push + other);
+        put_gradient(&e, ANCHOR, i, n, (pull - push) * scale);
+        put_gradient(&e, POSITIVE, i, n, (pull + other) * -scale);
+        put_gradient(&e, NEGATIVE, i, n, (push + other) * scale);
     }
     return true;
 }
