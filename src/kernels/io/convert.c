@@ -3,13 +3,21 @@
 #include "core/storage.h"
 #include "kernels/io/places.h"
 
+/* The compiler would convert a byte by way of a double, at a fifth of the speed. */
+INLINE lane read_lane(int type, const char *from)
+{
+    const bool is_narrow = type == LOSS_INT32 || type == LOSS_UINT8 || type == LOSS_BOOL;
+    return is_narrow ? (lane)(int32_t)loss_read_integer(from, type)
+                     : (lane)loss_read_value(from, type);
+}
+
 /* A last, incomplete group of float16 moves back to overlap the one before it. */
 INLINE void read_as(int type, const char *restrict from, size_t n, real *restrict to)
 {
     const size_t size = loss_type_size(type);
     if (type != LOSS_FLOAT16 || n < HALVES) {
         for (size_t i = 0; i < n; i++)
-            to[i] = (lane)loss_read_value(from + i * size, type);
+            to[i] = read_lane(type, from + i * size);
         return;
     }
     for (size_t next = 0; next < n; next += HALVES) {

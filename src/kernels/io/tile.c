@@ -19,7 +19,12 @@ INLINE void move_lines(direction way, stored_lines p)
     }
     if (way != ONTO && (p.type != REAL_TYPE || p.step != sizeof(real))) {
         const stored_lines escaping = p;
-        (way == IN ? read_lines : write_lines)(&escaping);
+        if (p.lines > 1)
+            (way == IN ? read_lines : write_lines)(&escaping);
+        else if (way == IN)
+            read_run(p.data, p.type, p.step, p.length, p.tile);
+        else
+            write_run(p.tile, p.length, p.data, p.type, p.step);
         return;
     }
     for (ptrdiff_t i = 0; i < (ptrdiff_t)p.lines; i++) {

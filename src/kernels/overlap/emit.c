@@ -70,13 +70,16 @@ INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
     const class_line one = line_at(s, k, of.number);
     real *to = row_of(s->gradient, k);
     const real *sigmoids = state_of(s->plan)->keeps_activation ? to : one.e;
-    const uintptr_t next = s->next_gradient.address + k * s->next_gradient.run;
+    const uintptr_t next = next_line(s, NEXT_GRADIENT, k), targets = next_line(s, NEXT_TARGET, k);
+    const uintptr_t step = s->next[NEXT_TARGET].step;
     if (f.activation != LOSS_SOFTMAX && of.absent == 0 && of.present == 0 && of.entropy == 0) {
         fill(to, s->width, splat(0));
         return;
     }
     for (size_t i = 0; i < one.width; i += LANES) {
         prefetch_address(next + i * sizeof(real));
+        if (!f.labelled)
+            prefetch_address(targets + i / LANES * step);
         const target t = target_at(f, s, one, i);
         const probability x = f.activation == LOSS_SIGMOID ? unpacked(load(sigmoids + i))
                                                            : probability_at(f, s, one, i);

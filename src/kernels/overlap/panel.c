@@ -49,9 +49,24 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     const bool shares = !keeps_logits && job_of(p)->activation == LOSS_SOFTMAX;
     s->z_room = room;
     s->z = (tile){room, (ptrdiff_t)pitch, true};
-    s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
-    s->t = (tile){room + 2 * size, (ptrdiff_t)pitch, true};
+    s->gradient = s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
+    s->t_room = room + 2 * size;
+    s->t = (tile){s->t_room, (ptrdiff_t)pitch, true};
     s->spare = room + round_up((has_dense_targets(p) ? 3 : 2) * size, 2);
+}
+
+/* Points a tile at an array's part, if that is whole vectors of lines; otherwise at `room`, and
+ * then returns false. */
+static bool place_panel(const panel *s, role r, real *room, tile *t)
+{
+    const view *v = &s->plan->batch.array[r];
+    const size_t rows = s->part.rows;
+    const bool fits = plan_has(s->plan, r) && view_holds(v, REAL_TYPE) &&
+                      v->row_stride == sizeof(real) && rows == s->width &&
+                      view_run(v, s->part.first_row, rows) == rows;
+    t->data = fits ? (real *)view_at(v, s->part.first_row, 0) : room;
+    t->pitch = fits ? v->class_stride / (ptrdiff_t)sizeof(real) : s->e.pitch;
+    return fits;
 }
 
 static void load_labels(panel *s)
@@ -71,7 +86,8 @@ static void load_labels(panel *s)
 
 static void load_targets(panel *s, bool ignores_rows)
 {
-    load_block(&s->plan->batch.array[TARGET], &s->part, &s->t);
+    if (!place_panel(s, TARGET, s->t_room, &s->t))
+        load_block(&s->plan->batch.array[TARGET], &s->part, &s->t);
     if (s->marked_rows == s->part.rows && !ignores_rows)
         return;
     s->marked_rows = s->part.rows;
@@ -85,25 +101,13 @@ static void load_targets(panel *s, bool ignores_rows)
         }
 }
 
-/* An array's part where it lies, if that is whole vectors of lines; otherwise `room`. */
-static tile place_panel(const panel *s, role r, real *room)
-{
-    const view *v = &s->plan->batch.array[r];
-    const size_t rows = s->part.rows;
-    if (!plan_has(s->plan, r) || !view_holds(v, REAL_TYPE) || v->row_stride != sizeof(real) ||
-        rows != s->width || view_run(v, s->part.first_row, rows) < rows)
-        return (tile){room, s->e.pitch, true};
-    return (tile){(real *)view_at(v, s->part.first_row, 0),
-                  v->class_stride / (ptrdiff_t)sizeof(real), true};
-}
-
-INLINE upcoming upcoming_in(const panel *s, role r)
+INLINE void find_upcoming(const panel *s, role r, upcoming *next)
 {
     const view *v = &s->plan->batch.array[plan_has(s->plan, r) ? r : PREDICTION];
-    const size_t rows = s->part.rows;
-    return (upcoming){(uintptr_t)view_at(v, s->part.first_row, 0) + rows * (uintptr_t)v->row_stride,
-                      view_is_class_major(v) ? (uintptr_t)v->class_stride
-                                             : rows * loss_type_size(v->type)};
+    const size_t rows = s->part.rows, size = loss_type_size(v->type);
+    next->address = (uintptr_t)view_at(v, s->part.first_row, 0) + rows * (uintptr_t)v->row_stride;
+    next->run = view_is_class_major(v) ? (uintptr_t)v->class_stride : rows * size;
+    next->step = LANES * size;
 }
 
 bool next_panel(panel *s)
@@ -118,9 +122,10 @@ bool next_panel(panel *s)
         s->group_end = round_up(row + 1, group_rows);
     s->part.rows = smaller(s->most_rows, smaller(s->end_row, s->group_end) - row);
     s->width = whole_vectors(s->part.rows);
-    s->gradient = place_panel(s, GRADIENT, s->e.data);
-    s->next_prediction = upcoming_in(s, PREDICTION);
-    s->next_gradient = upcoming_in(s, GRADIENT);
+    place_panel(s, GRADIENT, s->e.data, &s->gradient);
+    find_upcoming(s, PREDICTION, &s->next[NEXT_PREDICTION]);
+    find_upcoming(s, GRADIENT, &s->next[NEXT_GRADIENT]);
+    find_upcoming(s, TARGET, &s->next[NEXT_TARGET]);
     if (plan_has(p, LABEL))
         load_labels(s);
     else
@@ -145,8 +150,7 @@ static void find_peaks(panel *s)
 
 void load_prediction(panel *s)
 {
-    s->z = place_panel(s, PREDICTION, s->z_room);
-    if (s->z.data == s->z_room)
+    if (!place_panel(s, PREDICTION, s->z_room, &s->z))
         load_block(&s->plan->batch.array[PREDICTION], &s->part, &s->z);
     if (job_of(s->plan)->activation == LOSS_SOFTMAX)
         find_peaks(s);
@@ -154,12 +158,18 @@ void load_prediction(panel *s)
 
 /* The one slow loop, so it also hides the wait for the next panel's data. `peak` is NULL under
  * sigmoid. */
-INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, real *copy,
-                         uintptr_t input, uintptr_t output)
+INLINE void exponentiate(const panel *s, size_t k, const real *peak, real *copy)
 {
-    for (size_t i = 0; i < n; i += LANES) {
+    const real *z = row_of(s->z, k);
+    real *e = row_of(s->e, k);
+    const uintptr_t input = next_line(s, NEXT_PREDICTION, k),
+                    output = next_line(s, NEXT_GRADIENT, k);
+    const uintptr_t targets = next_line(s, NEXT_TARGET, k), step = s->next[NEXT_TARGET].step;
+    for (size_t i = 0, n = s->width; i < n; i += LANES) {
         prefetch_address(input + i * sizeof(real));
         prefetch_address(output + i * sizeof(real));
+        if (!peak)
+            prefetch_address(targets + i / LANES * step);
         const vec x = peak ? vexp2(exponent_of(load(z + i), load(peak + i), splat(LOG2_E)))
                            : vexp(-magnitude(load(z + i)));
         store(e + i, x);
@@ -170,12 +180,8 @@ INLINE void exponentiate(const real *z, const real *peak, size_t n, real *e, rea
 
 void exponentiate_line(const panel *s, size_t k, bool keeps)
 {
-    const uintptr_t input = s->next_prediction.address + k * s->next_prediction.run;
-    const uintptr_t output = s->next_gradient.address + k * s->next_gradient.run;
-    real *e = row_of(s->e, k);
-    real *copy = keeps ? row_of(s->gradient, k) : e;
     if (job_of(s->plan)->activation == LOSS_SOFTMAX)
-        exponentiate(row_of(s->z, k), s->peak, s->width, e, copy, input, output);
+        exponentiate(s, k, s->peak, row_of(keeps ? s->gradient : s->e, k));
     else
-        exponentiate(row_of(s->z, k), NULL, s->width, e, copy, input, output);
+        exponentiate(s, k, NULL, NULL);
 }

@@ -8,6 +8,8 @@
 /* So few vectors that a line's sum needs no compensation. */
 #define PANEL_ROWS (32 * LANES)
 
+enum { NEXT_PREDICTION, NEXT_GRADIENT, NEXT_TARGET };
+
 typedef struct panel {
     /* A value for each row. */
     ALIGNED real label[PANEL_ROWS]; /* -1 if the row does not count; 0 if its target is dense */
@@ -25,10 +27,10 @@ typedef struct panel {
     double *sums;       /* the table that a scan adds to */
     tile z, e, t;       /* the prediction, its exponentials and a dense target */
     tile gradient;      /* where it lies if it can be, and otherwise e */
-    real *z_room;
-    upcoming next_prediction, next_gradient; /* the next panel's, in a run for each line */
-    lane ignored;                            /* the dense target that does not count, or NaN */
-    void *spare;                             /* CELL_SUMS doubles for each class */
+    real *z_room, *t_room;
+    upcoming next[UPCOMING]; /* the next panel's, in a run for each line */
+    lane ignored;            /* the dense target that does not count, or NaN */
+    void *spare;             /* CELL_SUMS doubles for each class */
     bool bad_data;
 } panel;
 
@@ -55,6 +57,11 @@ void load_prediction(panel *s);
 /* Makes a line of e: exp(z - peak) under softmax, and under sigmoid exp(-|z|). If `keeps`, a
  * softmax's also goes to the panel's gradient. */
 void exponentiate_line(const panel *s, size_t k, bool keeps);
+
+INLINE uintptr_t next_line(const panel *s, int which, size_t k)
+{
+    return s->next[which].address + k * s->next[which].run;
+}
 
 INLINE bool is_gradient_staged(const panel *s) { return s->gradient.data == s->e.data; }
 
