@@ -3,7 +3,6 @@
 #include "core/routes.h"
 #include "engine/options.h"
 #include "engine/values.h"
-#include "families/general/passes.h"
 #include "families/general/planner.h"
 #include "kernels/pointwise/table.h"
 #include "runtime/chunks.h"

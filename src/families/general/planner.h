@@ -8,6 +8,10 @@
 extern const job_field loss_job_fields[];
 extern const job_description loss_job_description, loss_activation_description;
 
+/* The two ways in which they run. */
+extern const family loss_pointwise_family; /* elements that do not interact */
+extern const family loss_rows_family;      /* a row at a time */
+
 /* These find the call's line of the catalogue. */
 loss_status loss_choose_loss(job_call *c, int function, int activation);
 loss_status loss_choose_activation(job_call *c, int activation);

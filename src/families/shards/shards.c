@@ -1,6 +1,5 @@
 /* The entry points for a vocabulary that is split over processes. */
 #include "engine/values.h"
-#include "families/general/passes.h"
 #include "families/general/planner.h"
 #include "kernels/rows/table.h"
 
