@@ -1,4 +1,5 @@
-#include "engine/operands.h"
+/* From a call's arrays to a batch's views. */
+#include "engine/runner.h"
 
 /* Outputs are streamed past the cache once they take much of a common last level. */
 #define STREAMING_BYTES ((size_t)12 << 20)

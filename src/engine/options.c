@@ -1,6 +1,5 @@
-#include "engine/options.h"
-
-#include "engine/structs.h"
+/* From a caller's options to a plan. */
+#include "engine/runner.h"
 #include "engine/values.h"
 
 enum {

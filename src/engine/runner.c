@@ -1,7 +1,5 @@
 #include "engine/runner.h"
 
-#include "engine/operands.h"
-#include "engine/options.h"
 #include "engine/values.h"
 #include "runtime/cpu.h"
 

@@ -33,4 +33,16 @@ void loss_report(const plan *p, double weighted_sum, totals wanted);
 /* All steps but the first. */
 loss_status loss_run_call(const job_description *description, job_call *c);
 
+/* ---- options.c and operands.c: the parts of loss_plan ---- */
+
+/* Starts a plan for a loss: its threads, reduction and parameters. It refuses the options that the
+ * catalogue does not give the loss. `options` has this version's size. */
+loss_status loss_plan_options(const loss_entry *loss, const loss_options *options, plan *p);
+
+/* Fills in the plan's batch, and refuses a bad type, stride or overlap. */
+loss_status loss_plan_batch(job_call *c, plan *p);
+
+/* Makes those of `outputs` that are present add to what they hold. */
+void loss_plan_accumulation(plan *p, unsigned outputs);
+
 #endif

@@ -1,7 +1,6 @@
 #include "families/general/direct.h"
 
 #include "core/routes.h"
-#include "engine/options.h"
 #include "engine/values.h"
 #include "families/general/planner.h"
 #include "kernels/pointwise/table.h"

@@ -1,6 +1,5 @@
 #include "families/general/planner.h"
 
-#include "engine/operands.h"
 #include "engine/values.h"
 #include "kernels/pointwise/table.h"
 #include "kernels/rows/table.h"

@@ -6,7 +6,6 @@
  * is, each pass moves the origin to the mean that it found. */
 #include "families/linear/moments.h"
 
-#include "engine/options.h"
 #include "runtime/cpu.h"
 
 /* The first leaves the origin some roundings from the mean, and the second at the nearest double.
