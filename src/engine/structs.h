@@ -4,17 +4,18 @@
 
 #include "core/status.h"
 
-/* A caller's struct at this version's size: itself, or its zero-extended copy in `spare`. NULL,
- * with a message set, if it cannot be used. */
-const void *loss_resize_struct(const void *given, const char *name, void *spare, size_t size);
+/* Copies a caller's struct to `spare`, zero-extended to this version's size, or refuses it. */
+loss_status loss_resize_struct(const void *given, const char *name, void *spare, size_t size);
 
-/* Points `given` at such a struct. */
+/* Points `given` at such a copy, unless its struct has this version's size. */
 static inline loss_status loss_read_struct(const void **given, const char *name, void *spare,
                                            size_t size)
 {
-    if (!*given || *(const uint32_t *)*given != size)
-        *given = loss_resize_struct(*given, name, spare, size);
-    return *given ? LOSS_OK : LOSS_INVALID_ARGUMENT;
+    if (!*given || *(const uint32_t *)*given != size) {
+        TRY(loss_resize_struct(*given, name, spare, size));
+        *given = spare;
+    }
+    return LOSS_OK;
 }
 
 extern const loss_options loss_default_options;
