@@ -1,17 +1,19 @@
 /* What random problems do not reach in the entropy, the divergences and the losses of a label. */
 #include "harness/suite.h"
 
+static const loss_id divergences[] = {ID_kl_divergence_with_logits,
+                                      ID_reverse_kl_divergence_with_logits,
+                                      ID_js_divergence_with_logits};
+
 /* The teacher's logits are the student's, an offset and noise. Rounded, they keep within `eta`. */
-TEST_EACH(close_distributions_keep_their_digits, 3)
+TEST_EACH(close_distributions_keep_their_digits, COUNT(divergences))
 {
-    const loss_id ids[] = {ID_kl_divergence_with_logits, ID_reverse_kl_divergence_with_logits,
-                           ID_js_divergence_with_logits};
     uint64_t state = _i;
     for (size_t i = 0; i < (quick() ? 4 : 32); i++) {
         const loss_type type = real_type(i);
         const double eta = ldexp(1, -2 - (int)random_below(&state, 12));
         const double offset = i & 2 ? 37.3 : 0;
-        problem p = problem_random(&losses[ids[_i]], type, 5, i & 4 ? 300 : 3, 0, i);
+        problem p = problem_random(&losses[divergences[_i]], type, 5, i & 4 ? 300 : 3, 0, i);
         for (size_t k = 0; k < p.rows * p.classes; k++)
             p.input[TARGET].data[k] = round_to(type, p.input[PREDICTION].data[k] + offset +
                                                          random_between(&state, -0.4, 0.4) * eta);
@@ -26,8 +28,6 @@ TEST_EACH(close_distributions_keep_their_digits, 3)
 /* Both sides are exponentiated in one pass, and KL's gradient by p may replace q's exponentials. */
 TEST_EACH(divergences_of_long_rows, 12)
 {
-    const loss_id ids[] = {ID_kl_divergence_with_logits, ID_reverse_kl_divergence_with_logits,
-                           ID_js_divergence_with_logits};
     const layout layouts[] = {
         {0},
         {.outputs = BIT(VALUE) | BIT(GRADIENT)},
@@ -36,9 +36,9 @@ TEST_EACH(divergences_of_long_rows, 12)
         {.outputs = BIT(GRADIENT), .overwritten = BIT(PREDICTION)},
     };
     const feature_set features = _i < 6 ? TEMPERATURE : MASKS | EXTREME | ROW_WEIGHTS;
-    verify_in(
-        problem_random(&losses[ids[_i % 3]], real_type(_i), 3, _i < 6 ? 2064 : 2071, features, _i),
-        layouts, COUNT(layouts));
+    const objective *l = &losses[divergences[_i % 3]];
+    verify_in(problem_random(l, real_type(_i), 3, _i < 6 ? 2064 : 2071, features, _i), layouts,
+              COUNT(layouts));
 }
 
 /* Adds the entropy's answer to the cross-entropy's, and allows for that addition. */

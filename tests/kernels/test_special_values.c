@@ -80,8 +80,7 @@ TEST_EACH(limits_and_kinks, LOSS_COUNT)
 TEST_EACH(subnormal_residuals_have_a_sign, 2)
 {
     const double scores[] = {0x1p-141, -0x1p-141, 0x1p-1070, -0x1p-1070};
-    const objective *l = find_loss(_i ? LOSS_L1 : LOSS_QUANTILE, LOSS_IDENTITY);
-    verify_pairs((size_t)(l - losses), scores, COUNT(scores), &(double){0}, 1);
+    verify_pairs(_i ? ID_l1 : ID_quantile, scores, COUNT(scores), &(double){0}, 1);
 }
 
 /* Rows with the first class labelled, repeated to both widths with masked classes. */
@@ -102,7 +101,6 @@ static const double rows[][3] = {
     {-1e30, -1e30, -INFINITY},
     {16777216, 16777214, 16777215},
     {0, -0x1p-149, -1},
-
 };
 
 TEST_EACH(infinite_and_distant_logits, LOSS_COUNT)
@@ -189,7 +187,7 @@ TEST_EACH(a_gradient_scale_that_is_not_finite_spreads, LOSSES)
 /* Unlike a weight of 0, a scale of 0 need not hide a derivative that is not finite. */
 TEST_EACH(a_gradient_scale_of_zero_only_multiplies, 4)
 {
-    problem p = draw(OBJECTIVE(mse) - losses, _i, 0);
+    problem p = draw(ID_mse, _i, 0);
     p.input[PREDICTION].data[1] = INFINITY;
     p.options.flags |= LOSS_HAS_GRADIENT_SCALE;
     verify(p, 1);
@@ -198,12 +196,11 @@ TEST_EACH(a_gradient_scale_of_zero_only_multiplies, 4)
 /* These losses add a logarithm to a part that may be 0, and weigh the two separately. */
 TEST_EACH(an_infinite_weight_gives_an_infinite_term, 4)
 {
-    const objective *in_two_parts[] = {OBJECTIVE(binary_cross_entropy_with_logits),
-                                       OBJECTIVE(binary_cross_entropy), OBJECTIVE(log_cosh),
-                                       OBJECTIVE(sigmoid_categorical_cross_entropy)};
+    const loss_id in_two_parts[] = {ID_binary_cross_entropy_with_logits, ID_binary_cross_entropy,
+                                    ID_log_cosh, ID_sigmoid_categorical_cross_entropy};
     for (size_t i = 0; i < 2 * COUNT(in_two_parts); i++) {
-        problem p = draw(in_two_parts[i / 2] - losses, _i,
-                         SUMMED | ROW_WEIGHTS | (i % 2 ? TAKES(pos_weight) : 0));
+        problem p =
+            draw(in_two_parts[i / 2], _i, SUMMED | ROW_WEIGHTS | (i % 2 ? TAKES(pos_weight) : 0));
         p.input[SAMPLE_WEIGHT].data[0] = INFINITY;
         for (size_t k = 0; k < p.classes; k++) {
             p.input[PREDICTION].data[k] = 0.5;
@@ -292,7 +289,7 @@ TEST_EACH(long_runs_of_one_value, 2)
     for (size_t i = 0; i < COUNT(runs); i++) {
         if (skipped(i + _i, 6))
             continue;
-        problem p = problem_new(find_loss(LOSS_BINARY_CROSS_ENTROPY, runs[i].activation),
+        problem p = problem_new(loss_find(LOSS_BINARY_CROSS_ENTROPY, runs[i].activation),
                                 real_type(_i), quick() ? 1100 : 20000, 1);
         double *target = problem_add(&p, TARGET, PER_ELEMENT, real_type(_i));
         for (size_t row = 0; row < p.rows; row++) {

@@ -507,7 +507,7 @@ void verify_predictions(const linear_model *m, loss_linear_job job, const loss_o
     const grid *z = &p.input[PREDICTION];
     const double *h = job.prediction.data = allocate(z->count, sizeof *h);
     REQUIRE_OK(loss_linear(&job, options));
-    p.loss = find_loss(0, job.activation);
+    p.loss = loss_find(LOSS_NO_FUNCTION, job.activation);
     p.options = m->call->options;
     p.input[DIRECTION] = (grid){0};
     const expected *exact = p.loss ? reference(&p).output[GRADIENT] : NULL;

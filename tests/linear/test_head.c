@@ -108,7 +108,7 @@ TEST_EACH(a_teacher, 3 * TYPES)
                                               LOSS_JS_DIVERGENCE};
     recipe h = head_of(_i == 0 ? 1100 : 29, 9, _i % 2 ? 70 : 1100, (size_t)_i);
     h.teacher_features = _i % 4 ? 31 : 5;
-    h.loss = find_loss(functions[_i % 3], LOSS_SOFTMAX);
+    h.loss = loss_find(functions[_i % 3], LOSS_SOFTMAX);
     flip(&h, (unsigned)_i);
     h.options |= _i % 4 < 2 ? ROW_WEIGHTS : 0;
     verify_head(h);

@@ -20,11 +20,6 @@ feature_set features_of(const objective *l)
            (l->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
 }
 
-const objective *find_loss(loss_function function, loss_activation activation)
-{
-    return loss_find(function, activation);
-}
-
 bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
 bool takes_probabilities(const objective *l) { return l->prediction == RANGE_UNIT; }
 bool needs_positive_targets(const objective *l) { return l->target == RANGE_POSITIVE; }

@@ -80,7 +80,6 @@ extern const objective *const losses;
 #define OBJECTIVE(name) (&losses[ID_##name])
 #define HAS_TRAIT(l, name) (((l)->traits & IS(name)) != 0)
 
-const objective *find_loss(loss_function function, loss_activation activation);
 /* Those that apply to it. */
 feature_set features_of(const objective *l);
 bool has_row_terms(const objective *l);

@@ -75,7 +75,7 @@ TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
 {
     if (skipped(_i, 4))
         return;
-    const objective *l = find_loss(_i & 2 ? LOSS_SQUARED_ERROR : LOSS_CATEGORICAL_CROSS_ENTROPY,
+    const objective *l = loss_find(_i & 2 ? LOSS_SQUARED_ERROR : LOSS_CATEGORICAL_CROSS_ENTROPY,
                                    _i == 7 ? LOSS_IDENTITY : LOSS_SOFTMAX);
     problem p = problem_random(l, real_type(_i), _i & 4 ? 200 : 2,
                                _i & 4    ? 5
