@@ -13,15 +13,16 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND processor_family STREQUAL x86)
   add_compile_options(-msse2 -mfpmath=sse)
 endif()
 
+include_directories(. ../include ../src ${CHECK_INCLUDE_DIRS})
+# Table rows leave out the fields that they do not use.
+add_compile_options(-Wno-missing-field-initializers)
+
 # The reference and the harness, which do not need Check. Objects, since references register
 # themselves.
 file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS reference/*.c)
 list(APPEND reference_sources harness/harness.c)
 add_library(loss-reference OBJECT ${reference_sources})
-target_include_directories(loss-reference PUBLIC . ../include ../src)
 target_link_libraries(loss-reference PUBLIC PkgConfig::MPFR m)
-# Table rows leave out the fields that they do not use.
-target_compile_options(loss-reference PUBLIC -Wno-missing-field-initializers)
 
 # In any other folder, test_*.c holds tests, and the rest is what they share with the fuzzer.
 file(GLOB topics CONFIGURE_DEPENDS */test_*.c)
@@ -33,8 +34,6 @@ endif()
 file(GLOB models RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.c)
 list(FILTER models EXCLUDE REGEX "^(accuracy|fuzz|harness|packaging|reference|simd)/|/test_")
 add_library(loss-models STATIC ${models} harness/suite.c harness/trial.c)
-target_include_directories(loss-models PRIVATE . ../include ../src ${CHECK_INCLUDE_DIRS})
-target_compile_options(loss-models PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(loss-models PRIVATE PkgConfig::MPFR)
 
 # It links the library's own objects, to reach the probe of core/routes.h, which is not exported.
@@ -74,21 +73,17 @@ endforeach()
 # The library's own objects, with a switch in place of its choice of an instruction set.
 add_library(loss-switched STATIC EXCLUDE_FROM_ALL harness/isa_switch.c ${kernel_objects}
             "$<FILTER:$<TARGET_OBJECTS:loss>,EXCLUDE,/dispatch[.]c[.]o$>")
-target_include_directories(loss-switched PRIVATE . ../include ../src)
 target_link_libraries(loss-switched PRIVATE ${sleef_library} m Threads::Threads)
 
 # Needs Clang. With -fsanitize=fuzzer-no-link in CFLAGS, the library's coverage guides it.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
 add_executable(loss-fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
-target_include_directories(loss-fuzz PRIVATE ${CHECK_INCLUDE_DIRS})
 target_link_libraries(loss-fuzz PRIVATE loss-models loss-reference loss-switched -fsanitize=fuzzer)
 target_compile_options(loss-reference PUBLIC $<$<C_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
 
 # For this machine's CPU only: its loops over all floats have to be vectorised.
 file(GLOB accuracy_sources CONFIGURE_DEPENDS accuracy/*.c)
 add_executable(loss-accuracy EXCLUDE_FROM_ALL ${accuracy_sources} ${reference_sources})
-target_include_directories(loss-accuracy PRIVATE . ../include ../src)
 target_link_libraries(loss-accuracy PRIVATE loss-switched PkgConfig::MPFR)
-target_compile_options(loss-accuracy PRIVATE
-                       -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math
+target_compile_options(loss-accuracy PRIVATE -fno-math-errno -fno-trapping-math
                        $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
