@@ -7,7 +7,7 @@ static void note(const call *c, array a, const expected *exact, worst *w)
 {
     const problem *p = c->problem;
     const grid *g = &c->buffer[a];
-    const type_traits *t = traits(arithmetic(p));
+    const type_traits *t = limits_of(p);
     w->measured |= g->count > 0;
     for (size_t i = 0; i < g->count; i++) {
         const double result = grid_get(g, i);

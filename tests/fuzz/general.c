@@ -24,7 +24,7 @@ static void edit(choices *c, problem *p)
  * rounding if they are stored in a narrower type. */
 static void expect_results_of(const call *scalar, answer *exact)
 {
-    const type_traits *computed = traits(arithmetic(scalar->problem));
+    const type_traits *computed = limits_of(scalar->problem);
     for (array a = INPUTS; a < ARRAYS; a++) {
         const type_traits *stored = traits(scalar->buffer[a].type);
         for (size_t i = 0; i < scalar->buffer[a].count; i++) {

@@ -197,7 +197,7 @@ static const char *describe_error(const call *c, array a, size_t item, expected 
 static expected added(const problem *p, expected x, double before)
 {
     x.value += before;
-    x.tolerance += isfinite(x.value) ? traits(arithmetic(p))->epsilon * fabs(x.value) : 0;
+    x.tolerance += isfinite(x.value) ? limits_of(p)->epsilon * fabs(x.value) : 0;
     return x;
 }
 

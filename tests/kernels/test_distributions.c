@@ -48,7 +48,7 @@ static void add_answer(const problem *p, array a, const answer *part, answer *to
         expected *sum = &to->output[a][i];
         const expected *x = &part->output[a][i];
         sum->tolerance +=
-            x->tolerance + 2 * traits(arithmetic(p))->epsilon * (fabs(sum->value) + fabs(x->value));
+            x->tolerance + 2 * limits_of(p)->epsilon * (fabs(sum->value) + fabs(x->value));
         sum->value += x->value;
     }
 }

@@ -92,7 +92,7 @@ static void require_finite(const call *c, const answer *exact)
         for (size_t i = 0; i < c->buffer[a].count; i++) {
             const double result = grid_get(&c->buffer[a], i);
             const double right = exact->output[a][i].value;
-            REQUIRE(isfinite(result) || !(fabs(right) < 0.99 * traits(arithmetic(p))->largest),
+            REQUIRE(isfinite(result) || !(fabs(right) < 0.99 * limits_of(p)->largest),
                     "%s[%zu] is %g, not %g, at z = %.9g [%s]", array_names[a], i % width, result,
                     right, p->input[PREDICTION].data[width > 1 ? i : i * p->classes + 2],
                     problem_name(p));

@@ -28,7 +28,7 @@ static bool copy_without_subnormal_weights(const problem *p, problem *copy)
     for (array a = 0; a < INPUTS; a++) {
         const grid *v = &p->input[a];
         double *x = v->data ? problem_add(copy, a, v->extent, v->type) : NULL;
-        const double smallest = is_weight(p, a) ? traits(arithmetic(p))->smallest : 0;
+        const double smallest = is_weight(p, a) ? limits_of(p)->smallest : 0;
         for (size_t i = 0; x && i < v->count; i++) {
             x[i] = fabs(v->data[i]) < smallest ? 0 : v->data[i];
             any |= x[i] == 0 && v->data[i] != 0;
@@ -59,7 +59,7 @@ answer reference_with_flushing(const problem *p)
     const answer exact = reference(p);
     const double divisor =
         o->divisor > 0 || !p->loss->function ? o->divisor : exact.output[TOTAL_WEIGHT]->value;
-    double lost = LAST_FACTOR * traits(arithmetic(p))->smallest * factor(o->gradient_scale) *
+    double lost = LAST_FACTOR * limits_of(p)->smallest * factor(o->gradient_scale) *
                   factor(o->pos_weight) * inverse_factor(divisor) *
                   pow(inverse_factor(o->temperature), 2);
     for (array a = DIRECTION; a <= POS_WEIGHTS; a++)

@@ -2,8 +2,6 @@
 
 formula *formula_of[LOSS_COUNT];
 
-static const type_traits *limits(const problem *p) { return traits(arithmetic(p)); }
-
 real square(real x) { return mul(x, x); }
 real scaled(double a, real x) { return times(number(a), x); }
 real minus(double a, double b) { return exact(sub(approach(a), number(b))); }
@@ -17,7 +15,7 @@ term make(real loss, real gradient, real hessian)
 
 real in_range(const problem *p, real x)
 {
-    const type_traits *t = limits(p);
+    const type_traits *t = limits_of(p);
     const long double m = magnitude(x);
     if (m < t->smallest && !is_zero(x))
         x.size += t->smallest / (8 * t->epsilon);

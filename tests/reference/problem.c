@@ -73,6 +73,8 @@ loss_type arithmetic(const problem *p)
     return in_double || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
 
+const type_traits *limits_of(const problem *p) { return traits(arithmetic(p)); }
+
 static grid shape(const problem *p, extent e, loss_type type)
 {
     const size_t rows = e & PER_ROW ? p->rows : 1, columns = e & PER_CLASS ? p->classes : 1;
@@ -335,7 +337,7 @@ void problem_add_subnormals(problem *p, array a, size_t n)
     const grid *v = &p->input[a];
     const type_traits *stored = traits(v->type);
     /* A double is rounded as it is read into float arithmetic, and may be flushed. */
-    if (stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
+    if (stored->epsilon == 0 || stored->epsilon < limits_of(p)->epsilon)
         return;
     const size_t width = v->columns;
     const double least = stored->smallest * stored->epsilon;

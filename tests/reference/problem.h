@@ -125,8 +125,9 @@ const char *problem_name(const problem *p);
 double *option_field(loss_options *o, size_t option);
 double option_or(const problem *p, size_t option, double otherwise);
 
-/* The type in which the library computes. */
+/* The type in which the library computes, and its limits. */
 loss_type arithmetic(const problem *p);
+const type_traits *limits_of(const problem *p);
 /* An output in its default type, without data. */
 grid output_shape(const problem *p, array a);
 

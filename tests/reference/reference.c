@@ -204,7 +204,7 @@ static real softmax(row *w, bool teacher)
         log_total.size += rest.size - magnitude(rest);
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         probability *s = teacher ? &g->teacher : &g->s;
-        const bool is_normal = magnitude(s->h) >= traits(arithmetic(p))->smallest;
+        const bool is_normal = magnitude(s->h) >= limits_of(p)->smallest;
         s->h = is_normal ? in_range(p, mul(s->h, inverse)) : mul(s->h, inverse);
         s->log_h = in_range(p, sub(s->log_h, log_total));
         s->c = g == top ? mul(rest, inverse) : apply(mpfr_abs, sub(number(1), s->h));
@@ -327,7 +327,7 @@ static const expected unspecified = {.tolerance = INFINITY};
 
 static expected expect(const problem *p, real x)
 {
-    const double epsilon = traits(arithmetic(p))->epsilon;
+    const double epsilon = limits_of(p)->epsilon;
     x = in_range(p, x);
     const double value = to_double(x);
     const double tolerance = (double)((8 * x.size + x.slack) * epsilon);
@@ -344,7 +344,7 @@ static real settle(const problem *p, real x)
 static expected expect_derivative(const problem *p, real weighted, real factor)
 {
     const loss_options *o = &p->options;
-    const type_traits *t = traits(arithmetic(p));
+    const type_traits *t = limits_of(p);
     real x = times(factor, weighted);
     /* Under softmax, this sums every term's derivative, and each may be flushed by itself. */
     if (p->loss->activation == LOSS_SOFTMAX && !has_row_terms(p->loss) && x.size > 0)

@@ -25,9 +25,8 @@ static term binary_of_softmax(coefficients k, probability s)
 
 static real floored_log(const problem *p, real h)
 {
-    return p->options.log_floor != 0
-               ? at_least(apply(mpfr_log, h), p->options.log_floor)
-               : apply(mpfr_log, at_least(h, traits(arithmetic(p))->smallest));
+    return p->options.log_floor != 0 ? at_least(apply(mpfr_log, h), p->options.log_floor)
+                                     : apply(mpfr_log, at_least(h, limits_of(p)->smallest));
 }
 
 /* A cross-entropy of a given probability. */
@@ -36,9 +35,8 @@ static term given_entropy(const problem *p, const element *e, coefficients k)
     const double floor = p->options.denominator_floor;
     const real h = number(e->z);
     const real c = minus(1, e->z);
-    real over_h =
-        quotient(number(1), at_least(h, floor > 0 ? floor : traits(arithmetic(p))->smallest));
-    real over_c = quotient(number(1), at_least(c, traits(arithmetic(p))->smallest));
+    real over_h = quotient(number(1), at_least(h, floor > 0 ? floor : limits_of(p)->smallest));
+    real over_c = quotient(number(1), at_least(c, limits_of(p)->smallest));
     if (floor > 0 && p->loss->function == LOSS_BINARY_CROSS_ENTROPY) {
         over_h = quotient(c, at_least(mul(h, c), floor));
         over_c = quotient(h, at_least(mul(h, c), floor));

@@ -69,7 +69,7 @@ static term multi_margin(const problem *p, const element *e, const context *c, b
     if (isnan(to_double(h)))
         return make(h, h, zero);
     /* The slope jumps at 0, and rounding or flushing may take h across that. */
-    const type_traits *type = traits(arithmetic(p));
+    const type_traits *type = limits_of(p);
     const bool is_near = magnitude(h) < fmaxl(2 * type->epsilon * h.size, type->smallest);
     const bool counts = is_less(zero, h) || is_near;
     const real weight = quotient(number(c->labelled.class_weight), number((double)p->classes));
