@@ -147,7 +147,7 @@ TEST(options_that_contradict_each_other)
     REFUSED(&p, 0, "sample_weight");
 }
 
-static const struct {
+static const struct bad_case {
     loss_id id;
     feature_set features;
     array array;
@@ -198,22 +198,22 @@ static void require_parts(const call *c, array a)
 /* The bad value comes last, when a careless in-place call would have overwritten all the rest. */
 TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
 {
+    const struct bad_case *given = &bad_data[_i];
     for (size_t i = 0; i < 4 && !skipped(i + _i, 1 + 3 * (i > 0)); i++) {
         const size_t rows = quick() ? 8 : i & 2 ? 88 : 1234;
-        problem p = problem_random(&losses[bad_data[_i].id], real_type(i), rows, i & 2 ? 70 : 3,
-                                   bad_data[_i].features, i);
-        grid *v = &p.input[bad_data[_i].array];
-        p.options.power = bad_data[_i].power;
+        problem p = problem_random(&losses[given->id], real_type(i), rows, i & 2 ? 70 : 3,
+                                   given->features, i);
+        grid *v = &p.input[given->array];
+        p.options.power = given->power;
         p.input[LABEL].type = LOSS_INT64;
         for (size_t k = 0; k < rows * p.classes && p.options.power > 0; k++)
             p.input[TARGET].data[k] = 1;
         if (p.input[LABEL].data)
             p.input[LABEL].data[rows - 1] = (double)p.classes - 1;
-        v->data[v->count - 1] = bad_data[_i].bad;
-        const char *name =
-            bad_data[_i].array == PREDICTION ? "logit" : array_names[bad_data[_i].array];
+        v->data[v->count - 1] = given->bad;
+        const char *name = given->array == PREDICTION ? "logit" : array_names[given->array];
         char value[32], index[32];
-        (void)snprintf(value, sizeof value, "%.10g", bad_data[_i].bad);
+        (void)snprintf(value, sizeof value, "%.10g", given->bad);
         (void)snprintf(index, sizeof index, "%zu", (v->extent & PER_ROW ? rows : p.classes) - 1);
 
         const layout layouts[] = {{0},
@@ -227,7 +227,7 @@ TEST_EACH(bad_values_in_arrays, COUNT(bad_data))
             REQUIRE_BAD_DATA(status, name);
             REQUIRE_BAD_DATA(status, value);
             REQUIRE_BAD_DATA(status, index);
-            require_parts(c, bad_data[_i].array);
+            require_parts(c, given->array);
             ck_assert(call_kept_inputs(c));
         }
         problem_release(&p);

@@ -77,10 +77,8 @@ TEST_EACH(a_call_without_memory_is_right_or_changes_nothing, 8)
         return;
     const objective *l = loss_find(_i & 2 ? LOSS_SQUARED_ERROR : LOSS_CATEGORICAL_CROSS_ENTROPY,
                                    _i == 7 ? LOSS_IDENTITY : LOSS_SOFTMAX);
-    problem p = problem_random(l, real_type(_i), _i & 4 ? 200 : 2,
-                               _i & 4    ? 5
-                               : quick() ? 9000
-                                         : 100000,
+    const size_t long_row = quick() ? 9000 : 100000;
+    problem p = problem_random(l, real_type(_i), _i & 4 ? 200 : 2, _i & 4 ? 5 : long_row,
                                LABELS | CLASS_WEIGHTS, _i);
     answer exact = reference(&p);
     call *c = call_new(&p, &(layout){1 + _i % 2, .overwritten = BIT(PREDICTION)});

@@ -48,12 +48,6 @@ static void judge_sharded(problem p, answer exact, const layout *l, const size_t
     problem_release(&p);
 }
 
-static void verify_sharded(problem p, const layout *l, const size_t *cuts, size_t shards)
-{
-    judge_sharded(p, p.features & EXTREME ? reference_with_flushing(&p) : reference(&p), l, cuts,
-                  shards);
-}
-
 TEST_EACH(random_options_and_cuts, 8)
 {
     uint64_t state = _i;
@@ -69,15 +63,16 @@ TEST_EACH(random_options_and_cuts, 8)
             problem_random(SOFTMAX_CE, real_type(_i), rows, cuts[shards], features, seed);
         layout l = _i & 4 ? layout_random(&p, &state) : (layout){0};
         l.accumulates = seed % 3 == 1 && !l.overwritten;
-        verify_sharded(p, &l, cuts, shards);
+        const answer exact = p.features & EXTREME ? reference_with_flushing(&p) : reference(&p);
+        judge_sharded(p, exact, &l, cuts, shards);
     }
 }
 
 TEST_EACH(a_language_models_vocabulary, 2)
 {
     const size_t classes = quick() ? 900 : 50257;
-    verify_sharded(problem_random(SOFTMAX_CE, real_type(_i), 3, classes, LABELS | SMOOTHING, 1),
-                   &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
+    problem p = problem_random(SOFTMAX_CE, real_type(_i), 3, classes, LABELS | SMOOTHING, 1);
+    judge_sharded(p, reference(&p), &(layout){0}, (size_t[]){0, classes / 3, classes}, 2);
 }
 
 TEST_EACH(a_mean_ignores_the_scale_of_its_weights, 16)
@@ -118,6 +113,6 @@ TEST(special_rows)
         memcpy(p.input[PREDICTION].data, rows[i / 4], sizeof *rows);
         problem_add(&p, LABEL, PER_ROW, LOSS_INT64);
         p.options.label_smoothing = i & 2 ? 0.1 : 0;
-        verify_sharded(p, &(layout){0}, (size_t[]){0, 2, 4}, 2);
+        judge_sharded(p, reference(&p), &(layout){0}, (size_t[]){0, 2, 4}, 2);
     }
 }
