@@ -20,11 +20,6 @@ feature_set features_of(const objective *l)
            (l->target == RANGE_POSITIVE ? 0 : HARD_TARGETS);
 }
 
-const objective *find_loss(loss_function function, loss_activation activation)
-{
-    return loss_find(function, activation);
-}
-
 bool has_row_terms(const objective *l) { return HAS_TRAIT(l, per_row); }
 bool takes_probabilities(const objective *l) { return l->prediction == RANGE_UNIT; }
 bool needs_positive_targets(const objective *l) { return l->target == RANGE_POSITIVE; }
@@ -77,6 +72,8 @@ loss_type arithmetic(const problem *p)
     const bool in_double = p->input[PREDICTION].type == LOSS_FLOAT64;
     return in_double || p->options.flags & LOSS_DOUBLE_ARITHMETIC ? LOSS_FLOAT64 : LOSS_FLOAT32;
 }
+
+const type_traits *limits_of(const problem *p) { return traits(arithmetic(p)); }
 
 static grid shape(const problem *p, extent e, loss_type type)
 {
@@ -340,7 +337,7 @@ void problem_add_subnormals(problem *p, array a, size_t n)
     const grid *v = &p->input[a];
     const type_traits *stored = traits(v->type);
     /* A double is rounded as it is read into float arithmetic, and may be flushed. */
-    if (stored->epsilon == 0 || stored->epsilon < traits(arithmetic(p))->epsilon)
+    if (stored->epsilon == 0 || stored->epsilon < limits_of(p)->epsilon)
         return;
     const size_t width = v->columns;
     const double least = stored->smallest * stored->epsilon;

@@ -80,7 +80,6 @@ extern const objective *const losses;
 #define OBJECTIVE(name) (&losses[ID_##name])
 #define HAS_TRAIT(l, name) (((l)->traits & IS(name)) != 0)
 
-const objective *find_loss(loss_function function, loss_activation activation);
 /* Those that apply to it. */
 feature_set features_of(const objective *l);
 bool has_row_terms(const objective *l);
@@ -126,8 +125,9 @@ const char *problem_name(const problem *p);
 double *option_field(loss_options *o, size_t option);
 double option_or(const problem *p, size_t option, double otherwise);
 
-/* The type in which the library computes. */
+/* The type in which the library computes, and its limits. */
 loss_type arithmetic(const problem *p);
+const type_traits *limits_of(const problem *p);
 /* An output in its default type, without data. */
 grid output_shape(const problem *p, array a);
 
