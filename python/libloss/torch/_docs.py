@@ -1,6 +1,12 @@
 """The text that the docstrings of libloss.torch share."""
 
+import inspect
+import re
+from typing import Any, TypeVar
+
 from libloss import _docs
+
+Module = TypeVar("Module", bound=type[Any])
 
 documented = _docs.SharedText(
     """
@@ -79,3 +85,24 @@ input, target : Tensor of shape (N, C, H, W) or (N, C, D, H, W)
 {result}
 """,
 )
+
+
+def documented_by_function(module: Module) -> Module:
+    """As `documented`, and ends a module's docstring with the first example of its function.
+
+    A docstring that is only a summary also says what else a call takes.
+    """
+    if module.__doc__:  # python -OO removes it
+        text = inspect.cleandoc(module.__doc__)
+        if "\n" not in text:
+            text += "\n\n{module}"
+        module.__doc__ = f"{text}\n\nExamples\n--------\n{_example(module)}"
+    return documented(module)
+
+
+def _example(module: Any) -> str:
+    """The function's keywords go to the constructor, and its other arguments to the call."""
+    examples = _docs.sections(inspect.cleandoc(module._functional.__doc__))["Examples"]
+    call = r"libloss\.torch\.\w+\((.*?)(?:, (\w+=.*))?\)\n(.*)"
+    setup, tensors, keywords, result, _ = re.split(call, examples, maxsplit=1)
+    return f"{setup}libloss.torch.{module.__name__}({keywords or ''})({tensors})\n{result}"

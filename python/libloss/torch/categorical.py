@@ -10,7 +10,7 @@ from torch import Tensor, int64, nn
 from libloss.torch import _jobs
 from libloss.torch._arguments import WIDENED_INTEGERS
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import (
     cap_and_scale,
     check_nonnegative,
@@ -110,18 +110,9 @@ def nll_loss(
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class NLLLoss(TargetModule, nn.NLLLoss, function=nll_loss):
-    """`torch.nn.NLLLoss`, computed by `nll_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> log_probs, labels = torch.tensor([[0.5, 0.3, 0.2]]).log(), torch.tensor([0])
-    >>> libloss.torch.NLLLoss()(log_probs, labels)
-    tensor(0.6931)
-    """
+    """`torch.nn.NLLLoss`, computed by `nll_loss`."""
 
 
 def _cross_entropy_formula(
@@ -224,19 +215,13 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss, function=cross_entropy):
     """`torch.nn.CrossEntropyLoss`, computed by `cross_entropy`.
 
     {module}
 
     {drop_in extras}
-
-    Examples
-    --------
-    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([0])
-    >>> libloss.torch.CrossEntropyLoss()(logits, labels)
-    tensor(0.2413)
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from libloss._core import tensor_loss
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import (
     cap_and_scale,
     check,
@@ -233,6 +233,7 @@ class _RowLoss(LossModule):
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
 
+@documented_by_function
 class EntropyLoss(_RowLoss, function=entropy):
     """`entropy` as a module.
 
@@ -242,12 +243,6 @@ class EntropyLoss(_RowLoss, function=entropy):
     ----------
     temperature, dim, reduction
         As in `entropy`.
-
-    Examples
-    --------
-    >>> logits = torch.tensor([[2.0, 0.5, -1.0]])
-    >>> libloss.torch.EntropyLoss()(logits)
-    tensor(0.6216)
     """
 
     def forward(
@@ -276,6 +271,7 @@ class _DistillationLoss(_RowLoss):
         )
 
 
+@documented_by_function
 class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
     """`distillation_kl_div` as a module.
 
@@ -285,15 +281,10 @@ class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
     ----------
     temperature, dim, reduction
         As in `distillation_kl_div`.
-
-    Examples
-    --------
-    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
-    >>> libloss.torch.DistillationKLDivLoss()(student, teacher)
-    tensor(0.1537)
     """
 
 
+@documented_by_function
 class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
     """`distillation_js_div` as a module.
 
@@ -303,12 +294,6 @@ class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
     ----------
     beta, temperature, dim, reduction
         As in `distillation_js_div`.
-
-    Examples
-    --------
-    >>> student, teacher = torch.tensor([[1.0, 0.0, -1.0]]), torch.tensor([[3.0, 0.0, 1.0]])
-    >>> libloss.torch.DistillationJSDivLoss()(student, teacher)
-    tensor(0.0457)
     """
 
     def __init__(self, beta: float = 0.5, **options: Any) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType, drop_in
 from libloss.torch._module import LossModule, TargetModule
@@ -196,46 +196,19 @@ def huber_loss(
     return run(HUBER, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class MSELoss(TargetModule, nn.MSELoss, function=mse_loss):
-    """`torch.nn.MSELoss`, computed by `mse_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
-    >>> libloss.torch.MSELoss()(input, target)
-    tensor(4.6250)
-    """
+    """`torch.nn.MSELoss`, computed by `mse_loss`."""
 
 
-@documented
+@documented_by_function
 class L1Loss(TargetModule, nn.L1Loss, function=l1_loss):
-    """`torch.nn.L1Loss`, computed by `l1_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
-    >>> libloss.torch.L1Loss()(input, target)
-    tensor(1.7500)
-    """
+    """`torch.nn.L1Loss`, computed by `l1_loss`."""
 
 
-@documented
+@documented_by_function
 class HuberLoss(TargetModule, nn.HuberLoss, function=huber_loss):
-    """`torch.nn.HuberLoss`, computed by `huber_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
-    >>> libloss.torch.HuberLoss(delta=2.0)(input, target)
-    tensor(2.0625)
-    """
+    """`torch.nn.HuberLoss`, computed by `huber_loss`."""
 
 
 def _covers_smooth_l1(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -296,18 +269,9 @@ def smooth_l1_loss(
     return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class SmoothL1Loss(TargetModule, nn.SmoothL1Loss, function=smooth_l1_loss):
-    """`torch.nn.SmoothL1Loss`, computed by `smooth_l1_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> input, target = torch.tensor([0.5, 4.0]), torch.tensor([0.0, 1.0])
-    >>> libloss.torch.SmoothL1Loss(beta=2.0)(input, target)
-    tensor(1.0312)
-    """
+    """`torch.nn.SmoothL1Loss`, computed by `smooth_l1_loss`."""
 
 
 def _covers_poisson(options: Options, input: Tensor, target: Tensor) -> Dims | str:
@@ -359,18 +323,9 @@ def poisson_nll_loss(
     return run(POISSON, (input, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss, function=poisson_nll_loss):
-    """`torch.nn.PoissonNLLLoss`, computed by `poisson_nll_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> log_means, counts = torch.tensor([1.0, 2.0]).log(), torch.tensor([0.0, 3.0])
-    >>> libloss.torch.PoissonNLLLoss()(log_means, counts)
-    tensor(0.4603)
-    """
+    """`torch.nn.PoissonNLLLoss`, computed by `poisson_nll_loss`."""
 
     def forward(
         self,
@@ -431,18 +386,9 @@ def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
     return input.shape[0]
 
 
-@documented
+@documented_by_function
 class KLDivLoss(TargetModule, nn.KLDivLoss, function=kl_div):
-    """`torch.nn.KLDivLoss`, computed by `kl_div`.
-
-    {module}
-
-    Examples
-    --------
-    >>> log_probs, target = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]])
-    >>> libloss.torch.KLDivLoss(reduction="batchmean")(log_probs, target)
-    tensor(0.3681)
-    """
+    """`torch.nn.KLDivLoss`, computed by `kl_div`."""
 
 
 _pytorchs_bce = F.binary_cross_entropy
@@ -493,18 +439,9 @@ def binary_cross_entropy(
     return run(BCE, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class BCELoss(TargetModule, nn.BCELoss, function=binary_cross_entropy):
-    """`torch.nn.BCELoss`, computed by `binary_cross_entropy`.
-
-    {module}
-
-    Examples
-    --------
-    >>> probabilities, target = torch.tensor([0.8, 0.4]), torch.tensor([1.0, 0.0])
-    >>> libloss.torch.BCELoss()(probabilities, target)
-    tensor(0.3670)
-    """
+    """`torch.nn.BCELoss`, computed by `binary_cross_entropy`."""
 
 
 # ---- Logits --------------------------------------------------------------------------------------
@@ -551,20 +488,11 @@ def binary_cross_entropy_with_logits(
     return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class BCEWithLogitsLoss(
     TargetModule, nn.BCEWithLogitsLoss, function=binary_cross_entropy_with_logits
 ):
-    """`torch.nn.BCEWithLogitsLoss`, computed by `binary_cross_entropy_with_logits`.
-
-    {module}
-
-    Examples
-    --------
-    >>> logits, target = torch.tensor([2.0, -1.0]), torch.tensor([1.0, 0.0])
-    >>> libloss.torch.BCEWithLogitsLoss()(logits, target)
-    tensor(0.2201)
-    """
+    """`torch.nn.BCEWithLogitsLoss`, computed by `binary_cross_entropy_with_logits`."""
 
 
 def _focal_terms(input: Tensor, target: Tensor, gamma: Any, alpha: Any) -> Tensor:

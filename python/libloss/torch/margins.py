@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run, run_original
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import PairModule, TargetModule, TripletModule
@@ -100,18 +100,9 @@ def soft_margin_loss(
     return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class SoftMarginLoss(TargetModule, nn.SoftMarginLoss, function=soft_margin_loss):
-    """`torch.nn.SoftMarginLoss`, computed by `soft_margin_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> logits, signs = torch.tensor([2.0, -1.0]), torch.tensor([1.0, -1.0])
-    >>> libloss.torch.SoftMarginLoss()(logits, signs)
-    tensor(0.2201)
-    """
+    """`torch.nn.SoftMarginLoss`, computed by `soft_margin_loss`."""
 
 
 # ---- The mean of a row's binary cross-entropies --------------------------------------------------
@@ -176,20 +167,11 @@ def multilabel_soft_margin_loss(
     return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class MultiLabelSoftMarginLoss(
     TargetModule, nn.MultiLabelSoftMarginLoss, function=multilabel_soft_margin_loss
 ):
-    """`torch.nn.MultiLabelSoftMarginLoss`, computed by `multilabel_soft_margin_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> logits, target = torch.tensor([[2.0, -1.0]]), torch.tensor([[1.0, 0.0]])
-    >>> libloss.torch.MultiLabelSoftMarginLoss()(logits, target)
-    tensor(0.2201)
-    """
+    """`torch.nn.MultiLabelSoftMarginLoss`, computed by `multilabel_soft_margin_loss`."""
 
 
 # ---- Hinges --------------------------------------------------------------------------------------
@@ -272,18 +254,9 @@ def hinge_embedding_loss(
     return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss, function=hinge_embedding_loss):
-    """`torch.nn.HingeEmbeddingLoss`, computed by `hinge_embedding_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> distances, signs = torch.tensor([0.5, 0.25]), torch.tensor([1.0, -1.0])
-    >>> libloss.torch.HingeEmbeddingLoss()(distances, signs)
-    tensor(0.6250)
-    """
+    """`torch.nn.HingeEmbeddingLoss`, computed by `hinge_embedding_loss`."""
 
 
 def _covers_ranking(options: Options, input1: Tensor, input2: Tensor, target: Tensor) -> Dims | str:
@@ -362,20 +335,9 @@ def margin_ranking_loss(
     return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class MarginRankingLoss(PairModule, nn.MarginRankingLoss, function=margin_ranking_loss):
-    """`torch.nn.MarginRankingLoss`, computed by `margin_ranking_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> first = torch.tensor([1.0, 3.0])
-    >>> second = torch.tensor([2.0, 1.0])
-    >>> signs = torch.tensor([1.0, 1.0])
-    >>> libloss.torch.MarginRankingLoss()(first, second, signs)
-    tensor(0.5000)
-    """
+    """`torch.nn.MarginRankingLoss`, computed by `margin_ranking_loss`."""
 
 
 # ---- PyTorch's own -------------------------------------------------------------------------------
@@ -411,18 +373,9 @@ def multilabel_margin_loss(
     return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss, function=multilabel_margin_loss):
-    """`torch.nn.MultiLabelMarginLoss`, computed by `multilabel_margin_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([[0, 2, -1]])
-    >>> libloss.torch.MultiLabelMarginLoss()(scores, labels)
-    tensor(1.3333)
-    """
+    """`torch.nn.MultiLabelMarginLoss`, computed by `multilabel_margin_loss`."""
 
 
 @documented
@@ -463,19 +416,8 @@ def triplet_margin_with_distance_loss(
     )
 
 
-@documented
+@documented_by_function
 class TripletMarginWithDistanceLoss(
     TripletModule, nn.TripletMarginWithDistanceLoss, function=triplet_margin_with_distance_loss
 ):
-    """`torch.nn.TripletMarginWithDistanceLoss`, computed by `triplet_margin_with_distance_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> anchor = torch.tensor([[0.0, 0.0]])
-    >>> positive = torch.tensor([[3.0, 4.0]])
-    >>> negative = torch.tensor([[0.0, 2.0]])
-    >>> libloss.torch.TripletMarginWithDistanceLoss()(anchor, positive, negative)
-    tensor(4.0000)
-    """
+    """`torch.nn.TripletMarginWithDistanceLoss`, computed by `triplet_margin_with_distance_loss`."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs, categorical
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import (
     check_nonnegative,
     log_softmax,
@@ -104,7 +104,7 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
     """`softmax_focal_loss` as a module.
 
@@ -114,12 +114,6 @@ class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
     ----------
     gamma, weight, ignore_index, reduction
         As in `softmax_focal_loss`.
-
-    Examples
-    --------
-    >>> logits, labels = torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([1])
-    >>> libloss.torch.SoftmaxFocalLoss()(logits, labels)
-    tensor(1.1843)
     """
 
     weight: Tensor | None
@@ -204,15 +198,6 @@ def multi_margin_loss(
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class MultiMarginLoss(TargetModule, nn.MultiMarginLoss, function=multi_margin_loss):
-    """`torch.nn.MultiMarginLoss`, computed by `multi_margin_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> scores, labels = torch.tensor([[2.0, 1.5, -1.0]]), torch.tensor([0])
-    >>> libloss.torch.MultiMarginLoss()(scores, labels)
-    tensor(0.1667)
-    """
+    """`torch.nn.MultiMarginLoss`, computed by `multi_margin_loss`."""

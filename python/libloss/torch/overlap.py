@@ -11,7 +11,7 @@ from libloss._core import DICE_STATISTICS, tensor_dice
 from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
@@ -238,6 +238,7 @@ def dice_loss(
     return run(SPLIT_DICE, (input, target, weight, statistics), options, None, out_dtype)
 
 
+@documented_by_function
 class DiceLoss(LossModule, function=dice_loss):
     """`dice_loss` as a module.
 
@@ -249,13 +250,6 @@ class DiceLoss(LossModule, function=dice_loss):
         As in `dice_loss`.
     weight, ignore_index, ce_weight, include_background, squared
         As in `dice_loss`.
-
-    Examples
-    --------
-    >>> logits = torch.tensor([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]])
-    >>> labels = torch.tensor([0, 1, 1])
-    >>> libloss.torch.DiceLoss()(logits, labels)
-    tensor(0.3031)
     """
 
     weight: Tensor | None

@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 
 from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_triplet_margin
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._modes import is_transformed
@@ -114,20 +114,9 @@ def gaussian_nll_loss(
     return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss, function=gaussian_nll_loss):
-    """`torch.nn.GaussianNLLLoss`, computed by `gaussian_nll_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> mean = torch.tensor([0.0, 1.0])
-    >>> target = torch.tensor([1.0, 1.0])
-    >>> var = torch.tensor([2.0, 4.0])
-    >>> libloss.torch.GaussianNLLLoss()(mean, target, var)
-    tensor(0.6449)
-    """
+    """`torch.nn.GaussianNLLLoss`, computed by `gaussian_nll_loss`."""
 
     def forward(
         self,
@@ -213,20 +202,9 @@ def cosine_embedding_loss(
     return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss, function=cosine_embedding_loss):
-    """`torch.nn.CosineEmbeddingLoss`, computed by `cosine_embedding_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> first = torch.tensor([[1.0, 0.0]])
-    >>> second = torch.tensor([[3.0, 4.0]])
-    >>> signs = torch.tensor([1])
-    >>> libloss.torch.CosineEmbeddingLoss()(first, second, signs)
-    tensor(0.4000)
-    """
+    """`torch.nn.CosineEmbeddingLoss`, computed by `cosine_embedding_loss`."""
 
 
 # ---- Triplet margin ------------------------------------------------------------------------------
@@ -301,17 +279,6 @@ def triplet_margin_loss(
     return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class TripletMarginLoss(TripletModule, nn.TripletMarginLoss, function=triplet_margin_loss):
-    """`torch.nn.TripletMarginLoss`, computed by `triplet_margin_loss`.
-
-    {module}
-
-    Examples
-    --------
-    >>> anchor = torch.tensor([[0.0, 0.0]])
-    >>> positive = torch.tensor([[3.0, 4.0]])
-    >>> negative = torch.tensor([[0.0, 2.0]])
-    >>> libloss.torch.TripletMarginLoss()(anchor, positive, negative)
-    tensor(4.0000)
-    """
+    """`torch.nn.TripletMarginLoss`, computed by `triplet_margin_loss`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from libloss._core import tensor_ssim
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented
+from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import check, reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import TargetModule
@@ -190,7 +190,7 @@ def ms_ssim_loss(
     return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
-@documented
+@documented_by_function
 class SSIMLoss(TargetModule, function=ssim_loss):
     """`ssim_loss` as a module.
 
@@ -200,12 +200,6 @@ class SSIMLoss(TargetModule, function=ssim_loss):
     ----------
     data_range, window, sigma, k1, k2, reduction
         As in `ssim_loss`.
-
-    Examples
-    --------
-    >>> image = torch.linspace(0, 1, 16).expand(1, 1, 16, 16)
-    >>> libloss.torch.SSIMLoss(data_range=1)(0.5 * image, image)
-    tensor(0.3492)
     """
 
     def __init__(
@@ -222,7 +216,7 @@ class SSIMLoss(TargetModule, function=ssim_loss):
         self.k1, self.k2, self.reduction = k1, k2, reduction
 
 
-@documented
+@documented_by_function
 class MSSSIMLoss(SSIMLoss, function=ms_ssim_loss):
     """`ms_ssim_loss` as a module.
 
@@ -232,10 +226,4 @@ class MSSSIMLoss(SSIMLoss, function=ms_ssim_loss):
     ----------
     data_range, window, sigma, k1, k2, reduction
         As in `ms_ssim_loss`.
-
-    Examples
-    --------
-    >>> image = torch.linspace(0, 1, 176).expand(1, 1, 176, 176)
-    >>> libloss.torch.MSSSIMLoss(data_range=1)(0.5 * image, image)
-    tensor(0.1485)
     """
