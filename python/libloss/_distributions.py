@@ -24,11 +24,7 @@ def entropy(prediction: ArrayLike, **options: Unpack[Options]) -> Result:
     ----------
     {logits}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {temperature reducing axis first_order}
+    {result_and_options temperature reducing axis first_order}
 
     Examples
     --------
@@ -53,11 +49,7 @@ def reverse_kl_divergence_with_logits(
     ----------
     {student_and_teacher}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {temperature target_grad entropy reducing axis first_order}
+    {result_and_options temperature target_grad entropy reducing axis first_order}
 
     Examples
     --------
@@ -82,11 +74,7 @@ def js_divergence_with_logits(
     {student_and_teacher}
     {beta}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {temperature target_grad entropy reducing axis first_order}
+    {result_and_options temperature target_grad entropy reducing axis first_order}
 
     References
     ----------
@@ -116,11 +104,7 @@ def softmax_focal(
     {logits class_numbers}
     {gamma}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {reducing class_weight ignore_index axis first_order}
+    {result_and_options reducing class_weight ignore_index axis first_order}
 
     References
     ----------
@@ -149,11 +133,7 @@ def multi_margin(
     ----------
     {scores_and_margin}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {reducing class_weight ignore_index axis first_order}
+    {result_and_options reducing class_weight ignore_index axis first_order}
 
     References
     ----------
@@ -183,11 +163,7 @@ def squared_multi_margin(
     ----------
     {scores_and_margin}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {reducing class_weight ignore_index axis first_order}
+    {result_and_options reducing class_weight ignore_index axis first_order}
 
     Examples
     --------

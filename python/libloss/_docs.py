@@ -239,12 +239,15 @@ alpha, beta : float, default 0.5
     The costs of a false positive and of a false negative. The defaults give Dice's loss, and 1
     for both gives Jaccard's.
 """,
-    result="""
+    result_and_options="""
 Returns
 -------
 Result
     It unpacks as (value, grad): the loss, and its gradient with respect to the prediction, in
     the prediction's shape. Any other output that was asked for is an attribute.
+
+Other Parameters
+----------------
 """,
     focal_paper="""
 T.-Y. Lin, P. Goyal, R. Girshick, K. He and P. Dollár, "Focal loss for dense object detection",

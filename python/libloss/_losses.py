@@ -32,11 +32,7 @@ def mse(
     ----------
     {regression activation}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -65,11 +61,7 @@ def half_squared_error(
     ----------
     {regression activation}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -101,11 +93,7 @@ def binary_cross_entropy(
         The predicted probabilities of the positive class, or with an activation the logits.
     {binary_target activation}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {pos_weight label_smoothing log_floor denominator_floor usual}
+    {result_and_options pos_weight label_smoothing log_floor denominator_floor usual}
 
     Examples
     --------
@@ -130,11 +118,7 @@ def binary_cross_entropy_with_logits(
     ----------
     {binary_logits binary_target}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {pos_weight label_smoothing usual}
+    {result_and_options pos_weight label_smoothing usual}
 
     Examples
     --------
@@ -165,11 +149,7 @@ def categorical_cross_entropy(
         The predicted probabilities, or with an activation the logits.
     {class_target activation}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {label_smoothing log_floor denominator_floor usual}
+    {result_and_options label_smoothing log_floor denominator_floor usual}
 
     Examples
     --------
@@ -194,10 +174,7 @@ def softmax_cross_entropy(
     ----------
     {logits class_target}
 
-    {result}
-
-    Other Parameters
-    ----------------
+    {result_and_options}
     {label_smoothing softcap temperature z_loss entropy_weight log_sum_exp arg_max entropy usual}
 
     Examples
@@ -227,11 +204,7 @@ def nll(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) ->
     ----------
     {log_probabilities class_target}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {label_smoothing usual}
+    {result_and_options label_smoothing usual}
 
     Examples
     --------
@@ -256,10 +229,7 @@ def kl_divergence(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Op
     target : array_like of shape (..., classes)
         The true probabilities t.
 
-    {result}
-
-    Other Parameters
-    ----------------
+    {result_and_options}
     log_target : bool, default False
         Whether the target holds log t instead.
     {reducing axis second_order}
@@ -292,11 +262,7 @@ def kl_divergence_with_logits(
     ----------
     {student_and_teacher}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {temperature target_grad entropy reducing axis second_order}
+    {result_and_options temperature target_grad entropy reducing axis second_order}
 
     References
     ----------
@@ -322,11 +288,7 @@ def l1(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) -> 
     ----------
     {regression}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -355,11 +317,7 @@ def huber(
     delta : float, default 1.0
         The size of error at which the loss becomes linear. It is positive.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     References
     ----------
@@ -386,11 +344,7 @@ def log_cosh(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options
     ----------
     {regression}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -417,11 +371,7 @@ def quantile(
     level : float or array_like of shape (outputs,), default 0.5
         The quantile, from 0 to 1. The default is the median.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     References
     ----------
@@ -450,11 +400,7 @@ def poisson(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]
     target : array_like
         The observed counts t, which are at least 0, in the prediction's shape.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -479,11 +425,7 @@ def gamma(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) 
     target : array_like
         The observed amounts t, which are positive, in the prediction's shape.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {reducing class_weight axis second_order}
+    {result_and_options reducing class_weight axis second_order}
 
     Examples
     --------
@@ -516,11 +458,7 @@ def tweedie(
     power : float, default 1.5
         The power p of the mean to which the variance is proportional.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     References
     ----------
@@ -554,11 +492,7 @@ def negative_binomial(
     dispersion : float, default 1.0
         At the mean m, the variance is `m + a m^2`. At a = 0 the loss is `poisson`.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -581,11 +515,7 @@ def hinge(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Options]) 
     ----------
     {scores_and_signs}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     References
     ----------
@@ -612,11 +542,7 @@ def squared_hinge(prediction: ArrayLike, target: ArrayLike, **options: Unpack[Op
     ----------
     {scores_and_signs}
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     Examples
     --------
@@ -651,11 +577,7 @@ def sigmoid_focal(
     alpha : float, optional
         The weight of the positive class, from 0 to 1. The negative class gets 1 - alpha.
 
-    {result}
-
-    Other Parameters
-    ----------------
-    {usual}
+    {result_and_options usual}
 
     References
     ----------
