@@ -4,6 +4,8 @@ import inspect
 import re
 from typing import Any, TypeVar
 
+from torch import nn
+
 from libloss import _docs
 
 Module = TypeVar("Module", bound=type[Any])
@@ -88,21 +90,33 @@ input, target : Tensor of shape (N, C, H, W) or (N, C, D, H, W)
 
 
 def documented_by_function(module: Module) -> Module:
-    """As `documented`, and ends a module's docstring with the first example of its function.
+    """Completes a module's docstring with what a call takes, its options and an example.
 
-    A docstring that is only a summary also says what else a call takes.
+    Any text after the summary stands for the options. A drop-in otherwise leaves them to PyTorch.
     """
     if module.__doc__:  # python -OO removes it
-        text = inspect.cleandoc(module.__doc__)
-        if "\n" not in text:
-            text += "\n\n{module}"
-        module.__doc__ = f"{text}\n\nExamples\n--------\n{_example(module)}"
-    return documented(module)
+        summary, _, options = inspect.cleandoc(module.__doc__).partition("\n\n")
+        if not options and not hasattr(nn, module.__name__):
+            options = _options(module)
+        paragraphs = summary, _call_keywords(module), options, _example(module)
+        module.__doc__ = documented.fill("\n\n".join(filter(None, paragraphs)))
+    return module
+
+
+def _call_keywords(module: Any) -> str:
+    *others, last = (f"`{name}`" for name in module.forward.__kwdefaults__)
+    return f"A call also takes that function's {', '.join(others)} and {last}."
+
+
+def _options(module: Any) -> str:
+    names, function = ", ".join(module._keywords), module._functional.__name__
+    return f"Parameters\n----------\n{names}\n    As in `{function}`."
 
 
 def _example(module: Any) -> str:
-    """The function's keywords go to the constructor, and its other arguments to the call."""
+    """The function's first. Its keywords go to the constructor, and its tensors to the call."""
     examples = _docs.sections(inspect.cleandoc(module._functional.__doc__))["Examples"]
     call = r"libloss\.torch\.\w+\((.*?)(?:, (\w+=.*))?\)\n(.*)"
     setup, tensors, keywords, result, _ = re.split(call, examples, maxsplit=1)
-    return f"{setup}libloss.torch.{module.__name__}({keywords or ''})({tensors})\n{result}"
+    module_call = f"libloss.torch.{module.__name__}({keywords or ''})({tensors})"
+    return f"Examples\n--------\n{setup}{module_call}\n{result}"

@@ -219,8 +219,6 @@ def cross_entropy(
 class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss, function=cross_entropy):
     """`torch.nn.CrossEntropyLoss`, computed by `cross_entropy`.
 
-    {module}
-
     {drop_in extras}
     """
 

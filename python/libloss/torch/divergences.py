@@ -235,15 +235,7 @@ class _RowLoss(LossModule):
 
 @documented_by_function
 class EntropyLoss(_RowLoss, function=entropy):
-    """`entropy` as a module.
-
-    A call also takes that function's `weight`, `divisor` and `out_dtype`.
-
-    Parameters
-    ----------
-    temperature, dim, reduction
-        As in `entropy`.
-    """
+    """`entropy` as a module."""
 
     def forward(
         self,
@@ -273,28 +265,12 @@ class _DistillationLoss(_RowLoss):
 
 @documented_by_function
 class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
-    """`distillation_kl_div` as a module.
-
-    A call also takes that function's `weight`, `divisor` and `out_dtype`.
-
-    Parameters
-    ----------
-    temperature, dim, reduction
-        As in `distillation_kl_div`.
-    """
+    """`distillation_kl_div` as a module."""
 
 
 @documented_by_function
 class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
-    """`distillation_js_div` as a module.
-
-    A call also takes that function's `weight`, `divisor` and `out_dtype`.
-
-    Parameters
-    ----------
-    beta, temperature, dim, reduction
-        As in `distillation_js_div`.
-    """
+    """`distillation_js_div` as a module."""
 
     def __init__(self, beta: float = 0.5, **options: Any) -> None:
         super().__init__(**options)

@@ -106,15 +106,7 @@ def softmax_focal_loss(
 
 @documented_by_function
 class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
-    """`softmax_focal_loss` as a module.
-
-    {module}
-
-    Parameters
-    ----------
-    gamma, weight, ignore_index, reduction
-        As in `softmax_focal_loss`.
-    """
+    """`softmax_focal_loss` as a module."""
 
     weight: Tensor | None
 

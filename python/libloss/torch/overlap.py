@@ -242,8 +242,6 @@ def dice_loss(
 class DiceLoss(LossModule, function=dice_loss):
     """`dice_loss` as a module.
 
-    A call also takes that function's `group` and `out_dtype`.
-
     Parameters
     ----------
     activation, smooth, alpha, beta, per_sample, skip_absent

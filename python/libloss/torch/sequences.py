@@ -145,8 +145,6 @@ def ctc_loss(
 class CTCLoss(LossModule, nn.CTCLoss, function=ctc_loss):
     """`torch.nn.CTCLoss`, computed by `ctc_loss`.
 
-    {module}
-
     {drop_in from_logits}
     """
 

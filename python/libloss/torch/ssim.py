@@ -192,15 +192,7 @@ def ms_ssim_loss(
 
 @documented_by_function
 class SSIMLoss(TargetModule, function=ssim_loss):
-    """`ssim_loss` as a module.
-
-    {module}
-
-    Parameters
-    ----------
-    data_range, window, sigma, k1, k2, reduction
-        As in `ssim_loss`.
-    """
+    """`ssim_loss` as a module."""
 
     def __init__(
         self,
@@ -218,12 +210,4 @@ class SSIMLoss(TargetModule, function=ssim_loss):
 
 @documented_by_function
 class MSSSIMLoss(SSIMLoss, function=ms_ssim_loss):
-    """`ms_ssim_loss` as a module.
-
-    {module}
-
-    Parameters
-    ----------
-    data_range, window, sigma, k1, k2, reduction
-        As in `ms_ssim_loss`.
-    """
+    """`ms_ssim_loss` as a module."""
