@@ -1,6 +1,7 @@
 """A call, run by PyTorch's operators. Each way in takes the reason, which `strict` reports."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
-from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors
+from libloss.torch._loss import Call, Gradients, Loss, Options, Tensors, spread
 from libloss.torch._modes import is_exported, is_transformed, is_vectorised
 from libloss.torch._strict import allow_fallback
 
@@ -123,25 +124,27 @@ def backward_reason(upstream: Tensor) -> str | None:
     return None
 
 
-def differentiate_by_formula(
-    call: Call, tensors: Tensors, needs: Sequence[bool], upstream: Tensor | None, reason: str
-) -> tuple[Tensor, Gradients]:
+def differentiate(
+    function: Callable[[list[Any]], Any], tensors: Any, needs: Sequence[bool], upstream: Any
+) -> tuple[Any, Gradients]:
     """The result and the gradients, which have a graph of their own if gradients are enabled."""
     create_graph = is_grad_enabled()
     with torch.enable_grad():
-        # Aliases keep the derivatives partial where one tensor was computed from another.
-        aliases = [
-            (t.view_as(t) if create_graph else t.detach().requires_grad_())
-            if t is not None and need
-            else t
-            for t, need in zip(tensors, needs, strict=True)
-        ]
-        output = by_formula(call, aliases, reason)
-        wanted = [t for t, need in zip(aliases, needs, strict=True) if t is not None and need]
+        # Aliases keep the derivatives partial where one tensor was computed from another, as a
+        # head's input is from a tied weight.
+        aliases = [t.view_as(t) if need else t for t, need in zip(tensors, needs, strict=True)]
+        output = function(aliases)
         upstream = torch.ones_like(output) if upstream is None else upstream
-        found = iter(
-            torch.autograd.grad(output, wanted, upstream, create_graph=create_graph)
-            if wanted
-            else ()
-        )
-    return output, [next(found) if need else None for need in needs]
+        found: Sequence[Tensor] = ()
+        if wanted := list(itertools.compress(aliases, needs)):
+            found = torch.autograd.grad(output, wanted, upstream, create_graph=create_graph)
+    return output, spread(found, needs)
+
+
+def differentiate_by_formula(
+    call: Call, tensors: Any, needs: Sequence[bool], upstream: Tensor | None, reason: str
+) -> tuple[Tensor, Gradients]:
+    if not is_grad_enabled():
+        pairs = zip(tensors, needs, strict=True)
+        tensors = [t.detach().requires_grad_() if need else t for t, need in pairs]
+    return differentiate(lambda given: by_formula(call, given, reason), tensors, needs, upstream)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from libloss.torch._by_libloss import by_libloss, new_gradient, new_terms, refused_data, scaled
 from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
-from libloss.torch._loss import LOSSES, Call, Gradients, Tensors
+from libloss.torch._loss import LOSSES, Call, Gradients, Tensors, spread
 
 
 def apply(
@@ -41,11 +41,6 @@ def apply(
         torch.stack(list(varying.values())) if varying else None,
     )
     return output, spread(gradients, needs)
-
-
-def spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
-    """With None in the places that are not present."""
-    return [tensors[sum(present[:i])] if here else None for i, here in enumerate(present)]
 
 
 def _unpack(inputs: tuple[Any, ...]) -> tuple[Call, list[Any], list[bool], Tensor | None]:

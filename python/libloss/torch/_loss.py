@@ -17,6 +17,11 @@ OutType = torch.dtype | None
 LOSSES: dict[str, "Loss"] = {}  # by name, since an operator takes no Python object
 
 
+def spread(tensors: Sequence[Tensor], present: Sequence[bool]) -> list[Any]:
+    """With None in the places that are not present."""
+    return [tensors[sum(present[:i])] if here else None for i, here in enumerate(present)]
+
+
 @dataclass(frozen=True, slots=True)
 class Loss:
     """To add a loss, make this record beside its function, which ends in

@@ -9,10 +9,10 @@ from torch.compiler import is_compiling
 
 from libloss.torch import _linear
 from libloss.torch._arguments import as_number, is_dense, materialised
-from libloss.torch._by_pytorch import backward_reason
-from libloss.torch._compiled import spread
+from libloss.torch._by_pytorch import backward_reason, differentiate
 from libloss.torch._docs import documented
 from libloss.torch._formulas import cap_and_scale, log_softmax, times, without_inactive_rows
+from libloss.torch._loss import spread
 from libloss.torch._modes import needs_operator, unsupported_mode
 from libloss.torch._strict import allow_fallback
 from libloss.torch.categorical import labelled
@@ -277,21 +277,12 @@ class _Scores(torch.autograd.Function):
         saved = ctx.saved_tensors  # once, since a checkpoint hands them over only once
         head, needs = list(saved[:3]), list(ctx.needs_input_grad[:3])
         rest = *saved[3:], *ctx.ignoring
-        found: Sequence[Tensor]
         if not is_compiling() and (reason := backward_reason(by_log_prob)):
             allow_fallback(_NAME, reason)
-            create_graph = torch.is_grad_enabled()
-            with torch.enable_grad():  # aliases keep the derivatives partial, as for tied weights
-                aliases: list[Any] = [t if t is None else t.view_as(t) for t in head]
-                found = torch.autograd.grad(
-                    _formula(*[*aliases, *rest])[:2],
-                    [t for t, need in zip(aliases, needs, strict=True) if need],
-                    (by_log_prob, by_entropy),
-                    create_graph=create_graph,
-                )
+            both = by_log_prob, by_entropy
+            _, found = differentiate(lambda given: _formula(*given, *rest)[:2], head, needs, both)
         else:
             function: Any = _differentiate_operator if needs_operator() else _differentiate
-            found = function(
-                head, needs, *rest, by_log_prob, by_entropy if ctx.has_entropy else None
-            )
-        return *spread(found, needs), *[None] * 6
+            upstream = by_log_prob, by_entropy if ctx.has_entropy else None
+            found = spread(function(head, needs, *rest, *upstream), needs)
+        return *found, *[None] * 6

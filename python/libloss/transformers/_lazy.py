@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from libloss.torch._arguments import Uncomputed
+from libloss.torch._by_pytorch import differentiate
 from libloss.transformers._logits import DeferredLogits, is_in_autograd_function
 
 _PROPERTIES = "shape dtype device layout ndim requires_grad grad_fn is_leaf is_cpu is_cuda is_meta"
@@ -136,11 +137,4 @@ class _FromHead(torch.autograd.Function):
         needs = ctx.needs_input_grad
         if gradient is None:
             return (None,) * len(needs)
-        with torch.enable_grad():  # views, since a tied weight also reaches the input
-            operands = [t if t is None else t.view_as(t) for t in ctx.saved_tensors]
-            logits = ctx.compute(operands)
-        wanted: Any = [t for t, is_needed in zip(operands, needs[1:], strict=True) if is_needed]
-        found = iter(
-            torch.autograd.grad(logits, wanted, gradient, create_graph=torch.is_grad_enabled())
-        )
-        return tuple(next(found) if is_needed else None for is_needed in needs)
+        return None, *differentiate(ctx.compute, ctx.saved_tensors, needs[1:], gradient)[1]
