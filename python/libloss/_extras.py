@@ -2,20 +2,10 @@
 
 from importlib.util import find_spec
 
-# The extras of pyproject.toml, and the modules that each brings.
-MODULES = {
-    "jax": ["jax"],
-    "lightgbm": ["lightgbm"],
-    "scipy": ["scipy"],
-    "sklearn": ["sklearn"],
-    "torch": ["torch"],
-    "transformers": ["transformers", "torch"],
-    "xgboost": ["xgboost"],
-}
 
-
-def require(extra: str) -> None:
-    for module in MODULES[extra]:
+def require(extra: str, *others: str) -> None:
+    """An extra of pyproject.toml brings the module of its own name, and any `others`."""
+    for module in extra, *others:
         if find_spec(module) is None:
             package = "scikit-learn" if module == "sklearn" else module
             raise ModuleNotFoundError(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from libloss._extras import require
 
-require("transformers")
+require("transformers", "torch")
 
 from torch import nn
 from transformers import PreTrainedModel
