@@ -1,25 +1,27 @@
 from collections.abc import Mapping
 from types import EllipsisType
-from typing import Any, Final, final
+from typing import Any, Final, final, type_check_only
 
 from numpy.typing import NDArray
 
-# An output that was not asked for is None.
-@final
-class Result(tuple[Any, NDArray[Any]]):
+@type_check_only
+class _Totals:
     value: Final[Any]
-    grad: Final[NDArray[Any]]
-    hess: Final[NDArray[Any]]
     total_weight: Final[float]
     sum: Final[float]
+
+# An output that was not asked for is None.
+@final
+class Result(_Totals, tuple[Any, NDArray[Any]]):
+    grad: Final[NDArray[Any]]
+    hess: Final[NDArray[Any]]
     log_sum_exp: Final[NDArray[Any]]
     arg_max: Final[NDArray[Any]]
     entropy: Final[NDArray[Any]]
     target_grad: Final[NDArray[Any]]
 
 @final
-class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
-    value: Final[Any]
+class LinearResult(_Totals, tuple[Any, NDArray[Any], NDArray[Any]]):
     grad_weight: Final[NDArray[Any]]
     grad_bias: Final[NDArray[Any]]
     grad_input: Final[NDArray[Any]]
@@ -34,15 +36,10 @@ class LinearResult(tuple[Any, NDArray[Any], NDArray[Any]]):
     log_sum_exp: Final[NDArray[Any]]
     arg_max: Final[NDArray[Any]]
     entropy: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
 
 @final
-class CTCResult(tuple[Any, NDArray[Any]]):
-    value: Final[Any]
+class CTCResult(_Totals, tuple[Any, NDArray[Any]]):
     grad: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
 
 @final
 class DiceResult(tuple[Any, NDArray[Any]]):
@@ -51,39 +48,27 @@ class DiceResult(tuple[Any, NDArray[Any]]):
     class_terms: Final[NDArray[Any]]
 
 @final
-class GaussianResult(tuple[Any, NDArray[Any], NDArray[Any]]):
-    value: Final[Any]
+class GaussianResult(_Totals, tuple[Any, NDArray[Any], NDArray[Any]]):
     grad_mean: Final[NDArray[Any]]
     grad_variance: Final[NDArray[Any]]
     grad_target: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
     def __new__(cls, items: tuple[Any, ...], others: dict[str, Any], /) -> GaussianResult: ...
 
 @final
-class CosineResult(tuple[Any, NDArray[Any], NDArray[Any]]):
-    value: Final[Any]
+class CosineResult(_Totals, tuple[Any, NDArray[Any], NDArray[Any]]):
     grad_first: Final[NDArray[Any]]
     grad_second: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
 
 @final
-class TripletResult(tuple[Any, NDArray[Any], NDArray[Any], NDArray[Any]]):
-    value: Final[Any]
+class TripletResult(_Totals, tuple[Any, NDArray[Any], NDArray[Any], NDArray[Any]]):
     grad_anchor: Final[NDArray[Any]]
     grad_positive: Final[NDArray[Any]]
     grad_negative: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
 
 @final
-class SSIMResult(tuple[Any, NDArray[Any]]):
-    value: Final[Any]
+class SSIMResult(_Totals, tuple[Any, NDArray[Any]]):
     grad: Final[NDArray[Any]]
     grad_target: Final[NDArray[Any]]
-    total_weight: Final[float]
-    sum: Final[float]
 
 # A line of src/catalogue/losses.def, in lower case.
 @final

@@ -27,6 +27,9 @@ class _Common(TypedDict, total=False):
     log_target: bool
     value: bool
     grad: bool
+    log_sum_exp: bool
+    arg_max: bool
+    entropy: bool
     out: Array | None
     threads: int | None
 
@@ -39,9 +42,6 @@ class Options(_Common, total=False):
     hess_out: Array | None
     direction: ArrayLike | None
     dtype: DTypeLike | None
-    log_sum_exp: bool
-    arg_max: bool
-    entropy: bool
     target_grad: bool
 
 
@@ -69,9 +69,6 @@ class LinearOptions(_Common, total=False):
     diagonal: bool
     curvature: bool
     known_curvature: ArrayLike | None
-    log_sum_exp: bool
-    arg_max: bool
-    entropy: bool
     teacher_X: ArrayLike | None
     teacher_W: ArrayLike | None
     teacher_bias: ArrayLike | None
