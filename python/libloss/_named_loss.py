@@ -25,7 +25,7 @@ class Loss:
 
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self.name, self.options = name, options
-        entry = _entry(name, options.get("activation"))
+        entry = entry_of(name, options.get("activation"))
         traits = entry.traits
         self.takes_scores = "on_probabilities" not in traits
         self.is_softmax = entry.activation == "softmax"
@@ -87,7 +87,7 @@ class Loss:
 
 
 @cache
-def _entry(name: str, activation: str | None) -> "_core.Loss":
+def entry_of(name: str, activation: str | None) -> "_core.Loss":
     """The library itself refuses an activation that it lacks, when the loss is evaluated."""
     names = [entry.name for entry in catalogue.values() if "unnamed" not in entry.traits]
     if name not in names:

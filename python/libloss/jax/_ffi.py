@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from libloss import _core
+from libloss._named_loss import entry_of
 from libloss.jax._description import CATALOGUE, Job
 
 Arrays = dict[str, Array]
@@ -37,11 +38,7 @@ class Call:
     def traits(self) -> frozenset[str]:
         if "loss" not in self.settings:
             return frozenset({"per_row"} if self.job.has_row_terms else ())
-        named = _core.catalogue[self.settings["loss"]]
-        pair = named.function, self.settings.get("activation", named.activation)
-        return next(
-            x.traits for x in _core.catalogue.values() if (x.function, x.activation) == pair
-        )
+        return entry_of(self.settings["loss"], self.settings.get("activation")).traits
 
     @property
     def axis(self) -> int:
