@@ -223,7 +223,8 @@ class LinearData:
             reason = f"has shape {values.shape}, but X has shape {self.shape}"
             raise refusal(ValueError, "center", reason)
         data = copy.copy(self)
-        if self.sparse and not self._full_columns(values != 0).any() and not np.any(self._offsets):
+        was_centered = self.center is not None and self.center.any()
+        if self.sparse and not self._full_columns(values != 0).any() and not was_centered:
             data.center = np.zeros_like(values)
         else:
             data._bind(values)
@@ -253,10 +254,6 @@ class LinearData:
         options = {"sample_weight": sample_weight, "threads": threads}
         mean, variance = _core.moments(data._features, options)
         return mean, variance
-
-    @property
-    def _offsets(self) -> Array | float:
-        return 0.0 if self.center is None else self.center
 
     def _bind(self, center: Array | None) -> None:
         doubles = self.dtype == np.float64

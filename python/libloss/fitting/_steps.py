@@ -67,7 +67,7 @@ class Stepper:
         self.stride = int(min(data.rows / rows, self.cost / SAMPLE_COST))
         if self.stride < 3 or data.sparse or loss.is_residual:
             self.stride = 1
-        elif self.stride > 1:
+        else:
             self.cost = hessian_cost(objective, self.stride)
         # XᵀX times this is added to the Hessian, as by Levenberg and Marquardt. Far from its
         # minimum a robust loss has no curvature of its own.
