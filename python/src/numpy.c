@@ -60,7 +60,9 @@ loss_type type_of(PyObject *object)
     return strides & (PyArray_ITEMSIZE(plain) - 1) ? 0 : type_of_dtype(PyArray_DESCR(plain));
 }
 
-PyObject *convert(binding *b, const char *function, const slot *s, PyObject *other)
+/* Calls libloss._convert.<function>(the slot's object, its name, other), and holds the result.
+ * `other` may be NULL. */
+static PyObject *convert(binding *b, const char *function, const slot *s, PyObject *other)
 {
     static PyObject *module;
     if (!module)
