@@ -1,6 +1,14 @@
 """The text that the docstrings of libloss.torch share."""
 
+import inspect
+import re
+from typing import Any, TypeVar
+
+from torch import nn
+
 from libloss import _docs
+
+Module = TypeVar("Module", bound=type[Any])
 
 documented = _docs.SharedText(
     """
@@ -79,3 +87,36 @@ input, target : Tensor of shape (N, C, H, W) or (N, C, D, H, W)
 {result}
 """,
 )
+
+
+def documented_by_function(module: Module) -> Module:
+    """Completes a module's docstring with what a call takes, its options and an example.
+
+    Any text after the summary stands for the options. A drop-in otherwise leaves them to PyTorch.
+    """
+    if module.__doc__:  # python -OO removes it
+        summary, _, options = inspect.cleandoc(module.__doc__).partition("\n\n")
+        if not options and not hasattr(nn, module.__name__):
+            options = _options(module)
+        paragraphs = summary, _call_keywords(module), options, _example(module)
+        module.__doc__ = documented.fill("\n\n".join(filter(None, paragraphs)))
+    return module
+
+
+def _call_keywords(module: Any) -> str:
+    *others, last = (f"`{name}`" for name in module.forward.__kwdefaults__)
+    return f"A call also takes that function's {', '.join(others)} and {last}."
+
+
+def _options(module: Any) -> str:
+    names, function = ", ".join(module._keywords), module._functional.__name__
+    return f"Parameters\n----------\n{names}\n    As in `{function}`."
+
+
+def _example(module: Any) -> str:
+    """The function's first. Its keywords go to the constructor, and its tensors to the call."""
+    examples = _docs.sections(inspect.cleandoc(module._functional.__doc__))["Examples"]
+    call = r"libloss\.torch\.\w+\((.*?)(?:, (\w+=.*))?\)\n(.*)"
+    setup, tensors, keywords, result, _ = re.split(call, examples, maxsplit=1)
+    module_call = f"libloss.torch.{module.__name__}({keywords or ''})({tensors})"
+    return f"Examples\n--------\n{setup}{module_call}\n{result}"
