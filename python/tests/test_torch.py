@@ -287,8 +287,7 @@ def test_input_that_only_pytorch_accepts():
 
 @pytest.mark.parametrize("name", [*ELEMENTWISE, "cross_entropy"])
 def test_a_gradient_by_the_target(name):
-    is_residual = name in ("mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss")
-    same(name, uniform(9, 5, seed=3), uniform(9, 5), variables=2, covered=is_residual)
+    same(name, uniform(9, 5, seed=3), uniform(9, 5), variables=2, covered=True)
 
 
 @pytest.mark.parametrize("name", LOSSES)

@@ -49,7 +49,7 @@ def learning(name):
         (within(Watching, lt.mse_loss), "operator", "dispatch mode"),
         (learning("z_loss"), "formula", "z_loss needs a gradient"),
         (lambda x, t: lt.mse_loss(t, x), "autograd", "a gradient is needed"),
-        (lambda x, t: lt.poisson_nll_loss(t, x), "formula", "target needs a gradient"),
+        (lambda x, t: lt.sigmoid_focal_loss(t, x), "formula", "target needs a gradient"),
         (lambda x, t: lt.mse_loss(x.to("meta"), t.to("meta")), "formula", "device meta"),
         (torch.vmap(lt.mse_loss), "formula", "torch.func"),
         (within(torch.autograd.forward_ad.dual_level, lt.mse_loss), "formula", "forward-mode"),

@@ -1,11 +1,12 @@
 """Every route to a loss gives one answer, with masks, zero weights and mixed types."""
 
+import contextlib
 import functools
 import math
 import random
 
 import pytest
-from torch_routes import ROUTES, assert_routes_agree, compiled, eager
+from torch_routes import ROUTES, assert_routes_agree, backward, compiled, eager
 from torch_support import LOSSES, F, assert_near, batch, normal, run_program, torch, uniform
 
 import libloss.torch as lt
@@ -354,3 +355,54 @@ def test_a_residuals_target_has_a_gradient(name, reduction, dtype):
     *_, expected = eager(reference, (input.double(), target.double()), upstream.double())
     assert_near(by_target, expected, 1e-6)
     assert_near(eager(lambda t: loss(input, t), [target], upstream)[1], expected, 1e-6)
+
+
+# A loss, what makes its input and its target from logits, and its options.
+LEARNED_TARGETS = [
+    ("kl_div", F.logsigmoid, torch.sigmoid, {}),
+    ("kl_div", F.logsigmoid, F.logsigmoid, {"log_target": True}),
+    ("poisson_nll_loss", torch.clone, torch.exp, {}),
+    ("cross_entropy", torch.clone, torch.sigmoid, {"weight": 5, "label_smoothing": 0.2}),
+    ("binary_cross_entropy", torch.sigmoid, torch.sigmoid, {"weight": 5}),
+    ("binary_cross_entropy_with_logits", torch.clone, torch.sigmoid, {}),
+    (
+        "binary_cross_entropy_with_logits",
+        torch.clone,
+        torch.sigmoid,
+        {"weight": 5, "pos_weight": 5},
+    ),
+]
+
+
+@pytest.mark.filterwarnings("ignore:reduction")
+@pytest.mark.parametrize(("name", "make_input", "make_target", "options"), LEARNED_TARGETS)
+def test_other_targets_have_a_gradient(name, make_input, make_target, options, reduction):
+    input, target = make_input(normal(9, 5)), make_target(normal(5, 9, seed=1)).T
+    options = {k: uniform(v) if "weight" in k else v for k, v in options.items()}
+    ours, theirs = (
+        functools.partial(getattr(m, name), reduction=reduction, **options) for m in (lt, F)
+    )
+    upstream = uniform(*theirs(input, target).shape) if reduction == "none" else normal(1)[0]
+    found = assert_routes_agree(ours, input, target, upstream=upstream, roundings=8)
+    torch.testing.assert_close(
+        found, eager(theirs, (input, target), upstream), rtol=1e-12, atol=1e-14
+    )
+    assert_near(eager(lambda t: ours(input, t), [target], upstream)[1], found[2], 1e-15)
+
+
+def test_a_learned_target_beside_a_learned_temperature_or_a_mask(reduction):
+    def loss(input, target, temperature):
+        return lt.cross_entropy(input, target, reduction=reduction, temperature=temperature)
+
+    variables = normal(4, 3), uniform(4, 3), uniform(1)[0] + 1
+    upstream = uniform(4) if reduction == "none" else normal(1)[0]
+    expected = eager(
+        lambda z, t, T: F.cross_entropy(z / T, t, reduction=reduction), variables, upstream
+    )
+    torch.testing.assert_close(eager(loss, variables, upstream), expected)
+    variables[0][1, 2], variables[1][1, 2] = -INF, 0
+    for context in contextlib.nullcontext, torch.autograd.graph.save_on_cpu:
+        with context():
+            *_, by_target, _ = backward(loss, variables, upstream)
+        assert by_target[1, 2] == 0
+        assert by_target.isfinite().all()

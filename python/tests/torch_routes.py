@@ -52,11 +52,21 @@ def vectorised(loss, variables, upstream):
     return backward(lambda *v: torch.vmap(loss)(*(t[None] for t in v))[0], variables, upstream)
 
 
+def by_mapped_backward(loss, variables, upstream):
+    """As PyTorch's manual computes a Jacobian."""
+    leaves = [v.detach().requires_grad_() for v in variables]
+    result = loss(*leaves)
+    upstream = torch.ones_like(result) if upstream is None else upstream
+    found = torch.vmap(lambda u: torch.autograd.grad(result, leaves, u))(upstream[None])
+    return result, *(gradient[0] for gradient in found)
+
+
 eager = in_library(contextlib.nullcontext)
 ROUTES = {
     "create_graph": lambda *arguments: backward(*arguments, create_graph=True),
     "torch.func": by_torch_func,
     "fallback": vectorised,
+    "mapped backward": by_mapped_backward,
     "checkpointed": checkpointed,
     "offloaded": in_library(torch.autograd.graph.save_on_cpu),
     "operator": in_library(Watching),

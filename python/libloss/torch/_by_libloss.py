@@ -54,6 +54,13 @@ def refused_data(call: Call, error: ValueError) -> str | None:
     return str(error)
 
 
+def refusal(reason: str) -> ValueError:
+    """An error that is a reason to fall back."""
+    error = ValueError(reason)
+    vars(error)["status"] = _INVALID_DATA
+    return error
+
+
 def final(error: ValueError, **names: str) -> ValueError:
     """A refusal that is no reason to fall back, since the data has no meaning in PyTorch either.
     It lacks the status, and has the function's name for the argument."""

@@ -144,7 +144,7 @@ def differentiate(
 def differentiate_by_formula(
     call: Call, tensors: Any, needs: Sequence[bool], upstream: Tensor | None, reason: str
 ) -> tuple[Tensor, Gradients]:
-    if not is_grad_enabled():
+    if not (is_grad_enabled() or is_transformed()):  # which forbids making leaves
         pairs = zip(tensors, needs, strict=True)
         tensors = [t.detach().requires_grad_() if need else t for t, need in pairs]
     return differentiate(lambda given: by_formula(call, given, reason), tensors, needs, upstream)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from libloss._core import is_one
-from libloss.torch._by_libloss import by_libloss, scaled
+from libloss.torch._by_libloss import by_libloss, refused_data, scaled
 from libloss.torch._by_pytorch import backward_reason, differentiate_by_formula
 from libloss.torch._loss import Call, Tensors
 from libloss.torch._modes import saved_tensor_hooks
@@ -68,13 +68,17 @@ class LibLoss(torch.autograd.Function):
             return None, *gradients
 
         needs = ctx.needs_input_grad[1:]
-        if reason := backward_reason(upstream):
-            return None, *differentiate_by_formula(call, _saved(ctx), needs, upstream, reason)[1]
-        if gradients is None:
+        if not (reason := backward_reason(upstream)) and gradients is None:
             tensors = _saved(ctx)
-            if call.waits_for_upstream(tensors[0]):
-                return None, *by_libloss(call, tensors, needs, upstream)[1]
-            _, gradients, value = by_libloss(call, tensors, needs)
+            try:
+                if call.waits_for_upstream(tensors[0]):
+                    return None, *by_libloss(call, tensors, needs, upstream)[1]
+                _, gradients, value = by_libloss(call, tensors, needs)
+            except ValueError as error:  # which the value alone did not raise
+                if not (reason := refused_data(call, error)):
+                    raise
+        if reason:
+            return None, *differentiate_by_formula(call, _saved(ctx), needs, upstream, reason)[1]
         if not unscaled:
             finite = math.isfinite(value + (upstream.sum() if upstream.dim() else upstream).item())
             multiply, factor = Tensor.mul_ if finite else scaled, call.per_element(upstream)

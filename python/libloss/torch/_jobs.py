@@ -3,12 +3,14 @@
 import ctypes
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, int64
 
 from libloss import _core
 from libloss._core import tensor_loss
+from libloss.torch._by_libloss import refusal
 from libloss.torch._loss import Gradients, Options
 
 try:
@@ -96,3 +98,25 @@ def categorical(loss: str) -> Callable[..., float]:
         )
 
     return job
+
+
+def with_target_slope(
+    job: Callable[..., float], slope: Callable[..., Tensor], per_row: bool = False
+) -> Callable[..., float]:
+    """Adds the gradient by the target, which the library lacks. `slope` takes a factor, the options
+    and the tensors, in float32 or wider, and gives that multiple of the terms' derivatives."""
+
+    def both(gradients: Gradients, terms: Tensor | None, options: Options, *tensors: Any) -> float:
+        value, input = job(gradients, terms, options, *tensors), tensors[0]
+        if gradients[1] is None or not input.numel():
+            return value
+        count = input.numel() // (input.shape[min(1, input.dim() - 1)] if per_row else 1)
+        wide = torch.promote_types(input.dtype, torch.float32)
+        widened = (t if t is None else t.detach().to(wide) for t in tensors)
+        found = slope(1 / mean_over(count, options).get("divisor", 1), options, *widened)
+        if not math.isfinite(found.sum()):  # the formula knows what masks and infinities stand for
+            raise refusal("the gradient by the target is not finite")
+        gradients[1] = found
+        return value
+
+    return both

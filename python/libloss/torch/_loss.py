@@ -73,6 +73,9 @@ class Loss:
         LOSSES[self.name] = self
 
 
+LEARNED_TARGET = {"variables": 2, "takes_integers": True}  # fields, if the target has a gradient
+
+
 def drop_in(name: str, *fields: Any, **more: Any) -> Loss:
     """The record of a loss whose original is PyTorch's function of that name."""
     return Loss(name, *fields, **more | {"original": getattr(torch.nn.functional, name)})

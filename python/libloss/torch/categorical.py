@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, int64, nn
 
+from libloss._core import tensor_activate
 from libloss.torch import _jobs
 from libloss.torch._arguments import WIDENED_INTEGERS
 from libloss.torch._dispatch import legacy_reduction, run
@@ -20,7 +21,7 @@ from libloss.torch._formulas import (
     times,
     without_inactive_rows,
 )
-from libloss.torch._loss import Dims, Divisor, Options, OutType, drop_in
+from libloss.torch._loss import LEARNED_TARGET, Dims, Divisor, Options, OutType, drop_in
 from libloss.torch._module import TargetModule
 
 EXTRAS = ("softcap", "temperature", "z_loss")
@@ -166,14 +167,29 @@ def _cross_entropy_formula(
     return reduce(terms.masked_fill(ignored, 0), reduction, weights)
 
 
+def _target_slope(
+    factor: float, options: Options, input: Tensor, target: Tensor, weight: Tensor | None
+) -> Tensor:
+    logits = cap_and_scale(input, options.get("softcap"), options.get("temperature"))
+    dim, logs = min(1, input.dim() - 1), torch.empty_like(input)
+    tensor_activate({}, activation="log_softmax", axis=dim, logit=logits, output=logs)
+    by_class = 1 if weight is None else weight.view(-1, *[1] * (input.dim() - 1 - dim))
+    logs *= by_class * ((options["label_smoothing"] - 1) * factor)
+    upstream = options.get("sample_weight")
+    return logs if upstream is None else logs.mul_(upstream.unsqueeze(dim))
+
+
 CROSS_ENTROPY = drop_in(
     "cross_entropy",
     _TENSORS,
     covers,
-    _jobs.categorical("softmax_cross_entropy"),
+    _jobs.with_target_slope(
+        _jobs.categorical("softmax_cross_entropy"), _target_slope, per_row=True
+    ),
     _cross_entropy_formula,
     extras=EXTRAS,
     logits=(0,),
+    **LEARNED_TARGET,
 )
 
 

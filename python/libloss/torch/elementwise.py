@@ -13,12 +13,20 @@ from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
-from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType, drop_in
+from libloss.torch._loss import (
+    LEARNED_TARGET,
+    Dims,
+    Divisor,
+    Gradients,
+    Loss,
+    Options,
+    OutType,
+    drop_in,
+)
 from libloss.torch._module import LossModule, TargetModule
 
 _PAIR = ("input", "target")
 _WEIGHTED = (*_PAIR, "weight")
-_BOTH = {"variables": 2, "takes_integers": True}  # the target may have a gradient too
 
 
 def covers(options: Options, input: Tensor, target: Tensor, *weights: Tensor | None) -> Dims | str:
@@ -103,7 +111,9 @@ def _of_residual(job: Callable[..., float]) -> Callable[..., float]:
 def _regression(name: str, terms: Callable[..., Tensor], weighted_mean: bool) -> Loss:
     job = _of_residual(_jobs.elementwise(name, weighted_mean=weighted_mean))
     formula = _weighted(terms, weighted_mean=weighted_mean)
-    return drop_in(f"{name}_loss", _WEIGHTED, _covers_regression, job, formula, promoted=3, **_BOTH)
+    return drop_in(
+        f"{name}_loss", _WEIGHTED, _covers_regression, job, formula, promoted=3, **LEARNED_TARGET
+    )
 
 
 def _absolute(input: Tensor, target: Tensor) -> Tensor:
@@ -223,6 +233,8 @@ def _smooth_l1_job(
 ) -> float:
     options = _jobs.mean_over(input.numel(), options).copy()
     options["delta"] = beta = options.pop("beta")
+    if beta == 1:
+        return HUBER.job(gradients, terms, options, input, target)
     if terms is None and input.numel():
         options.update(reduction="mean", divisor=options.get("divisor", 1) * beta)
         return HUBER.job(gradients, terms, options, input, target)
@@ -230,13 +242,18 @@ def _smooth_l1_job(
     return HUBER.job(gradients, terms, options, input, target, weight)
 
 
+def _smooth_l1_terms(input: Tensor, target: Tensor, beta: float) -> Tensor:
+    """PyTorch's own loses a NaN's gradient if its backward pass is vectorised."""
+    return F.huber_loss(input, target, reduction="none", delta=beta) / beta
+
+
 SMOOTH_L1 = drop_in(
     "smooth_l1_loss",
     _PAIR,
     _covers_smooth_l1,
     _smooth_l1_job,
-    _weighted(functools.partial(F.smooth_l1_loss, reduction="none")),
-    **_BOTH,
+    _weighted(_smooth_l1_terms),
+    **LEARNED_TARGET,
 )
 
 
@@ -286,8 +303,11 @@ POISSON = drop_in(
     "poisson_nll_loss",
     _PAIR,
     _covers_poisson,
-    _jobs.elementwise("poisson"),
+    _jobs.with_target_slope(
+        _jobs.elementwise("poisson"), lambda factor, options, input, target: input * -factor
+    ),
     _weighted(_poisson_terms),
+    **LEARNED_TARGET,
 )
 
 
@@ -347,7 +367,21 @@ def _kl_terms(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
     return times(target, target.masked_fill(target == 0, 1).log() - input)
 
 
-KL = drop_in("kl_div", _PAIR, covers, _jobs.elementwise("kl_divergence"), _weighted(_kl_terms))
+def _kl_slope(factor: float, options: Options, input: Tensor, target: Tensor) -> Tensor:
+    if options["log_target"]:
+        probability = target.exp().mul_(factor)
+        return probability.addcmul_(probability, target - input)
+    return target.log().sub_(input).add_(1).mul_(factor)
+
+
+KL = drop_in(
+    "kl_div",
+    _PAIR,
+    covers,
+    _jobs.with_target_slope(_jobs.elementwise("kl_divergence"), _kl_slope),
+    _weighted(_kl_terms),
+    **LEARNED_TARGET,
+)
 
 
 @documented
@@ -402,12 +436,22 @@ def _bce_terms(input: Tensor, target: Tensor) -> Tensor:
     return _pytorchs_bce(p, t, reduction="none") + nans
 
 
+def _bce_slope(
+    factor: float, options: Options, input: Tensor, target: Tensor, weight: Any
+) -> Tensor:
+    return (1 - input).div_(input).log_().mul_(factor if weight is None else factor * weight)
+
+
 BCE = drop_in(
     "binary_cross_entropy",
     _WEIGHTED,
     covers,
-    _jobs.elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12),
+    _jobs.with_target_slope(
+        _jobs.elementwise("binary_cross_entropy", log_floor=-100, denominator_floor=1e-12),
+        _bce_slope,
+    ),
     _weighted(_bce_terms, low=0, high=1),
+    **LEARNED_TARGET,
 )
 
 
@@ -452,12 +496,21 @@ def _logit_terms(input: Tensor, target: Tensor, pos_weight: Tensor | None = None
     return times(positive, -F.logsigmoid(input)) + times(1 - target, -F.logsigmoid(-input))
 
 
+def _logit_slope(
+    factor: Any, options: Options, input: Tensor, target: Tensor, weight: Any, pos_weight: Any
+) -> Tensor:
+    if pos_weight is not None:
+        input = pos_weight * F.logsigmoid(input) - F.logsigmoid(-input)
+    return input * (-factor if weight is None else -factor * weight)
+
+
 BCE_WITH_LOGITS = drop_in(
     "binary_cross_entropy_with_logits",
     (*_WEIGHTED, "pos_weight"),
     covers,
-    _jobs.elementwise("binary_cross_entropy_with_logits"),
+    _jobs.with_target_slope(_jobs.elementwise("binary_cross_entropy_with_logits"), _logit_slope),
     _weighted(_logit_terms),
+    **LEARNED_TARGET,
 )
 
 

@@ -7,6 +7,7 @@ import torch.distributed
 from torch import Tensor
 
 from libloss import _core
+from libloss.torch import _jobs
 from libloss.torch._arguments import Weights, as_weights
 from libloss.torch._dispatch import run
 from libloss.torch._docs import documented
@@ -26,7 +27,7 @@ SHARDED = Loss(
     "sharded_cross_entropy",
     (*CROSS_ENTROPY.tensors, "statistics"),
     _covers,
-    CROSS_ENTROPY.job,
+    _jobs.categorical("softmax_cross_entropy"),
     None,
     extras=EXTRAS,
 )

@@ -3,9 +3,10 @@
 from typing import Any
 
 from torch import nn
-from transformers import PreTrainedModel, Trainer
+from transformers import PreTrainedModel
 
 from libloss.transformers import _trl_distillation, _trl_scores
+from libloss.transformers._trainer import is_trainer
 from libloss.transformers._trl_references import References
 from libloss.transformers._trl_steps import Steps
 
@@ -17,7 +18,7 @@ _TRAINERS = (
 
 
 def is_trl_trainer(x: Any) -> bool:
-    return isinstance(x, Trainer) and bool(_trl_classes(x))
+    return is_trainer(x) and bool(_trl_classes(x))
 
 
 def patch_trainer(trainer: Any, keep_logits: bool) -> None:

@@ -20,5 +20,5 @@ static bool prepare(binding *b)
 
 static loss_status run(binding *b) { return loss_activate(job_of(b), &b->options); }
 
-SIGNATURE(activate, LOSS_INIT(JOB), .numpy = "activate", .fields = {fields}, .threads_only = true,
-          .prepare = prepare, .run = run)
+SIGNATURE(activate, LOSS_INIT(JOB), .numpy = "activate", .torch = "tensor_activate",
+          .fields = {fields}, .threads_only = true, .prepare = prepare, .run = run)

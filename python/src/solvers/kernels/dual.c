@@ -58,8 +58,7 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
     double *z = p->scores + 2 * first;
     double *h = z + p->outputs;
     const vec c = splat(q * p->mass[i]);
-    FOR_OUTPUTS(k, n, p)
-    {
+    FOR_OUTPUTS (k, n, p) {
         const vec own = load_some(p->slopes + first + k, n) + load_some(p->target + first + k, n);
         const vec offset = p->offset ? load_some(p->offset + first + k, n) : splat(0);
         store(s + k, load(s + k) + offset + q * own);
@@ -67,8 +66,7 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
     for (int count = 0; count < MOST_NEWTON_STEPS; count++) {
         vec pull = splat(0);
         vec weight = splat(0);
-        FOR_OUTPUTS(k, n, p)
-        {
+        FOR_OUTPUTS (k, n, p) {
             const vec hk = load_some(h + k, n);
             const vec inverse = 1 / (1 + c * hk);
             const vec dk = (load(s + k) - load_some(z + k, n) - c * hk) * inverse;
@@ -78,8 +76,7 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
         }
         const vec mean = splat(reduce_sum(pull) / reduce_sum(weight));
         vec longest = splat(0);
-        FOR_OUTPUTS(k, n, p)
-        {
+        FOR_OUTPUTS (k, n, p) {
             const vec ch = c * load_some(h + k, n);
             const vec dk = only(first_lanes(n), load(d + k) + mean * ch / (1 + ch));
             store(d + k, dk);
@@ -87,8 +84,7 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
         }
         const double share = safe_share(reduce_max(longest));
         vec peak = splat(-INFINITY);
-        FOR_OUTPUTS(k, n, p)
-        {
+        FOR_OUTPUTS (k, n, p) {
             const vec zk = load_some(z + k, n) + share * load(d + k);
             store_some(z + k, zk, n);
             store(d + k, choose(first_lanes(n), zk, splat(-INFINITY)));
@@ -96,19 +92,18 @@ INLINE void softmax_slopes(const dual_problem *p, size_t i, double *s, double *d
         }
         const double top = reduce_max(peak);
         vec sum = splat(0);
-        FOR_OUTPUTS(k, n, p)
-        {
+        FOR_OUTPUTS (k, n, p) {
             store(d + k, vexp(load(d + k) - top));
             sum += load(d + k);
         }
         const double inverse_sum = 1 / reduce_sum(sum);
-        FOR_OUTPUTS(k, n, p)
-        store_some(h + k, load(d + k) * inverse_sum, n);
+        FOR_OUTPUTS (k, n, p)
+            store_some(h + k, load(d + k) * inverse_sum, n);
         if (share == 1)
             break;
     }
-    FOR_OUTPUTS(k, n, p)
-    store(s + k, p->mass[i] * load_some(h + k, n) - load_some(p->target + first + k, n));
+    FOR_OUTPUTS (k, n, p)
+        store(s + k, p->mass[i] * load_some(h + k, n) - load_some(p->target + first + k, n));
 }
 
 /* These return the squared change of the row's slopes. */
@@ -135,8 +130,7 @@ INLINE double visit_several(const dual_problem *p, size_t i, column x, double q,
 {
     const size_t outputs = p->outputs;
     double *bias = p->parameters + p->rows.length * outputs;
-    FOR_OUTPUTS(k, n, p)
-    {
+    FOR_OUTPUTS (k, n, p) {
         vec sum = load_some(bias + k, n);
         for (size_t e = 0; e < x.length; e++)
             sum = mul_add(splat(x.x[e]), load_some(p->parameters + x.row[e] * outputs + k, n), sum);
@@ -148,8 +142,7 @@ INLINE double visit_several(const dual_problem *p, size_t i, column x, double q,
     }
     softmax_slopes(p, i, room, room + whole_vectors(outputs), q);
     vec squares = splat(0);
-    FOR_OUTPUTS(k, n, p)
-    {
+    FOR_OUTPUTS (k, n, p) {
         const vec change = load(room + k) - load_some(p->slopes + i * outputs + k, n);
         const vec factor = change / -p->l2;
         store_some(p->slopes + i * outputs + k, load(room + k), n);
