@@ -17,6 +17,7 @@ typedef enum route_id {
     ROUTE_HALVED,           /* families/linear/halves.c */
     ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
     ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
+    ROUTE_WEIGHED_OUTCOME,  /* the same file */
     ROUTE_HALVES,           /* kernels/pointwise/halves.c */
     ROUTE_PAIR_PANELS,      /* kernels/pairs/embeddings.c */
     ROUTE_ABREAST,          /* families/ssim/ssim.c */

@@ -200,6 +200,24 @@ TEST_EACH(compounded_logarithms_hold_at_any_confidence, COUNT(confidence))
     }
 }
 
+/* The last three have a weight that is too large, a soft target, and one that is subnormal. */
+TEST_EACH(a_pos_weight_is_applied_to_the_sum_over_the_ones, 6)
+{
+    static const double weights[] = {3, 1e-5, 1e5, 1e30, 3, 3},
+                        firsts[] = {0, 1, 0, 1, 0.5, 0x1p-140};
+    for (size_t i = 0; i < 4; i++) {
+        problem p = with_outcomes(i / 2, real_type(i), i);
+        p.options.pos_weight = weights[_i];
+        for (size_t j = 0; j < MANY; j += 5)
+            p.input[TARGET].data[j] = firsts[_i];
+        if (_i == 1 && i / 2)
+            weigh_in_turn(&p, LIST(double, 2, 0, 0.5));
+        const bool ran = verify_route(ROUTE_WEIGHED_OUTCOME, &p, &summed_layouts[0]);
+        ck_assert(_i == 5 || ran == (_i < 3 && strcmp(loss_isa(), "scalar") != 0));
+        problem_release(&p);
+    }
+}
+
 TEST_EACH(squared_errors_of_halves_convert_in_registers, 4)
 {
     const loss_type type = _i % 2 ? LOSS_FLOAT16 : LOSS_BFLOAT16;

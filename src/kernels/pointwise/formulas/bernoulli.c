@@ -4,6 +4,7 @@
 #include "kernels/pointwise/sigmoid.h"
 
 #define INNER_VARIANCE 0x1p-30 /* of z (1 - z), above which no derivative nears overflow */
+#define MODERATE_WEIGHT 0x1p20 /* a pos_weight that then brings none near it either */
 
 typedef struct masses {
     vec a, b;
@@ -49,13 +50,71 @@ INLINE term weighted_logistic(element x, const parameters *p)
                   .hessian = times(m.a + m.b, s.slope)};
 }
 
+/* With a target of 0 or 1, a single pos_weight is the factor of the logarithms of 1s. They become
+ * the second excess, so that the kernel applies it to their sum. */
+INLINE term by_outcome(term y, element x, const parameters *p)
+{
+    const mask one = equal(x.t, splat(1));
+    const vec weight = choose(one, splat(p->parameter), splat(1));
+    return (term){.loss = weight * y.loss,
+                  .gradient = weight * y.gradient,
+                  .excess = choose(one, splat(0), y.excess),
+                  .second_excess = only(one, y.excess)};
+}
+
+INLINE bool may_weigh_by_outcome(const formula_tile *e)
+{
+    const parameters *p = e->parameters;
+    return LANES > 1 && !e->parameter && !e->terms && !e->hessian && p->label_smoothing == 0 &&
+           p->parameter > 1 / MODERATE_WEIGHT && p->parameter < MODERATE_WEIGHT &&
+           route_is_wanted(ROUTE_WEIGHED_OUTCOME, true);
+}
+
+static void add_logarithms_of_ones(formula_tile *e)
+{
+    if (e->wants_sum)
+        e->sum +=
+            splat(e->parameters->parameter) * add_logarithms(e, e->staged[1], e->count, e->weight);
+    route_was_taken(ROUTE_WEIGHED_OUTCOME);
+}
+
+INLINE vec softness_of(vec t) { return magnitude(mul_add(-t, t, t)); }
+
+static bool has_hard_targets(const formula_tile *e)
+{
+    vec softness[2] = {0};
+    size_t i = 0;
+    for (; i + 2 * LANES <= e->count; i += 2 * LANES)
+        FOR_BUNDLE (k, 2)
+            softness[k] += softness_of(load(e->t + i + k * LANES));
+    for (; i < e->count; i += LANES)
+        softness[0] += softness_of(load_some(e->t + i, smaller(LANES, e->count - i)));
+    return !any(is_nonzero(softness[0] + softness[1]));
+}
+
+INLINE term logistic_by_outcome(element x, const parameters *p)
+{
+    const mask one = equal(x.t, splat(1));
+    const vec against = choose(one, -x.z, x.z);
+    const vec miss = choose(is_positive(against), splat(1), x.staged[0]) / (1 + x.staged[0]);
+    const term y = {.loss = max(against, splat(0)),
+                    .excess = x.staged[0],
+                    .gradient = choose(one, -miss, miss)};
+    return by_outcome(y, x, p);
+}
+
 void KERNEL(binary_cross_entropy_with_logits)(formula_tile *e)
 {
     stage_odds(e);
-    if (has_pos_weight(e))
-        evaluate(e, weighted_logistic, SCALES_LOG1P | LONG);
-    else
+    if (!has_pos_weight(e)) {
         evaluate(e, logistic, ADDS_LOG1P);
+    } else if (may_weigh_by_outcome(e) && has_hard_targets(e)) {
+        e->in_range = true;
+        evaluate(e, logistic_by_outcome, ADDS_LOG1P | HAS_SECOND_EXCESS | LONG);
+        add_logarithms_of_ones(e);
+    } else {
+        evaluate(e, weighted_logistic, SCALES_LOG1P | LONG);
+    }
 }
 
 INLINE vec log_h(element x, const parameters *p UNUSED) { return vlog_of_input(x.z); }
@@ -96,6 +155,11 @@ INLINE term on_probability_of_outcome(element x, const parameters *p UNUSED)
                   .gradient = choose(one, -over_h, over_h),
                   .hessian = over_h,
                   .hessian_factor = over_h};
+}
+
+INLINE term on_probability_by_outcome(element x, const parameters *p)
+{
+    return by_outcome(on_probability_of_outcome(x, p), x, p);
 }
 
 /* With a target of 0 or 1, pos_weight is a sample weight. */
@@ -154,7 +218,7 @@ typedef struct extremes {
 
 INLINE void widen(extremes *x, vec z, vec t)
 {
-    x->softness += magnitude(mul_add(-t, t, t));
+    x->softness += softness_of(t);
     x->least_h = min(x->least_h, magnitude(z + (t - 1)));
     x->least_variance = min(x->least_variance, z * (1 - z));
 }
@@ -187,7 +251,11 @@ void KERNEL(binary_cross_entropy)(formula_tile *e)
         !any(is_nan(x.least_variance) | less(x.least_variance, splat(p->denominator_floor)));
     const bool inner = unfloored && !any(less(x.least_variance, max(least, splat(INNER_VARIANCE))));
     e->in_range = unfloored && !any(is_nonzero(x.softness) | less(x.least_h, least));
-    if (e->in_range && !smooths) {
+    if (e->in_range && inner && weighs_outcomes && may_weigh_by_outcome(e)) {
+        evaluate(e, on_probability_by_outcome,
+                 ONLY_LOG1P | HAS_SECOND_EXCESS | SATURATES | FETCHES | LONG);
+        add_logarithms_of_ones(e);
+    } else if (e->in_range && !smooths) {
         if (weighs_outcomes) {
             stage(e, 2, outcome_weight);
             e->weight = e->staged[2];
