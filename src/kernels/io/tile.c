@@ -9,6 +9,11 @@
 #define STAGED ((size_t)1024)
 #define STAGED_LINES (STAGED / 16)
 
+/* The hardware cannot follow so many short lines that lie far apart, as an image's classes do. */
+#define MANY_LINES 48
+#define SHORT_BYTES ((size_t)512)
+#define LINES_AHEAD 6
+
 typedef enum direction { IN, OUT, ONTO /* out, adding */ } direction;
 
 INLINE void move_lines(direction way, stored_lines p)
@@ -27,9 +32,17 @@ INLINE void move_lines(direction way, stored_lines p)
             write_run(p.tile, p.length, p.data, p.type, p.step);
         return;
     }
+    const bool is_scattered = LANES > 1 && p.lines >= MANY_LINES &&
+                              p.length * sizeof(real) <= SHORT_BYTES &&
+                              stride_size(p.line_stride) > 2 * SHORT_BYTES;
+    const size_t fetched = is_scattered ? p.length * sizeof(real) + CACHE_LINE - 1 : 0;
     for (ptrdiff_t i = 0; i < (ptrdiff_t)p.lines; i++) {
         char *stored = p.data + i * p.line_stride;
         real *line = p.tile + i * p.pitch;
+        for (size_t j = 0; j < fetched; j += CACHE_LINE)
+            __builtin_prefetch(
+                p.data + (ptrdiff_t)smaller((size_t)i + LINES_AHEAD, p.lines - 1) * p.line_stride +
+                j);
         if (way == ONTO)
             add_run(line, p.length, stored, p.type, p.step);
         else

@@ -8,9 +8,9 @@
 /* Lines this long are worth a tile each if that spares copying them. */
 #define LONG_LINE 128
 
-/* From this many elements, arrays with gaps come from memory. Only those are fetched ahead whose
- * elements lie at most WIDEST_FETCH bytes apart on average. */
-#define UNCACHED (((size_t)4 << 20) / sizeof(real))
+/* An array that spans so many bytes comes from memory. It is fetched ahead if its elements lie at
+ * most WIDEST_FETCH bytes apart on average. */
+#define UNCACHED 0x1p22
 #define WIDEST_FETCH 32
 
 /* In one call: four inputs, two weights and three outputs. */
@@ -74,12 +74,15 @@ INLINE real *output_run(const walk *w, role r)
 
 /* A copy reads one array at a time, which leaves memory idle unless the next tile's is requested.
  */
-static void fetch_after(const view *v, const block *b)
+static void fetch_after(const walk *w, const view *v)
 {
+    const block *b = &w->part;
     const uintptr_t first = (uintptr_t)view_at(v, b->first_row, b->first_class);
     const uintptr_t last =
         (uintptr_t)view_at(v, b->first_row + b->rows - 1, b->first_class + b->classes - 1);
-    if (last - first < WIDEST_FETCH * b->rows * b->classes)
+    const double elements = (double)(w->plan->batch.rows * w->plan->batch.classes);
+    if (last - first < WIDEST_FETCH * w->count &&
+        (double)(last - first) * elements >= UNCACHED * (double)w->count)
         for (uintptr_t ahead = 0; ahead < last - first; ahead += CACHE_LINE)
             prefetch_address(last + ahead);
 }
@@ -90,8 +93,8 @@ static void open_tiles(walk *w)
         const role r = take_role(&roles);
         const view *v = &w->plan->batch.array[r];
         w->tile[r] = (real *)load_run(v, &w->part, w->spare[r]);
-        if (w->plan->batch.rows * w->plan->batch.classes >= UNCACHED && w->tile[r] == w->spare[r])
-            fetch_after(v, &w->part);
+        if (w->tile[r] == w->spare[r])
+            fetch_after(w, v);
         if (v->row_stride == 0 && v->even_rows == SIZE_MAX && w->whole.classes <= w->tile_classes)
             w->loaded &= ~ROLE_BIT(r); /* every tile is alike */
     }
