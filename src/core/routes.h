@@ -12,6 +12,7 @@ typedef enum route_id {
     ROUTE_UNSHIFTED,        /* kernels/softmax/unshifted.c */
     ROUTE_BFLOAT16,         /* kernels/linear/packed.c */
     ROUTE_SLABS,            /* kernels/overlap/slab.c */
+    ROUTE_SHORT_SUMS,       /* kernels/overlap/slab_passes.c */
     ROUTE_CONVERTED,        /* families/linear/multiply.c */
     ROUTE_SORTED,           /* families/linear/sparse.c */
     ROUTE_HALVED,           /* families/linear/halves.c */

@@ -233,7 +233,8 @@ static loss_status call_dice(const void *context, const loss_options *options)
     loss_dice_job parts[] = {c->job, c->job};
     parts[0].outer = c->split;
     parts[1].outer -= c->split;
-    parts[1].terms += c->job.per_sample ? c->split * c->job.classes : 0;
+    if (c->job.terms && c->job.per_sample)
+        parts[1].terms += c->split * c->job.classes;
     const size_t row = c->split * c->job.inner;
     parts[1].prediction.data = grid_at(c->prediction, row, 0);
     parts[1].target.data = grid_at(c->target, row, 0);
@@ -300,7 +301,7 @@ void dice_trial(trial *t)
     job->target = input_of(c.target);
     job->label = input_of(c.label);
     job->gradient = output_of(c.gradient = add_output(t, job->outer, job->classes, job->inner));
-    job->terms = allocate(c.groups * job->classes, sizeof(double));
+    job->terms = one_in(t, 2) ? allocate(c.groups * job->classes, sizeof(double)) : NULL;
 
     if (call_twice(t, call_dice, &c)) {
         c.elements = allocate(c.rows * job->classes, sizeof(element));
@@ -310,7 +311,7 @@ void dice_trial(trial *t)
         const real value = add(entropy, mean);
         const double units = 16 + 4 * c.exponent;
         judge_total(t, "the value", t->totals[0], value, units * (magnitude(entropy) + mean.size));
-        for (size_t i = 0; i < c.groups * job->classes; i++)
+        for (size_t i = 0; job->terms && i < c.groups * job->classes; i++)
             judge_total(t, "a term", job->terms[i], c.terms[i].term, units * c.terms[i].term.size);
         for (size_t row = 0; c.gradient && row < c.rows; row++)
             judge_row(t, &c, row, units);

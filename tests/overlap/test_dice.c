@@ -20,6 +20,18 @@ TEST_EACH(both_routes_agree_with_mpfr, 2 * COUNT(slab_shapes))
     ck_assert(route_ran(ROUTE_SLABS) == _i % 2);
 }
 
+/* Samples in the lanes and classes in the lanes, and batches of few rows. */
+static const size_t short_shapes[][4] = {
+    {37, 5, 1, 200}, {19, 3, 4, 200}, {3, 50, 2, 100}, {1, 70, 1, 100}};
+
+TEST_EACH(short_sums_agree_with_mpfr_with_and_without_a_table, 2 * COUNT(short_shapes))
+{
+    steer_route(ROUTE_SLABS, true);
+    steer_route(ROUTE_SHORT_SUMS, _i % 2);
+    run_trials(dice_trial, short_shapes[_i / 2]);
+    ck_assert(route_ran(ROUTE_SHORT_SUMS) == (_i % 2 && strcmp(loss_isa(), "scalar") != 0));
+}
+
 TEST_EACH(stays_finite_through_underflow, 4)
 {
     steer_route(ROUTE_SLABS, _i / 2);

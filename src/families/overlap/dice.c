@@ -7,6 +7,8 @@
 #include "families/overlap/overlap.h"
 #include "runtime/cpu.h"
 
+#define FEW_ROWS 16 /* of a batch that is then finished as one sample is */
+
 static void read_weights(const plan *p, double *weights)
 {
     double largest = 0;
@@ -153,7 +155,10 @@ static loss_status run(const plan *p, outcome *result)
                                   view_holds(&p->batch.array[GRADIENT], p->kernels->type);
     loss_choose_passes(p);
 
-    const bool tabled = !job->per_sample || d->passes == &p->kernels->overlap->panels;
+    const bool is_one_sample =
+        p->batch.rows > 0 && p->batch.rows <= FEW_ROWS && !d->scanned && !d->merged;
+    const bool tabled =
+        !(job->per_sample || is_one_sample) || d->passes == &p->kernels->overlap->panels;
     const uint64_t count =
         table_pitch(classes) + (tabled ? (uint64_t)count_groups(p) * table_size(classes) : 0);
     double *weights = count == (size_t)count ? calloc((size_t)count, sizeof(double)) : NULL;
@@ -162,7 +167,7 @@ static loss_status run(const plan *p, outcome *result)
                     classes);
     read_weights(p, weights);
     d->kernels.weights = weights;
-    d->kernels.tables = weights + table_pitch(classes);
+    d->kernels.tables = tabled ? weights + table_pitch(classes) : NULL;
     const loss_status status = tabled ? run_tables(p, result) : run_samples(p, result);
     free(weights);
     return status;

@@ -7,7 +7,8 @@
 #define LEAST_ROWS 512    /* in a chunk, which then has far more values than sums */
 
 /* A panel reduces each line across the lanes, and has some fixed work of its own. */
-#define SHORT_GROUP 64   /* rows, below which the reductions cost more than a slab's transposes */
+#define SHORT_GROUP \
+    256 /* bytes of a line, below which the reductions cost more than a slab's transposes */
 #define SMALL_GROUP 1024 /* bytes, below which the fixed work does, and a table is no smaller */
 #define SHORT_BATCH 128  /* rows, below which the narrowest panel is no smaller than the input */
 #define MANY_CLASSES 48  /* that fill a slab's lanes */
@@ -26,9 +27,10 @@ void loss_choose_passes(const plan *p)
     const bool by_rows = classes >= MANY_CLASSES && !view_is_class_major(z);
     const bool wide = by_rows && (job->activation != LOSS_SOFTMAX || classes > LONG_SOFTMAX);
     /* With per_sample, threads cannot share a group of slabs. */
-    const bool pays =
-        (classes >= MANY_CLASSES && p->batch.rows < SHORT_BATCH) ||
-        (job->per_sample ? rows < SHORT_GROUP || small || (wide && rows <= LEAST_ROWS) : wide);
+    const bool pays = (classes >= MANY_CLASSES && p->batch.rows < SHORT_BATCH) ||
+                      (job->per_sample ? rows * loss_type_size(p->kernels->type) < SHORT_GROUP ||
+                                             small || (wide && rows <= LEAST_ROWS)
+                                       : wide);
     const overlap_kernels *k = p->kernels->overlap;
     d->passes =
         route_is_wanted(ROUTE_SLABS, pays) && route_was_taken(ROUTE_SLABS) ? &k->slabs : &k->panels;

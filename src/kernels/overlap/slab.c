@@ -17,8 +17,9 @@ size_t start_slabs(slab *s, const plan *p, void *scratch)
 {
     const loss_dice_job *job = job_of(p);
     const overlap_state *state = state_of(p);
-    const size_t rows = most_rows_held(p);
     const size_t pixels = smaller(state->group_rows, ROWS);
+    /* So few take no more room than a table would. */
+    const size_t rows = larger(most_rows_held(p), pixels <= FEWEST_PIXELS ? pixels : 1);
     *s = (slab){p,
                 {job->activation, false, job->ce_weight != 0, job->squared},
                 plan_has(p, TARGET) ? ignored_target(p) : -1,
@@ -39,7 +40,7 @@ size_t start_slabs(slab *s, const plan *p, void *scratch)
     s->logarithm = take(scratch, &used, s->form.entropy ? matrix_bytes : 0);
     s->slopes = take(scratch, &used, CELL_SLOPES * s->cells * sizeof(real));
     s->compensations = take(scratch, &used, BY_TYPE(0, CELL_SUMS) * line_bytes);
-    s->table = take(scratch, &used, job->per_sample ? CELL_SUMS * line_bytes : 0);
+    s->table = take(scratch, &used, state->tables ? 0 : CELL_SUMS * line_bytes);
     s->weights = take(scratch, &used, s->groups_in_lanes ? line_bytes : 0);
     return used;
 }

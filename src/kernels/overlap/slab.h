@@ -27,7 +27,7 @@ typedef struct slab {
 
     real *slopes;            /* CELL_SLOPES lines */
     double *compensations;   /* CELL_SUMS lines, in double */
-    double *table, *weights; /* with per_sample */
+    double *table, *weights; /* if the plan has no tables */
     bool bad_data;
 } slab;
 

@@ -1,5 +1,7 @@
 /* The scan and the gradient, on slabs. */
+#include "core/routes.h"
 #include "kernels/io/check.h"
+#include "kernels/overlap/finish.h"
 #include "kernels/overlap/slab.h"
 
 INLINE target target_at(const slab *s, size_t i)
@@ -50,6 +52,22 @@ static void note_underflow(const slab *s, size_t first, size_t end, mask empty,
             false_positives[i] = lanes[i];
 }
 
+/* Sums a vector of cells from `first` to `end`. Returns the lanes with a value out of range. */
+INLINE mask sum_cells(form f, const slab *s, size_t first, size_t end, vec sum[CELL_SUMS])
+{
+    mask outside = is_nan(splat(0));
+    for (size_t i = first; i < end; i += s->cells) {
+        const target t = target_at(s, i);
+        add_overlap(f, t, probability_at(s, i), sum);
+        if (f.entropy)
+            add_entropy(f, t, load(s->z + i), load(s->logarithm + i), sum);
+        outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
+        if (f.activation == LOSS_IDENTITY)
+            outside |= is_outside(load(s->z + i), RANGE_UNIT) & t.counts;
+    }
+    return outside;
+}
+
 /* Adds the lines that lie from `start` to `end`. False if a value is out of range. */
 static bool scan_lines(const slab *restrict s, size_t start, size_t end, double *table)
 {
@@ -58,15 +76,7 @@ static bool scan_lines(const slab *restrict s, size_t start, size_t end, double 
     mask outside = is_nan(splat(0));
     for (size_t cell = 0; cell < cells; cell += LANES) {
         vec sum[CELL_SUMS] = {0};
-        for (size_t i = start + cell; i < end; i += cells) {
-            const target t = target_at(s, i);
-            add_overlap(f, t, probability_at(s, i), sum);
-            if (f.entropy)
-                add_entropy(f, t, load(s->z + i), load(s->logarithm + i), sum);
-            outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
-            if (f.activation == LOSS_IDENTITY)
-                outside |= is_outside(load(s->z + i), RANGE_UNIT) & t.counts;
-        }
+        outside |= sum_cells(f, s, start + cell, end, sum);
 #pragma GCC unroll 8
         for (size_t j = 0; j < CELL_SUMS; j++)
             if (j < ENTROPY || f.entropy)
@@ -190,6 +200,65 @@ static void store_terms(const slab *s, double *terms)
             *terms++ = s->table[CELL_TERM * s->cells + k * step + g];
 }
 
+/* Within these factors of 1, no step of a slope leaves the range of a float. */
+#define MODERATE_SUM 0x1p50
+#define MODERATE_FACTOR 0x1p20
+
+INLINE bool is_moderate(double x)
+{
+    return x == 0 || (fabs(x) > 1 / MODERATE_FACTOR && fabs(x) < MODERATE_FACTOR);
+}
+
+/* Whether the groups' sums are so short that a table would cost more than they do. */
+static bool needs_no_table(const slab *s)
+{
+    const plan *p = s->plan;
+    const loss_dice_job *job = job_of(p);
+    return LANES > 1 && state_of(p)->group_rows <= smaller(s->most_pixels, SUM_BLOCK) &&
+           !job->terms && !plan_has(p, CLASS_WEIGHT) && is_moderate(job->alpha) &&
+           is_moderate(job->beta) && is_moderate(job->ce_weight) &&
+           is_moderate(p->parameters.gradient_scale) && route_is_wanted(ROUTE_SHORT_SUMS, true);
+}
+
+/* Sums and finishes a loaded slab in registers, and writes its slopes. False, with nothing added,
+ * for bad data or a denominator that is not moderate. */
+static bool finish_without_table(const slab *restrict s, means *to)
+{
+    const form f = {s->form.activation, false, s->form.entropy, s->form.squared};
+    const plan *p = s->plan;
+    finishing state = start_finishing(p, state_of(p)->whole);
+    const vec per_term = splat(state.per_term), per_entropy = splat(state.per_entropy);
+    const size_t cells = s->cells, run = s->groups_in_lanes ? s->width : cells;
+    const size_t used = s->groups_in_lanes ? s->groups : p->batch.classes;
+    const size_t excluded = job_of(p)->exclude_background ? s->groups_in_lanes ? run : 1 : 0;
+    const bool emits = state_of(p)->whole && plan_has(p, GRADIENT);
+    mask unusual = is_nan(splat(0));
+    for (size_t i = 0, place = 0; i < cells;
+         i += LANES, place = place + LANES < run ? place + LANES : 0) {
+        vec sum[CELL_SUMS] = {0};
+        unusual |= sum_cells(f, s, i, s->pixels * cells, sum);
+        const vec is_cell = place + LANES <= used
+                                ? splat(1)
+                                : only(first_lanes(used - smaller(place, used)), splat(1));
+        quotient q = quotient_of(&state, sum);
+        q.d = choose(is_positive(is_cell), q.d, splat(1));
+        unusual |= not_equal(clamp(q.d, splat(1 / MODERATE_SUM), splat(MODERATE_SUM)), q.d);
+        const vec term = q.e / q.d;
+        const vec weight =
+            add_cells(&state, q, term, sum, is_cell, excluded - smaller(i, excluded), i / LANES);
+        if (!emits)
+            continue;
+        const slopes size = slopes_of(&state, q, term, 1 / q.d);
+        store(s->slopes + ABSENT_SLOPE * cells + i, size.absent * (weight * per_term));
+        store(s->slopes + PRESENT_SLOPE * cells + i, -size.present * (weight * per_term));
+        store(s->slopes + ENTROPY_SLOPE * cells + i, is_cell * per_entropy);
+    }
+    if (any(unusual))
+        return false;
+    end_finishing(&state, to);
+    return route_was_taken(ROUTE_SHORT_SUMS);
+}
+
 outcome take_samples(const plan *p, const chunk *c)
 {
     const overlap_state *state = state_of(p);
@@ -201,11 +270,22 @@ outcome take_samples(const plan *p, const chunk *c)
     start_slabs(&s, p, c->scratch);
     const bool fits = rows <= s.most_pixels;
     const bool keeps = state->keeps_activation && state->whole && !fits;
+    bool is_short = needs_no_table(&s); /* until a slab needs one: so are the next, as a rule */
     for (size_t g = first; g < end; g += s.groups) {
         if (s.groups_in_lanes && (g == first || end - g < s.groups)) {
             set_groups(&s, smaller(s.most_groups, end - g));
             spread_weights(&s);
         }
+        if (is_short) {
+            load_slab(&s, g * rows, (g + 1) * rows, false);
+            is_short = finish_without_table(&s, &sums);
+        }
+        if (is_short && state->whole && plan_has(p, GRADIENT)) {
+            emit_slab(&s);
+            store_slab(&s);
+        }
+        if (is_short)
+            continue;
         memset(s.table, 0, (s.form.entropy ? CELL_SUMS : ENTROPY) * s.cells * sizeof(double));
         scan_rows(&s, g * rows, (g + 1) * rows, s.table, keeps);
         const cell_table cells = s.groups_in_lanes

@@ -49,7 +49,7 @@ typedef void finisher(const plan *p, cell_table cells, const double *whole, mean
 typedef struct overlap_state {
     size_t group_rows;
     size_t first_row;      /* which a pass's chunks count from */
-    double *tables;        /* one for each group */
+    double *tables;        /* one for each group, or NULL if slabs take whole groups */
     const double *weights; /* of the classes, the largest being 1 */
     const double *whole;   /* the batch's MEAN_PARTS, once its divisors are known */
     finisher *finish;
