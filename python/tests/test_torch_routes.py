@@ -1,6 +1,5 @@
 """Every route to a loss gives one answer, with masks, zero weights and mixed types."""
 
-import contextlib
 import functools
 import math
 import random
@@ -390,7 +389,7 @@ def test_other_targets_have_a_gradient(name, make_input, make_target, options, r
     assert_near(eager(lambda t: ours(input, t), [target], upstream)[1], found[2], 1e-15)
 
 
-def test_a_learned_target_beside_a_learned_temperature_or_a_mask(reduction):
+def test_a_learned_target_beside_a_learned_temperature(reduction):
     def loss(input, target, temperature):
         return lt.cross_entropy(input, target, reduction=reduction, temperature=temperature)
 
@@ -400,9 +399,33 @@ def test_a_learned_target_beside_a_learned_temperature_or_a_mask(reduction):
         lambda z, t, T: F.cross_entropy(z / T, t, reduction=reduction), variables, upstream
     )
     torch.testing.assert_close(eager(loss, variables, upstream), expected)
-    variables[0][1, 2], variables[1][1, 2] = -INF, 0
-    for context in contextlib.nullcontext, torch.autograd.graph.save_on_cpu:
-        with context():
-            *_, by_target, _ = backward(loss, variables, upstream)
-        assert by_target[1, 2] == 0
-        assert by_target.isfinite().all()
+
+
+@pytest.mark.parametrize(("name", "make_input", "make_target", "options"), LEARNED_TARGETS[:4])
+def test_a_masked_class_of_a_learned_target_stays_in_libloss(
+    name, make_input, make_target, options
+):
+    logits = normal(2, 9, 5)
+    logits[:, :, 2] = logits[1, 3, 0] = -INF
+    options = {k: uniform(v) if "weight" in k else v for k, v in options.items()}
+    loss = functools.partial(getattr(lt, name), reduction="sum", **options)
+    *_, by_target = assert_routes_agree(
+        loss, make_input(logits[0]), make_target(logits[1]), roundings=8
+    )
+    assert by_target.isfinite().all()
+    assert not by_target[:, 2].any()
+
+
+def test_an_infinite_gradient_by_the_target_falls_back_in_a_checkpoints_backward_pass():
+    from torch.utils.checkpoint import checkpoint
+
+    variables = torch.tensor([1.0, 0.5]), torch.tensor([1.0, 0.25])
+    loss = functools.partial(checkpoint, lt.binary_cross_entropy, use_reentrant=False)
+    torch.testing.assert_close(
+        backward(loss, variables, None), backward(F.binary_cross_entropy, variables, None)
+    )
+
+
+def test_smooth_l1_fits_though_beta_times_the_residual_does_not(reduction):
+    loss = lt.smooth_l1_loss(torch.tensor([1e30]), torch.zeros(1), reduction=reduction, beta=1e12)
+    assert loss.item() == pytest.approx(1e30)

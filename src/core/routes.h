@@ -15,7 +15,7 @@ typedef enum route_id {
     ROUTE_SHORT_SUMS,       /* kernels/overlap/slab_passes.c */
     ROUTE_CONVERTED,        /* families/linear/multiply.c */
     ROUTE_SORTED,           /* families/linear/sparse.c */
-    ROUTE_HALVED,           /* families/linear/halves.c */
+    ROUTE_TWO_THREADS,      /* families/linear/halves.c */
     ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
     ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
     ROUTE_WEIGHED_OUTCOME,  /* the same file */
@@ -23,6 +23,13 @@ typedef enum route_id {
     ROUTE_PAIR_PANELS,      /* kernels/pairs/embeddings.c */
     ROUTE_ABREAST,          /* families/ssim/ssim.c */
     ROUTE_USUAL_WINDOW,     /* kernels/ssim/windows.c */
+    ROUTE_SOFT_TARGETS,     /* kernels/pointwise/formulas/bernoulli.c */
+    ROUTE_USUAL_POWER,      /* kernels/pointwise/formulas/log_link.c */
+    ROUTE_BRIER,            /* kernels/softmax/brier.c */
+    ROUTE_BANDS,            /* kernels/rows/bands.h */
+    ROUTE_COMPARED_LABELS,  /* kernels/rows/targets.c */
+    ROUTE_STREAMING,        /* kernels/io/streaming.c */
+    ROUTE_CROSSING,         /* core/crossing.h */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))
@@ -52,6 +59,12 @@ static inline bool route_was_taken(route_id id)
     if (__builtin_expect(!!loss_route_probe, 0))
         loss_route_probe->taken |= ROUTE_BIT(id);
     return true;
+}
+
+/* Both, for a route that gives the result whenever it is tried. */
+static inline bool takes_route(route_id id, bool pays)
+{
+    return route_is_wanted(id, pays) && route_was_taken(id);
 }
 
 #endif

@@ -49,11 +49,15 @@ static inline char *view_at(const view *v, size_t row, size_t class_index)
     return v->data + (offset + (ptrdiff_t)row * v->row_stride);
 }
 
+static inline size_t place_in_run(const view *v, size_t row)
+{
+    return row < v->even_rows ? row : row % v->even_rows;
+}
+
 /* How many of the `count` rows from `row` on are evenly spaced. */
 static inline size_t view_run(const view *v, size_t row, size_t count)
 {
-    const size_t left = v->even_rows - (row < v->even_rows ? row : row % v->even_rows);
-    return smaller(left, count);
+    return smaller(v->even_rows - place_in_run(v, row), count);
 }
 
 /* A range of rows, as runs of evenly spaced ones. Stepping from run to run needs no division. */
@@ -65,9 +69,8 @@ typedef struct row_run {
 
 static inline row_run first_run(const view *v, size_t row, size_t count, size_t class_index)
 {
-    const size_t skipped = row < v->even_rows ? row : row % v->even_rows;
-    return (row_run){view_at(v, row, class_index), 0, smaller(v->even_rows - skipped, count),
-                     skipped};
+    return (row_run){view_at(v, row, class_index), 0, view_run(v, row, count),
+                     place_in_run(v, row)};
 }
 
 /* Moves on by that many runs, of which all but the first are whole. */

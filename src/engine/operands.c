@@ -1,4 +1,5 @@
 /* From a call's arrays to a batch's views. */
+#include "core/routes.h"
 #include "engine/runner.h"
 
 /* Outputs are streamed past the cache once they take much of a common last level. */
@@ -88,7 +89,7 @@ loss_status loss_plan_batch(job_call *c, plan *p)
         output_bytes += spans[r].end - spans[r].begin;
     }
     b->checks_first = b->in_place;
-    b->streams = output_bytes >= STREAMING_BYTES;
+    b->streams = route_is_wanted(ROUTE_STREAMING, output_bytes >= STREAMING_BYTES);
     return LOSS_OK;
 }
 

@@ -1,4 +1,5 @@
-/* Every call takes the same steps: read the structs, plan, survey, run, and diagnose or report. */
+/* Every call takes the same steps: read the structs, plan, survey, run, and diagnose or report.
+ * Only the route of general/direct.c, for small plain calls, goes straight to the last. */
 #ifndef LOSS_RUNNER_H
 #define LOSS_RUNNER_H
 

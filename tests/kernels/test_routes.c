@@ -52,6 +52,58 @@ TEST_EACH(up_to_four_short_rows_need_no_sheet, 2)
         }
 }
 
+/* Routes that serve the first of two shapes, given as rows and classes, and not the second. */
+static const struct {
+    route_id id;
+    loss_id loss;
+    feature_set features;
+    size_t shape[2][2];
+} by_shape[] = {
+    {ROUTE_BANDS, ID_softmax_cross_entropy, 0, {{40, 12}, {40, 300}}},
+    {ROUTE_COMPARED_LABELS, ID_softmax_focal, LABELS, {{70, 2}, {70, 300}}},
+};
+
+TEST_EACH(short_rows_have_routes_of_their_own, COUNT(by_shape))
+{
+    for (size_t i = 0; i < 4; i++) {
+        const size_t *shape = by_shape[_i].shape[i / 2];
+        problem p = problem_random(&losses[by_shape[_i].loss], real_type(i), shape[0], shape[1],
+                                   by_shape[_i].features, i);
+        const bool ran = verify_route(by_shape[_i].id, &p, &plain);
+        const bool has_lanes = strcmp(loss_isa(), "scalar") != 0 || by_shape[_i].id == ROUTE_BANDS;
+        ck_assert(i < 2 ? ran == has_lanes : !runs_by_itself(by_shape[_i].id, &p));
+    }
+}
+
+TEST_EACH(the_brier_scores_gradient_has_its_own_program, 2)
+{
+    problem p = problem_random(OBJECTIVE(softmax_mse), real_type(_i), 9, 5, ROW_WEIGHTS, _i);
+    ck_assert(verify_route(ROUTE_BRIER, &p, &plain));
+    ck_assert(!verify_route(ROUTE_BRIER, &p, &(layout){.outputs = BIT(HESSIAN)}));
+}
+
+TEST_EACH(tweedies_usual_power_takes_one_exponential, 4)
+{
+    problem p = problem_random(OBJECTIVE(tweedie), real_type(_i), 9, 5, 0, _i);
+    p.options.power = _i / 2 ? 1.5 : 1.3;
+    ck_assert(verify_route(ROUTE_USUAL_POWER, &p, &(layout){0}) == _i / 2);
+}
+
+TEST_EACH(large_outputs_are_streamed, 2)
+{
+    problem p = problem_random(OBJECTIVE(poisson), real_type(_i), 300, 7, ROW_WEIGHTS, _i);
+    ck_assert(verify_route(ROUTE_STREAMING, &p, &plain));
+    ck_assert(!runs_by_itself(ROUTE_STREAMING, &p));
+}
+
+TEST_EACH(long_rows_that_lie_transposed_are_taken_in_rectangles, 2)
+{
+    problem p = problem_random(OBJECTIVE(mse), real_type(_i), 20, 70, 0, _i);
+    ck_assert(verify_route(ROUTE_CROSSING, &p,
+                           &(layout){.outputs = FIRST_ORDER, .arrangement[TARGET] = TRANSPOSED}));
+    ck_assert(!verify_route(ROUTE_CROSSING, &p, &plain));
+}
+
 /* Softmax cross-entropy skips the maximum on moderate rows, unless the exponential is inlined. */
 #ifdef LOSS_INLINE_EXP
 static const bool has_unshifted_scan = false;
@@ -216,6 +268,25 @@ TEST_EACH(a_pos_weight_is_applied_to_the_sum_over_the_ones, 6)
         ck_assert(_i == 5 || ran == (_i < 3 && strcmp(loss_isa(), "scalar") != 0));
         problem_release(&p);
     }
+}
+
+TEST(a_bad_target_is_refused_after_tiles_of_0s_and_1s)
+{
+    problem p = with_outcomes(true, LOSS_FLOAT32, 0);
+    p.options.pos_weight = 3;
+    p.input[TARGET].data[MANY - 1] = 255;
+    call *c = call_new(&p, &plain);
+    REQUIRE_BAD_DATA(call_run(c), "is 255");
+}
+
+TEST_EACH(soft_targets_take_one_logarithm_away_from_0_and_1, 2)
+{
+    problem p = with_outcomes(false, real_type(_i), _i);
+    ck_assert(!verify_route(ROUTE_SOFT_TARGETS, &p, &plain));
+    p.input[TARGET].data[3] = 0.25;
+    ck_assert(verify_route(ROUTE_SOFT_TARGETS, &p, &plain));
+    p.input[PREDICTION].data[4] = 0;
+    ck_assert(!verify_route(ROUTE_SOFT_TARGETS, &p, &plain));
 }
 
 TEST_EACH(squared_errors_of_halves_convert_in_registers, 4)

@@ -136,7 +136,7 @@ TEST_EACH(the_bfloat16_product_runs_wherever_it_is_forced, 2)
 /* Each form of X, with one output, a vector of them and more. */
 TEST_EACH(a_shared_scatter_has_the_bits_of_a_plain_one, 12)
 {
-    const route_id id = _i < 9 ? ROUTE_SORTED : ROUTE_HALVED;
+    const route_id id = _i < 9 ? ROUTE_SORTED : ROUTE_TWO_THREADS;
     const size_t outputs = (const size_t[]){1, 3, 19}[_i < 9 ? _i / 3 : _i % 3];
     const sparse_format format = _i < 9 ? (sparse_format)(_i % 3) : CSR;
     const bool is_tall = format != CSR; /* so that one output has no runs of its own */
@@ -202,7 +202,7 @@ TEST_EACH(many_entries_reach_their_sums, 8)
     loss_options options = summed;
     use_pool(&options, pool_of(3));
     steer_route(ROUTE_SORTED, sorts);
-    steer_route(ROUTE_HALVED, true);
+    steer_route(ROUTE_TWO_THREADS, true);
     REQUIRE_OK(loss_linear(&job, &options));
     ck_assert_int_eq(route_ran(ROUTE_SORTED), sorts && outputs > 1);
     for (size_t i = 0; i < outputs * FEATURES; i++)

@@ -49,6 +49,37 @@ static loss_dice_job dice_of(size_t rows, size_t classes, const float *z, const 
         .prediction = {z, LOSS_FLOAT32}, .label = {label}, .value = &value, .gradient = {gradient}};
 }
 
+/* A probability, smooth, alpha and the gradient's scale: at each, float would lose a slope. */
+static const double immoderate[][4] = {{1e-14, 1e-39, 0.5, 1}, {1e-30, 0, 1e-12, 1},
+                                       {1e-36, 0, 1e-3, 1},    {1e-12, 1e-12, 1e-45, 1},
+                                       {0.5, 1e39, 0.5, 1e38}, {1e-14, 1e-14, 0.5, 1e30}};
+
+TEST_EACH(short_sums_that_are_not_moderate_take_the_table, COUNT(immoderate))
+{
+    enum { SAMPLES = 16 };
+    const double *given = immoderate[_i];
+    float p[SAMPLES], slopes[SAMPLES];
+    for (size_t i = 0; i < SAMPLES; i++)
+        p[i] = (float)given[0];
+    const loss_dice_job job = {sizeof job,
+                               LOSS_IDENTITY,
+                               .outer = SAMPLES,
+                               .classes = 1,
+                               .per_sample = 1,
+                               .prediction = {p, LOSS_FLOAT32},
+                               .target = {(float[SAMPLES]){0}},
+                               .smooth = given[1],
+                               .alpha = given[2],
+                               .beta = 0.5,
+                               .value = &value,
+                               .gradient = {slopes}};
+    steer_route(ROUTE_SHORT_SUMS, true);
+    REQUIRE_OK(loss_dice(&job, &(loss_options){sizeof(loss_options), .gradient_scale = given[3]}));
+    ck_assert(!route_ran(ROUTE_SHORT_SUMS));
+    const double n = given[1] / 2, d = n + given[2] * p[0];
+    ck_assert_double_eq_tol(value, given[2] * p[0] / d, 1e-6 * value);
+}
+
 static double dice(const loss_dice_job *job, const loss_options *options)
 {
     REQUIRE_OK(loss_dice(job, options));

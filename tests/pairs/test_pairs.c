@@ -112,8 +112,8 @@ TEST(a_distance_of_0_has_no_gradient)
 TEST(a_gradient_that_fits_survives_any_gradient_scale)
 {
     /* The exponents of the rows and of the scale. */
-    static const int exponents[][2] = {{-16, 100}, {-16, 110},   {14, -100},  {0, 126},
-                                       {100, 126}, {-100, -120}, {-110, -100}};
+    static const int exponents[][2] = {{-16, 100}, {-16, 110},   {14, -100},   {0, 126},
+                                       {100, 126}, {-100, -120}, {-110, -100}, {-134, -20}};
     for (size_t i = 0; i < COUNT(exponents); i++) {
         const float size = ldexpf(1, exponents[i][0]), zeros[] = {0, 0};
         const float a[] = {3 * size, 4 * size}, axis[] = {size, 0};

@@ -68,8 +68,11 @@ class LibLoss(torch.autograd.Function):
             return None, *gradients
 
         needs = ctx.needs_input_grad[1:]
-        if not (reason := backward_reason(upstream)) and gradients is None:
-            tensors = _saved(ctx)
+        reason = backward_reason(upstream)
+        tensors: Any = (
+            _saved(ctx) if reason or gradients is None else ()
+        )  # a checkpoint gives them once
+        if not reason and gradients is None:
             try:
                 if call.waits_for_upstream(tensors[0]):
                     return None, *by_libloss(call, tensors, needs, upstream)[1]
@@ -78,7 +81,7 @@ class LibLoss(torch.autograd.Function):
                 if not (reason := refused_data(call, error)):
                     raise
         if reason:
-            return None, *differentiate_by_formula(call, _saved(ctx), needs, upstream, reason)[1]
+            return None, *differentiate_by_formula(call, tensors, needs, upstream, reason)[1]
         if not unscaled:
             finite = math.isfinite(value + (upstream.sum() if upstream.dim() else upstream).item())
             multiply, factor = Tensor.mul_ if finite else scaled, call.per_element(upstream)

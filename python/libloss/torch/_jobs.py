@@ -114,8 +114,14 @@ def with_target_slope(
         wide = torch.promote_types(input.dtype, torch.float32)
         widened = (t if t is None else t.detach().to(wide) for t in tensors)
         found = slope(1 / mean_over(count, options).get("divisor", 1), options, *widened)
-        if not math.isfinite(found.sum()):  # the formula knows what masks and infinities stand for
-            raise refusal("the gradient by the target is not finite")
+        if not math.isfinite(value + found.sum().item()):
+            found.masked_fill_(
+                (input == -math.inf) & (tensors[1] == 0) & found.isinf(), 0
+            )  # a mask
+            if not math.isfinite(
+                value + found.sum().item()
+            ):  # the formula has the other conventions
+                raise refusal("the loss or its gradient by the target is not finite")
         gradients[1] = found
         return value
 

@@ -21,20 +21,19 @@ def job(
     *tensors, temperature = given
     *wanted, by_temperature = gradients
     options = {**options, "temperature": temperature.item()}
-    if by_temperature is None:
-        return loss.job(wanted, terms, options, *tensors)
     # The sum cancels, and so needs gradients that were not rounded to 16 bits.
     found = [*wanted]
-    scaled = [i for i in loss.logits if tensors[i] is not None]
+    scaled = [i for i in loss.logits if tensors[i] is not None and by_temperature is not None]
     for i in scaled:
         if (gradient := wanted[i]) is None or gradient.element_size() == 2:
             wide = torch.promote_types(tensors[i].dtype, torch.float32)
             found[i] = torch.empty_like(tensors[i], dtype=wide)
     value = loss.job(found, terms, options, *tensors)
-    total = sum(_dot(found[i], tensors[i]) for i in scaled)
-    by_temperature.copy_(
-        temperature.new_tensor(-total / options["temperature"], dtype=torch.float64)
-    )
+    if by_temperature is not None:
+        total = sum(_dot(found[i], tensors[i]) for i in scaled)
+        by_temperature.copy_(
+            temperature.new_tensor(-total / options["temperature"], dtype=torch.float64)
+        )
     for gradient, wide_gradient in zip(wanted, found, strict=True):
         if gradient is not None and wide_gradient is not None and gradient is not wide_gradient:
             gradient.copy_(wide_gradient)

@@ -38,8 +38,9 @@ class Loss:
     # (options, *tensors) -> the input's dimensions that the terms lack, ascending; or, in words,
     # why the library does not cover the call. It looks at no values, so that it can be compiled.
     covers: Callable[..., Dims | str]
-    # (gradients, terms, options, *tensors) -> the reduced value, or the terms' sum. It fills those
-    # of `terms` and `gradients` that are not None. A mean divides by any options["divisor"].
+    # (gradients, terms, options, *tensors) -> the reduced value, or the terms' sum. Where they are
+    # not None, it fills `terms`, and fills or replaces `gradients`. A mean divides by any
+    # options["divisor"].
     job: Callable[..., float]
     # (*tensors, **options) -> the same loss, with the library's conventions, from PyTorch's
     # operators (see _formulas.py). Its floating tensors have one type, float32 or float64.

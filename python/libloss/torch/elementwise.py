@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libloss.torch import _jobs
+from libloss.torch._by_libloss import refusal
 from libloss.torch._dispatch import legacy_reduction, run
 from libloss.torch._docs import documented, documented_by_function
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
@@ -233,18 +234,22 @@ def _smooth_l1_job(
 ) -> float:
     options = _jobs.mean_over(input.numel(), options).copy()
     options["delta"] = beta = options.pop("beta")
-    if beta == 1:
-        return HUBER.job(gradients, terms, options, input, target)
+    weight = None
     if terms is None and input.numel():
         options.update(reduction="mean", divisor=options.get("divisor", 1) * beta)
-        return HUBER.job(gradients, terms, options, input, target)
-    weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
-    return HUBER.job(gradients, terms, options, input, target, weight)
+    elif beta != 1:
+        weight = torch.scalar_tensor(1 / beta, dtype=torch.float64, device="cpu")
+    value = HUBER.job(gradients, terms, options, input, target, weight)
+    if beta > 1 and value == math.inf:
+        raise refusal("beta times a residual overflows")
+    return value
 
 
 def _smooth_l1_terms(input: Tensor, target: Tensor, beta: float) -> Tensor:
     """PyTorch's own loses a NaN's gradient if its backward pass is vectorised."""
-    return F.huber_loss(input, target, reduction="none", delta=beta) / beta
+    residual = input - target
+    nans = torch.where(residual.isnan(), residual, 0).square()
+    return F.smooth_l1_loss(input, target, reduction="none", beta=beta) + nans
 
 
 SMOOTH_L1 = drop_in(
@@ -370,8 +375,8 @@ def _kl_terms(input: Tensor, target: Tensor, log_target: bool) -> Tensor:
 def _kl_slope(factor: float, options: Options, input: Tensor, target: Tensor) -> Tensor:
     if options["log_target"]:
         probability = target.exp().mul_(factor)
-        return probability.addcmul_(probability, target - input)
-    return target.log().sub_(input).add_(1).mul_(factor)
+        return probability.addcmul_(probability, (target - input).nan_to_num_(0, 0, 0))
+    return target.log().nan_to_num_(math.nan, math.inf, -1).sub_(input).add_(1).mul_(factor)
 
 
 KL = drop_in(

@@ -34,9 +34,10 @@ def _covers(options: Options, input: Tensor, target: Tensor) -> Dims:
         raise ValueError(f"window is {window}, but must be odd, and from 3 to 63")
     least = (window - 1) * (16 if options["multiscale"] else 1) + 1
     if min(shape[2:]) < least:
+        hint = ". If the channels are last, pass input.movedim(-1, 1)" if shape[-1] <= 4 else ""
         raise ValueError(
             f"input has shape {shape}, but with a window of {window} each side after the channels "
-            f"must be at least {least}"
+            f"must be at least {least}{hint}"
         )
     return tuple(range(1, len(shape)))
 

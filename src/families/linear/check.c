@@ -2,10 +2,6 @@
 #include "families/linear/model.h"
 #include "runtime/cpu.h"
 
-const job_field loss_linear_fields[] = {
-#include "catalogue/jobs/linear.def"
-    {0}};
-
 static bool is_floating(int type) { return (unsigned)type <= LOSS_BOOL && FLOATS >> type & 1; }
 
 /* The type of the floating arrays that give none. */
@@ -19,66 +15,11 @@ static int activation_of(const loss_linear_job *job)
     return job->activation == LOSS_IDENTITY ? LOSS_SIGMOID : job->activation;
 }
 
-/* Of one of the axes of linear.def. */
-static size_t length_of(const model *m, char axis)
-{
-    switch (axis) {
-    case 'r':
-        return m->rows;
-    case 's':
-        return m->rows + 1;
-    case 'f':
-        return m->features;
-    case 'z':
-        return m->features + 1;
-    case 'c':
-    case 'C':
-        return m->outputs;
-    case 'n':
-        return m->job->nonzeros;
-    case 'p':
-        return m->outputs * m->hessian.order;
-    case 't':
-        return m->job->teacher_features;
-    default:
-        return 1;
-    }
-}
-
-static const char *axes_of(const model *m, const job_field *f)
-{
-    return view_of(m, f) == &m->x && m->format != DENSE ? "n" : f->matrix.axes;
-}
-
-shape loss_linear_shape_of(const model *m, const job_field *f)
-{
-    return (shape){length_of(m, axes_of(m, f)[0]), length_of(m, axes_of(m, f)[1]), 1};
-}
-
-static loss_status read_matrix(model *m, const job_field *f)
-{
-    view *v = (view *)view_of(m, f);
-    const loss_input *given = field_in(m->job, f);
-    v->type = m->type; /* an absent array's view has nothing else */
-    if (!given->data)
-        return LOSS_OK;
-    const int type = v == &m->x ? 0 : f->matrix.content & FLOATS ? usual_type(m->job) : LOSS_INT64;
-    const shape s = loss_linear_shape_of(m, f);
-    const array_argument expected = {f->name, f->matrix.content, type, s, f->matrix.is_output};
-    TRY(loss_check_size(s));
-    TRY(loss_make_view(given, &expected, s, v, &(span){0}));
-    if (!axes_of(m, f)[1] && s.outer > 1 && v->row_stride != (ptrdiff_t)loss_type_size(v->type))
-        return REFUSE(f->name,
-                      ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
-                      given->stride[0]);
-    return LOSS_OK;
-}
-
 static loss_status read_matrices(model *m)
 {
     for (const job_field *f = loss_linear_fields; f->name; f++)
         if (f->kind == A_MATRIX)
-            TRY(read_matrix(m, f));
+            TRY(loss_linear_read_matrix(m, f, usual_type(m->job)));
     for (derivative *each = m->derivative; each < m->derivative + DERIVATIVES; each++)
         each->wanted = each->by[BY_WEIGHT].data || each->by[BY_BIAS].data;
     if (m->hessian.order == 0)

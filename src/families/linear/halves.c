@@ -86,5 +86,5 @@ bool loss_linear_scatter_in_halves(const model *m, const sparse_product *p)
     if (m->format != CSR || !p->x.values.data || p->x.values.type != m->type)
         return false;
     loss_linear_parallel_for(m, 2, scatter_halves, &(halves){m, p});
-    return route_was_taken(ROUTE_HALVED);
+    return route_was_taken(ROUTE_TWO_THREADS);
 }

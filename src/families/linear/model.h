@@ -96,19 +96,20 @@ static inline int rounding_for(const model *m, int x_type)
 /* ---- check.c ---- */
 
 /* The first steps of a job whose state is a model. The runner's plan becomes the model's loss. */
-extern const job_field loss_linear_fields[];
 loss_status loss_linear_check(job_call *c);
 loss_status loss_linear_prepare_model(const job_call *c, plan *p);
 
-/* Of a JOB_MATRIX. */
-shape loss_linear_shape_of(const model *m, const job_field *f);
+/* ---- arrays.c ---- */
+
+extern const job_field loss_linear_fields[];
+
+/* Of a JOB_MATRIX. A floating one that gives no type has the usual one. */
+loss_status loss_linear_read_matrix(model *m, const job_field *f, int usual_type);
 
 static inline const view *view_of(const model *m, const job_field *f)
 {
     return (const void *)((const char *)m + f->matrix.view);
 }
-
-/* ---- overlaps.c ---- */
 
 loss_status loss_linear_check_overlaps(const model *m);
 

@@ -40,7 +40,7 @@ static inline view ones(const pipeline *p)
     return matrix_at(p->scratch + p->ones, p->model->size, 0, p->model->type);
 }
 
-/* ---- chunk.c ---- */
+/* ---- row_copy.c ---- */
 
 /* Copies or adds the tile's rows of a matrix that has all of the batch's. A copy may subtract a
  * contiguous row. */

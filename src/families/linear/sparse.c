@@ -335,7 +335,7 @@ static void scatter(const row_tile *t, const sparse_product *p, size_t indices)
     const bool has_long_rows = m->outputs * m->size > CACHE_LINE;
     if (may_sort(m) && route_is_wanted(ROUTE_SORTED, threads >= SORTING_THREADS))
         scatter_sorted(t, p);
-    else if (!route_is_wanted(ROUTE_HALVED, threads > 1 && has_long_rows) ||
+    else if (!route_is_wanted(ROUTE_TWO_THREADS, threads > 1 && has_long_rows) ||
              !loss_linear_scatter_in_halves(m, p))
         m->kernels->scatter(p);
 }

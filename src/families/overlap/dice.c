@@ -60,7 +60,7 @@ static bool wants_cells(const plan *p)
     return plan_has(p, GRADIENT) || ((const loss_dice_job *)p->job)->terms;
 }
 
-/* With per_sample on slabs, whose cells are finished as they are summed. */
+/* On slabs of whole groups, whose cells are finished as they are summed. */
 static loss_status run_samples(const plan *p, outcome *result)
 {
     dice_state *d = p->state;

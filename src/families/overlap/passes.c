@@ -32,8 +32,7 @@ void loss_choose_passes(const plan *p)
                                              small || (wide && rows <= LEAST_ROWS)
                                        : wide);
     const overlap_kernels *k = p->kernels->overlap;
-    d->passes =
-        route_is_wanted(ROUTE_SLABS, pays) && route_was_taken(ROUTE_SLABS) ? &k->slabs : &k->panels;
+    d->passes = takes_route(ROUTE_SLABS, pays) ? &k->slabs : &k->panels;
     d->kernels.groups_in_lanes =
         count_groups(p) >= MOST_LANES / 2 && classes < SHORT_LINE && (small || !by_rows);
 }

@@ -23,10 +23,13 @@ INLINE finishing start_finishing(const plan *p, const double *whole)
 {
     const loss_dice_job *job = job_of(p);
     const double scale = p->parameters.gradient_scale;
-    return (finishing){splat(job->alpha), splat(job->beta), splat(job->smooth / 2),
+    return (finishing){splat(job->alpha),
+                       splat(job->beta),
+                       splat(job->smooth / 2),
                        splat(job->squared ? 2 * job->alpha : job->alpha),
                        splat(job->squared ? 0 : job->beta),
-                       job->skip_absent, job->ce_weight != 0,
+                       job->skip_absent,
+                       job->ce_weight != 0,
                        whole ? reciprocal(whole[TERMS_DIVISOR]) * scale : 0,
                        whole ? reciprocal(whole[ENTROPY_DIVISOR]) * job->ce_weight * scale : 0};
 }
@@ -45,7 +48,8 @@ INLINE quotient quotient_of(const finishing *f, const vec sum[CELL_SUMS])
 
 /* Adds the k-th vector of cells to the means, and returns their terms' weights. The first
  * `excluded` lanes have no term. */
-INLINE vec add_cells(finishing *f, quotient q, vec term, const vec sum[CELL_SUMS], vec class_weight, size_t excluded, size_t k)
+INLINE vec add_cells(finishing *f, quotient q, vec term, const vec sum[CELL_SUMS], vec class_weight,
+                     size_t excluded, size_t k)
 {
     vec weight = f->skips_absent ? only(q.occurs, class_weight) : class_weight;
     if (excluded)

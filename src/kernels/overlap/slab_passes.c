@@ -217,6 +217,7 @@ static bool needs_no_table(const slab *s)
     return LANES > 1 && state_of(p)->group_rows <= smaller(s->most_pixels, SUM_BLOCK) &&
            !job->terms && !plan_has(p, CLASS_WEIGHT) && is_moderate(job->alpha) &&
            is_moderate(job->beta) && is_moderate(job->ce_weight) &&
+           (job->smooth == 0 || job->smooth > 1 / MODERATE_SUM) &&
            is_moderate(p->parameters.gradient_scale) && route_is_wanted(ROUTE_SHORT_SUMS, true);
 }
 
@@ -270,7 +271,7 @@ outcome take_samples(const plan *p, const chunk *c)
     start_slabs(&s, p, c->scratch);
     const bool fits = rows <= s.most_pixels;
     const bool keeps = state->keeps_activation && state->whole && !fits;
-    bool is_short = needs_no_table(&s); /* until a slab needs one: so are the next, as a rule */
+    bool is_short = needs_no_table(&s); /* until one slab fails, as the next then would */
     for (size_t g = first; g < end; g += s.groups) {
         if (s.groups_in_lanes && (g == first || end - g < s.groups)) {
             set_groups(&s, smaller(s.most_groups, end - g));

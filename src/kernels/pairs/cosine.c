@@ -69,11 +69,12 @@ typedef struct mixture {
     vec of_x, of_y;
 } mixture;
 
-/* x times two factors, the larger first, so that only the result can leave the range. */
+/* x times two factors, so that only the result can leave the range. If they lie on either side of
+ * 1, their product cannot, and otherwise both steps lead the same way. */
 INLINE vec times_both(vec x, vec scale, vec unit)
 {
-    const mask scale_leads = less(unit, magnitude(scale));
-    return x * choose(scale_leads, scale, unit) * choose(scale_leads, unit, scale);
+    const mask offset = less((magnitude(scale) - 1) * (unit - 1), splat(0));
+    return x * choose(offset, scale * unit, scale) * choose(offset, splat(1), unit);
 }
 
 INLINE void emit(const embeddings *e, const basis *in, mask active, vec factor, mixture by_a,

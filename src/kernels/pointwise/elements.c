@@ -1,5 +1,6 @@
 /* The driver for a batch whose elements do not interact. */
 #include "core/crossing.h"
+#include "core/routes.h"
 #include "kernels/io/check.h"
 #include "kernels/pointwise/formula.h"
 #include "kernels/pointwise/halves.h"
@@ -39,7 +40,7 @@ INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
     w->runs = 0;
     memset(w->tile, 0, sizeof w->tile);
     roles &= p->batch.roles;
-    const bool crossed = b->rows > 1 && crossed_rows(p) > 1;
+    const bool crossed = b->rows > 1 && crossed_rows(p) > 1 && takes_route(ROUTE_CROSSING, true);
     const unsigned copied =
         crossed ? ~0U : p->batch.in_place | (p->batch.streams ? p->batch.outputs : 0);
     for (unsigned left = roles & ~copied; left;) {
@@ -116,6 +117,7 @@ static void store_tiles(walk *w, unstreamed *out)
         } else if (w->plan->batch.streams) {
             drain(out);
             *out = start_streaming(w->spare[r], w->count, run, &w->partial_line[r]);
+            route_was_taken(ROUTE_STREAMING);
         }
     }
 }

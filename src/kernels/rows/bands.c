@@ -2,7 +2,7 @@
 
 void report_matrix_sums(sheet *restrict s, int which, real *sums)
 {
-    if (has_short_lines(s)) {
+    if (takes_bands(s)) {
         fold_rows(s, which, (fold){0, plus, NULL}, sums, NULL);
         return;
     }

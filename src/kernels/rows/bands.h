@@ -5,6 +5,7 @@
 #ifndef LOSS_KERNELS_ROWS_BANDS_H
 #define LOSS_KERNELS_ROWS_BANDS_H
 
+#include "core/routes.h"
 #include "kernels/rows/sheet.h"
 
 #define FOR_BAND(k) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < GROUP; (k)++)
@@ -25,6 +26,11 @@ INLINE real *start_in_band(strip at, matrix m, size_t k)
 INLINE bool has_short_lines(const sheet *s)
 {
     return !s->segmented && s->part.classes <= SUM_BLOCK * (s->panel ? 1 : LANES);
+}
+
+INLINE bool takes_bands(const sheet *s)
+{
+    return has_short_lines(s) && takes_route(ROUTE_BANDS, true);
 }
 
 /* ---- From a matrix to one or two columns ---- */

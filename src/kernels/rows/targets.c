@@ -1,7 +1,12 @@
 #include "kernels/rows/targets.h"
 
+#include "core/routes.h"
+
 /* In a narrow panel, comparing every class with the labels beats reaching for each label. */
-INLINE bool compares_labels(const sheet *s) { return s->panel && s->part.classes <= LANES; }
+INLINE bool compares_labels(const sheet *s)
+{
+    return s->panel && takes_route(ROUTE_COMPARED_LABELS, s->part.classes <= LANES);
+}
 
 typedef enum way { PICK, PLACE } way;
 

@@ -28,7 +28,8 @@ typedef union vec_bits {
 
 INLINE vec_bits bits_of(vec x) { return (vec_bits){.value = x}; }
 
-/* For an integer n that is not too large; 0 if that is no normal number, or n is NaN. */
+/* For an integer n that is not too large; 0 if that is no normal number, or n is the NaN of
+ * inf - inf, whose low bits are 0. */
 INLINE vec two_to_the(vec n)
 {
     const vec biased = max(splat(WIDE_INTEGERS), n + splat(WIDE_INTEGERS + WIDE_BIAS));

@@ -4,7 +4,7 @@
 
 void find_maxima(sheet *restrict s, int logits, real *maxima)
 {
-    if (has_short_lines(s) || (s->panel && !s->segmented)) {
+    if (takes_bands(s) || (s->panel && !s->segmented)) {
         fold_rows(s, logits, (fold){-INFINITY, max, NULL}, maxima, NULL);
         return;
     }
@@ -38,7 +38,7 @@ void complete_rest(const sheet *s, softmax *x)
 
 static void report_rest(sheet *restrict s, softmax *restrict x)
 {
-    if (has_short_lines(s)) {
+    if (takes_bands(s)) {
         fold_rows(s, x->exponentials, (fold){0, plus, unless_one}, x->sum, x->rest);
     } else {
         FOR_STRIPS (at, s)

@@ -1,5 +1,6 @@
 /* With u a tap less the window's centre, the variance is E[u^2] - E[u]^2. The centre has u = 0, so
- * this loses at most the centre's weight as a factor, however bright and flat the image is. */
+ * this loses at most the centre's weight as a factor, however bright and flat the image is. Windows
+ * that share a centre lose at most three times as much. */
 #include "kernels/ssim/windows.h"
 
 #include "core/routes.h"

@@ -106,10 +106,10 @@ INLINE term logistic_by_outcome(element x, const parameters *p)
 void KERNEL(binary_cross_entropy_with_logits)(formula_tile *e)
 {
     stage_odds(e);
+    e->in_range = has_pos_weight(e) && may_weigh_by_outcome(e) && has_hard_targets(e);
     if (!has_pos_weight(e)) {
         evaluate(e, logistic, ADDS_LOG1P);
-    } else if (may_weigh_by_outcome(e) && has_hard_targets(e)) {
-        e->in_range = true;
+    } else if (e->in_range) {
         evaluate(e, logistic_by_outcome, ADDS_LOG1P | HAS_SECOND_EXCESS | LONG);
         add_logarithms_of_ones(e);
     } else {
@@ -271,7 +271,7 @@ void KERNEL(binary_cross_entropy)(formula_tile *e)
                 splat(1 - p->label_smoothing) * e->sum +
                 splat(p->label_smoothing / 2) * add_logarithms(e, e->staged[1], e->count, weight);
         route_was_taken(ROUTE_SMOOTHED_OUTCOME);
-    } else if (inner && !weighs_outcomes) {
+    } else if (inner && !weighs_outcomes && takes_route(ROUTE_SOFT_TARGETS, true)) {
         stage(e, 0, odds_of_probability);
         if (wants_loss(e))
             stage(e, 1, log_odds);

@@ -1,4 +1,5 @@
 /* Deviances of a mean exp(z), without the parts that do not depend on z. */
+#include "core/routes.h"
 #include "kernels/pointwise/formula.h"
 
 /* Beyond this an exponential is infinite. Holding the linear part here avoids inf - inf. */
@@ -81,7 +82,7 @@ void KERNEL(tweedie)(formula_tile *e)
         KERNEL(poisson)(e);
     } else if (e->parameters->power == 2) {
         KERNEL(gamma)(e);
-    } else if (e->parameters->power == 1.5) {
+    } else if (e->parameters->power == 1.5 && takes_route(ROUTE_USUAL_POWER, true)) {
         stage(e, 0, upper_root);
         evaluate(e, usual_tweedie, LONG);
     } else {

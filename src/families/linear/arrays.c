@@ -1,5 +1,66 @@
-/* No output of a linear job may share memory with another array, or with the scratch. */
+/* A linear job's matrices: their shapes, their views and their overlaps. */
 #include "families/linear/model.h"
+
+const job_field loss_linear_fields[] = {
+#include "catalogue/jobs/linear.def"
+    {0}};
+
+/* Of one of the axes of linear.def. */
+static size_t length_of(const model *m, char axis)
+{
+    switch (axis) {
+    case 'r':
+        return m->rows;
+    case 's':
+        return m->rows + 1;
+    case 'f':
+        return m->features;
+    case 'z':
+        return m->features + 1;
+    case 'c':
+    case 'C':
+        return m->outputs;
+    case 'n':
+        return m->job->nonzeros;
+    case 'p':
+        return m->outputs * m->hessian.order;
+    case 't':
+        return m->job->teacher_features;
+    default:
+        return 1;
+    }
+}
+
+static const char *axes_of(const model *m, const job_field *f)
+{
+    return view_of(m, f) == &m->x && m->format != DENSE ? "n" : f->matrix.axes;
+}
+
+static shape shape_of(const model *m, const job_field *f)
+{
+    return (shape){length_of(m, axes_of(m, f)[0]), length_of(m, axes_of(m, f)[1]), 1};
+}
+
+loss_status loss_linear_read_matrix(model *m, const job_field *f, int usual_type)
+{
+    view *v = (view *)view_of(m, f);
+    const loss_input *given = field_in(m->job, f);
+    v->type = m->type; /* an absent array's view has nothing else */
+    if (!given->data)
+        return LOSS_OK;
+    const int type = v == &m->x ? 0 : f->matrix.content & FLOATS ? usual_type : LOSS_INT64;
+    const shape s = shape_of(m, f);
+    const array_argument expected = {f->name, f->matrix.content, type, s, f->matrix.is_output};
+    TRY(loss_check_size(s));
+    TRY(loss_make_view(given, &expected, s, v, &(span){0}));
+    if (!axes_of(m, f)[1] && s.outer > 1 && v->row_stride != (ptrdiff_t)loss_type_size(v->type))
+        return REFUSE(f->name,
+                      ".stride[0] is %td, but the arrays of a sparse matrix must be contiguous",
+                      given->stride[0]);
+    return LOSS_OK;
+}
+
+/* ---- No output may share memory with another array, or with the scratch ---- */
 
 #define MOST_ARRAYS (28 + MOST_OPERANDS) /* the matrices, the scratch and the loss's */
 
@@ -42,8 +103,8 @@ loss_status loss_linear_check_overlaps(const model *m)
     known.count = 0;
     for (const job_field *f = loss_linear_fields; f->name; f++)
         if (f->kind == A_MATRIX && ((const loss_input *)field_in(m->job, f))->data)
-            TRY(add_array(&known, (array){f->name, view_of(m, f), loss_linear_shape_of(m, f),
-                                          f->matrix.is_output}));
+            TRY(add_array(&known,
+                          (array){f->name, view_of(m, f), shape_of(m, f), f->matrix.is_output}));
     /* The shapes of the loss's arrays show in their strides. */
     for (unsigned roles = p->batch.rows ? p->batch.roles : 0; roles;) {
         const role r = take_role(&roles);
