@@ -1,8 +1,16 @@
 """Ways to run the code under test."""
 
+import contextlib
+import io
+import multiprocessing
+import os
+import runpy
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
 
 
 def traced(function):
@@ -14,5 +22,25 @@ def traced(function):
         tracemalloc.stop()
 
 
-def run_program(source):
-    subprocess.run([sys.executable, "-c", source], check=True)
+def run(*command, cwd=None, timeout=300, **environment):
+    """What it prints."""
+    options = {"cwd": cwd, "env": os.environ | environment, "timeout": timeout}
+    return subprocess.check_output(command, text=True, **options)
+
+
+def run_program(source, **options):
+    return run(sys.executable, "-c", source, **options)
+
+
+def with_pytorch_loaded():
+    """A context whose processes are forked from one that has made the slow imports. libloss is not
+    among them, so each process still has to import what it uses of it."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "transformers.trainer"])
+    return context
+
+
+def printed_by(path):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(str(path), run_name="__main__")
+    return output.getvalue()

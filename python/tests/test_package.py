@@ -2,16 +2,15 @@
 
 import os
 import re
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from support import ROOT, printed_by, run, with_pytorch_loaded
 
 import libloss
 
-ROOT = Path(__file__).parents[2]
 # Those for transformers download a model. The benchmark runs them.
 EXAMPLES = [p for p in sorted(ROOT.glob("python/examples/*.py")) if "transformers" not in p.name]
 BLOCKS = {
@@ -26,18 +25,26 @@ OPTIONAL = (
 DECIMAL = r"-?\d+\.\d+"
 
 
-def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def run_program(path, cwd):
+def in_a_new_process(path):
+    return run(sys.executable, path)
+
+
+def in_a_fork(path):
+    with with_pytorch_loaded().Pool(1) as process:
+        return process.apply_async(printed_by, [path]).get(timeout=300)
+
+
+def check_program(path, output_of=in_a_new_process):
     for module in OPTIONAL:
         imported = re.search(rf"(?m)^(import|from) (libloss\.)?{module}\b", path.read_text())
         if imported and not find_spec(module):
             pytest.skip(f"needs {module}")
-    printed = iter(re.findall(DECIMAL, run(sys.executable, path, cwd=cwd)))
+    printed = iter(re.findall(DECIMAL, output_of(path)))
     # A comment on a print, or on the line below it, shows its numbers.
     for comments in re.findall(r"(?m)^ *print\([^#\n]*(#.*)?(\n *#.*)?", path.read_text()):
         for number in re.findall(DECIMAL, " ".join(comments)):
@@ -45,20 +52,20 @@ def run_program(path, cwd):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_examples(path, tmp_path):
-    run_program(path, tmp_path)
+def test_examples(path):
+    check_program(path)
 
 
 @pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
-def test_the_manuals_programs(block, tmp_path):
-    (tmp_path / "program.py").write_text(block)
-    run_program(tmp_path / "program.py", tmp_path)
+def test_the_manuals_programs(block):
+    Path("program.py").write_text(block)
+    needs_pytorch = re.search(r"(?m)^(import|from) (torch|transformers)\b", block)
+    check_program(Path("program.py"), in_a_fork if needs_pytorch else in_a_new_process)
 
 
-def test_the_command_line(tmp_path, monkeypatch):
-    monkeypatch.setenv("LOSS_ISA", "scalar")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert run(sys.executable, "-m", "libloss", cwd=tmp_path).splitlines() == [
+def test_the_command_line():
+    output = run(sys.executable, "-m", "libloss", LOSS_ISA="scalar", OMP_NUM_THREADS="1")
+    assert output.splitlines() == [
         f"libloss {libloss.__version__}",
         "instruction set: scalar",
         "threads: 1",
@@ -66,10 +73,10 @@ def test_the_command_line(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(not os.path.isdir(libloss.get_lib()), reason="needs an installed package")
-def test_a_c_program_links_the_packages_library(tmp_path):
+def test_a_c_program_links_the_packages_library():
     source = "#include <loss.h>\n#include <stdio.h>\nint main(void) { puts(loss_version()); }\n"
-    (tmp_path / "client.c").write_text(source)
+    Path("client.c").write_text(source)
     lib = libloss.get_lib()
     flags = f"-I{libloss.get_include()}", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lloss"
-    run("cc", "client.c", "-o", "client", *flags, cwd=tmp_path)
-    assert run("./client", cwd=tmp_path).strip() == libloss.__version__
+    run("cc", "client.c", "-o", "client", *flags)
+    assert run("./client").strip() == libloss.__version__

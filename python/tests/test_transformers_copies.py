@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import math
+import os
 import pickle
 import runpy
 import sys
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import with_pytorch_loaded
 from test_transformers import (
     VOCABULARY,
     NotFusedWarning,
@@ -187,6 +189,7 @@ def test_replicas_run_their_own_weights(with_peft, monkeypatch):
 
 
 def step_as_rank(rank, models, rendezvous):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=2)
     plain, patched = map(copy.deepcopy, models)  # out of the memory that the ranks share
     plain(**new_batch(2)).loss.backward()
@@ -203,9 +206,10 @@ def step_as_rank(rank, models, rendezvous):
     torch.distributed.destroy_process_group()
 
 
-def test_two_processes_average_their_gradients(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torch.multiprocessing.spawn(step_as_rank, (pair(), (tmp_path / "group").as_uri()), nprocs=2)
+def test_two_processes_average_their_gradients(tmp_path):
+    arguments = pair(), (tmp_path / "group").as_uri()
+    method = with_pytorch_loaded().get_start_method()
+    torch.multiprocessing.start_processes(step_as_rank, arguments, nprocs=2, start_method=method)
 
 
 def test_other_threads_are_unaffected_by_a_call():
