@@ -1,27 +1,23 @@
 """libloss.jax against the textbook definitions and the NumPy API, under each transformation."""
 
-import os
 import re
-import subprocess
-import sys
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
+from jax_support import RUNTIME_ERRORS, J, jax, jnp
 from layouts import assert_in_c, same_members
 from reference import assert_close
+from support import ROOT, run_program
 
 import libloss
 
-jax = pytest.importorskip("jax")
-jnp = jax.numpy
-J = pytest.importorskip("libloss.jax")
 CE = J.softmax_cross_entropy
 NAMED = [name for name, loss in libloss._core.catalogue.items() if "unnamed" not in loss.traits]
-ROOT = Path(__file__).parents[2]
+MANUAL = ROOT / "docs/jax.md"
+UNOPTIMISED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # as jax_support.py has it for this process
 
 
 @pytest.fixture
@@ -202,7 +198,7 @@ def test_a_divisor_may_be_0_where_all_is_padding(batch):
     labels[0] = -1
     each = [libloss.softmax_cross_entropy(z[i], labels[i]).value for i in range(1, 6)]
     assert_close(jax.vmap(loss)(z, labels), [0, *each], 1e-6)
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="divisor is 0, but the sum"):
+    with pytest.raises(RUNTIME_ERRORS, match="divisor is 0, but the sum"):
         CE(z[1], labels[1], divisor=0).block_until_ready()
     for reduction in "none", "sum":
         with pytest.raises(ValueError, match="divisor is 0, but only a mean has one"):
@@ -222,7 +218,7 @@ def test_bad_data_raises_when_the_program_runs(batch):
         (jax.vmap(CE), r"target\[3, 2\] is 9"),
         (jax.vmap(partial(CE, ignore_index=0)), r"target\[2\] is 9.*example 3"),
     ]:
-        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
+        with pytest.raises(RUNTIME_ERRORS, match=message):
             function(z, labels).block_until_ready()
 
 
@@ -292,16 +288,14 @@ with jax.set_mesh(mesh):
     f = jax.shard_map(part, mesh=mesh, in_specs=P("rows"), out_specs=P())
     assert np.allclose(jax.jit(jax.grad(f))(*jax.device_put(frames, P("rows"))), expected)
 """
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=120)
+    run_program(program, timeout=120, JAX_NUM_CPU_DEVICES="2")
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_the_manuals_line_for_keras_trains_as_keras_does(backend, tmp_path):
     if not (find_spec("keras") and find_spec(backend)):
         pytest.skip(f"needs keras and {backend}")
-    manual = (ROOT / "docs/jax.md").read_text()
-    (line,) = re.findall(rf"model\.compile\([^`]*libloss\.{backend}\.[^`]*", manual)
+    (line,) = re.findall(rf"model\.compile\([^`]*libloss\.{backend}\.[^`]*", MANUAL.read_text())
     program = f"""
 import keras, numpy as np, libloss.{backend}
 rng = np.random.default_rng(0)
@@ -322,24 +316,19 @@ for rows, column in [((), ()), ((), (1,)), ((3,), ()), ((5,), (1,)), ((2, 3), ()
     data = x, y, rng.random((65, *rows))
     np.testing.assert_allclose(train(True, *data), train(False, *data), rtol=1e-5, err_msg=rows)
 """
-    environment = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=300)
+    run_program(program, KERAS_BACKEND=backend, KERAS_HOME=tmp_path, **UNOPTIMISED)
 
 
 def test_a_keras_model_with_the_manuals_named_loss_loads(tmp_path):
     if not find_spec("keras"):
         pytest.skip("needs keras")
-    (block,) = re.findall(
-        r"(?s)```python\n([^`]*load_model.*?)```", (ROOT / "docs/jax.md").read_text()
-    )
+    (block,) = re.findall(r"(?s)```python\n([^`]*load_model.*?)```", MANUAL.read_text())
     check = """
 assert loaded.loss is model.loss
 x, y = keras.random.normal((8, 4), seed=0), keras.ops.arange(8) % 3
 assert loaded.train_on_batch(x, y) == model.train_on_batch(x, y)
 """
-    environment = os.environ | {"KERAS_HOME": str(tmp_path)}
-    command = [sys.executable, "-c", block + check]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
+    run_program(block + check, cwd=tmp_path, KERAS_HOME=tmp_path, **UNOPTIMISED)
 
 
 # For each struct of xla.h: XLA's, and its names for the members that differ.

@@ -4,17 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+from jax_support import RUNTIME_ERRORS, J, jax, jnp
 from reference import SOFTMAX_EXTRAS, assert_close
 
 import libloss
 
-jax = pytest.importorskip("jax")
-jnp = jax.numpy
 optax = pytest.importorskip("optax")
-J = pytest.importorskip("libloss.jax")
 head = J.linear_cross_entropy
 MODEL = 0, 1, 3  # the positions of the input, the kernel and the bias
-RUNTIME_ERRORS = jax.errors.JaxRuntimeError, ValueError
 
 
 def draw(rng, rows=(3, 4), features=6, classes=5, dtype=np.float32):

@@ -4,14 +4,12 @@ from functools import partial
 
 import numpy as np
 import pytest
+from jax_support import RUNTIME_ERRORS, J, jax, jnp
 from reference import assert_close
 
 import libloss
 
-jax = pytest.importorskip("jax")
-jnp = jax.numpy
 optax = pytest.importorskip("optax")
-J = pytest.importorskip("libloss.jax")
 
 RNG = np.random.default_rng(0)
 A, B, C = RNG.normal(size=(3, 4, 7, 5))
@@ -231,7 +229,7 @@ MISTAKES = [
     (TypeError, "class_terms is no option", lambda: J.dice(A, LABELS, class_terms=True)),
     (TypeError, "variance.*None", lambda: J.gaussian_nll(A, B, None)),
     (
-        (jax.errors.JaxRuntimeError, ValueError),
+        RUNTIME_ERRORS,
         r"targets\[1, 1\] is 5",
         lambda: J.ctc(A, TARGETS + 1, **LOGITS).block_until_ready(),
     ),
