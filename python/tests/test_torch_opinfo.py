@@ -31,6 +31,12 @@ OPS = {op.name.removeprefix("nn.functional."): op for op in EVERY_OP if not op.v
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+def samples(name, dtype):
+    """`op.sample_inputs` gives the same kinds, after a slow search of the stack for a TestCase."""
+    torch.testing._internal.common_utils.set_rng_seed(0)
+    return OPS[name].sample_inputs_func(OPS[name], "cpu", dtype, False)
+
+
 def evaluate(function, sample, convert):
     """The loss, and its gradients by the inputs and by a linear layer's weight."""
     variables = 2 if function.__name__ in ("linear_cross_entropy", "margin_ranking_loss") else 1
@@ -46,7 +52,7 @@ def evaluate(function, sample, convert):
 @pytest.mark.parametrize("name", NAMES)
 def test_sample_inputs(name, dtype):
     covered = 0
-    for sample in OPS[name].sample_inputs("cpu", dtype):
+    for sample in samples(name, dtype):
         ours = evaluate(getattr(lt, name), sample, lambda a: a)
         # What libloss ran must be near the exact result, and the rest near PyTorch's.
         on_libloss = ran_on_libloss(ours[0])
@@ -59,10 +65,11 @@ def test_sample_inputs(name, dtype):
 
 
 def test_the_multilabel_samples_with_targets_that_libloss_takes():
-    op = OPS["multilabel_soft_margin_loss"]
-    for sample in op.sample_inputs("cpu", torch.float64):
+    for sample in samples("multilabel_soft_margin_loss", torch.float64):
         data = sample.input, sample.args[0].sigmoid()
-        compare(lt.multilabel_soft_margin_loss, op.op, *data, **sample.kwargs)
+        compare(
+            lt.multilabel_soft_margin_loss, F.multilabel_soft_margin_loss, *data, **sample.kwargs
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
@@ -71,7 +78,7 @@ def test_samples_that_all_run_in_libloss(name, dtype):
     ours, theirs = getattr(lt, name), getattr(F, name)
     if name == "ctc_loss":
         ours, theirs = on_logits(ours), on_logits(theirs)
-    for sample in OPS[name].sample_inputs("cpu", dtype):
+    for sample in samples(name, dtype):
         arguments = sample.input, *sample.args
         tensors = [torch.tensor(a) if isinstance(a, list) else a for a in arguments]
         error = 10 * RELATIVE_ERROR[dtype]
@@ -83,7 +90,7 @@ def test_samples_that_all_run_in_libloss(name, dtype):
 
 @pytest.mark.parametrize("name", [n for n in (*NAMES, *OWN) if OPS[n].error_inputs_func])
 def test_error_inputs(name):
-    for error in OPS[name].error_inputs("cpu"):
+    for error in OPS[name].error_inputs_func(OPS[name], "cpu"):
         sample = error.sample_input
         with pytest.raises(error.error_type, match=error.error_regex or None):
             getattr(lt, name)(sample.input, *sample.args, **sample.kwargs)
