@@ -1,7 +1,6 @@
 """Ways to run the code under test."""
 
 import contextlib
-import io
 import multiprocessing
 import os
 import runpy
@@ -40,7 +39,17 @@ def with_pytorch_loaded():
     return context
 
 
-def printed_by(path):
-    with contextlib.redirect_stdout(io.StringIO()) as output:
+def _run_as_main(path, output):
+    sys.argv = [str(path)]
+    with open(output, "w") as file, contextlib.redirect_stdout(file):
         runpy.run_path(str(path), run_name="__main__")
-    return output.getvalue()
+
+
+def run_with_pytorch_loaded(path, output):
+    """What the program prints, which passes through the file `output`."""
+    process = with_pytorch_loaded().Process(target=_run_as_main, args=(path, output))
+    process.start()
+    process.join(timeout=300)
+    process.kill()
+    assert process.exitcode == 0
+    return output.read_text()

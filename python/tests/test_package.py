@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import ROOT, printed_by, run, with_pytorch_loaded
+from support import ROOT, run, run_with_pytorch_loaded
 
 import libloss
 
@@ -30,16 +30,13 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def in_a_new_process(path):
+def output_of(path):
+    if re.search(r"(?m)^(import|from) (torch|transformers)\b", path.read_text()):
+        return run_with_pytorch_loaded(path, Path("output.txt"))
     return run(sys.executable, path)
 
 
-def in_a_fork(path):
-    with with_pytorch_loaded().Pool(1) as process:
-        return process.apply_async(printed_by, [path]).get(timeout=300)
-
-
-def check_program(path, output_of=in_a_new_process):
+def check_program(path):
     for module in OPTIONAL:
         imported = re.search(rf"(?m)^(import|from) (libloss\.)?{module}\b", path.read_text())
         if imported and not find_spec(module):
@@ -59,8 +56,7 @@ def test_examples(path):
 @pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
 def test_the_manuals_programs(block):
     Path("program.py").write_text(block)
-    needs_pytorch = re.search(r"(?m)^(import|from) (torch|transformers)\b", block)
-    check_program(Path("program.py"), in_a_fork if needs_pytorch else in_a_new_process)
+    check_program(Path("program.py"))
 
 
 def test_the_command_line():
