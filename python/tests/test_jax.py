@@ -21,29 +21,42 @@ UNOPTIMISED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # as jax_support.py has i
 
 
 @pytest.fixture
-def batch(rng):
-    return rng.normal(size=(6, 4, 5)).astype(np.float32), rng.integers(5, size=(6, 4))
+def z(rng):
+    return rng.normal(size=(6, 4, 5)).astype(np.float32)
+
+
+@pytest.fixture
+def labels(rng, z):
+    return rng.integers(5, size=z.shape[:-1])
 
 
 def test_every_loss_of_the_catalogue_is_there():
     assert set(J.__all__) >= set(NAMED) >= set(reference.TERMS)
 
 
-def test_every_loss_against_its_definition(rng):
-    z, t = rng.uniform(0.1, 0.9, (2, 4, 3))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_loss_gives_numpys_bits_and_meets_its_definition(rng, dtype):
+    z, t = rng.uniform(0.1, 0.9, (2, 4, 3)).astype(dtype)
 
-    def pair(name, z):
-        return jax.value_and_grad(getattr(J, name))(z, reference.valid_target(name, t))
+    def targets(name):
+        traits = libloss._core.catalogue[name].traits
+        given = t.argmax(1) if "labels_only" in traits else reference.valid_target(name, t)
+        return () if "targetless" in traits else (given,)
 
-    with jax.enable_x64():
-        results = jax.jit(lambda z: {name: pair(name, z) for name in reference.TERMS})(z)
-    for name, (value, gradient) in results.items():
+    def mean(name, z):
+        return reference.terms(name, z, *targets(name)).mean()
 
-        def mean(z, name=name):
-            return reference.terms(name, z, reference.valid_target(name, t)).mean()
-
-        assert_close(value, mean(z))
-        assert_close(gradient, reference.gradient(mean, z))
+    with jax.enable_x64(dtype is np.float64):
+        results = jax.jit(
+            lambda z: {n: jax.value_and_grad(getattr(J, n))(z, *targets(n)) for n in NAMED}
+        )(z)
+    for name, (value, gradient) in jax.device_get(results).items():
+        expected = getattr(libloss, name)(z, *targets(name))
+        assert value == dtype(expected.value)
+        assert (gradient == expected.grad).all()
+        if dtype is np.float64 and name in reference.TERMS:
+            assert_close(value, mean(name, z))
+            assert_close(gradient, reference.gradient(partial(mean, name), z))
 
 
 OPTIONS = [
@@ -56,16 +69,14 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("dtype", [np.int32, np.int8, np.float32])
-def test_options_and_labels_give_numpys_bits(batch, options, dtype):
-    z, labels = batch
+def test_options_and_labels_give_numpys_bits(z, labels, options, dtype):
     expected = libloss.softmax_cross_entropy(z, labels, **options)
     value, gradient = jax.value_and_grad(CE)(z, jnp.asarray(labels, dtype), **options)
     assert value == np.float32(expected.value)
     assert (gradient == expected.grad).all()
 
 
-def test_options_may_be_traced(batch):
-    z, labels = batch
+def test_options_may_be_traced(z, labels):
     options = {"temperature": 2.0, "divisor": 7, "ignore_index": 1, "label_smoothing": 0.25}
     expected = libloss.softmax_cross_entropy(z, labels, **options).grad
     assert (jax.jit(jax.grad(CE))(z, labels, **options) == expected).all()
@@ -74,8 +85,7 @@ def test_options_may_be_traced(batch):
         assert_close(jax.jit(J.quantile)(z, -z, level=level), expected, 1e-6)
 
 
-def test_terms_take_their_own_upstream_and_masks_hide_nan(batch, rng):
-    z, labels = batch
+def test_terms_take_their_own_upstream_and_masks_hide_nan(z, labels, rng):
     weight = rng.normal(size=labels.shape).astype(np.float32)
     z[0, 0], weight[0, 0] = np.nan, 0
     expected = libloss.softmax_cross_entropy(z, labels, sample_weight=weight, reduction="sum").grad
@@ -102,8 +112,7 @@ def test_16_bits_give_a_float32_value_and_keep_a_scaled_gradient(dtype):
 @pytest.mark.parametrize(
     "options", [{}, {"reduction": "none"}, {"reduction": "sum", "axis": -1}, {"ignore_index": 1}]
 )
-def test_vmap_gives_each_example_its_own_loss(batch, options):
-    z, labels = batch
+def test_vmap_gives_each_example_its_own_loss(z, labels, options):
 
     def both(z, label):
         return jax.value_and_grad(lambda z: CE(z, label, **options).sum())(z)
@@ -139,8 +148,7 @@ def test_large_calls_side_by_side_give_numpys_bits(rng):
         assert (gradient == expected.grad).all()
 
 
-def test_scan_checkpoint_and_empty_batches(batch):
-    z, labels = batch
+def test_scan_checkpoint_and_empty_batches(z, labels):
 
     def total(z):
         step = jax.checkpoint(lambda c, pair: (c + CE(*pair, reduction="sum"), None))
@@ -152,9 +160,9 @@ def test_scan_checkpoint_and_empty_batches(batch):
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
-def test_strict_promotion_changes_nothing(batch, dtype):
-    z, labels = jnp.asarray(batch[0], dtype), jnp.asarray(batch[1], np.uint8)
-    mask = batch[1] > 0
+def test_strict_promotion_changes_nothing(z, labels, dtype):
+    mask = labels > 0
+    z, labels = jnp.asarray(z, dtype), jnp.asarray(labels, np.uint8)
     losses = [
         lambda z: CE(z, labels),
         lambda z: CE(z, labels, sample_weight=mask, divisor=mask.sum(), temperature=jnp.ones(())),
@@ -176,16 +184,15 @@ def test_strict_promotion_changes_nothing(batch, dtype):
         assert (gradient == expected[1]).all()
 
 
-def test_an_ignore_index_beyond_int32_ignores_nothing(batch):
+def test_an_ignore_index_beyond_int32_ignores_nothing(z, labels):
     def gradient(**options):
         terms = partial(J.mse, activation="softmax", reduction="none", **options)
-        return jax.grad(lambda z: terms(z, batch[1]).sum())(batch[0])
+        return jax.grad(lambda z: terms(z, labels).sum())(z)
 
     assert (gradient(ignore_index=2**40) == gradient()).all()
 
 
-def test_a_divisor_may_be_0_where_all_is_padding(batch):
-    z, labels = batch
+def test_a_divisor_may_be_0_where_all_is_padding(z, labels):
 
     def loss(z, labels):
         return CE(z, labels, ignore_index=-1, divisor=(labels >= 0).sum())
@@ -210,8 +217,7 @@ def test_a_gradient_by_each_argument_in_turn():
     assert [jax.grad(J.mse, i)(z, t).tolist() for i in (0, 1)] == [[1, 2], [-1, -2]]
 
 
-def test_bad_data_raises_when_the_program_runs(batch):
-    z, labels = batch
+def test_bad_data_raises_when_the_program_runs(z, labels):
     labels[3, 2] = 9
     for function, message in [
         (jax.jit(jax.grad(CE)), r"target\[3, 2\] is 9"),
@@ -372,23 +378,6 @@ def test_the_declarations_match_jaxs_header():
     assert_in_c(source, facts, jax.ffi.include_dir())
 
 
-def test_every_loss_gives_numpys_result(rng):
-    z, t = rng.uniform(0.1, 0.9, (2, 4, 3)).astype(np.float32)
-
-    def targets(name):
-        traits = libloss._core.catalogue[name].traits
-        given = t.argmax(1) if "labels_only" in traits else reference.valid_target(name, t)
-        return () if "targetless" in traits else (given,)
-
-    results = jax.jit(
-        lambda z: {n: jax.value_and_grad(getattr(J, n))(z, *targets(n)) for n in NAMED}
-    )(z)
-    for name, (value, gradient) in results.items():
-        expected = getattr(libloss, name)(z, *targets(name))
-        assert value == np.float32(expected.value)
-        assert (gradient == expected.grad).all()
-
-
 def test_a_divergence_has_a_gradient_by_the_teacher(rng):
     name = "kl_divergence_with_logits"
     z, t = rng.normal(size=(2, 4, 3)).astype(np.float32)
@@ -398,16 +387,14 @@ def test_a_divergence_has_a_gradient_by_the_teacher(rng):
     assert_close(jax.vmap(by_teacher)(z, t) / 4, expected, 1e-5)
 
 
-@pytest.mark.parametrize("labels", [False, True])
-def test_terms_that_share_a_softmax_take_their_own_upstream(batch, labels, rng):
-    z, y = batch
+@pytest.mark.parametrize("dense", [True, False])
+def test_terms_that_share_a_softmax_take_their_own_upstream(z, labels, dense, rng):
     upstream = rng.normal(size=z.shape).astype(np.float32)
-    t = np.eye(5, dtype=np.float32)[y] if labels else rng.random(z.shape, np.float32)
+    t = rng.random(z.shape, np.float32) if dense else np.eye(5, dtype=np.float32)[labels]
 
     def ours(z):
-        return (
-            J.mse(z, y if labels else t, activation="softmax", reduction="none") * upstream
-        ).sum()
+        terms = J.mse(z, t if dense else labels, activation="softmax", reduction="none")
+        return (terms * upstream).sum()
 
     expected = jax.grad(lambda z: ((jax.nn.softmax(z) - t) ** 2 * upstream).sum())(z)
     np.testing.assert_allclose(jax.jit(jax.grad(ours))(z), expected, atol=1e-6)

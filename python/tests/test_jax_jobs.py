@@ -15,6 +15,7 @@ RNG = np.random.default_rng(0)
 A, B, C = RNG.normal(size=(3, 4, 7, 5))
 LABELS, SIGNS = RNG.integers(5, size=(4, 7)), RNG.choice([-1, 1], (4, 7))
 TARGETS = np.array([[1, 1, 2], [3, 4, 3], [2, 0, 0], [0, 0, 0]])
+LISTS = [[1, 1, 2], [3, 4, 3], [2], []]
 FRAMES, LENGTHS = np.array([7, 5, 6, 2]), np.array([3, 3, 1, 0])
 PADDED = np.arange(7) >= FRAMES[:, None], TARGETS, np.arange(3) >= LENGTHS[:, None]
 
@@ -35,8 +36,8 @@ def assert_all_close(ours, theirs, tolerance=1e-11):
         assert_close(a, b, tolerance)
 
 
-def optax_ctc(z, frame_paddings=PADDED[0], **options):
-    return optax.ctc_loss(z, 1.0 * frame_paddings, TARGETS, 1.0 * PADDED[2], **options)
+def optax_ctc(z, frame_paddings=PADDED[0], targets=TARGETS, **options):
+    return optax.ctc_loss(z, 1.0 * frame_paddings, targets, 1.0 * PADDED[2], **options)
 
 
 def dice(p, t, axes=(0, 1), smooth=0):
@@ -62,14 +63,12 @@ CASES = {
         [A],
     ),
     "ctc, a mean of lists": (
-        lambda z: J.ctc(z, [[1, 1, 2], [3, 4, 3], [2], []], [*FRAMES], **LOGITS),
+        lambda z: J.ctc(z, LISTS, [*FRAMES], **LOGITS),
         lambda z: (optax_ctc(z) / LENGTHS.clip(1)).mean(),
         [A],
     ),
     "ctc, lists that jit traces": (
-        lambda z: jax.jit(partial(J.ctc, **LOGITS, **NONE))(
-            z, [[1, 1, 2], [3, 4, 3], [2], []], FRAMES
-        ),
+        lambda z: jax.jit(partial(J.ctc, **LOGITS, **NONE))(z, LISTS, FRAMES),
         optax_ctc,
         [A],
     ),
@@ -184,9 +183,6 @@ def test_ctc_loss_skips_padding_anywhere_as_optax_does():
     def ours(z, paddings):
         return J.ctc_loss(z, paddings, shifted, PADDED[2], blank_id=4)
 
-    def theirs(z, paddings):
-        return optax.ctc_loss(z, 1.0 * paddings, shifted, 1.0 * PADDED[2], blank_id=4)
-
     def each_and_mapped(f):
         def both(z):
             each = jax.lax.map(partial(f, z), paddings)
@@ -194,6 +190,7 @@ def test_ctc_loss_skips_padding_anywhere_as_optax_does():
 
         return pulled_back(both, [A])
 
+    theirs = partial(optax_ctc, targets=shifted, blank_id=4)
     with jax.enable_x64():
         assert_all_close(each_and_mapped(ours), each_and_mapped(theirs))
 
