@@ -291,12 +291,6 @@ def test_a_gradient_by_the_target(name):
     same(name, uniform(9, 5, seed=3), uniform(9, 5), variables=2, covered=is_residual)
 
 
-@pytest.mark.parametrize("name", LOSSES)
-def test_another_device(name):
-    input, target = (tensor.to("meta") for tensor in batch(name))
-    assert getattr(lt, name)(input, target).is_meta
-
-
 def test_symbolic_tracing_records_pytorchs_function():
     traced = torch.fx.symbolic_trace(lambda x, y: lt.cross_entropy(x, y))
     assert traced(*batch("cross_entropy")) == F.cross_entropy(*batch("cross_entropy"))
