@@ -4,7 +4,6 @@ import math
 
 import pytest
 from torch_support import (
-    REDUCTIONS,
     RELATIVE_ERROR,
     F,
     assert_near,
@@ -21,6 +20,7 @@ from torch_support import (
 import libloss.torch as lt
 
 CLASSES = 1100
+TARGET = labels(CLASSES, 3, 11)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,6 @@ def head(features=9, dtype=torch.float64, seed=0, classes=CLASSES):
     return linear_layer((3, 11), features, classes, dtype, seed)
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("shift", [0, 1, 4])
 def test_a_position_predicts_a_later_target(shift, reduction):
     def ours(x, w, b, target):
@@ -45,7 +44,7 @@ def test_a_position_predicts_a_later_target(shift, reduction):
         logits = F.linear(x, w, b)[:, : 11 - shift].transpose(1, 2)
         return F.cross_entropy(logits, target[:, shift:], reduction=reduction)
 
-    compare(ours, reference, *head(), labels(CLASSES, 3, 11), variables=3, covered=None)
+    compare(ours, reference, *head(), TARGET, variables=3, covered=None)
 
 
 def test_shift_of_one_sequence_of_probabilities_and_in_a_module():
@@ -78,7 +77,7 @@ def stacked(function):
 @pytest.mark.parametrize("dtype", RELATIVE_ERROR, ids=str)
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.7, "softcap": 3.0}])
 def test_log_probs(dtype, options):
-    data = *head(dtype=dtype), labels(CLASSES, 3, 11)
+    data = *head(dtype=dtype), TARGET
     both = stacked(scores), stacked(expected_scores)
     compare(*both, *data, variables=3, covered=None, error=2 * RELATIVE_ERROR[dtype], **options)
 
@@ -93,7 +92,7 @@ def test_log_probs(dtype, options):
 
 def test_log_probs_without_entropy_and_with_a_masked_nan():
     x, w, _ = head()
-    target = labels(CLASSES, 3, 11).clamp(min=0)
+    target = TARGET.clamp(min=0)
     x[0, 0] = math.nan
     found = lt.linear_log_probs(x, w.requires_grad_(), target)
     assert found.entropy is None
@@ -108,7 +107,7 @@ def test_log_probs_without_entropy_and_with_a_masked_nan():
 def test_log_probs_that_skip_ignored_positions(route, labelled):
     x, w, b = (t.requires_grad_() for t in head())
     is_kept = normal(3, 11).sigmoid() < labelled
-    target = labels(CLASSES, 3, 11).clamp(min=0).masked_fill(~is_kept, -100)
+    target = TARGET.clamp(min=0).masked_fill(~is_kept, -100)
     expected = [r * is_kept[:, 1:] for r in expected_scores(x, w, b, target, temperature=0.7)]
 
     # A learned temperature takes the formula.
@@ -143,19 +142,6 @@ def test_log_probs_by_other_routes():
         derivatives(stacked(scores))
     with lt.strict(False):
         torch.testing.assert_close(derivatives(stacked(scores)), derivatives(reference))
-
-
-def test_log_probs_of_bad_input():
-    x, w, b = head()
-    target = labels(CLASSES, 3, 11)
-    with pytest.raises(IndexError, match=str(CLASSES)):
-        scores(x, w, b, torch.full_like(target, CLASSES))
-    with pytest.raises(ValueError, match="temperature"):
-        scores(x, w, b, target, temperature=0.0)
-    with pytest.raises(ValueError, match="expected input"):
-        scores(x, w, b, target.T)
-    with pytest.raises(TypeError, match="labels"):
-        scores(x, w, b, target.double())
 
 
 def distilled(x, w, b, teacher_x, teacher_w, teacher_b, **options):
@@ -198,11 +184,20 @@ def test_distillation_by_other_routes_and_with_a_masked_nan(beta):
         torch.testing.assert_close(torch.autograd.grad(route(w), w)[0], by_formula)
 
 
-def test_distillation_of_bad_input():
-    with pytest.raises(ValueError, match="beta must be in"):
-        distilled(*head(), *head(), beta=1.5)
-    with pytest.raises(ValueError, match="may differ only"):
-        distilled(*head(), *head(classes=7))
+@pytest.mark.parametrize(
+    ("error", "words", "mistake"),
+    [
+        (IndexError, str(CLASSES), lambda: scores(*head(), torch.full_like(TARGET, CLASSES))),
+        (ValueError, "temperature", lambda: scores(*head(), TARGET, temperature=0.0)),
+        (ValueError, "expected input", lambda: scores(*head(), TARGET.T)),
+        (TypeError, "labels", lambda: scores(*head(), TARGET.double())),
+        (ValueError, "beta must be in", lambda: distilled(*head(), *head(), beta=1.5)),
+        (ValueError, "may differ only", lambda: distilled(*head(), *head(classes=7))),
+    ],
+)
+def test_mistakes_are_named(error, words, mistake):
+    with pytest.raises(error, match=words):
+        mistake()
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -210,17 +205,17 @@ def test_distillation_of_bad_input():
 @pytest.mark.parametrize("name", ["cross_entropy", "log_probs", "distillation"])
 def test_the_formulas_do_not_round_logits_to_16_bits(name, dtype, autocast):
     x, w, b = head(dtype=dtype)
-    b, target = b + 100, labels(CLASSES, 3, 11)  # as large as GPT-2's logits
+    b = b + 100  # as large as GPT-2's logits
 
     def by_temperature(x, w, b):
         temperature = torch.tensor(0.9, dtype=torch.float64, requires_grad=True)
         options = {"linear_bias": b, "temperature": temperature}
         if name == "log_probs":
-            loss = lt.linear_log_probs(x, w, target, **options)[0].mean()
+            loss = lt.linear_log_probs(x, w, TARGET, **options)[0].mean()
         elif name == "distillation":
             loss = lt.linear_distillation(x, w, x, -w, out_dtype=torch.float32, **options)
         else:
-            loss = lt.linear_cross_entropy(x, w, target, out_dtype=torch.float32, **options)
+            loss = lt.linear_cross_entropy(x, w, TARGET, out_dtype=torch.float32, **options)
         return torch.stack([loss, *torch.autograd.grad(loss, temperature)])
 
     with lt.strict(False):  # a learned temperature takes the formulas

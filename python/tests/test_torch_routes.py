@@ -338,16 +338,10 @@ torch.testing.assert_close(torch.func.grad(lt.cross_entropy)(x, y), expected)
 @pytest.mark.parametrize("name", ["mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"])
 def test_a_residuals_target_has_a_gradient(name, reduction, dtype):
     input, target = normal(9, 5, dtype=dtype), normal(5, 9, dtype=torch.float32, seed=1).T
-    options = {"reduction": reduction}
     weights = {} if name == "smooth_l1_loss" else {"weight": uniform(9, 5).float()}
-
-    def loss(input, target):
-        return getattr(lt, name)(input, target, **options, **weights)
-
-    def reference(input, target):
-        return getattr(F, name)(
-            input, target, **options, **{k: w.double() for k, w in weights.items()}
-        )
+    wide_weights = {key: weight.double() for key, weight in weights.items()}
+    loss = functools.partial(getattr(lt, name), reduction=reduction, **weights)
+    reference = functools.partial(getattr(F, name), reduction=reduction, **wide_weights)
 
     upstream = uniform(9, 5).float() if reduction == "none" else torch.tensor(3.0)
     *_, by_target = assert_routes_agree(loss, input, target, upstream=upstream)

@@ -3,7 +3,6 @@
 import copy
 import gc
 import importlib
-import io
 import math
 import os
 import pickle
@@ -31,6 +30,7 @@ from test_transformers import (
     transformers,
     unpatch,
 )
+from torch_support import reloaded
 
 STORED = runpy.run_path(str(Path(__file__).with_name("stored") / "1.1" / "patched.py"))
 BFLOAT16 = 0.03
@@ -45,16 +45,9 @@ def accelerator():
     reset(True)
 
 
-def saved(model):
-    file = io.BytesIO()
-    torch.save(model, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
-
-
 COPIES = {
     "deepcopy": copy.deepcopy,
-    "torch.save": saved,
+    "torch.save": lambda model: reloaded(model, weights_only=False),
     "pickle": lambda model: pickle.loads(pickle.dumps(model)),
     "average": lambda model: torch.optim.swa_utils.AveragedModel(model).module,
 }

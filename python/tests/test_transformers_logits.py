@@ -1,7 +1,6 @@
 """The logits of a fused call, which are computed when they are read."""
 
 import copy
-import io
 import weakref
 
 import pytest
@@ -17,6 +16,7 @@ from test_transformers import (
     strict,
     torch,
 )
+from torch_support import reloaded
 
 import libloss.torch
 
@@ -37,13 +37,6 @@ def test_their_shape_and_type_cost_nothing():
     assert torch.equal(wide, plain.float())  # as under the call's autocast
 
 
-def stored(logits):
-    file = io.BytesIO()
-    torch.save(logits, file)
-    file.seek(0)
-    return torch.load(file)
-
-
 READINGS = {
     "method": lambda z: z.argmax(-1),
     "index": lambda z: z[LABELS > 500],
@@ -53,7 +46,7 @@ READINGS = {
     "tolist": lambda z: z.tolist()[0][0],
     "data": lambda z: z.data,
     "iteration": list,
-    "saving": stored,
+    "saving": reloaded,
     "deepcopy": lambda z: copy.deepcopy(z.detach()),
     "compiled": lambda z: torch.compile(lambda z: z.softmax(-1), backend="eager")(z),
 }

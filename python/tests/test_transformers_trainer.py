@@ -120,27 +120,18 @@ def test_training_after_an_evaluation_in_bfloat16(family, order, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "bf16"), [("gemma2", False), ("roberta", True), ("t5", False), ("bart", False)]
+    ("family", "with_peft", "options"),
+    [
+        *((family, False, {}) for family in ("gemma2", "t5", "bart")),
+        ("roberta", False, {"bf16": True}),
+        ("llama", True, {}),
+        ("llama", False, {"torch_compile_backend": "eager"}),
+    ],
 )
-def test_label_smoothing(family, bf16, tmp_path):
+def test_label_smoothing(family, with_peft, options, tmp_path):
     models = (new_model(family, use_cache=False) for _ in range(2))
-    assert_same_training(*models, tmp_path, patch, 6, label_smoothing_factor=0.2, bf16=bf16)
-
-
-def test_label_smoothing_with_peft(tmp_path):
-    models = (adapted(new_model(use_cache=False)) for _ in range(2))
-    assert_same_training(*models, tmp_path, patch, 6, label_smoothing_factor=0.2)
-
-
-def test_label_smoothing_in_a_compiled_model(tmp_path):
-    options = {"label_smoothing_factor": 0.2, "torch_compile_backend": "eager"}
-    models = (new_model(use_cache=False) for _ in range(2))
-    assert_same_training(*models, tmp_path, patch, 6, **options)
-
-
-def test_label_smoothing_asks_for_the_trainer_to_be_patched(tmp_path):
-    trainer = new_trainer(patch(new_model()), tmp_path, 1, label_smoothing_factor=0.2)
-    assert_says_why(trainer.train, r"patch\(trainer\)")
+    models = map(adapted, models) if with_peft else models
+    assert_same_training(*models, tmp_path, patch, 6, label_smoothing_factor=0.2, **options)
 
 
 def squared(output, *_, **__):
@@ -159,18 +150,22 @@ class Keeping(Squaring):
         return super().compute_loss(model, inputs, *arguments, **options)
 
 
-def test_a_loss_of_the_users_is_reported(tmp_path):
-    trainer = new_trainer(new_model(), tmp_path, 1, given={"compute_loss_func": squared})
-    assert_says_why(patch(trainer).train, "compute_loss_func takes the logits")
-    trainer = new_trainer(new_model(), tmp_path, 1, Squaring, label_smoothing_factor=0.2)
-    assert_says_why(patch(trainer).train, "own loss goes unused")
-    trainer = new_trainer(new_model(), tmp_path, 1, Keeping, label_smoothing_factor=0.2)
-    assert_says_why(patch(trainer).train, "the trainer's own compute_loss")
+def test_label_smoothing_asks_for_the_trainer_to_be_patched(tmp_path):
+    trainer = new_trainer(patch(new_model()), tmp_path, 1, label_smoothing_factor=0.2)
+    assert_says_why(trainer.train, r"patch\(trainer\)")
 
 
-def test_a_patched_trainer_that_keeps_the_labels_is_not_told_to_patch(tmp_path):
-    trainer = patch(new_trainer(new_model(), tmp_path, 1, Keeping))
-    assert_says_why(trainer.train, "compute_loss keeps the labels from the model")
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"given": {"compute_loss_func": squared}}, "compute_loss_func takes the logits"),
+        ({"kind": Squaring, "label_smoothing_factor": 0.2}, "own loss goes unused"),
+        ({"kind": Keeping, "label_smoothing_factor": 0.2}, "the trainer's own compute_loss"),
+        ({"kind": Keeping}, "compute_loss keeps the labels from the model"),  # not told to patch
+    ],
+)
+def test_a_loss_of_the_users_is_reported(options, reason, tmp_path):
+    assert_says_why(patch(new_trainer(new_model(), tmp_path, 1, **options)).train, reason)
 
 
 def test_each_model_from_model_init_is_patched(tmp_path):

@@ -209,13 +209,10 @@ def test_a_subclass_that_returns_the_models_loss_is_fused_with_the_model(product
         def compute_loss(self, model, inputs, **_):
             return model(**inputs).loss
 
-    def first_loss(trainer):
-        return trainer.train().training_loss
-
-    expected = first_loss(new_trainer("SFT", made_by=Own, max_steps=1))
+    expected = new_trainer("SFT", made_by=Own, max_steps=1).train().training_loss
     trainer = patch(new_trainer("SFT", made_by=Own, max_steps=1))
     patch(trainer.model)
-    assert first_loss(trainer) == pytest.approx(expected, rel=1e-5)
+    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-5)
     assert products
 
 
@@ -237,16 +234,16 @@ def test_the_model_of_a_patched_trainer_can_be_patched_for_other_training(bf16, 
     assert_near(found, new_model()(tokens, labels=tokens).loss, 0.01 if bf16 else 1e-5)
 
 
+def sharing_the_model_of(first, **settings):
+    return new_trainer("SFT", made_by=lambda _, **p: trl.SFTTrainer(first.model, **p), **settings)
+
+
 def test_trainers_that_share_a_model_keep_their_own_patches(products):
     first = new_trainer("SFT", max_steps=1)
-
-    def another():
-        return new_trainer("SFT", made_by=lambda _, **p: trl.SFTTrainer(first.model, **p))
-
-    earlier = another()
+    earlier = sharing_the_model_of(first)
     patch(first)
     earlier.train()
-    another().train()
+    sharing_the_model_of(first).train()
     assert not products
     unpatch(patch(earlier))
     first.train()
@@ -265,13 +262,9 @@ def test_a_second_trainer_of_the_same_model_is_not_patched(products):
     first = patch(new_trainer("SFT", bf16=True, max_steps=1))
     first.train()
     products.clear()
-
-    def made_by(_, **parts):
-        return trl.SFTTrainer(first.model, **parts)
-
-    new_trainer("SFT", made_by=made_by, bf16=True, max_steps=1).train()
+    sharing_the_model_of(first, bf16=True, max_steps=1).train()
     assert not products
-    patch(new_trainer("SFT", made_by=made_by, bf16=True, max_steps=1)).train()
+    patch(sharing_the_model_of(first, bf16=True, max_steps=1)).train()
     assert products
 
 

@@ -1,5 +1,7 @@
 """What the PyTorch tests share. Importing it skips a test module where PyTorch is missing."""
 
+import io
+
 import pytest
 from support import run_program as run_program
 
@@ -76,6 +78,11 @@ def js(q, p, beta, dim=-1):
 
 def on_logits(ctc_loss):
     return lambda z, *rest, **options: ctc_loss(z.log_softmax(-1), *rest, **options)
+
+
+def reloaded(value, **options):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
 
 
 def ran_on_libloss(loss):
