@@ -81,6 +81,11 @@ def learn(adapter, route, x, y, rounds=100, **data):
     return run(adapter, route, {}, x, y, rounds, **data)
 
 
+def assert_refused(words, adapter, route, params=(), x=PATIENTS, y=PROGRESSION, **arguments):
+    with pytest.raises(ValueError, match=words):
+        run(adapter, route, dict(params), x, y, **arguments)
+
+
 def built_in(booster, loss, level=None):
     settings = {"alpha" if booster == "lightgbm" else "quantile_alpha": level} if level else {}
     return estimator(booster, objective=BUILT_IN[loss][booster == "xgboost"], **settings)
@@ -379,10 +384,7 @@ def test_a_metric_knows_predictions_whatever_its_options(loss, options):
 
 
 def test_what_would_lose_the_initial_score_is_refused():
-    with pytest.raises(ValueError, match="linear_tree"):
-        boosting.lightgbm("huber").train(
-            {"linear_tree": True}, lightgbm.Dataset(PATIENTS, PROGRESSION)
-        )
+    assert_refused("linear_tree", boosting.lightgbm("huber"), "train", {"linear_tree": True})
     linear = lightgbm.Dataset(PATIENTS, PROGRESSION, params={"linear_tree": True})
     with pytest.raises(ValueError, match="linear_tree"):
         boosting.lightgbm("huber").train({}, linear)
@@ -480,20 +482,16 @@ def test_what_the_built_in_objective_cannot_do_is_refused(booster, route, loss):
     with pytest.raises(ValueError, match="train or fit, or objective='"):
         estimator(booster, objective=make(loss).sklearn_objective).fit(PATIENTS, PROGRESSION)
     for options in {"class_weight": [2.0]}, {"min_hessian": 0.5}, {"gradient_scale": 2.0}:
-        with pytest.raises(ValueError, match=f"no {next(iter(options))}.*huber"):
-            learn(make(loss, **options), route, PATIENTS, PROGRESSION)
-    with pytest.raises(ValueError, match="needs a regressor"):
-        learn(make(loss), "fit", PATIENTS, GRADES)
+        assert_refused(f"no {next(iter(options))}.*huber", make(loss, **options), route)
+    assert_refused("needs a regressor", make(loss), "fit", y=GRADES)
 
 
 def test_levels_that_the_built_in_objective_lacks_are_refused(booster, route):
     for level in 0, 1, [0.9, 0.1]:
-        with pytest.raises(ValueError, match="increasing order, above 0 and below 1"):
-            learn(getattr(boosting, booster)("quantile", level=level), route, PATIENTS, PROGRESSION)
-    with pytest.raises(ValueError, match="a model for each"):
-        learn(boosting.lightgbm("quantile", level=[0.1, 0.9]), route, PATIENTS, PROGRESSION)
-    with pytest.raises(ValueError, match="a model for each"):
-        learn(boosting.xgboost("quantile"), route, PATIENTS, PATIENTS[:, :2])
+        adapter = getattr(boosting, booster)("quantile", level=level)
+        assert_refused("increasing order, above 0 and below 1", adapter, route)
+    assert_refused("a model for each", boosting.lightgbm("quantile", level=[0.1, 0.9]), route)
+    assert_refused("a model for each", boosting.xgboost("quantile"), route, y=PATIENTS[:, :2])
 
 
 def test_monotone_constraints_hold_or_are_refused(booster, route):
@@ -503,8 +501,7 @@ def test_monotone_constraints_hold_or_are_refused(booster, route):
     if booster == "xgboost" and not XGBOOST_REFITS_LEAVES:
         assert np.diff(adapter.predict(run(adapter, route, params, x, y), np.sort(x, 0))).min() >= 0
     else:
-        with pytest.raises(ValueError, match=r"monotone_constraints.*use huber"):
-            run(adapter, route, params, x, y)
+        assert_refused(r"monotone_constraints.*use huber", adapter, route, params, x)
 
 
 @pytest.mark.parametrize("params", [{"linear_tree": True}, {"mc": "1"}])
@@ -732,8 +729,7 @@ UNREAD = {
 @pytest.mark.parametrize("loss", ["tweedie", "quantile"])
 def test_parameters_of_other_objectives_are_refused_by_name(booster, route, loss):
     for name, value in UNREAD[booster].items():
-        with pytest.raises(ValueError, match=f"^{name}="):
-            run(getattr(boosting, booster)(loss), route, {name: value}, PATIENTS, PROGRESSION)
+        assert_refused(f"^{name}=", getattr(boosting, booster)(loss), route, {name: value})
 
 
 def test_parameters_that_agree_with_the_adapter_are_accepted(booster, route):
@@ -753,9 +749,9 @@ def test_lightgbm_starts_from_0_if_asked(route, params):
 
 
 def test_a_built_in_metric_that_would_misread_raw_scores_is_refused(booster, route):
+    adapter = getattr(boosting, booster)("poisson")
     name = "metric" if booster == "lightgbm" else "eval_metric"
-    with pytest.raises(ValueError, match="'rmse' would take the raw scores"):
-        run(getattr(boosting, booster)("poisson"), route, {name: ["rmse"]}, PATIENTS, PROGRESSION)
+    assert_refused("'rmse' would take the raw scores", adapter, route, {name: ["rmse"]})
 
 
 @pytest.mark.parametrize("earlier_weight", [None, np.arange(1.0, 443)], ids=["none", "replaced"])
@@ -796,8 +792,7 @@ def test_other_sources_of_a_dataset(source, tmp_path):
 def test_features_that_lightgbm_cannot_split(booster, route, loss, x):
     adapter, y = getattr(boosting, booster)(loss), PROGRESSION[: len(x)]
     if booster == "lightgbm" and loss != "l1":
-        with pytest.raises(ValueError, match=f"constant, or {len(x)} rows are too few"):
-            learn(adapter, route, x, y)
+        assert_refused(f"constant, or {len(x)} rows are too few", adapter, route, x=x, y=y)
     else:
         theirs = built_in(booster, loss) if loss == "l1" else estimator(booster)
         ours = adapter.predict(learn(adapter, route, x, y), x)
@@ -824,8 +819,7 @@ def test_lightgbm_forests(route):
     theirs = built_in("lightgbm", "l1").set_params(**params).fit(PATIENTS, PROGRESSION)
     assert_close(boosting.lightgbm("l1").predict(ours, PATIENTS), theirs.predict(PATIENTS))
     for loss, offset in ("poisson", None), ("l1", PATIENTS[:, 0]):
-        with pytest.raises(ValueError, match="boosting='rf'"):
-            run(boosting.lightgbm(loss), route, params, PATIENTS, PROGRESSION, offset=offset)
+        assert_refused("boosting='rf'", boosting.lightgbm(loss), route, params, offset=offset)
 
 
 def test_parameters_as_pairs():
