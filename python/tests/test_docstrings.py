@@ -96,13 +96,9 @@ def run_examples(name, documented):
         pytest.fail(report[0], pytrace=False)
 
 
-def test_the_packages_example():
-    run_examples("libloss", libloss)
-
-
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", ["libloss", *PUBLIC])
 def test_examples(name):
-    run_examples(name, PUBLIC[name])
+    run_examples(name, PUBLIC.get(name, libloss))
 
 
 @pytest.mark.parametrize("name", PUBLIC | METHODS)

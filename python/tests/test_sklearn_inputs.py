@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,7 +38,6 @@ def scores(model, x):
 
 @EVERY
 def test_a_categorical_column_is_refused_by_name(name):
-    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({"length": X[:, 0], "plot": np.arange(150) % 7})
     model, levels = new(name).fit(frame, Y + 1), frame.astype({"plot": "category"})
     with pytest.raises(ValueError, match="categorical column 'plot': encode it"):
@@ -60,7 +60,6 @@ def test_repeated_entries_add_up_as_numbers(name):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["Ridge", "LinearSVC"])
 def test_a_frame_of_sparse_columns_stays_sparse(name, rng):
-    pd = pytest.importorskip("pandas")
     table = pd.DataFrame({"age": rng.random(20_000), "town": rng.integers(0, 200, 20_000)})
     frame, y = pd.get_dummies(table, columns=["town"], sparse=True), rng.integers(0, 2, 20_000)
     dense = np.c_[table.age, np.eye(200)[table.town]]

@@ -17,17 +17,6 @@ from libloss._threads import cpu_quota
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and affinities")
 
 
-@pytest.fixture
-def bits(rng):
-    z, labels = rng.normal(size=(20_000, 30)).astype(np.float32), rng.integers(30, size=20_000)
-
-    def run(threads):
-        value, grad = libloss.softmax_cross_entropy(z, labels, threads=threads)
-        return value, grad.tobytes()
-
-    return run
-
-
 def output_of(program, **environment):
     inherited = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     command = [sys.executable, "-c", f"import os, numpy as np, libloss\n{program}"]
@@ -36,7 +25,13 @@ def output_of(program, **environment):
     ).split()
 
 
-def test_any_thread_count_from_many_threads_gives_the_same_bits(bits):
+def test_any_thread_count_from_many_threads_gives_the_same_bits(rng):
+    z, labels = rng.normal(size=(20_000, 30)).astype(np.float32), rng.integers(30, size=20_000)
+
+    def bits(threads):
+        value, grad = libloss.softmax_cross_entropy(z, labels, threads=threads)
+        return value, grad.tobytes()
+
     with ThreadPoolExecutor(4) as callers:
         assert set(callers.map(bits, [None, 2, 3, 7, 12] * 4)) == {bits(1)}
 
@@ -89,6 +84,9 @@ def test_the_default_follows_the_environment_and_the_affinity():
     assert output_of(f"{show}; {pin}; {show}") == [allowed, "1"]
 
 
+ODD_NAME = os.fsdecode(b"a b:\xff\x1c")  # a control group may have any name
+
+
 @pytest.mark.parametrize(
     ("groups", "files", "expected"),
     [
@@ -100,24 +98,19 @@ def test_the_default_follows_the_environment_and_the_affinity():
             0.5,
         ),
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, math.inf),
+        (
+            f"0::/{ODD_NAME}\nnonsense",
+            {f"{ODD_NAME}/cpu.max": "300000 100000", "cpu.max": "1 0"},
+            3,
+        ),
     ],
 )
 def test_container_quotas(tmp_path, groups, files, expected):
     tree = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{k}": v for k, v in files.items()}
     for name, text in tree.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+        (tmp_path / name).write_bytes(os.fsencode(text + "\n"))
     assert cpu_quota(tmp_path) == expected
-
-
-def test_a_control_group_may_have_any_name(tmp_path):
-    name = os.fsdecode(b"a b:\xff\x1c")
-    (tmp_path / "proc/self").mkdir(parents=True)
-    (tmp_path / "proc/self/cgroup").write_bytes(os.fsencode(f"0::/{name}\nnonsense\n"))
-    (tmp_path / "sys/fs/cgroup" / name).mkdir(parents=True)
-    (tmp_path / "sys/fs/cgroup" / name / "cpu.max").write_text("300000 100000")
-    (tmp_path / "sys/fs/cgroup/cpu.max").write_text("1 0")
-    assert cpu_quota(tmp_path) == 3
 
 
 def test_threadpoolctl_limits_the_default():
