@@ -3,8 +3,8 @@
 import copy
 import gc
 import importlib
-import io
 import math
+import os
 import pickle
 import runpy
 import sys
@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import with_pytorch_loaded
 from test_transformers import (
     VOCABULARY,
     NotFusedWarning,
@@ -29,6 +30,7 @@ from test_transformers import (
     transformers,
     unpatch,
 )
+from torch_support import reloaded
 
 STORED = runpy.run_path(str(Path(__file__).with_name("stored") / "1.1" / "patched.py"))
 BFLOAT16 = 0.03
@@ -43,16 +45,9 @@ def accelerator():
     reset(True)
 
 
-def saved(model):
-    file = io.BytesIO()
-    torch.save(model, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
-
-
 COPIES = {
     "deepcopy": copy.deepcopy,
-    "torch.save": saved,
+    "torch.save": lambda model: reloaded(model, weights_only=False),
     "pickle": lambda model: pickle.loads(pickle.dumps(model)),
     "average": lambda model: torch.optim.swa_utils.AveragedModel(model).module,
 }
@@ -187,6 +182,7 @@ def test_replicas_run_their_own_weights(with_peft, monkeypatch):
 
 
 def step_as_rank(rank, models, rendezvous):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=2)
     plain, patched = map(copy.deepcopy, models)  # out of the memory that the ranks share
     plain(**new_batch(2)).loss.backward()
@@ -203,9 +199,10 @@ def step_as_rank(rank, models, rendezvous):
     torch.distributed.destroy_process_group()
 
 
-def test_two_processes_average_their_gradients(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torch.multiprocessing.spawn(step_as_rank, (pair(), (tmp_path / "group").as_uri()), nprocs=2)
+def test_two_processes_average_their_gradients(tmp_path):
+    arguments = pair(), (tmp_path / "group").as_uri()
+    method = with_pytorch_loaded().get_start_method()
+    torch.multiprocessing.start_processes(step_as_rank, arguments, nprocs=2, start_method=method)
 
 
 def test_other_threads_are_unaffected_by_a_call():
