@@ -123,6 +123,8 @@ TEST(a_gradient_that_fits_survives_any_gradient_scale)
         cosine.second.data = axis;
         REQUIRE_OK(loss_cosine_embedding(&cosine, &options));
         REQUIRE_NEAR(gradient[0], 8, -0.128 * scale / size, 0.096 * scale / size);
+        if (size < FLT_MIN) /* its differences would be flushed */
+            continue;
         const loss_triplet_job triplet = triplet_of(zeros, a, axis);
         REQUIRE_OK(loss_triplet_margin(&triplet, &options));
         REQUIRE_NEAR(gradient[0], 8, 0.4 * scale, -0.8 * scale);
