@@ -64,14 +64,15 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 
 _LONG_LINE = 16  # entries, from which the gain of CSR or CSC repays the search for a line's start
+_SAMPLED_ENTRIES, _SAMPLED_ROWS = 64, 16  # cost little, and rule out most cases without a pass
 
 
 def _starts_of(lines: Array, count: int) -> Array | None:
     """Where each of `count` lines starts, if they are long and the entries are sorted by line."""
     if len(lines) < _LONG_LINE * count or lines[0] < 0 or lines[-1] >= count:
         return None
-    # A sample rules out most that are not, without a pass over all.
-    if any((some[1:] < some[:-1]).any() for some in (lines[:: len(lines) // 64 + 1], lines)):
+    sample = lines[:: len(lines) // _SAMPLED_ENTRIES + 1]
+    if any((some[1:] < some[:-1]).any() for some in (sample, lines)):
         return None
     return np.searchsorted(lines, np.arange(count + 1, dtype=lines.dtype))
 
@@ -281,7 +282,7 @@ class LinearData:
         """Those that have an entry for each row. A few rows rule out most."""
         starts, indices = self.matrix.indptr, self.matrix.indices
         columns = np.flatnonzero(candidates)
-        for row in range(0, self.shape[0], self.shape[0] // 16 + 1):
+        for row in range(0, self.shape[0], self.shape[0] // _SAMPLED_ROWS + 1):
             in_row = np.unique(indices[starts[row] : starts[row + 1]])
             columns = in_row[candidates[in_row]] if row == 0 else np.intersect1d(columns, in_row)
         full = np.zeros(self.shape[1], bool)

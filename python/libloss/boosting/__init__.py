@@ -22,7 +22,7 @@ from libloss.boosting._rounds import this_round
 __all__ = ["Adapter", "lightgbm", "xgboost"]
 
 _Estimator = TypeVar("_Estimator")
-_TINY = 1e-16
+_TINY = 1e-16  # the least Hessian, so that a leaf never divides by 0
 _NO_SCORES = re.compile("pred_leaf|leaf_index|contrib|interactions")  # keywords of `predict`
 _BUILT_IN_NAMES = {
     ("lightgbm", "l1"): "objective='l1'",

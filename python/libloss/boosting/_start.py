@@ -13,6 +13,19 @@ from libloss._named_loss import Loss
 
 Fit = Callable[[Array], tuple[float, Array]]  # from a score to the loss and its slopes
 
+_GROWTH = 4  # of a bracket at a time, which then reaches any scale in few passes
+_FARTHEST = 1e300  # for a bracket's end, which can still grow once without overflow
+_HALVINGS = np.finfo(float).nmant + 4  # a double's digits, and a few for the bracket's overshoot
+_FAR_BEYOND = 4  # times a score. If the slope is 0 there too, the loss has only flattened out
+
+# The descent for a softmax.
+_MOST_STEPS = 1000  # a backstop: it ends when no step falls
+_LEAST_PROBABILITY = 1e-16  # which divides a slope, and so must not underflow to 0
+_MOST_CAPS = 2  # in a score. Further out, the cap leaves it little gradient
+_LEAST_FALL = 1e-14  # of the value. A smaller one may be rounding
+_LONGER, _SHORTER = 1.5, 4  # a step grows slowly and shrinks fast, so that most trials succeed
+_SHORTEST = 1e-6  # of the first step. If this does not fall, the score is good enough for a start
+
 
 def initial_score(
     loss: Loss,
@@ -55,7 +68,7 @@ def initial_score(
         score = _bisect(lambda score: fit(score)[1], shape[1], unit or 1)
         if not loss.is_residual:
             limit = np.log(2 * rows + 1)
-            score = np.where(fit(4 * score)[1] == 0, np.clip(score, -limit, limit), score)
+            score = np.where(fit(_FAR_BEYOND * score)[1] == 0, np.clip(score, -limit, limit), score)
         score -= level
     return cast("Array", score if shape[1] > 1 else score.reshape(())[()])
 
@@ -82,9 +95,9 @@ def _bisect(slope: Callable[[Array], Array], outputs: int, unit: float) -> Array
     """Where each output's slope changes sign. Unlike Newton's method, this works at a kink."""
     low, high = np.full(outputs, -unit, float), np.full(outputs, unit, float)
     for end in low, high:
-        while (short := (slope(end) * np.sign(end) < 0) & (abs(end) < 1e300)).any():
-            end[short] *= 4
-    for _ in range(np.finfo(float).nmant + 4):
+        while (short := (slope(end) * np.sign(end) < 0) & (abs(end) < _FARTHEST)).any():
+            end[short] *= _GROWTH
+    for _ in range(_HALVINGS):
         middle = (low + high) / 2
         falling = slope(middle) < 0
         low, high = np.where(falling, middle, low), np.where(falling, high, middle)
@@ -114,15 +127,15 @@ def _for_softmax(loss: Loss, fit: Fit, shares: Array, absent_share: float) -> Ar
         score = np.clip(score - (score.min() + score.max()) / 2, -cap, cap)
 
     (value, slope), step = fit(score), 1.0
-    for _ in range(1000):
+    for _ in range(_MOST_STEPS):
         # Absent classes move with the others' mean, or they would fall without end.
-        probability = np.maximum(softmax(score / temperature), 1e-16)
+        probability = np.maximum(softmax(score / temperature), _LEAST_PROBABILITY)
         move = np.clip(step * slope / probability, -temperature, temperature)
         move[absent] = np.average(move[~absent], weights=probability[~absent])
-        trial = np.clip(score - move, -2 * cap, 2 * cap)
+        trial = np.clip(score - move, -_MOST_CAPS * cap, _MOST_CAPS * cap)
         trial_value, trial_slope = fit(trial)
-        if trial_value < value - 1e-14 * abs(value):
-            score, value, slope, step = trial, trial_value, trial_slope, 1.5 * step
-        elif (step := step / 4) < 1e-6:
+        if trial_value < value - _LEAST_FALL * abs(value):
+            score, value, slope, step = trial, trial_value, trial_slope, _LONGER * step
+        elif (step := step / _SHORTER) < _SHORTEST:
             break
     return score

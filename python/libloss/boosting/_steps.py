@@ -14,8 +14,20 @@ from libloss.boosting._start import initial_score
 
 # The least that a secant spans, in typical residuals. XGBoost's default rate is 3 times as high.
 _NEAREST = {"lightgbm": 1 / 2, "xgboost": 1 / 6}
-_SAMPLED_ROWS = 10_000
+_SAMPLED_ROWS = 10_000  # give a median to about 1% of the spread, and spare sorting them all
 _LEAST_BIN = 20  # fewer rows with a score of their own may all be outliers
+_ONE_SIDED = 0.5  # of the gradients' total size. Their sum exceeds this if 3/4 of it has one sign
+_OUTLIER = 10  # spreads, at which a residual is cut so that it cannot set the typical size
+# A row's Hessian may lie below the mean by a factor of 1 for each 100 rows, up to 8. Boosters tell
+# a leaf's size by its Hessians, so distant rows must count for something.
+_ROWS_PER_MULTIPLE, _MOST_BELOW_MEAN = 100, 8
+# XGBoost makes no split that gains under 1e-6, and a row's gain is near hess * residual^2. So
+# smaller residuals are magnified, as far as leaves the Hessians room in float32.
+_LEAST_RESIDUAL, _MOST_MAGNIFIED = 1e-3, 1e14
+
+_LEAST_DISTANCE = 1e-3  # of a log link's secant. A shorter one is the tangent, with fewer digits
+# Of its mean Hessian: clear of the boosters' least sum for a leaf, and of float's overflow.
+_LEAST_MEAN, _MOST_MEAN = 0.1, 1e12
 
 
 def for_robust_loss(
@@ -36,7 +48,7 @@ def for_robust_loss(
     # From a poor start nearly all rows pull one way, and long steps would fit the outliers. So the
     # trees learn what remains after the best constant, and every leaf steps by that constant too.
     grad, shift = slope(residual), None
-    off_centre = abs(grad.sum(axis=0)) > 0.5 * abs(grad).sum(axis=0)
+    off_centre = abs(grad.sum(axis=0)) > _ONE_SIDED * abs(grad).sum(axis=0)
     if off_centre.any():
         shift = off_centre * initial_score(
             loss, -residual[rows], weights[rows], scores[0].size, None
@@ -53,13 +65,14 @@ def for_robust_loss(
         factor = _balance(h, weights, (score - np.median(score[rows])) / typical[output])
         g *= factor
         h *= factor
-        # Boosters tell a leaf's size by its Hessians, so distant rows must count for something.
-        np.maximum(h, weights * _mean_per_weight(h, weight) / np.clip(len(h) / 100, 1, 8), out=h)
+        below_mean = np.clip(len(h) / _ROWS_PER_MULTIPLE, 1, _MOST_BELOW_MEAN)
+        np.maximum(h, weights * _mean_per_weight(h, weight) / below_mean, out=h)
     if shift is not None:
         grad -= shift * hess
 
-    # XGBoost makes no split that gains under 1e-6, and a row's gain is near hess * residual^2.
-    wanted = np.clip(1e-3 / typical, 1, 1e14) ** 2 if booster == "xgboost" else 1
+    wanted = (
+        np.clip(_LEAST_RESIDUAL / typical, 1, _MOST_MAGNIFIED) ** 2 if booster == "xgboost" else 1
+    )
     mean = _mean_per_weight(hess, weight)
     factor = wanted / np.where(mean > 0, mean, wanted)
     return grad * factor, hess * factor
@@ -93,7 +106,8 @@ def for_log_link(
     # Distances need few digits, and NumPy's passes over float32 take half the time.
     scores, narrow = scores.astype(np.float32, copy=False), target.astype(np.float32, copy=False)
     with np.errstate(divide="ignore", invalid="ignore"):
-        # A target of 0 has no optimum, so no row aims far below both its score and the mean.
+        # A target of 0 has no optimum, so no row aims far below both its score and the mean:
+        # by 1 at most or, if its target is 0, by a half.
         mean = counted.sum(axis=0, dtype=float) / len(counted)
         aim = np.minimum(scores, np.where(mean > 0, np.log(mean), np.inf).astype(np.float32))
         aim -= np.multiply(narrow > 0, 0.5, dtype=np.float32)
@@ -101,11 +115,10 @@ def for_log_link(
         np.maximum(aim, np.log(narrow), out=aim)
         distance = np.subtract(scores, aim, out=aim)
     grad = result.grad
-    hess = np.divide(grad, distance, out=result.hess, where=abs(distance) > 1e-3)
+    hess = np.divide(grad, distance, out=result.hess, where=abs(distance) > _LEAST_DISTANCE)
 
-    # Keeps the Hessians clear of the boosters' least sum for a leaf, and of float's overflow.
     size = _mean_per_weight(hess, weight)
-    factor = np.clip(size, 0.1, 1e12) / np.where(size > 0, size, 0.1)
+    factor = np.clip(size, _LEAST_MEAN, _MOST_MEAN) / np.where(size > 0, size, _LEAST_MEAN)
     return (grad, hess) if np.all(factor == 1) else (grad * factor, hess * factor)
 
 
@@ -116,7 +129,7 @@ def _typical_size(residual: Array, target: Array) -> Array:
         sizes, targets = abs(residual.T[output]), target.T[output].astype(float)
         # The residuals' median alone vanishes where most targets are equal.
         spread = max(_median_size(sizes), _median_size(targets - np.median(targets)))
-        typical[output] = np.minimum(sizes, 10 * spread).mean() or 1
+        typical[output] = np.minimum(sizes, _OUTLIER * spread).mean() or 1
     return typical
 
 

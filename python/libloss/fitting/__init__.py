@@ -33,7 +33,7 @@ __all__ = [
     "fit_path",
 ]
 
-MAX_ITER = 1000
+MAX_ITER = 1000  # a backstop: the test of optimality is what ends a fit
 LARGEST_COVARIANCE = 10_000  # parameters: 800 MB
 
 _documented = SharedText(

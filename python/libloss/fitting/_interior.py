@@ -17,13 +17,15 @@ from libloss.fitting._quadratic import JITTER, Matrix
 from libloss.fitting._stacks import Stack, Whitened
 
 LARGEST_SYSTEM = 10_000  # features at a time: 800 MB
-WIDE = 200  # features, past which an L1 fit works on those that matter
+MANY_FEATURES = 200  # features, past which an L1 fit works on those that matter
 INSIDE = 0.9995  # of the way to the boundary
+FIRST_INSET = 200  # the slopes start 1 / this of their range from its ends, or steps would be short
 NEAR = 1e-8  # of the objective. With a gap so small, the rows that lie on their kinks stand out
 NEAR_IF_CURVED = 1e-11  # under L2 the optimum is no vertex, and is only as close as √gap
-CLOSEST = 1e-15
+CLOSEST = 1e-15  # of the objective. A smaller gap is lost in its rounding
 # Tried in turn. Near the end the rows' weights differ so much that any jitter slows the steps.
 JITTERS = 1e-15, JITTER, 1e-11, 1e-8
+VERTEX_JITTER = NEAR / 100  # the rows on their kinks may be too few to fix every parameter
 WEAK = 1e-5  # a pivot of AᵀA, below which the rows' weights may take it under the rounding
 
 
@@ -44,7 +46,7 @@ class InteriorPoint:
 
     def _of_one_output(self, kinks: Kinks, theta: Array) -> tuple[Array, str | None]:
         objective = kinks.objective
-        if not objective.has_corners or objective.summary.features <= WIDE:
+        if not objective.has_corners or objective.summary.features <= MANY_FEATURES:
             return _Path(kinks, self.progress).follow(theta)[:2]
         chosen, theta = np.zeros(len(theta), bool), theta.copy()
         chosen[-1] = True
@@ -58,7 +60,7 @@ class InteriorPoint:
             if not (is_first or (wishes > enough).any()):
                 return theta, None
             is_first = False
-            wanting = np.argsort(-wishes)[: max(np.count_nonzero(chosen), WIDE // 2)]
+            wanting = np.argsort(-wishes)[: max(np.count_nonzero(chosen), MANY_FEATURES // 2)]
             chosen[wanting[wishes[wanting] > 0]] = True
             part = kinks._replace(objective=objective.restricted(np.flatnonzero(chosen[:-1])))
             theta[chosen], failure, row_slopes = _Path(part, self.progress).follow(theta[chosen])
@@ -105,7 +107,7 @@ class _Path:
         objective, progress = self.objective, self.progress
         width = self.high - self.low
         # The slopes start at 0, where they balance, unless that is too near an end.
-        slope = np.clip(0, self.low + width / 200, self.high - width / 200)
+        slope = np.clip(0, self.low + width / FIRST_INSET, self.high - width / FIRST_INSET)
         point = self._least_squares(theta, width)
         residual, matrix = self._residuals(point), self.matrix
         under, over = self.high - slope, slope - self.low
@@ -182,7 +184,7 @@ class _Path:
             if model is None:
                 matrix = r.hessian
                 matrix[zeros], matrix[:, zeros] = 0, 0
-                model = Matrix(matrix, theta.shape, self.objective.intercept, NEAR / 100)
+                model = Matrix(matrix, theta.shape, self.objective.intercept, VERTEX_JITTER)
             theta -= model.divide(np.append(r.grad_weight, r.grad_bias)[:, None])
         return self.objective.allowed(theta)
 

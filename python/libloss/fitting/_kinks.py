@@ -10,6 +10,8 @@ from libloss._convert import Array
 from libloss.fitting._objective import MOST_ROUNDING, Objective, Point
 from libloss.fitting._optimality import slopes
 
+GAP_SAFETY = 100  # divides tol for the duality gap, which shrinks as the error and not its square
+
 
 def clipped_lines(objective: Objective) -> tuple[Array, Array, Array, Array]:
     """The mean's slope by a score z without its offset is (z - knot) / compliance, held between low
@@ -70,8 +72,8 @@ class Kinks(NamedTuple):
         """How many times too far these are from an optimum; at most 1 if they pass the test.
 
         The common test takes the gradient that the rows' slopes give. They must be the loss's own
-        slopes, but for rows that lie so near their kinks that it costs under tol / 100. Likewise a
-        weight may count as 0."""
+        slopes, but for rows that lie so near their kinks that it costs under tol / GAP_SAFETY.
+        Likewise a weight may count as 0."""
         objective, residuals = self.objective, self.residuals(theta)
         value = self.value(theta, residuals)
         point, enough = self.point(theta, value, row_slopes), tol**2 * objective.summary.unit
@@ -83,6 +85,6 @@ class Kinks(NamedTuple):
             rested = np.vstack([theta[:-1] * ~is_steep, theta[-1]])
             slope = slopes(objective, point._replace(theta=rested))
         falls = np.divide(slope**2, diagonal, np.zeros(slope.shape), where=slope > 0)
-        allowed = objective.resolution(value, (tol / 100) ** 0.5) + self.rounding(theta)
+        allowed = objective.resolution(value, (tol / GAP_SAFETY) ** 0.5) + self.rounding(theta)
         both = falls.max() / enough, np.square(gap / allowed)
         return float(np.max(both))  # which keeps a NaN

@@ -19,6 +19,7 @@ from libloss.fitting._working_sets import LEAST_CANDIDATES, WorkingSets
 MOST_ROWS = 2000  # of a dense X, up to which XXᵀ costs less than the passes that it spares
 FEW_ROWS = 200  # of a sparse X, likewise
 FEW_FEATURES = 500  # up to which an interior point's systems cost less than a dual method's passes
+GRAM_USES = 4  # steps that share the cost of XᵀX, which is built once
 
 
 def choose(objective: Objective, progress: Progress) -> Method:
@@ -62,7 +63,7 @@ def _among_features(objective: Objective, progress: Progress) -> Method:
     )
     maker: Maker = Newton
     if objective.has_corners and is_wide:
-        cost = gram_cost(objective) / 4 if is_quadratic else hessian_cost(objective)  # built once
+        cost = gram_cost(objective) / GRAM_USES if is_quadratic else hessian_cost(objective)
         maker = WorkingSets if cost > FEW_PASSES / 2 else Newton
     method = (
         Narrowing(maker, progress) if has_narrow_knee(objective) else maker(objective, progress)

@@ -13,6 +13,7 @@ from libloss.fitting._optimality import Maker, Outcome, Progress
 NARROW = 30  # knees in the targets' spread
 NARROWING = 4  # from stage to stage
 WARM_STEPS = 20  # that the caller's start gets to show that it needs no stages
+STAGE_ERROR = 0.1  # of the knee. A stage only starts the next, so it need not be exact
 
 
 def has_narrow_knee(objective: Objective) -> bool:
@@ -34,7 +35,9 @@ class Narrowing:
         for stage in range(int(np.log(data.spread / data.knee) / np.log(NARROWING)), 0, -1):
             shrink = float(NARROWING) ** stage
             wider = objective.shrunk(shrink)
-            tol = max(0.1 * data.knee / np.sqrt(data.rows * wider.summary.unit), progress.tol)
+            tol = max(
+                STAGE_ERROR * data.knee / np.sqrt(data.rows * wider.summary.unit), progress.tol
+            )
             theta = shrink * self._stage(wider, [x / shrink for x in guesses], tol).theta
             guesses = [theta] if last is None else [theta, theta + (theta - last) / NARROWING]
             guesses, last = [objective.allowed(x) for x in guesses], theta

@@ -16,10 +16,23 @@ from libloss.fitting._steps import SETTLED, Step, Stepper
 
 FAST = 20  # times less gain than the step before had: Newton's method has taken hold
 PARTIAL = 1e6  # times its own gain may lie beyond a step that was held back
-MOST_IDLE_STEPS = 5
-MOST_SHORTFALLS = 25
+MOST_IDLE_STEPS = 5  # in a row without a new low, after which rounding is taken to be the cause
+MOST_SHORTFALLS = 25  # steps in a row that run out of products, which is too dear to keep up
 # Of a logit or a log mean, in a step that gains nothing: one that has settled, and one that runs.
 STILL, RUNNING = 0.01, 0.2
+HOPELESS = 1e-8  # of `enough`. Scores that run on for so little gain are not just a few outliers'
+CLEAR_GAIN = 100  # times `enough`. A step that promises more is neither on a flat tail nor done
+ROUNDED_GAIN = 1e-10  # of the loss's scale, which idle steps may promise from rounding alone
+BIAS_ALONE = 100  # times the weights' move. Scores that move so far are moved by the bias
+
+# The line search.
+MOST_TRIALS = 40  # so many halvings leave only 1e-12 of a step
+ARMIJO = 0.01  # of the promised fall, which suffices. It is small so that whole steps pass
+VALUE_NOISE = 1e-9  # of the objective and its scale. A smaller rise may be rounding
+MOST_BEND = 1.8  # times the first slope. A parabola whose slope changes by under 2 has fallen
+OVERFLOW_CUT = 100  # divides a length at which the objective is not finite, and so gives no hint
+LEAST_CUT, MOST_CUT = 0.1, 0.5  # of the last length, as the parabola may fit badly
+LEAST_MARGIN_CUT, MOST_MARGIN_CUT = 1e-3, 0.95  # wider, as a margin may lie anywhere along a step
 
 
 class Newton:
@@ -67,12 +80,12 @@ class Newton:
                 move = 0.0 if is_sure else objective.largest_move(step.direction)
                 if move > RUNNING and not is_fast:
                     runaway = runaway or _runaway(objective, step, move)
-                is_hopeless = runaway and step.gain < 1e-8 * enough
+                is_hopeless = runaway and step.gain < HOPELESS * enough
                 if is_hopeless or (
                     move < STILL and is_optimal(objective, point, step.diagonal, enough)
                 ):
                     return self._finish(objective, point, step, runaway)
-            elif step.gain > 100 * enough:
+            elif step.gain > CLEAR_GAIN * enough:
                 runaway = None
 
             if progress.is_spent:
@@ -112,7 +125,7 @@ class Newton:
                         max(point.value, FINEST * unit * objective.loss.is_margin), TOL
                     ),
                 )
-                is_close = step.gain <= max(100 * enough, 1e-10 * unit)
+                is_close = step.gain <= max(CLEAR_GAIN * enough, ROUNDED_GAIN * unit)
                 is_close = is_close and is_optimal(objective, point, step.diagonal, enough)
                 return Outcome(point.theta, point.value, runaway if is_close else ROUNDING)
 
@@ -131,26 +144,28 @@ class Newton:
 
 def _search(objective: Objective, start: Point, step: Step, extra: Extra) -> tuple[Point, float]:
     """Backtracks until the objective falls. Where rounding hides that, the slope decides."""
-    noise = 1e-9 * (abs(start.value) + objective.summary.unit)
+    noise = VALUE_NOISE * (abs(start.value) + objective.summary.unit)
     length = 1.0
-    for _ in range(40):
+    for _ in range(MOST_TRIALS):
         trial = objective.at(start.theta + length * step.direction, extra if length == 1 else None)
         rise, promised = trial.value - start.value, length * step.gain
         slope = float(np.vdot(trial.gradient, step.direction))
         if not abs(rise + slope) < np.inf:
-            length /= 100
+            length /= OVERFLOW_CUT
             continue
-        if rise <= -0.01 * promised:
+        if rise <= -ARMIJO * promised:
             return trial, length
         bend = slope + step.gain + penalty_change(objective, start.theta, step.direction)
-        if rise <= noise and bend <= 1.8 * step.gain:
+        if rise <= noise and bend <= MOST_BEND * step.gain:
             return trial, length
         if objective.loss.is_margin and bend > 0:
             # To the minimum of a line that turns into a parabola. The rows that turn it then count.
             curved = 2 * (rise + promised) / (length * bend)
-            length *= min(max(1 - curved * (1 - step.gain / bend), 1e-3), 0.95)
+            length *= min(
+                max(1 - curved * (1 - step.gain / bend), LEAST_MARGIN_CUT), MOST_MARGIN_CUT
+            )
         else:  # to that of a parabola
-            length *= min(max(promised / (2 * (rise + promised) or 1), 0.1), 0.5)
+            length *= min(max(promised / (2 * (rise + promised) or 1), LEAST_CUT), MOST_CUT)
     return start._replace(hessian=None), 0.0
 
 
@@ -165,7 +180,7 @@ def _runaway(objective: Objective, step: Step, move: float) -> str | None:
         )
     by_weights = step.direction.copy()
     by_weights[-1] = 0
-    if objective.largest_move(by_weights) < move / 100:
+    if objective.largest_move(by_weights) < move / BIAS_ALONE:
         return "an outcome never occurs in y, so the bias has no finite optimum"
     if objective.is_penalised:
         return None

@@ -10,10 +10,10 @@ import numpy as np
 from libloss._convert import Array
 from libloss.fitting._objective import Objective, Point
 
-TOL = 1e-6
+TOL = 1e-6  # the default, whose square is still well above the rounding of the objective
 LEAST_CURVATURE = 1e-4  # of the usual, for a loss that is straight in places
 HIDDEN = 1e4  # times `enough` may lie in a valley
-FINEST_SHARE = 1e-12
+FINEST_SHARE = 1e-12  # of `enough`, so that an iteration ends however unequal the columns are
 ROUNDING = "rounding errors hide the way down, as columns are nearly collinear"
 
 

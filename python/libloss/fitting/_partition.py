@@ -21,6 +21,8 @@ from libloss.fitting._design import Design
 # Besides a gradient: the Hessian; or, to be kept, the scores or the rows' curvature for products.
 Extra = Literal["hessian", "scores", "curvature"] | None
 
+HUGE_SUM = 1e100  # of X. A smaller one is taken to show that no entry's square overflows
+
 
 class Setup(NamedTuple):
     """What is the same in every pass. A partition keeps what it makes of this, under the key."""
@@ -104,7 +106,7 @@ class Partition:
         leave out."""
         is_dense = isinstance(self.matrix, np.ndarray)
         with np.errstate(all="ignore"):
-            if abs((self.matrix if is_dense else self.matrix.data).sum(dtype=float)) < 1e100:
+            if abs((self.matrix if is_dense else self.matrix.data).sum(dtype=float)) < HUGE_SUM:
                 return
         self.check_features()
         self.matrix, is_unused = self.matrix.copy(), self.row_weights() == 0

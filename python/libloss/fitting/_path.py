@@ -14,7 +14,8 @@ from libloss.fitting._objective import Objective
 from libloss.fitting._optimality import Method, Outcome, Progress, slopes
 from libloss.fitting._screening import Screened, can_screen
 
-SPAN = 1e-3  # the last penalty over the first
+SPAN = 1e-3  # the last penalty over the first, as in scikit-learn's paths
+MOST_REACH = 2  # times the distance between two optima, beyond which their line is a poor guess
 
 
 def listed(given: Any) -> Array:
@@ -98,7 +99,7 @@ def _extended(objective: Objective, before: list[tuple[float, Array]], penalty: 
     reach = math.log(later / penalty) / math.log(earlier / later)
     if objective.loss.is_quadratic and objective.l1:
         reach = (later - penalty) / (earlier - later)
-    theta: Array = second + min(reach, 2) * (second - first)
+    theta: Array = second + min(reach, MOST_REACH) * (second - first)
     if objective.has_corners:
         theta[:-1] *= theta[:-1] * second[:-1] > 0
     return theta

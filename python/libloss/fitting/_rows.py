@@ -19,6 +19,8 @@ from libloss.fitting._optimality import Maker, Method, Outcome, Progress, is_opt
 from libloss.fitting._quadratic import EPSILON, diagonal_of
 
 WELL_CONDITIONED = 1e8  # XXᵀ keeps enough digits while its trace is within this many penalties
+ROW_JITTER = 4 * EPSILON  # of the trace of XXᵀ, which exceeds the rounding of its entries
+QR_ROUNDING = 8 * EPSILON  # of the features' size: what a few reflections may leave of a 0
 
 
 class Reduction(Protocol):
@@ -119,7 +121,7 @@ class ByCholesky:
     def __init__(self, products: RowProducts) -> None:
         self.products, matrix = products, products.matrix.copy()
         # This gives each row a tiny feature of its own, so that equal rows factor.
-        diagonal_of(matrix)[:] += 4 * EPSILON * (matrix.trace() or 1)
+        diagonal_of(matrix)[:] += ROW_JITTER * (matrix.trace() or 1)
         self.factor = dpotrf(matrix.T, lower=True, overwrite_a=True)[0]
         self.objective = products.objective.on(np.ascontiguousarray(self.factor))
 
@@ -148,7 +150,7 @@ class ByReflections:
         if (center := objective.setup.center) is not None:
             squares = squares + center**2 * (squares > 0)
         sizes = np.sqrt(len(x) * np.maximum(left, squares[self.order] @ q**2))
-        is_real = abs(r.diagonal()) > 8 * EPSILON * sizes
+        is_real = abs(r.diagonal()) > QR_ROUNDING * sizes
         self.q, lower = q[:, is_real], np.empty((len(x), np.count_nonzero(is_real)))
         lower[rows] = r[is_real].T
         self.objective = objective.on(lower)

@@ -12,6 +12,7 @@ from libloss.fitting._spectrum import Spectrum
 from libloss.fitting._steps import Stepper
 
 LEAST_PRODUCTS, MOST_PRODUCTS = 200, 10_000  # between them, as many as a Hessian would cost
+SAFETY = 10  # divides `enough`, as conjugate gradients only estimate what they leave
 
 
 class Shortest:
@@ -55,11 +56,11 @@ class Shortest:
             weights = (slopes[:-1] - means * slopes[-1]) / (scale or 1)
             return np.vstack([weights, slopes[-1] / (column[-1] or np.inf) - means.T @ weights])
 
-        enough = objective.resolution(value, self.progress.tol)
+        wanted = objective.resolution(value, self.progress.tol) / SAFETY
         limit = int(np.clip(hessian_cost(objective), LEAST_PRODUCTS, MOST_PRODUCTS))
         try:
             step, _, count = conjugate_gradients(
-                lambda x: objective.product(at, x), centered, gradient, lambda _: enough / 10, limit
+                lambda x: objective.product(at, x), centered, gradient, lambda _: wanted, limit
             )
         except LinAlgError:
             return at, False

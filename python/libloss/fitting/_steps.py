@@ -32,17 +32,32 @@ from libloss.fitting._quadratic import (
 
 FEW_PASSES = 12  # that a step without a Hessian takes at least
 WHOLE_FIT = 100  # passes, about, without a Hessian. One that serves the whole fit may cost as many
-MOST_PRODUCTS = 1000  # for one step
+LEAST_PRODUCTS, MOST_PRODUCTS = 30, 1000  # for one step; between them, as many as a Hessian costs
 
 ROWS_PER_FEATURE = 100  # in a sample, whose steps then gain about a digit each
-LEAST_SAMPLE = 5000  # rows
+LEAST_SAMPLE = 5000  # rows, so that the sample for a few features is not noisy
+LEAST_STRIDE = 3  # a sample of more than one row in so many would save little
+SAMPLE_GROWTH = 4  # which halves a sample's error
 SAMPLE_COST = 0.25  # of a pass: a smaller sample would save little
 SETTLED = 1e-3  # of the loss's scale. After a gain so small, the Hessian hardly changes
 REUSE_COST = 2  # passes. A cheaper Hessian is made anew for every step
 GOOD_PACE = 1e-2  # an old Hessian serves while each step leaves this share of the last one's gain
 
 LOOSEST, TIGHTEST = 0.04, 1e-6  # the share of a step's gain that an iteration may leave
+# These divide `enough`, so that what a solver leaves cannot decide the test of convergence. Sweeps
+# over a Hessian go further, since they need no pass.
+ITERATION_SAFETY, SWEEP_SAFETY = 4, 100
+JITTER_IN_ENOUGH, JITTER_IN_GAIN = 1e4, 100  # jitter that is so many times smaller does no harm
+# A diagonal preconditioner gains up to this many times l2, to keep the penalty's eigenvalues close.
 PENALTY_EMPHASIS = 30
+MOST_UNDERRATED = 10  # times. XᵀX may miss a feature's curvature, and would then overshoot along it
+
+DAMPING_FACTOR = 8  # by which it falls after a whole step, and rises if there is no step
+# Of the usual curvature: the least after a line search fails, and after a model of the curvature
+# does. The most is far beyond what any finite Hessian needs.
+SEARCH_DAMPING, MODEL_DAMPING, MOST_DAMPING = 1e-8, 1e-4, 1e100
+SHORT_STEP = 0.1  # of its length. A step that is cut to less shows that damping must start
+SLIGHT_DAMPING = 10  # times less than a step's gain, up to which it has not held the step back
 
 
 class Step(NamedTuple):
@@ -65,7 +80,7 @@ class Stepper:
         self.cost = gram_cost(objective) if self.is_constant else hessian_cost(objective)
         rows = max(ROWS_PER_FEATURE * (data.features + 1) * min(data.outputs, 2), LEAST_SAMPLE)
         self.stride = int(min(data.rows / rows, self.cost / SAMPLE_COST))
-        if self.stride < 3 or data.sparse or loss.is_residual:
+        if self.stride < LEAST_STRIDE or data.sparse or loss.is_residual:
             self.stride = 1
         else:
             self.cost = hessian_cost(objective, self.stride)
@@ -137,21 +152,23 @@ class Stepper:
                 return step
 
     def enlarge_sample(self) -> None:
-        self.stride, self.pooled = self.stride // 4 if self.stride >= 12 else 1, 0
+        stride = self.stride // SAMPLE_GROWTH
+        self.stride, self.pooled = stride if stride >= LEAST_STRIDE else 1, 0
         self.cost = hessian_cost(self.objective, self.stride)
 
     def learn(self, step: Step, length: float) -> None:
         """Takes note of how much of the step the line search accepted."""
         self.is_reusable &= length == 1
         if length == 1:
-            self.damping /= 8
+            self.damping /= DAMPING_FACTOR
         elif step.is_sampled:
             self.enlarge_sample()
         elif not length:
-            self.damping = max(64 * self.damping, 1e-8 * self.objective.usual_curvature)
+            least = SEARCH_DAMPING * self.objective.usual_curvature
+            self.damping = max(DAMPING_FACTOR**2 * self.damping, least)
         elif self.objective.loss.is_margin and self.objective.l2:
-            self.damping /= 8  # it ended where a row met its margin, which the next step knows
-        elif length < 0.1 or self.damping:
+            self.damping /= DAMPING_FACTOR  # it ended at a row's margin, which the next step knows
+        elif length < SHORT_STEP or self.damping:
             self.damping += step.gain * (1 / length - 1) / self._stretch(step.direction)
 
     def _judged(
@@ -164,7 +181,9 @@ class Stepper:
         gain = -float(np.vdot(point.gradient, direction)) if gain is None else gain
         if not abs(gain) + diagonal.max() < np.inf:
             raise LinAlgError("the step is not finite")
-        is_damped = bool(self.damping) and self.damping * self._stretch(direction) > gain / 10
+        is_damped = (
+            bool(self.damping) and self.damping * self._stretch(direction) > gain / SLIGHT_DAMPING
+        )
         return Step(direction, gain, diagonal, how, self.stride > 1, is_damped)
 
     def _share(self, gain: float) -> float:
@@ -196,10 +215,14 @@ class Stepper:
         model = self.hessian
         assert model is not None
         if self.objective.has_corners:
-            solved = _coordinates.on_matrix(self.objective, point, model.matrix, enough / 100, 0)
+            solved = _coordinates.on_matrix(
+                self.objective, point, model.matrix, enough / SWEEP_SAFETY, 0
+            )
             return self._of_coordinates(point, model.diagonal, how, solved)
         step = self._judged(point, -model.divide(point.gradient), model.diagonal, how)
-        if model.jitter_along(step.direction) <= max(enough / 1e4, step.gain / 100):
+        if model.jitter_along(step.direction) <= max(
+            enough / JITTER_IN_ENOUGH, step.gain / JITTER_IN_GAIN
+        ):
             return step
         if step.is_sampled:
             raise LinAlgError("the sample's Hessian is singular")
@@ -257,14 +280,14 @@ class Stepper:
         if not objective.has_corners:
 
             def wanted(gain: float) -> float:
-                least = min(fine / 4, LOOSEST * gain)
+                least = min(fine / ITERATION_SAFETY, LOOSEST * gain)
                 return max(self._share(gain) * gain, least) if gain > enough else least
 
             step = self._by_products(point, diagonal, self._preconditioner(diagonal), wanted)
             return step._replace(left=step.left * enough / fine)
 
         share = LOOSEST if self.is_rough else self._share(self.last_gain)
-        limits = fine / 4, share if self.last_gain > enough or self.is_rough else 0
+        limits = fine / ITERATION_SAFETY, share if self.last_gain > enough or self.is_rough else 0
         if _coordinates.reads_columns(objective):
             solved = _coordinates.on_columns(objective, point, self.damping, *limits)
         else:
@@ -289,7 +312,7 @@ class Stepper:
         wanted: Callable[[float], float],
         is_singular: bool = False,
     ) -> Step:
-        limit = int(min(max(self.cost, 30), MOST_PRODUCTS))
+        limit = int(min(max(self.cost, LEAST_PRODUCTS), MOST_PRODUCTS))
         product = self._product_at(point)
         direction, left, count = conjugate_gradients(
             product, precondition, point.gradient, wanted, limit, diagonal if is_singular else None
@@ -320,7 +343,8 @@ class Stepper:
         if data.outputs > 1 and gram_cost(objective) < WHOLE_FIT / 2:
             # As if every row and output had the mean curvature.
             matrix = self._penalised(diagonal[-1].mean() * objective.gram())
-            np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), diagonal.mean(axis=1) / 10))
+            least = diagonal.mean(axis=1) / MOST_UNDERRATED
+            np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), least))
             return Matrix(matrix, (len(matrix), data.outputs), objective.intercept).divide
         if objective.summary.ignores_shifts:  # with one scale for all classes, no step shifts them
             diagonal = diagonal.mean(axis=1, keepdims=True)
@@ -335,11 +359,11 @@ class Stepper:
     def _damp(self, point: Point) -> None:
         """Enough damping makes any Hessian positive definite, if the squares of X are numbers."""
         objective, usual = self.objective, self.objective.usual_curvature
-        self.damping = max(8 * self.damping, 1e-4 * usual)
+        self.damping = max(DAMPING_FACTOR * self.damping, MODEL_DAMPING * usual)
         vanishes = (objective.squares()[:, 0] == 0) & point.gradient.any(axis=1)
         if vanishes.any() and not objective.l2:
             objective.refuse_column(int(vanishes.argmax()), "small")
-        if not self.damping < 1e100 * usual:
+        if not self.damping < MOST_DAMPING * usual:
             raise ValueError(f"the curvature of the {self.objective.loss.name} loss is not finite")
 
     def _stretch(self, direction: Array) -> float:

@@ -17,6 +17,9 @@ from libloss.fitting._partition import Partition
 SAMPLE = 127  # rows whose medians are near enough to the middle of the data
 SAMPLED_SHARE = 64  # but X's columns are sorted in only one of this many rows, and at least 3
 FAR, FAR_IF_SPARSE = 1.5, 15  # from 0, for a median, in distances between the quartiles
+MOST_CLASSES = 2**24  # a larger label is taken for a mistake, before it sizes an array
+SCORE_ROUNDING = 8 * np.finfo(float).eps  # of a score's size: a few operations' errors
+ZERO_SUM = 1e-14  # of its terms' sizes. A smaller sum is their rounding
 
 
 @dataclass
@@ -78,7 +81,7 @@ def survey(part: Partition, loss: Loss, intercept: bool) -> Survey:
 
 def _class_sums(labels: Array, weight: Array | None) -> Array:
     """The library names a label that is negative or not whole, in the first pass."""
-    if labels.max(initial=0) >= 2**24:
+    if labels.max(initial=0) >= MOST_CLASSES:
         raise ValueError(f"y holds {labels.max()}, but class labels must count from 0")
     return np.bincount(np.maximum(labels, 0).astype(np.intp), weight).astype(float)
 
@@ -170,7 +173,7 @@ class Summary:
         """Sets `bias`, a good constant score; `curvature`, the loss's usual second derivative;
         `unit`, a notable change in the mean loss; and `noise`, one that rounding hides."""
         offset = sum(x.offset_sums for x in surveys) / self.weight
-        least = 0.5 / self.rows  # the share of an outcome that never occurs
+        least = 0.5 / self.rows  # an outcome that never occurs gets the share of half a row
         self.bias, self.curvature, self.unit, self.noise = np.zeros(self.outputs), 0.25, 1.0, 0.0
         if loss.is_residual:
             levels = np.concatenate([x.levels for x in surveys])
@@ -199,7 +202,7 @@ class Summary:
         typical = _term(loss, spread, 0)
         self.spread, self._size = spread, size
         self.curvature, self.unit = typical.grad[0] / spread, typical.value
-        self.noise = _term(loss, 8 * np.finfo(float).eps * size, 0).value
+        self.noise = _term(loss, SCORE_ROUNDING * size, 0).value
         # Where a robust loss turns from a parabola into a line; the spread, if that comes first.
         is_curved = loss.is_robust and not loss.is_kinked
         self.knee = typical.grad[0] / _term(loss, 0, 0).hess[0] if is_curved else spread
@@ -214,7 +217,7 @@ class Summary:
 def _ignores_shifts(loss: Loss) -> bool:
     """Then a row's gradient sums to 0 over the classes."""
     gradient = _evaluate(loss, [[1.0, 3.0]], [[0.75, 0.25]]).grad
-    return bool(abs(gradient.sum()) <= 1e-14 * abs(gradient).sum())
+    return bool(abs(gradient.sum()) <= ZERO_SUM * abs(gradient).sum())
 
 
 def _term(loss: Loss, score: float, target: float) -> Result:

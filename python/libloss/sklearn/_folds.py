@@ -19,6 +19,8 @@ from libloss.sklearn._base import LinearModel
 # A path on some rows, and the score of each of its models on the others.
 Scored = tuple[PathResult, Array]
 
+USUAL_FOLDS = 5  # scikit-learn's default
+
 
 class CrossValidated(LinearModel):
     cv: Any
@@ -49,8 +51,8 @@ class CrossValidated(LinearModel):
         # So that an error names a row of the whole X, and not of a fold.
         Partition(X, y, sample_weight=weight).check_features()
         cv, by_class = self.cv, is_classifier(self)
-        if cv is None and by_class:  # the usual five folds need a class of five rows
-            cv = int(np.bincount(y).max().clip(2, 5))
+        if cv is None and by_class:  # some class must have a row for each fold
+            cv = int(np.bincount(y).max().clip(2, USUAL_FOLDS))
         metadata = {} if routed is None else routed["splitter"]["split"]
         folds = list(check_cv(cv, y, classifier=by_class).split(X, y, **metadata))
         if not folds:

@@ -19,6 +19,7 @@ from libloss._linear import linear_predict
 
 # With COO among them, libloss adds up repeated entries. SciPy would add them in their own type.
 _FORMATS = "csr", "csc", "coo"
+_FEW_LABELS = 20  # past which scikit-learn warns of labels that are mostly distinct
 
 
 def training_data(
@@ -94,7 +95,7 @@ def classes_of(y: Array) -> tuple[Array, Array]:
     if 2 * len(classes) > len(y):  # scikit-learn suspects a regression
         check_classification_targets(y)
     elif not are_whole:
-        check_classification_targets(classes if len(classes) <= 20 else y)
+        check_classification_targets(classes if len(classes) <= _FEW_LABELS else y)
     if len(classes) < 2:
         raise ValueError(f"a classifier needs two classes, but y has one class: {classes[0]}")
     return classes, y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)

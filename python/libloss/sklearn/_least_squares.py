@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 SQUARES = "half_squared_error"
+USUAL_TOL = 1e-6  # the default of scikit-learn's LinearRegression, which must be accepted
 
 
 class LeastSquares(RegressorMixin, LinearModel):
@@ -88,7 +89,7 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weight = self._targets(X, y, sample_weight)
-        if checked("tol", self.tol) > 1e-6 and isinstance(X, np.ndarray) and not self.positive:
+        if checked("tol", self.tol) > USUAL_TOL and isinstance(X, np.ndarray) and not self.positive:
             raise ValueError(
                 f"tol={self.tol} asks to drop the small singular values of a dense X, which "
                 "libloss does not do; leave tol as it is, or use Ridge"

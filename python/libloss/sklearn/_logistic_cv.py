@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 COUNT = 10  # of alphas, by default
+DECADES = 4  # that they span on each side of 1, as scikit-learn's Cs do
 ONLY_L2 = (0.0,)
 # scikit-learn 1.10 changed the shapes of the attributes, and a program expects its own version's.
 IS_LEGACY = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10)
@@ -161,10 +162,10 @@ class LogisticRegressionCV(CrossValidated, Logistic):
             raise ValueError("set either alphas or Cs, which are 1 / alphas, but not both")
         with np.errstate(divide="ignore"):
             if Cs is None:
-                self.alphas_ = _grid("alphas", self.alphas, 4)
+                self.alphas_ = _grid("alphas", self.alphas, DECADES)
                 self.Cs_ = 1 / self.alphas_
             else:
-                self.Cs_ = _grid("Cs", Cs, -4)
+                self.Cs_ = _grid("Cs", Cs, -DECADES)
                 self.alphas_ = 1 / self.Cs_
         if not self.Cs_.all():
             raise ValueError("each of Cs must be positive, and each of alphas finite")
