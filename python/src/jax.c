@@ -15,6 +15,13 @@
 
 /* ---- XLA's threads --------------------------------------------------------------------------- */
 
+enum {
+    RANGES_PER_THREAD = 8,      /* so that the others can make up for one that starts late */
+    LEAST_EXAMPLES = 8,         /* fewer would not keep the threads evenly busy */
+    EXAMPLE_COST = 256,         /* in elements: about an example's overhead */
+    LEAST_WORK = 8 * SMALL_JOB, /* in elements, to repay waking the threads */
+};
+
 /* The handler may itself occupy a thread of the pool, so it never waits for a task to start. It
  * takes ranges as its helpers do, and a helper that comes too late only lets go of the loop. */
 typedef struct loop {
@@ -64,7 +71,8 @@ static void on_xla_threads(void *context, size_t count, loss_task run, void *tas
         run(task_context, 0, count);
         return;
     }
-    *l = (loop){run, task_context, count, 1 + (count - 1) / (8 * members), .holders = members};
+    *l = (loop){run, task_context, count, 1 + (count - 1) / (RANGES_PER_THREAD * members),
+                .holders = members};
     for (size_t i = 1; i < members; i++)
         if (!succeeded(frame, frame->api->schedule(
                                   &(xla_task){sizeof(xla_task), NULL, frame->context, help, l})))
@@ -355,8 +363,8 @@ static void *handler(xla_frame *frame)
     for (int d = 0; d < prediction->rank; d++)
         *(d < r.mapped ? &examples : &elements) *=
             (size_t)(d < r.mapped ? frame->results.items[0] : prediction)->shape[d];
-    /* An example's overhead is that of about 256 elements. */
-    r.threads_within = examples < 8 || examples * (elements + 256) < 8 * SMALL_JOB;
+    r.threads_within =
+        examples < LEAST_EXAMPLES || examples * (elements + EXAMPLE_COST) < LEAST_WORK;
     if (r.threads_within)
         run_examples(&r, 0, examples);
     else

@@ -31,8 +31,9 @@ static inline void *loss_allocate(size_t bytes)
     char *memory = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
 #ifdef MADV_HUGEPAGE /* faults on small pages would take a tenth of a large head's time */
     const size_t huge = (size_t)2 << 20;
+    const size_t least = 4 * huge; /* then most of it lies in whole pages, wherever it starts */
     const size_t head = -(uintptr_t)memory % huge;
-    if (memory && bytes >= 4 * huge)
+    if (memory && bytes >= least)
         (void)madvise(memory + head, (bytes - head) / huge * huge, MADV_HUGEPAGE);
 #endif
     return memory;

@@ -9,8 +9,9 @@
 #include "core/status.h"
 #include "runtime/cpu.h"
 
-#define MOST_THREADS 1024
-#define SPINS 4000 /* about 100 microseconds, before a thread sleeps or yields */
+#define MOST_THREADS 1024 /* a larger count is taken for a mistake */
+#define SPINS 4000        /* about 100 microseconds, before a thread sleeps or yields */
+#define BITES 8           /* in a share, so that other threads can help with one that is late */
 
 typedef struct member {
     _Alignas(64) atomic_size_t next; /* of its share */
@@ -176,7 +177,7 @@ static void run_job(loss_pool *pool, size_t count, loss_task task, void *task_co
 {
     pool->task = task;
     pool->task_context = task_context;
-    pool->bite = count / (8 * pool->threads) + 1;
+    pool->bite = count / (BITES * pool->threads) + 1;
     for (size_t i = 0, begin = 0; i < pool->threads; i++) {
         atomic_store_explicit(&pool->members[i].next, begin, memory_order_relaxed);
         begin += count / pool->threads + (i < count % pool->threads);

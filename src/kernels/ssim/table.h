@@ -17,7 +17,7 @@ enum ssim_role {
 /* A plane is a stack of slices. An image's slice is one row, along which its window is 1 high. */
 enum { SLICES, LINES, COLUMNS, AXES };
 
-#define MOST_ABREAST 8
+#define MOST_ABREAST 8 /* boxes, each of which has a total on the stack */
 
 /* The images at one scale: a plan's state during a pass. */
 typedef struct ssim_scale {

@@ -12,10 +12,16 @@
 
 dual_solver VARIANT(solve_dual);
 
-enum { MOST_NEWTON_STEPS = 50, ROWS_AHEAD = 4 };
+enum {
+    MOST_NEWTON_STEPS = 50, /* for one row; a backstop, since a short step ends them */
+    ROWS_AHEAD = 4          /* are prefetched, as the hardware cannot foresee a shuffled order */
+};
 
 /* After a Newton step that moves a logit by less than this, the rest waits for the next pass. */
 #define SHORT_STEP 0.25
+
+/* A row that is visited again has settled once its change is so many times below the mean. */
+#define SETTLED 4
 
 /* The share of a Newton step that is sure to descend, as the curvature of a sigmoid or softmax
  * changes by at most e^d over a distance d. */
@@ -265,7 +271,7 @@ static solver_status ascend(dual_problem *p, visit *order, double *room)
         for (const size_t end = visits + rows; count && visits + count < end;) {
             run_pass(p, order, count, room);
             visits += count + 1;
-            count = select_restless(order, count, mean / 4);
+            count = select_restless(order, count, mean / SETTLED);
         }
     }
     return UNFINISHED;

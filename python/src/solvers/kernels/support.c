@@ -6,7 +6,11 @@
 /* Added to a Hessian of unit diagonal, so that collinear columns factor. The step along them is
  * then long, and ends where a weight reaches 0. */
 #define LEAST_JITTER 1e-13
-#define MOST_JITTER 1e-8 /* beyond which the Hessian is indefinite, and not merely rounded */
+#define MOST_JITTER 1e-8  /* beyond which the Hessian is indefinite, and not merely rounded */
+#define JITTER_GROWTH 100 /* between tries, each of which costs a factorisation */
+
+#define STEP_CUT 4 /* divides a step that does not fall, so that few products find one */
+#define SAFETY 4   /* divides `enough`, since the residual only estimates what is left to gain */
 
 /* Minus the gradient, penalty included, by the i-th coordinate of the support. */
 static double force_at(descent *s, size_t i)
@@ -141,7 +145,8 @@ solver_status solve_by_factor(descent *s)
         f.row[i] = triangle + i * (i + 1) / 2;
         f.scale[i] = 1 / sqrt(s->diagonal[s->support[i]]);
     }
-    for (double jitter = LEAST_JITTER; status == INDEFINITE && jitter < MOST_JITTER; jitter *= 100)
+    for (double jitter = LEAST_JITTER; status == INDEFINITE && jitter < MOST_JITTER;
+         jitter *= JITTER_GROWTH)
         status = decompose(s, &f, jitter) ? SOLVED : INDEFINITE;
     if (status == SOLVED)
         follow_factor(s, &f);
@@ -171,7 +176,7 @@ static void search(descent *s, const double *d, double *force, double *trial, do
     const double safe = fmin(crossing_of(s, d, first_crossing(s, d)), 1);
     for (size_t i = 0; i < n; i++)
         force[i] = force_at(s, i);
-    for (double length = 1;; length = fmax(length / 4, safe)) {
+    for (double length = 1;; length = fmax(length / STEP_CUT, safe)) {
         for (size_t i = 0; i < n; i++)
             trial[i] = crossing_of(s, d, i) <= length ? -x[s->support[i]] : length * d[i];
         const double fall = dot(force, trial, n) - multiply(s, trial, product) / 2;
@@ -204,7 +209,7 @@ solver_status solve_by_gradients(descent *s, double enough, size_t most_products
             product[i] = residual[i] / s->diagonal[s->support[i]];
             size += product[i] * residual[i];
         }
-        if (size <= enough / 4)
+        if (size <= enough / SAFETY)
             break;
         for (size_t i = 0; i < n; i++)
             direction[i] = product[i] + size / last * direction[i];
