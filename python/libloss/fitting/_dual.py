@@ -81,17 +81,17 @@ class Dual:
         ascent.start(objective, start)
         while True:
             status, passes, change = ascent.run(objective, goal, progress.steps * PASSES)
-            theta, value, excess = ascent.judge(objective, progress.tol)
-            left = excess * objective.resolution(value, progress.tol) / 2
+            theta, value, violation = ascent.judge(objective, progress.tol)
+            left = violation * objective.resolution(value, progress.tol) / 2
             progress.count(objective, value, left, f"{passes} passes")
-            if excess <= 1 or progress.is_spent:
-                return theta, value, excess <= 1
+            if violation <= 1 or progress.is_spent:
+                return theta, value, violation <= 1
             is_slow = status == INDEFINITE or (change > goal and change > SLOW * last)
             if is_slow or change == 0:
                 self.rescuer = self.rescue(objective, progress)
                 if self.rescuer:
                     return theta, value, False
-            goal, last = min(goal, change / excess / 2), change
+            goal, last = min(goal, change / violation / 2), change
 
 
 class _Ascent:
@@ -170,8 +170,8 @@ class _Smooth(_Ascent):
     def judge(self, objective: Objective, tol: float) -> tuple[Array, float, float]:
         point, diagonal = objective.at(self.theta), objective.usual_diagonal()
         enough = objective.resolution(point.value, tol) * fineness(objective, diagonal)
-        excess = float((slopes(objective, point) ** 2 / diagonal).max() / enough)
-        return point.theta, point.value, excess
+        violation = float((slopes(objective, point) ** 2 / diagonal).max() / enough)
+        return point.theta, point.value, violation
 
 
 class _Kinked(_Ascent):
@@ -190,4 +190,4 @@ class _Kinked(_Ascent):
         theta, kinks = self.theta, self.kinks._replace(objective=objective)
         self.bias = float(theta[-1, 0])
         value = kinks.value(theta, kinks.residuals(theta))
-        return theta, value, kinks.excess(theta, self.slopes[:, 0], tol)
+        return theta, value, kinks.violation(theta, self.slopes[:, 0], tol)

@@ -135,7 +135,7 @@ class _Path:
             if progress.is_spent or not gap > CLOSEST * size:
                 row_slopes = self.stack.spread(self.low + over)
                 theta = objective.allowed(theta)
-                passes = self.kinks.excess(theta, row_slopes, max(progress.tol, TOL)) <= 1
+                passes = self.kinks.violation(theta, row_slopes, max(progress.tol, TOL)) <= 1
                 failure = progress.limit if progress.is_spent else ROUNDING
                 return theta, None if passes else failure, row_slopes
 
@@ -191,7 +191,7 @@ class _Path:
     def _is_exact(self, vertex: Array, most: float, row_slopes: Array) -> bool:
         kinks, tol = self.kinks, max(self.progress.tol, TOL)
         is_lower = kinks.value(vertex, kinks.residuals(vertex)) <= most + kinks.rounding(vertex)
-        return is_lower and kinks.excess(vertex, row_slopes, tol) <= 1
+        return is_lower and kinks.violation(vertex, row_slopes, tol) <= 1
 
     def _least_squares(self, theta: Array, width: Array) -> Array:
         """The first point. It whitens the matrix if that needs it."""

@@ -68,7 +68,7 @@ class Kinks(NamedTuple):
         gradient[:-1] += self.objective.l2 * theta[:-1]
         return Point(theta, value, gradient)
 
-    def excess(self, theta: Array, row_slopes: Array, tol: float) -> float:
+    def violation(self, theta: Array, row_slopes: Array, tol: float) -> float:
         """How many times too far these are from an optimum; at most 1 if they pass the test.
 
         The common test takes the gradient that the rows' slopes give. They must be the loss's own

@@ -44,8 +44,8 @@ class Head(NamedTuple):
     @torch.no_grad()
     def log_sum_squared_probs(self, labels: Tensor, log_sum_exp: Tensor) -> Tensor:
         """log sum p^2 = lse(2 u) - 2 lse(u), for logits u."""
-        doubled = self._replace(temperature=self.temperature / 2)
-        return doubled.score(labels).log_sum_exp - 2 * log_sum_exp
+        sharper = self._replace(temperature=self.temperature / 2)
+        return sharper.score(labels).log_sum_exp - 2 * log_sum_exp
 
     def _options(self) -> dict[str, Any]:
         return {
