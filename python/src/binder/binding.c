@@ -22,7 +22,7 @@ static bool all_fold(binding *b)
 {
     ptrdiff_t folded[3];
     for (slot *s = b->slots; s < slots_end(b); s++)
-        if (s->field->shapes != OWN_AXES && !fold_strides(&b->plan, s->array.stride, folded))
+        if (s->field->shapes != OWN_AXES && !fold_strides(&b->layout, s->array.stride, folded))
             return false;
     return true;
 }
@@ -34,45 +34,44 @@ enum { LONG_RUN = 256, FEW_RUNS = 4 };
 
 static void lengthen_runs(binding *b, const ptrdiff_t *lead, const ptrdiff_t *second)
 {
-    layout *plan = &b->plan;
-    if (plan->outer == 1 || plan->inner == 1 ||
-        (plan->inner >= LONG_RUN && !lies_across(plan, second)))
+    layout *l = &b->layout;
+    if (l->outer == 1 || l->inner == 1 || (l->inner >= LONG_RUN && !lies_across(l, second)))
         return;
-    int best = plan->axis;
+    int best = l->axis;
     size_t fewest = FEW_RUNS + 1;
-    for (plan->axis = 0; plan->axis < plan->ndim; plan->axis++) {
-        plan_layout(plan, lead, second);
-        const size_t runs = plan->inner == 1 ? 0 : plan->outer;
+    for (l->axis = 0; l->axis < l->ndim; l->axis++) {
+        choose_layout(l, lead, second);
+        const size_t runs = l->inner == 1 ? 0 : l->outer;
         if (runs < fewest && all_fold(b))
-            best = plan->axis, fewest = runs;
+            best = l->axis, fewest = runs;
     }
-    plan->axis = best;
-    plan_layout(plan, lead, second);
+    l->axis = best;
+    choose_layout(l, lead, second);
 }
 
-static void plan_batch(binding *b, const slot *first, const slot *target)
+static void lay_out_batch(binding *b, const slot *first, const slot *target)
 {
-    layout *plan = &b->plan;
+    layout *l = &b->layout;
     const bool follows = !b->in_order && first->field->shapes != OWN_AXES;
     const ptrdiff_t *lead = follows ? first->array.stride : NULL;
     const ptrdiff_t *second = target ? target->array.stride : NULL;
-    plan_layout(plan, lead, second);
+    choose_layout(l, lead, second);
     if (!b->any_axis || !target || slot_of(b, &b->options.class_weight) ||
-        b->options.reduction == LOSS_BATCH_MEAN || (plan->inner == 1 && all_fold(b)))
+        b->options.reduction == LOSS_BATCH_MEAN || (l->inner == 1 && all_fold(b)))
         return;
 
     /* Nothing ties the classes to their axis. The lines are longest with one class, on an added
      * axis; the search ends there again if no other lets every array fold. */
-    if (plan->classes > 1 && plan->ndim < MAX_DIMENSIONS) {
-        plan->axis = plan->ndim++;
-        plan->shape[plan->axis] = 1;
+    if (l->classes > 1 && l->ndim < MAX_DIMENSIONS) {
+        l->axis = l->ndim++;
+        l->shape[l->axis] = 1;
         for (slot *s = b->slots; s < slots_end(b); s++)
-            s->array.stride[plan->axis] = 0;
-        plan_layout(plan, lead, second);
+            s->array.stride[l->axis] = 0;
+        choose_layout(l, lead, second);
     }
-    for (int left = plan->ndim; left > 0 && !all_fold(b); left--) {
-        plan->axis = (plan->axis + plan->ndim - 1) % plan->ndim;
-        plan_layout(plan, lead, second);
+    for (int left = l->ndim; left > 0 && !all_fold(b); left--) {
+        l->axis = (l->axis + l->ndim - 1) % l->ndim;
+        choose_layout(l, lead, second);
     }
     lengthen_runs(b, lead, second);
 }
@@ -97,9 +96,9 @@ static const ptrdiff_t *shape_output(binding *b, slot *s, const slot *model)
     if (f->shapes != OWN_AXES) {
         const bool per_element = shapes_of(b, f) & PER_ELEMENT;
         for (int d = 0; d < b->ndim; d++)
-            s->has |= (uint64_t)(per_element || d != b->plan.axis) << d;
-        dense_strides(&b->plan, per_element, s->array.stride);
-        return b->plan.shape;
+            s->has |= (uint64_t)(per_element || d != b->layout.axis) << d;
+        dense_strides(&b->layout, per_element, s->array.stride);
+        return b->layout.shape;
     }
     s->extent[0] = s->extent[1] = s->extent[2] = 1;
     for (int d = 0; f->axes[d]; d++) {
@@ -162,7 +161,7 @@ static bool describe(binding *b, const slot *s, const array *a)
     loss_input described = {a->data, a->type, 1, {0}};
     bool folds = true;
     if (s->field->shapes != OWN_AXES)
-        folds = fold_strides(&b->plan, a->stride, described.stride);
+        folds = fold_strides(&b->layout, a->stride, described.stride);
     else
         memcpy(described.stride, a->stride, sizeof described.stride);
     if (s->field->content != DOUBLES) {
@@ -182,7 +181,8 @@ static void measure(binding *b, const field *f)
 {
     size_t *place = place_of(b, f);
     if (f->kind == FIELD_BATCH)
-        memcpy(place, (size_t[]){b->plan.outer, b->plan.classes, b->plan.inner}, 3 * sizeof *place);
+        memcpy(place, (size_t[]){b->layout.outer, b->layout.classes, b->layout.inner},
+               3 * sizeof *place);
     else if (b->known >> (*f->axes - 'a') & 1)
         *place = b->length[*f->axes - 'a'];
 }
@@ -213,7 +213,7 @@ bool bind_job(binding *b)
         (call->prepare && !call->prepare(b)) || !match_slots(b, &target))
         return false;
     if (b->has_batch)
-        plan_batch(b, first, target);
+        lay_out_batch(b, first, target);
 
     double *total = b->totals;
     for (uint64_t bits = b->wanted; bits; bits &= bits - 1) {

@@ -68,13 +68,13 @@ typedef struct binding {
     bool has_batch, any_axis;  /* any_axis: whichever lets the arrays fold may hold the classes */
     bool in_order; /* the job's rows follow C order, with `outer` before the class axis */
     size_t work;   /* in elements; by default the first input's */
-    int ndim;      /* of the batch as the caller sees it; the plan may add a class axis */
+    int ndim;      /* of the batch as the caller sees it; the layout may add a class axis */
     int slot_count;
     uint32_t known; /* which letters have a length */
 
     _Alignas(max_align_t) char job[JOB_BYTES];
     double totals[MOST_TOTALS];
-    layout plan;
+    layout layout;
     size_t length[LETTERS];
     const slot *source[LETTERS]; /* where each length comes from, or NULL */
     slot slots[MOST_SLOTS];

@@ -10,14 +10,14 @@ typedef struct copy {
 
 array *stand_in(binding *b, slot *s, loss_type type)
 {
-    const layout *plan = &b->plan;
+    const layout *l = &b->layout;
     const bool in_batch = s->field->shapes != OWN_AXES;
-    copy dense = {.array = {.type = type, .ndim = in_batch ? plan->ndim : 3}};
-    memcpy(dense.shape, in_batch ? plan->shape : s->extent, dense.array.ndim * sizeof(ptrdiff_t));
+    copy dense = {.array = {.type = type, .ndim = in_batch ? l->ndim : 3}};
+    memcpy(dense.shape, in_batch ? l->shape : s->extent, dense.array.ndim * sizeof(ptrdiff_t));
     if (in_batch) {
-        const bool per_element = s->array.stride[plan->axis] != 0;
-        dense_strides(plan, per_element, dense.array.stride);
-        dense.shape[plan->axis] = per_element ? plan->shape[plan->axis] : 1;
+        const bool per_element = s->array.stride[l->axis] != 0;
+        dense_strides(l, per_element, dense.array.stride);
+        dense.shape[l->axis] = per_element ? l->shape[l->axis] : 1;
     } else {
         const bool c_order = s->field->content == DOUBLES;
         dense_like(s->extent, c_order ? NULL : s->array.stride, dense.array.stride);

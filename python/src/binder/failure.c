@@ -69,7 +69,7 @@ static double locate(binding *b, const slot *s, const loss_error *error)
 
     ptrdiff_t index[MAX_DIMENSIONS] = {0};
     if (s->field->shapes != OWN_AXES) {
-        unfold_index(&b->plan, (size_t)row, (size_t)class_index, index);
+        unfold_index(&b->layout, (size_t)row, (size_t)class_index, index);
     } else if (s->array.ndim == 1) {
         index[0] = index[1] = index[2] = error->class_index < 0 ? row : class_index;
     } else {

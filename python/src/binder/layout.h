@@ -25,21 +25,21 @@ typedef struct layout {
 
 /* Follows the prediction's order in memory or, if `prediction` is NULL, C order. `target` is
  * optional, and is served as far as the prediction leaves a choice. */
-void plan_layout(layout *plan, const ptrdiff_t *prediction, const ptrdiff_t *target);
+void choose_layout(layout *l, const ptrdiff_t *prediction, const ptrdiff_t *target);
 
 /* False if three strides cannot describe the array, which must then be copied. */
-bool fold_strides(const layout *plan, const ptrdiff_t *stride, ptrdiff_t folded[3]);
+bool fold_strides(const layout *l, const ptrdiff_t *stride, ptrdiff_t folded[3]);
 
 /* Whether the array's values lie closer together along `outer` than along `inner`. */
-bool lies_across(const layout *plan, const ptrdiff_t *stride);
+bool lies_across(const layout *l, const ptrdiff_t *stride);
 
 /* Strides for a new array with a value per element or per row. They always fold. */
-void dense_strides(const layout *plan, bool per_element, ptrdiff_t *stride);
+void dense_strides(const layout *l, bool per_element, ptrdiff_t *stride);
 
 /* The same for three axes of an array's own, in the memory order of `like` or, if NULL, C order. */
 void dense_like(const ptrdiff_t extent[3], const ptrdiff_t *like, ptrdiff_t stride[3]);
 
 /* The index along each dimension, for the library's number of a row and a class. */
-void unfold_index(const layout *plan, size_t row, size_t class_index, ptrdiff_t *index);
+void unfold_index(const layout *l, size_t row, size_t class_index, ptrdiff_t *index);
 
 #endif

@@ -29,32 +29,32 @@ bool set_batch(binding *b, int ndim, const ptrdiff_t *shape, batch_form form)
         return refuse(b, "axis", "%" PRId64 " is out of range for a prediction of %d dimensions",
                       b->axis, ndim);
 
-    layout *plan = &b->plan;
+    layout *l = &b->layout;
     b->has_batch = true;
-    plan->by_samples = false;
-    b->ndim = plan->ndim = ndim;
-    plan->axis = (int)(b->axis < 0 ? b->axis + ndim : b->axis);
+    l->by_samples = false;
+    b->ndim = l->ndim = ndim;
+    l->axis = (int)(b->axis < 0 ? b->axis + ndim : b->axis);
     for (int d = 0; d < ndim; d++)
-        plan->shape[d] = shape[d];
+        l->shape[d] = shape[d];
     if (form == BY_ELEMENTS || (form == BY_SAMPLES && ndim < 2)) {
-        plan->axis = plan->ndim++;
-        plan->shape[plan->axis] = 1;
+        l->axis = l->ndim++;
+        l->shape[l->axis] = 1;
     }
-    set_length(b, 'c', (size_t)plan->shape[plan->axis]);
-    return form != BY_ROWS || shape[plan->axis] > 0 ||
+    set_length(b, 'c', (size_t)l->shape[l->axis]);
+    return form != BY_ROWS || shape[l->axis] > 0 ||
            refuse(b, NULL, "the prediction has no classes: axis %" PRId64 " is empty", b->axis);
 }
 
 /* A sample is an index of the first dimension, which the job then has as `outer`. */
 bool set_samples(binding *b, const char *argument)
 {
-    const int axis = b->plan.axis;
+    const int axis = b->layout.axis;
     if (b->ndim < 2 || (axis != 1 && axis != b->ndim - 1))
         return refuse(
             b, argument,
             "needs samples on the first axis, and classes or channels on the second or the last");
-    b->in_order = b->plan.by_samples = true;
-    set_length(b, 'n', (size_t)b->plan.shape[0]);
+    b->in_order = b->layout.by_samples = true;
+    set_length(b, 'n', (size_t)b->layout.shape[0]);
     return true;
 }
 
@@ -70,32 +70,32 @@ static uint64_t first_bits(int count) { return count ? UINT64_MAX >> (64 - count
 /* The dimensions of the batch that an array of such shapes would list. */
 static uint64_t dimensions_for(const binding *b, const array *a, unsigned shapes)
 {
-    const layout *plan = &b->plan;
-    const uint64_t axis = UINT64_C(1) << plan->axis;
+    const layout *l = &b->layout;
+    const uint64_t axis = UINT64_C(1) << l->axis;
     if (b->like_torch)
         return first_bits(b->ndim) & ~(shapes & PER_ROW && a->ndim < b->ndim ? axis : 0);
-    if (shapes & PER_CLASS && a->ndim == 1 && a->shape[0] == plan->shape[plan->axis])
+    if (shapes & PER_CLASS && a->ndim == 1 && a->shape[0] == l->shape[l->axis])
         return axis;
     if (shapes & BROADCAST && a->ndim == 0)
         return 0;
-    const bool by_row = shapes & PER_ROW || plan->shape[plan->axis] == 1;
-    return first_bits(plan->ndim) & ~(by_row && a->ndim < plan->ndim ? axis : 0);
+    const bool by_row = shapes & PER_ROW || l->shape[l->axis] == 1;
+    return first_bits(l->ndim) & ~(by_row && a->ndim < l->ndim ? axis : 0);
 }
 
 static bool fits(const binding *b, const array *a, unsigned shapes, uint64_t *has)
 {
-    const layout *plan = &b->plan;
+    const layout *l = &b->layout;
     const bool broadcasts = shapes & BROADCAST || b->like_torch;
     *has = dimensions_for(b, a, shapes);
     int own = a->ndim;
-    for (int d = plan->ndim - 1; d >= 0; d--) {
+    for (int d = l->ndim - 1; d >= 0; d--) {
         if (own == 0 && b->like_torch)
             *has &= ~(UINT64_C(1) << d);
         if (!(*has >> d & 1))
             continue;
         const ptrdiff_t length = own > 0 ? a->shape[--own] : -1;
-        const bool is_axis = d == plan->axis;
-        if (length != (is_axis && shapes == PER_ROW ? 1 : plan->shape[d]) &&
+        const bool is_axis = d == l->axis;
+        if (length != (is_axis && shapes == PER_ROW ? 1 : l->shape[d]) &&
             !(length == 1 && (broadcasts || (is_axis && shapes & PER_ROW))))
             return false;
     }
@@ -108,7 +108,7 @@ bool looks_like_labels(const binding *b, const slot *target)
 {
     const array *a = &target->array;
     uint64_t has = 0;
-    if (b->plan.shape[b->plan.axis] == 1 && a->ndim == b->plan.ndim)
+    if (b->layout.shape[b->layout.axis] == 1 && a->ndim == b->layout.ndim)
         return b->activation == LOSS_SOFTMAX && b->ndim > 1 && !is_floating(a->type);
     return fits(b, a, PER_ROW, &has);
 }
@@ -116,7 +116,7 @@ bool looks_like_labels(const binding *b, const slot *target)
 /* Whether the array has one value for each pixel of a batch whose classes lie on axis 1. */
 static bool suits_second_axis(const binding *b, const array *a)
 {
-    const ptrdiff_t *shape = b->plan.shape;
+    const ptrdiff_t *shape = b->layout.shape;
     return !b->like_torch && b->ndim > 2 && a->ndim == b->ndim - 1 && a->shape[0] == shape[0] &&
            memcmp(a->shape + 1, shape + 2, (size_t)(a->ndim - 1) * sizeof *shape) == 0;
 }
@@ -136,7 +136,7 @@ static bool match_batch(binding *b, slot *s)
         return true;
     const char *hint = suits_second_axis(b, &s->array) ? "; if axis 1 has the classes, pass axis=1"
                                                        : hints[shapes];
-    return refuse_shape(b, s, "the prediction", b->ndim, b->plan.shape, hint ? hint : "");
+    return refuse_shape(b, s, "the prediction", b->ndim, b->layout.shape, hint ? hint : "");
 }
 
 static bool match_axes(binding *b, slot *s)
@@ -185,7 +185,7 @@ bool match_shape(binding *b, slot *s)
     if (!(in_batch ? match_batch(b, s) : match_axes(b, s)))
         return false;
     array *a = &s->array;
-    for (int d = in_batch ? b->plan.ndim - 1 : 2, own = a->ndim; d >= 0; d--) {
+    for (int d = in_batch ? b->layout.ndim - 1 : 2, own = a->ndim; d >= 0; d--) {
         own -= s->has >> d & 1;
         const bool varies = s->has >> d & 1 && (!in_batch || a->shape[own] != 1);
         a->stride[d] = varies ? a->stride[own] : 0;

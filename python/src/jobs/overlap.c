@@ -42,7 +42,7 @@ static bool prepare(binding *b)
     if (!set_batch(b, prediction->ndim, prediction->shape,
                    job->activation == LOSS_SOFTMAX ? BY_ROWS : BY_SAMPLES))
         return false;
-    if (b->labels < 0 && b->plan.shape[b->plan.axis] == 1)
+    if (b->labels < 0 && b->layout.shape[b->layout.axis] == 1)
         b->labels = false; /* one class has a mask */
     set_length(b, 's', LOSS_DICE_STATISTICS);
     return !job->per_sample || set_samples(b, "per_sample");

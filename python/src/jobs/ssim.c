@@ -34,7 +34,7 @@ static bool prepare(binding *b)
                       x->ndim);
     if (!set_batch(b, x->ndim, x->shape, BY_ROWS) || !set_samples(b, "axis"))
         return false;
-    const int axis = b->plan.axis;
+    const int axis = b->layout.axis;
     const ptrdiff_t *end = x->shape + x->ndim - (axis != 1);
     job->samples = (size_t)x->shape[0];
     job->channels = (size_t)x->shape[axis];
