@@ -198,12 +198,12 @@ static void make_emissions(sequence *s, const block *b, const lane *peak)
     const size_t width = s->lattice.width;
     mask undefined = is_nan(splat(0));
     for (size_t t = 0; t < b->rows; t++) {
-        const wide_run run = emissions(&s->lattice, b->first_row + t);
+        const extended_run run = emissions(&s->lattice, b->first_row + t);
         const vec m = splat(peak[t]);
         for (size_t i = 0; i < width; i += LANES) {
-            const wide x = reduce_exponent(load(run.m + i) - m);
+            const extended x = reduce_exponent(load(run.m + i) - m);
             undefined |= is_nan(x.e - splat(INFINITY));
-            store_wide(run, i, x);
+            store_extended(run, i, x);
         }
     }
     s->undefined |= any(undefined);
@@ -252,7 +252,7 @@ static double go_forward(sequence *s)
     }
     if (s->undefined)
         return NAN;
-    const wide z = all_paths(&s->lattice, s->frames);
+    const extended z = all_paths(&s->lattice, s->frames);
     const double loss =
         s->logarithm + log(s->product / reduce_max(z.m)) - LN_2 * (double)reduce_max(z.e);
     /* Rounding alone must not make it negative. Log-probabilities that sum to more than 1 can.
@@ -268,12 +268,12 @@ static double go_forward(sequence *s)
 INLINE void correct_frame(const sequence *s, size_t t, real *posterior, lane total)
 {
     const lattice *l = &s->lattice;
-    const wide_run emission = emissions(l, t);
+    const extended_run emission = emissions(l, t);
     const vec by_posterior = splat(total > 0 ? 1 / total : 0);
     const vec inverse_sum = splat(takes_logits(s) ? s->inverse_sum[t] : 0);
     const vec scale = splat(s->scale);
     for (size_t i = 0; i < l->width; i += LANES) {
-        const wide e = load_wide(emission, i);
+        const extended e = load_extended(emission, i);
         const vec softmax = takes_logits(s) ? e.m * inverse_sum * two_to_the(e.e) : splat(0);
         store(posterior + i, mul_add(-load(posterior + i), by_posterior, softmax) * scale);
     }

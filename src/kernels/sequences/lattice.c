@@ -3,7 +3,7 @@
 #include "kernels/io/tile.h"
 
 typedef struct states {
-    wide_run blank, label;
+    extended_run blank, label;
 } states;
 
 INLINE states states_at(const lattice *l, real *data)
@@ -15,8 +15,8 @@ INLINE states states_at(const lattice *l, real *data)
 static void start(const lattice *l, states s, size_t blank)
 {
     for (size_t i = 0; i < l->width; i += LANES) {
-        store_wide(s.blank, i, wide_zero());
-        store_wide(s.label, i, wide_zero());
+        store_extended(s.blank, i, extended_zero());
+        store_extended(s.label, i, extended_zero());
     }
     s.blank.m[l->width + blank] = 0;
 }
@@ -26,18 +26,18 @@ void start_backward(const lattice *l) { start(l, states_at(l, l->beta), l->label
 
 /* In either direction, a blank is reached from itself and from the label on one side. The label on
  * its other side is reached from both of those if the labels differ, and else from the blank. */
-INLINE wide past_blank(wide into_blank, wide blank, vec differs)
+INLINE extended past_blank(extended into_blank, extended blank, vec differs)
 {
-    return wide_choose(is_positive(differs), into_blank, blank);
+    return extended_choose(is_positive(differs), into_blank, blank);
 }
 
 /* Normalising is the longest part of a step's chain. A step multiplies a mantissa by between 1/e
  * and 3e, so until the next time it stays within 2^-5 and 2^11. */
 INLINE bool is_time_to_normalise(size_t t) { return t % 4 == 0; }
 
-INLINE wide emitted(wide in, wide emission, bool normalises)
+INLINE extended emitted(extended in, extended emission, bool normalises)
 {
-    const wide x = wide_multiply(in, emission);
+    const extended x = extended_multiply(in, emission);
     return normalises ? normalised(x) : x;
 }
 
@@ -46,26 +46,28 @@ void step_forward(const lattice *l, size_t t)
     const bool normalises = is_time_to_normalise(t);
     const states old = states_at(l, lattice_row(l, t));
     const states new = states_at(l, lattice_row(l, t + 1));
-    const wide_run emission = emissions(l, t);
-    const wide of_blank = splat_wide(emission, l->labels);
+    const extended_run emission = emissions(l, t);
+    const extended of_blank = splat_extended(emission, l->labels);
     const real *differs = l->differs;
-    wide below = wide_zero();
+    extended below = extended_zero();
     for (size_t i = 0, width = l->width; i < width; i += LANES) {
-        const wide blank = load_wide(old.blank, i), label = load_wide(old.label, i);
-        const wide before = {moved_up(below.m, label.m), moved_up(below.e, label.e)};
-        const wide into_blank = wide_add(before, blank);
-        const wide into_label = wide_add(label, past_blank(into_blank, blank, load(differs + i)));
-        store_wide(new.blank, i, emitted(into_blank, of_blank, normalises));
-        store_wide(new.label, i, emitted(into_label, load_wide(emission, i), normalises));
+        const extended blank = load_extended(old.blank, i), label = load_extended(old.label, i);
+        const extended before = {moved_up(below.m, label.m), moved_up(below.e, label.e)};
+        const extended into_blank = extended_add(before, blank);
+        const extended into_label =
+            extended_add(label, past_blank(into_blank, blank, load(differs + i)));
+        store_extended(new.blank, i, emitted(into_blank, of_blank, normalises));
+        store_extended(new.label, i, emitted(into_label, load_extended(emission, i), normalises));
         below = label;
     }
 }
 
-wide all_paths(const lattice *l, size_t frames)
+extended all_paths(const lattice *l, size_t frames)
 {
     const states last = states_at(l, lattice_row(l, frames));
-    return normalised(wide_add(splat_wide(last.blank, l->labels),
-                               l->labels ? splat_wide(last.label, l->labels - 1) : wide_zero()));
+    return normalised(
+        extended_add(splat_extended(last.blank, l->labels),
+                     l->labels ? splat_extended(last.label, l->labels - 1) : extended_zero()));
 }
 
 /* Posteriors are written times about 2 to this power, which no product of two mantissas exceeds.
@@ -73,7 +75,7 @@ wide all_paths(const lattice *l, size_t frames)
 #define HEADROOM 24
 
 /* 2^HEADROOM x / 2^exponent. Only exponents too large to be exact could reach the bound. */
-INLINE vec share_of(wide x, vec exponent)
+INLINE vec share_of(extended x, vec exponent)
 {
     return x.m * two_to_the(min(x.e - exponent, splat(HEADROOM)) + HEADROOM);
 }
@@ -82,27 +84,27 @@ lane step_backward(const lattice *l, size_t t, lane z_exponent, real *posterior)
 {
     const states alpha = states_at(l, lattice_row(l, t + 1));
     const states beta = states_at(l, l->beta); /* times the next frame's emissions */
-    const wide_run emission = emissions(l, t);
-    const wide of_blank = splat_wide(emission, l->labels);
+    const extended_run emission = emissions(l, t);
+    const extended of_blank = splat_extended(emission, l->labels);
     const real *differs = l->differs;
     const bool normalises = is_time_to_normalise(t);
     const vec exponent = splat(z_exponent);
     vec blanks = splat(0);
     vec labels = splat(0);
-    wide above = wide_zero();
+    extended above = extended_zero();
     for (size_t i = l->width; i > 0;) {
         i -= LANES;
-        const wide blank = load_wide(beta.blank, i), label = load_wide(beta.label, i);
-        const wide into_blank = wide_add(label, blank);
-        const wide past = past_blank(into_blank, blank, load(differs + i));
-        const wide into_label =
-            wide_add(label, (wide){moved_down(past.m, above.m), moved_down(past.e, above.e)});
+        const extended blank = load_extended(beta.blank, i), label = load_extended(beta.label, i);
+        const extended into_blank = extended_add(label, blank);
+        const extended past = past_blank(into_blank, blank, load(differs + i));
+        const extended into_label = extended_add(
+            label, (extended){moved_down(past.m, above.m), moved_down(past.e, above.e)});
         above = past;
-        store_wide(beta.blank, i, emitted(into_blank, of_blank, normalises));
-        store_wide(beta.label, i, emitted(into_label, load_wide(emission, i), normalises));
+        store_extended(beta.blank, i, emitted(into_blank, of_blank, normalises));
+        store_extended(beta.label, i, emitted(into_label, load_extended(emission, i), normalises));
         const vec of_label =
-            share_of(wide_multiply(into_label, load_wide(alpha.label, i)), exponent);
-        blanks += share_of(wide_multiply(into_blank, load_wide(alpha.blank, i)), exponent);
+            share_of(extended_multiply(into_label, load_extended(alpha.label, i)), exponent);
+        blanks += share_of(extended_multiply(into_blank, load_extended(alpha.blank, i)), exponent);
         labels += of_label;
         store(posterior + i, of_label);
     }

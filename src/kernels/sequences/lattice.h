@@ -6,7 +6,7 @@
 #ifndef LOSS_KERNELS_SEQUENCES_LATTICE_H
 #define LOSS_KERNELS_SEQUENCES_LATTICE_H
 
-#include "kernels/sequences/wide.h"
+#include "kernels/sequences/extended.h"
 
 typedef struct lattice {
     size_t labels;
@@ -27,9 +27,9 @@ INLINE real *lattice_row(const lattice *l, size_t t)
 }
 
 /* The probabilities of the labels and then of the blank, but for a factor that they share. */
-INLINE wide_run emissions(const lattice *l, size_t t)
+INLINE extended_run emissions(const lattice *l, size_t t)
 {
-    return (wide_run){lattice_row(l, t) + STATES_SIZE * l->width, l->width};
+    return (extended_run){lattice_row(l, t) + STATES_SIZE * l->width, l->width};
 }
 
 #define start_forward VARIANT(start_forward)
@@ -42,7 +42,7 @@ void start_forward(const lattice *l);
 void step_forward(const lattice *l, size_t t);
 
 /* Z in every lane, once all frames have been stepped through. */
-wide all_paths(const lattice *l, size_t frames);
+extended all_paths(const lattice *l, size_t frames);
 
 void start_backward(const lattice *l);
 
