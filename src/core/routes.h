@@ -15,7 +15,7 @@ typedef enum route_id {
     ROUTE_SHORT_SUMS,       /* kernels/overlap/slab_passes.c */
     ROUTE_CONVERTED,        /* families/linear/multiply.c */
     ROUTE_SORTED,           /* families/linear/sparse.c */
-    ROUTE_TWO_THREADS,      /* families/linear/halves.c */
+    ROUTE_TWO_THREADS,      /* families/linear/two_threads.c */
     ROUTE_COMPOUNDED,       /* kernels/pointwise/formula.c */
     ROUTE_SMOOTHED_OUTCOME, /* kernels/pointwise/formulas/bernoulli.c */
     ROUTE_WEIGHED_OUTCOME,  /* the same file */

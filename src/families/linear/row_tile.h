@@ -73,7 +73,7 @@ loss_status loss_linear_sparse_backward(row_tile *t);
 /* Completes a derivative by W after the last tile. */
 void loss_linear_finish_sparse(const pipeline *p, int which);
 
-/* ---- halves.c ---- */
+/* ---- two_threads.c ---- */
 
 /* Returns false, and does nothing, unless X is CSR with values of the arithmetic's type. */
 bool loss_linear_scatter_in_halves(const model *m, const sparse_product *p);
