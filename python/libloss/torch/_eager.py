@@ -22,14 +22,19 @@ from libloss.torch._modes import saved_tensor_hooks
 _MOST_PENDING = 32 << 20
 _LEAST_COUNTED = 1 << 18  # below this, counting would cost a noticeable part of the call
 
-# The inputs whose gradients are kept: aliases, which only their nodes in a graph refer to.
-_pending: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+class _Token:
+    """Only a node of a graph refers to it, for as long as that keeps a gradient."""
+
+
+# For each, the address and the size of the gradient's input.
+_pending: dict[weakref.ref[_Token], tuple[int, int]] = {}
 
 
 def _pending_bytes(input: Tensor) -> int:
     """Losses of one input hold it only once, and PyTorch's would each hold as much again."""
-    aliases = (reference() for reference in _pending.valuerefs())  # a copy, for other threads' sake
-    return sum(t.nbytes for t in aliases if t is not None and t.data_ptr() != input.data_ptr())
+    kept = _pending.copy().values()  # for other threads' sake
+    return sum(size for address, size in kept if address != input.data_ptr())
 
 
 class LibLoss(torch.autograd.Function):
@@ -41,20 +46,20 @@ class LibLoss(torch.autograd.Function):
             ctx.save_for_backward(*tensors, _versions(tensors))
         else:
             ctx.save_for_backward(*tensors)
-        input, alias = tensors[0], None
+        input, token = tensors[0], None
         is_counted = input.nbytes > _LEAST_COUNTED and not call.loss.is_head
         if (
             hooked
             or call.waits_for_upstream(input)
-            or (is_counted and _pending_bytes(input) > _MOST_PENDING)
+            or (is_counted and _pending and _pending_bytes(input) > _MOST_PENDING)
         ):
             ctx.state = call, None, None, None
             return by_libloss(call, tensors, ())[0]
         output, gradients, value = by_libloss(call, tensors, ctx.needs_input_grad[1:])
         if is_counted:
-            alias = input.detach()
-            _pending[id(alias)] = alias
-        ctx.state = call, gradients, value, alias
+            token = _Token()
+            _pending[weakref.ref(token, _pending.pop)] = input.data_ptr(), input.nbytes
+        ctx.state = call, gradients, value, token
         return output
 
     @staticmethod
