@@ -77,6 +77,7 @@ INLINE vec times_both(vec x, vec scale, vec unit)
     return x * choose(offset, scale * unit, scale) * choose(offset, splat(1), unit);
 }
 
+/* Without a basis, `factor` includes the scale. */
 INLINE void emit(const embeddings *e, const basis *in, mask active, vec factor, mixture by_a,
                  mixture by_b)
 {
@@ -90,10 +91,8 @@ INLINE void emit(const embeddings *e, const basis *in, mask active, vec factor, 
         read_pair(e, in, i, n, &x, &y);
         const vec a = mul_add(ax, x, ay * y);
         const vec b = mul_add(bx, x, by * y);
-        put_gradient(e, 0, i, n,
-                     only(active, in ? times_both(a, e->scale, in->a_unit) : a * e->scale));
-        put_gradient(e, 1, i, n,
-                     only(active, in ? times_both(b, e->scale, in->b_unit) : b * e->scale));
+        put_gradient(e, 0, i, n, only(active, in ? times_both(a, e->scale, in->a_unit) : a));
+        put_gradient(e, 1, i, n, only(active, in ? times_both(b, e->scale, in->b_unit) : b));
     }
 }
 
@@ -135,12 +134,10 @@ static vec compare(const void *job, const embeddings *rows)
     const vec factor = -e.sign * inverse;
     if (!e.wants_gradients)
         return term;
-    if (!any(active))
-        zero_gradients(rows);
-    else if (any(aligned) || rescales)
+    if (any(aligned | (e.counts & is_extreme_square(magnitude(e.scale)))) || rescales)
         emit(&e, &in, active, factor, by_a, by_b);
     else
-        emit(&e, NULL, active, factor, by_a, by_b);
+        emit(&e, NULL, active, factor * e.scale, by_a, by_b);
     return term;
 }
 

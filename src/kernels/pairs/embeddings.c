@@ -71,6 +71,11 @@ static void load_column(const plan *p, int role, const block *b, real *to)
 
 INLINE vec column_at(bool panel, const real *x) { return panel ? load(x) : splat(*x); }
 
+INLINE real *place_in(const tile *t, bool panel, size_t i)
+{
+    return panel ? t->data + i : row_of(*t, i);
+}
+
 /* Writes the weighted terms. False if a row that counts has a bad sign. */
 static bool compare_rows(const plan *p, const block *b, const tile *tiles, comparison *compare,
                          real *terms)
@@ -88,15 +93,15 @@ static bool compare_rows(const plan *p, const block *b, const tile *tiles, compa
     const bool panel = first->panel;
     embeddings e = {panel ? b->classes * LANES : b->classes, panel ? first->pitch / LANES : 1,
                     panel, p->batch.roles >> PAIR_GRADIENT};
+    const unsigned roles = p->batch.roles;
     bool valid = true;
     for (size_t i = 0; i < b->rows; i += panel ? LANES : 1) {
+#pragma GCC unroll 3
         for (int k = 0; k < MOST_PREDICTIONS; k++) {
-            const tile *x = &tiles[PAIR_PREDICTION + k];
-            const tile *gradient = &tiles[PAIR_GRADIENT + k];
-            if (plan_has(p, PAIR_PREDICTION + k))
-                e.x[k] = panel ? x->data + i : row_of(*x, i);
-            if (plan_has(p, PAIR_GRADIENT + k))
-                e.gradient[k] = panel ? gradient->data + i : row_of(*gradient, i);
+            if (roles & ROLE_BIT(PAIR_PREDICTION + k))
+                e.x[k] = place_in(&tiles[PAIR_PREDICTION + k], panel, i);
+            if (roles & ROLE_BIT(PAIR_GRADIENT + k))
+                e.gradient[k] = place_in(&tiles[PAIR_GRADIENT + k], panel, i);
         }
         const vec w = column_at(panel, weight + i);
         e.counts = is_nonzero(w);

@@ -98,7 +98,8 @@ INLINE distance measure(norm kind, const loss_triplet_job *job, const embeddings
                             : find_distance(kind, job, e, from, to);
 }
 
-/* False, with nothing written, if a row is too large or too small for this kind of norm. */
+/* False, with nothing written, if a row or its scale is too large or too small for this kind of
+ * norm. */
 INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddings *rows,
                            vec *term)
 {
@@ -109,7 +110,7 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
     const distance swapped = job->swap ? measure(kind, job, measured, POSITIVE, NEGATIVE) : far;
     if (kind == EUCLIDEAN &&
         any(e.counts & (is_extreme_square(near.sum) | is_extreme_square(far.sum) |
-                        is_extreme_square(swapped.sum))))
+                        is_extreme_square(swapped.sum) | is_extreme_square(magnitude(e.scale)))))
         return false;
 
     /* The swapped distance's share. At a tie, each has half. */
@@ -123,11 +124,14 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
         zero_gradients(rows);
         return true;
     }
-    /* The scale comes last, so that only the result can leave the range. */
+    /* Unless it is known to be moderate, the scale comes last: only the result may leave the range.
+     */
     const vec scale = only(active, choose(is_nan(*term), *term, e.scale));
-    const vec by_near = near.factor;
-    const vec by_far = far.factor * (1 - share);
-    const vec by_swapped = swapped.factor * share;
+    const vec first = kind == EUCLIDEAN ? scale : splat(1),
+              last = kind == EUCLIDEAN ? splat(1) : scale;
+    const vec by_near = first * near.factor;
+    const vec by_far = first * far.factor * (1 - share);
+    const vec by_swapped = first * swapped.factor * share;
     const mask shared = active & is_positive(share);
     FOR_LANES (i, n, e.length) {
         const vec pull = only(active, by_near * slope(kind, &near, difference(&e, &near, i, n)));
@@ -136,9 +140,9 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
             any(shared)
                 ? only(shared, by_swapped * slope(kind, &swapped, difference(&e, &swapped, i, n)))
                 : splat(0);
-        put_gradient(&e, ANCHOR, i, n, (pull - push) * scale);
-        put_gradient(&e, POSITIVE, i, n, (pull + other) * -scale);
-        put_gradient(&e, NEGATIVE, i, n, (push + other) * scale);
+        put_gradient(&e, ANCHOR, i, n, (pull - push) * last);
+        put_gradient(&e, POSITIVE, i, n, (-pull - other) * last);
+        put_gradient(&e, NEGATIVE, i, n, (push + other) * last);
     }
     return true;
 }
