@@ -1,5 +1,13 @@
 #include "kernels/io/streaming.h"
 
+void stream_lines(unstreamed *out)
+{
+    const unstreamed left = *out;
+    for (size_t i = 0; i < left.count; i += LANES)
+        stream(left.to + i, load(left.from + i));
+    out->count = 0;
+}
+
 unstreamed start_streaming(const real *from, size_t n, real *to, partial_line *s)
 {
     const size_t head =

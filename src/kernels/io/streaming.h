@@ -13,13 +13,15 @@ typedef struct unstreamed {
     size_t count;
 } unstreamed;
 
-/* finish_streaming must follow the last one. */
+#define stream_lines VARIANT(stream_lines)
+void stream_lines(unstreamed *out);
+
+/* finish_streaming must follow the last one. With the loop inlined here, GCC would keep a formula's
+ * pointers in vector registers, where they wait behind all its arithmetic. */
 INLINE void drain(unstreamed *out)
 {
-    const unstreamed left = *out;
-    for (size_t i = 0; i < left.count; i += LANES)
-        stream(left.to + i, load(left.from + i));
-    out->count = 0;
+    if (out->count)
+        stream_lines(out);
 }
 
 /* The start of a line, which waits for the next run to complete it. A plain store would fetch that
