@@ -61,6 +61,7 @@ INLINE void store_run(const real *from, const block *b, const view *to)
 INLINE void copy(const real *from, size_t n, real *to)
 {
     size_t i = 0;
+#pragma GCC unroll 2
     for (; i + LANES <= n; i += LANES)
         store(to + i, load(from + i));
     if (i < n)

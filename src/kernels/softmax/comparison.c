@@ -2,6 +2,8 @@
 
 #include "kernels/softmax/entropy.h"
 
+#define CACHED_ROW (8192 / sizeof(real)) /* classes, whose four matrices fit in the L1 cache */
+
 static void find_peaks(sheet *s, void *columns)
 {
     comparison *c = columns;
@@ -11,7 +13,7 @@ static void find_peaks(sheet *s, void *columns)
 
 INLINE bool has_long_rows(const sheet *s)
 {
-    return LANES > 1 && !s->panel && s->segment > SHORT_ROW;
+    return LANES > 1 && !s->panel && s->segment > CACHED_ROW;
 }
 
 /* A row of one side, on its way from z to e. */
