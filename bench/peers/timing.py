@@ -39,7 +39,8 @@ def check_agreement(cell: Cell, contenders: dict[str, Contender]) -> None:
         for i, (a, b) in enumerate(zip(ours, outputs, strict=True)):
             if a is None or b is None or np.array_equal(a, b):
                 continue
-            error = np.linalg.norm(a - b) / np.linalg.norm(b)
+            counts = np.isfinite(b) | (a != b)  # both may have overflowed a 16-bit type
+            error = np.linalg.norm(a[counts] - b[counts]) / np.linalg.norm(b[counts])
             if not error <= tolerance:
                 raise ArithmeticError(f"output {i} differs from {name}'s by {error:.3g}")
 
