@@ -52,7 +52,7 @@ static loss_dice_job dice_of(size_t rows, size_t classes, const float *z, const 
 /* A probability, smooth, alpha and the gradient's scale: at each, float would lose a slope. */
 static const double immoderate[][4] = {{1e-14, 1e-39, 0.5, 1}, {1e-30, 0, 1e-12, 1},
                                        {1e-36, 0, 1e-3, 1},    {1e-12, 1e-12, 1e-45, 1},
-                                       {0.5, 1e30, 0.5, 1}, {1e-14, 1e-14, 0.5, 1e30}};
+                                       {0.5, 1e30, 0.5, 1},    {1e-14, 1e-14, 0.5, 1e30}};
 
 TEST_EACH(short_sums_that_are_not_moderate_take_the_table, COUNT(immoderate))
 {

@@ -245,11 +245,14 @@ def _smooth_l1_job(
     return value
 
 
+_pytorchs_smooth_l1 = F.smooth_l1_loss
+
+
 def _smooth_l1_terms(input: Tensor, target: Tensor, beta: float) -> Tensor:
     """PyTorch's own loses a NaN's gradient if its backward pass is vectorised."""
     residual = input - target
     nans = torch.where(residual.isnan(), residual, 0).square()
-    return F.smooth_l1_loss(input, target, reduction="none", beta=beta) + nans
+    return _pytorchs_smooth_l1(input, target, reduction="none", beta=beta) + nans
 
 
 SMOOTH_L1 = drop_in(
