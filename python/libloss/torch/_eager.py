@@ -74,9 +74,8 @@ class LibLoss(torch.autograd.Function):
 
         needs = ctx.needs_input_grad[1:]
         reason = backward_reason(upstream)
-        tensors: Any = (
-            _saved(ctx) if reason or gradients is None else ()
-        )  # a checkpoint gives them once
+        # A checkpoint gives its tensors only once.
+        tensors: Any = _saved(ctx) if reason or gradients is None else ()
         if not reason and gradients is None:
             try:
                 if call.waits_for_upstream(tensors[0]):

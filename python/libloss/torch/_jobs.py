@@ -115,12 +115,9 @@ def with_target_slope(
         widened = (t if t is None else t.detach().to(wide) for t in tensors)
         found = slope(1 / mean_over(count, options).get("divisor", 1), options, *widened)
         if not math.isfinite(value + found.sum().item()):
-            found.masked_fill_(
-                (input == -math.inf) & (tensors[1] == 0) & found.isinf(), 0
-            )  # a mask
-            if not math.isfinite(
-                value + found.sum().item()
-            ):  # the formula has the other conventions
+            is_masked = (input == -math.inf) & (tensors[1] == 0) & found.isinf()
+            # The formula has the conventions for all else that is not finite.
+            if not math.isfinite(value + found.masked_fill_(is_masked, 0).sum().item()):
                 raise refusal("the loss or its gradient by the target is not finite")
         gradients[1] = found
         return value

@@ -12,10 +12,10 @@ class FallbackError(RuntimeError):
     --------
     >>> try:
     ...     with libloss.torch.strict():
-    ...         libloss.torch.poisson_nll_loss(torch.zeros(2), torch.ones(2, requires_grad=True))
+    ...         libloss.torch.sigmoid_focal_loss(torch.zeros(2), torch.ones(2, requires_grad=True))
     ... except libloss.torch.FallbackError as error:
     ...     print(error)
-    poisson_nll_loss would fall back to PyTorch: target needs a gradient
+    sigmoid_focal_loss would fall back to PyTorch: target needs a gradient
     """
 
 
