@@ -64,7 +64,7 @@ function(loss_add_kernels isa header)
         LOSS_VARIANT=${isa}_f${bits} LOSS_REAL_BITS=${bits} LOSS_SIMD_HEADER="${header}"
         $<$<BOOL:${LOSS_INLINE_EXP}>:LOSS_INLINE_EXP>)
       target_compile_options(${target} PRIVATE
-        ${arithmetic_flags} ${call_flags} -ftree-vectorize ${ARGN} "${${group}_flags}")
+        ${arithmetic_flags} ${call_flags} -ftree-vectorize "${${group}_flags}" ${ARGN})
       target_link_libraries(${target} PRIVATE ${sleef_target})
       # The intrinsics take as long to read as a kernel to compile. Compiler caches miss with this.
       if(NOT CMAKE_C_COMPILER_LAUNCHER)
@@ -79,7 +79,8 @@ set(avx2_flags -mavx2 -mfma -mf16c)
 if(MINGW) # where GCC does not align the stack for wide vectors, but spills them as if it did
   list(APPEND avx2_flags $<$<C_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
 endif()
-loss_add_kernels(scalar simd/scalar.h ${unswitch}) # where a flag costs as much as an element
+# With one lane, a test of a flag costs as much as an element.
+loss_add_kernels(scalar simd/scalar.h ${unswitch} $<$<C_COMPILER_ID:GNU>:-fthread-jumps>)
 loss_add_kernels(avx2 x86/avx2.h ${avx2_flags})
 loss_add_kernels(avx512 x86/avx512.h ${avx2_flags}
                  -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)

@@ -40,7 +40,7 @@ INLINE vec choose(mask m, vec yes, vec no)
     return b.value;
 }
 
-INLINE vec only(mask m, vec x) { return m ? x : 0; }
+INLINE vec only(mask m, vec x) { return __builtin_expect(m, 1) ? x : 0; }
 INLINE bool any(mask m) { return m; }
 
 /* Across the lanes, pairwise. */

@@ -94,6 +94,16 @@ INLINE mask is_nonzero(vec x) { return not_equal(x, splat(0)); } /* NaN too */
 INLINE mask is_positive(vec x) { return less(splat(0), x); }
 INLINE mask is_not_finite(vec x) { return is_nonzero(x * 0); }
 
+/* x, as a value that the compiler cannot know, but can move out of a loop. */
+static __attribute__((const, noinline, unused)) lane opaque(lane x)
+{
+    __asm__("" : "+m"(x));
+    return x;
+}
+
+/* `max`. With a known bound, scalar code would take it by a branch, and mispredict. */
+INLINE vec at_least(vec x, lane bound) { return max(x, splat(LANES > 1 ? bound : opaque(bound))); }
+
 INLINE vec clamp(vec x, vec low, vec high) { return min(max(x, low), high); }
 
 /* Horner's rule; the highest degree comes first. */

@@ -15,7 +15,7 @@ INLINE lane read_lane(int type, const char *from)
 INLINE void read_as(int type, const char *restrict from, size_t n, real *restrict to)
 {
     const size_t size = loss_type_size(type);
-    if (type != LOSS_FLOAT16 || n < HALVES) {
+    if (type != LOSS_FLOAT16 || HALVES == 1 || n < HALVES) {
         for (size_t i = 0; i < n; i++)
             to[i] = read_lane(type, from + i * size);
         return;
@@ -56,7 +56,7 @@ INLINE void write_value(int type, lane x, char *to)
 INLINE void write_as(int type, const real *restrict from, size_t n, char *restrict to)
 {
     const size_t size = loss_type_size(type);
-    if (type != LOSS_FLOAT16 || n < HALVES) {
+    if (type != LOSS_FLOAT16 || HALVES == 1 || n < HALVES) {
         for (size_t i = 0; i < n; i++)
             write_value(type, from[i], to + i * size);
         return;

@@ -1,10 +1,13 @@
 #include "kernels/io/streaming.h"
 
-void stream_lines(unstreamed *out)
+void stream_lines(unstreamed *out, const real *z, const real *t)
 {
     const unstreamed left = *out;
-    for (size_t i = 0; i < left.count; i += LANES)
+    for (size_t i = 0; i < left.count; i += LANES) {
+        prefetch_near(z, i * sizeof(real));
+        prefetch_near(t, i * sizeof(real));
         stream(left.to + i, load(left.from + i));
+    }
     out->count = 0;
 }
 

@@ -2,6 +2,7 @@
 #ifndef LOSS_KERNELS_STREAMING_H
 #define LOSS_KERNELS_STREAMING_H
 
+#include "core/plan.h"
 #include "kernels/io/tile.h"
 
 #define LINE_VALUES (CACHE_LINE / sizeof(real))
@@ -14,15 +15,21 @@ typedef struct unstreamed {
 } unstreamed;
 
 #define stream_lines VARIANT(stream_lines)
-void stream_lines(unstreamed *out);
+void stream_lines(unstreamed *out, const real *z, const real *t);
 
-/* finish_streaming must follow the last one. With the loop inlined here, GCC would keep a formula's
- * pointers in vector registers, where they wait behind all its arithmetic. */
-INLINE void drain(unstreamed *out)
+/* Meanwhile fetches as much of the inputs z and t, so that reading does not pause. finish_streaming
+ * must follow the last call. With the loop inlined here, GCC would keep a formula's pointers in
+ * vector registers, where they wait behind all its arithmetic. */
+INLINE void drain_before(unstreamed *out, const real *z, const real *t)
 {
-    if (out->count)
-        stream_lines(out);
+    if (LANES > 1 && out->count)
+        stream_lines(out, z, t);
 }
+
+INLINE void drain(unstreamed *out) { drain_before(out, out->from, out->from); }
+
+/* A single lane has no streaming store. */
+INLINE bool streams(const batch *b) { return LANES > 1 && b->streams; }
 
 /* The start of a line, which waits for the next run to complete it. A plain store would fetch that
  * line and its neighbours, and hold up the streaming ones. */

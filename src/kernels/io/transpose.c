@@ -74,6 +74,9 @@ INLINE void move_singly(const real *restrict from, ptrdiff_t from_long, ptrdiff_
 void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t length, real *to,
                ptrdiff_t to_pitch, bool fetches)
 {
+    /* Stores should be aligned or, with one lane, follow the lines that lie far apart. */
+    const bool scatters =
+        LANES == 1 ? to_pitch > from_pitch : lines < LANES || to_pitch % (ptrdiff_t)LANES;
     if (length == 2 && from_pitch == 2)
         move_singly(from, 2, 1, to, 1, to_pitch, lines, 2);
     else if (length == 3 && from_pitch == 3)
@@ -82,7 +85,7 @@ void transpose(const real *from, ptrdiff_t from_pitch, size_t lines, size_t leng
         move_singly(from, 1, from_pitch, to, 2, 1, length, 2);
     else if (lines == 3 && to_pitch == 3)
         move_singly(from, 1, from_pitch, to, 3, 1, length, 3);
-    else if (lines >= GROUP && length >= LANES && (lines < LANES || to_pitch % (ptrdiff_t)LANES))
+    else if (lines >= GROUP && length >= LANES && scatters)
         scatter_groups(from, from_pitch, lines, length, to, to_pitch,
                        fetches && to_pitch == (ptrdiff_t)lines);
     else if (lines >= LANES && length >= GROUP)

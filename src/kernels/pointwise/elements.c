@@ -42,7 +42,7 @@ INLINE void start_walk(walk *w, const plan *p, const block *b, unsigned roles)
     roles &= p->batch.roles;
     const bool crossed = b->rows > 1 && crossed_rows(p) > 1 && takes_route(ROUTE_CROSSING, true);
     const unsigned copied =
-        crossed ? ~0U : p->batch.in_place | (p->batch.streams ? p->batch.outputs : 0);
+        crossed ? ~0U : p->batch.in_place | (streams(&p->batch) ? p->batch.outputs : 0);
     for (unsigned left = roles & ~copied; left;) {
         const role r = take_role(&left);
         w->tile[r] = as_run(&p->batch.array[r], b);
@@ -101,7 +101,7 @@ static void open_tiles(walk *w)
     }
     for (unsigned roles = w->stored; roles;) {
         const role r = take_role(&roles);
-        real *run = w->plan->batch.streams ? NULL : output_run(w, r);
+        real *run = streams(&w->plan->batch) ? NULL : output_run(w, r);
         w->tile[r] = run ? run : w->spare[r];
     }
 }
@@ -114,7 +114,7 @@ static void store_tiles(walk *w, unstreamed *out)
         real *run = output_run(w, r);
         if (!run) {
             store_run(w->spare[r], &w->part, &w->plan->batch.array[r]);
-        } else if (w->plan->batch.streams) {
+        } else if (streams(&w->plan->batch)) {
             drain(out);
             *out = start_streaming(w->spare[r], w->count, run, &w->partial_line[r]);
             route_was_taken(ROUTE_STREAMING);
@@ -263,7 +263,7 @@ static outcome evaluate_elements(const plan *p, const chunk *c)
         if (w.stored)
             store_tiles(&w, &e->unstreamed);
     }
-    if (p->batch.streams) {
+    if (streams(&p->batch)) {
         drain(&e->unstreamed);
         for (unsigned roles = w.stored; roles;)
             store_partial_line(&w.partial_line[take_role(&roles)]);

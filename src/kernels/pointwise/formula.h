@@ -140,7 +140,7 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
     const cursor c = cursor_on(e);
     const size_t count = e->count;
     const size_t width = SLEEF_IS_INLINED ? BUNDLE : 1;
-    const size_t fetches = slot == 0 ? width : 0;
+    const size_t fetches = slot == 0 && LANES > 1 ? width : 0;
     const unstreamed out = e->unstreamed;
     size_t i = 0;
     for (; i + width * LANES <= count; i += width * LANES) {
@@ -150,7 +150,7 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
             fetch_next_tile(&c, at);
             if (at < out.count)
                 stream(out.to + at, load(out.from + at));
-            else if (LANES > 1)
+            else
                 prefetch(c.gradient ? c.gradient + at : c.z, 0);
         }
         FOR_BUNDLE (k, width)
@@ -315,7 +315,7 @@ INLINE vec evaluate_bundles(const cursor *c, size_t count, formula *f, trait tra
  * very long one has only the last. */
 INLINE void evaluate(formula_tile *e, formula *f, trait traits)
 {
-    drain(&e->unstreamed);
+    drain_before(&e->unstreamed, e->z, e->t);
     cursor c = cursor_on(e);
     if (traits & HAS_SECOND_EXCESS)
         c.terms = c.hessian = NULL;

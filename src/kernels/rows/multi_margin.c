@@ -23,7 +23,7 @@ INLINE void compare_strips(sheet *s, margins *m, bool squared)
         accumulator loss = {0};
         accumulator slopes = {0};
         FOR_VECTORS (j, at) {
-            const vec shortfall = max((get(at, z, j) - labelled) + margin, splat(0));
+            const vec shortfall = at_least((get(at, z, j) - labelled) + margin, 0);
             const vec h = or_past_the_end(at, j, only(is_nonzero(place), shortfall), 0);
             const vec slope = squared ? 2 * h : choose(is_positive(h), splat(1), h);
             add(&loss, squared ? h * h : h, j.index);

@@ -1,12 +1,6 @@
 /* Hinge losses, on the shortfall max(0, 1 - y z) of a score from its margin. */
 #include "kernels/pointwise/formula.h"
 
-/* `max`, which scalar code would take by a branch, and mispredict. */
-INLINE vec at_least(vec x, lane bound)
-{
-    return LANES > 1 ? max(x, splat(bound)) : choose(less(x, splat(bound)), splat(bound), x);
-}
-
 /* -y: -1 for a positive target, and otherwise 1. A NaN is kept. */
 INLINE vec wrong_side(vec t) { return choose(is_positive(t), splat(-1), at_least(t, 1)); }
 INLINE vec shortfall(vec wrong, vec z) { return at_least(mul_add(wrong, z, splat(1)), 0); }
