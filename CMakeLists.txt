@@ -12,6 +12,7 @@ option(LOSS_BUILD_TESTS "Build the tests, if Check and MPFR are found" ${PROJECT
 option(LOSS_BUILD_EXAMPLES "Build the C examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOSS_BUILD_BENCH "Build loss-bench, whose baselines use -march=native" OFF)
 option(LOSS_BUILD_PYTHON "Build the Python extension" OFF)
+option(LOSS_UNITY_BUILD "Compile each folder of kernels as one file, which is faster" ON)
 option(LOSS_INSTALL "Install the library, its header and its packages" ${PROJECT_IS_TOP_LEVEL})
 set(LOSS_ISAS "scalar;avx2;avx512;neon" CACHE STRING "The kernels to build, of the processor's")
 set(LOSS_SLEEF_SOURCE "" CACHE PATH "A source tree of SLEEF, to inline in place of linking one")

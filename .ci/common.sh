@@ -13,7 +13,7 @@ scratch=$(mktemp -d) # outside the checkout
 trap 'rm -rf "$scratch"' EXIT
 
 need "${essentials[@]}" ninja-build ccache pkg-config check libmpfr-dev
-export CMAKE_GENERATOR=Ninja CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_EXPORT_COMPILE_COMMANDS=ON
+export CMAKE_GENERATOR=Ninja CMAKE_C_COMPILER_LAUNCHER=$root/.ci/cached.sh CMAKE_EXPORT_COMPILE_COMMANDS=ON
 export CC=${CC:-cc} # or scikit-build-core names the same compiler otherwise, and misses the cache
 export PIP_COMPILE=0 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PYTHONDONTWRITEBYTECODE # or each program that a test starts would compile PyTorch's sources

@@ -32,11 +32,17 @@ endif()
 set(call_flags -fno-plt $<$<C_COMPILER_ID:GNU>:-fno-caller-saves>)
 
 # The kernels are compiled once for each instruction set and type, in three groups with flags of
-# their own: a precompiled header would override a single file's.
+# their own.
 file(GLOB_RECURSE kernels_sources CONFIGURE_DEPENDS kernels/*.c)
 file(GLOB formulas_sources kernels/pointwise/formulas/*.c)
 file(GLOB rows_sources kernels/rows/*.c kernels/softmax/*.c)
 list(REMOVE_ITEM kernels_sources ${formulas_sources} ${rows_sources})
+
+# The intrinsics take as long to read as a kernel to compile, so each folder is compiled as one file.
+foreach(source IN LISTS kernels_sources formulas_sources rows_sources)
+  string(REGEX REPLACE ".*/([^/]+)/[^/]+$" "\\1" folder ${source})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 
 # On x86, GCC leaves a bundle's independent chains one after another unless it is asked to mix them.
 # It would also copy the loop over a tile's last vectors for each combination of flags.
@@ -66,10 +72,7 @@ function(loss_add_kernels isa header)
       target_compile_options(${target} PRIVATE
         ${arithmetic_flags} ${call_flags} -ftree-vectorize "${${group}_flags}" ${ARGN})
       target_link_libraries(${target} PRIVATE ${sleef_target})
-      # The intrinsics take as long to read as a kernel to compile. Compiler caches miss with this.
-      if(NOT CMAKE_C_COMPILER_LAUNCHER)
-        target_precompile_headers(${target} PRIVATE simd/math.h)
-      endif()
+      set_target_properties(${target} PROPERTIES UNITY_BUILD ${LOSS_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
       target_sources(loss PRIVATE $<TARGET_OBJECTS:${target}>)
     endforeach()
   endforeach()

@@ -3,9 +3,9 @@
 
 #include "kernels/io/row_inputs.h"
 
-#define SMALL_MATRIX (4096 / sizeof(real))  /* its values, if all are to stay in the L1 cache */
-#define LARGE_MATRIX (32768 / sizeof(real)) /* and in the L2 cache */
-#define FEWEST_PIXELS 4                     /* that are transposed at full speed */
+#define SMALL_SLAB (4096 / sizeof(real))  /* its values, if all are to stay in the L1 cache */
+#define LARGE_SLAB (32768 / sizeof(real)) /* and in the L2 cache */
+#define FEWEST_PIXELS 4                   /* that are transposed at full speed */
 
 static void *take(char *scratch, size_t *used, size_t bytes)
 {
@@ -24,12 +24,12 @@ size_t start_slabs(slab *s, const plan *p, void *scratch)
                 {job->activation, false, job->ce_weight != 0, job->squared},
                 plan_has(p, TARGET) ? ignored_target(p) : -1,
                 state->groups_in_lanes};
-    const size_t fitting = SMALL_MATRIX / (p->batch.classes * smaller(pixels, FEWEST_PIXELS));
+    const size_t fitting = SMALL_SLAB / (p->batch.classes * smaller(pixels, FEWEST_PIXELS));
     s->most_groups =
         s->groups_in_lanes ? within(fitting / MOST_LANES, 1, ROWS / MOST_LANES) * MOST_LANES : 1;
     set_groups(s, s->most_groups);
     s->most_pixels = within(
-        smaller(rows / s->most_groups, larger(LARGE_MATRIX / s->cells, FEWEST_PIXELS)), 1, pixels);
+        smaller(rows / s->most_groups, larger(LARGE_SLAB / s->cells, FEWEST_PIXELS)), 1, pixels);
 
     const size_t matrix_bytes = s->most_pixels * s->cells * sizeof(real);
     const size_t line_bytes = s->cells * sizeof(double);
@@ -108,7 +108,7 @@ static void load_padded(const slab *s, role r, real *matrix, lane filler)
 }
 
 /* Puts each strip's labels in its first vector of t: -1 if the row does not count. */
-static void load_labels(slab *s)
+static void load_slab_labels(slab *s)
 {
     row_inputs in;
     if (!s->groups_in_lanes) {
@@ -167,7 +167,7 @@ INLINE vec odds_of(vec z) { return vexp(-magnitude(z)); }
 INLINE vec exponential_of(vec z) { return vexp2(z * splat(LOG2_E)); }
 
 /* From z to p. The one slow loop, so it also hides the wait for the data that comes next. */
-INLINE void exponentiate(vec (*f)(vec), const slab *s)
+INLINE void exponentiate_slab(vec (*f)(vec), const slab *s)
 {
     const upcoming ahead[] = {upcoming_in(s, PREDICTION, true), upcoming_in(s, TARGET, true),
                               upcoming_in(s, GRADIENT, false)};
@@ -181,7 +181,7 @@ INLINE void exponentiate(vec (*f)(vec), const slab *s)
     }
 }
 
-static void take_softmax(const slab *restrict s)
+static void take_slab_softmax(const slab *restrict s)
 {
     const strip at = strip_of(s);
     FOR_SLAB_STRIPS (first, end, s) {
@@ -200,7 +200,7 @@ static void take_softmax(const slab *restrict s)
             store(s->z + first, choose(is_nan(others), others, load(s->z + first)));
         }
     }
-    exponentiate(exponential_of, s);
+    exponentiate_slab(exponential_of, s);
     FOR_SLAB_STRIPS (first, end, s) {
         rest_sum sum = {0};
         for (size_t i = first, k = 0; i < end; i += s->width)
@@ -217,10 +217,10 @@ static void take_softmax(const slab *restrict s)
     }
 }
 
-static void take_sigmoid(const slab *restrict s)
+static void take_slab_sigmoid(const slab *restrict s)
 {
     const size_t n = s->pixels * s->cells;
-    exponentiate(odds_of, s);
+    exponentiate_slab(odds_of, s);
     for (size_t i = 0; s->form.entropy && i < n; i += LANES)
         store(s->logarithm + i, vlog1p(load(s->p + i)));
     for (size_t i = 0; i < n; i += LANES) {
@@ -235,7 +235,7 @@ void load_slab(slab *s, size_t row, size_t end, bool recalls)
     s->first_row = row;
     s->pixels = smaller(s->most_pixels, end - row);
     if (plan_has(s->plan, LABEL)) {
-        load_labels(s);
+        load_slab_labels(s);
         expand_labels(s);
     } else {
         load_padded(s, TARGET, s->t, 0);
@@ -248,9 +248,9 @@ void load_slab(slab *s, size_t row, size_t end, bool recalls)
     }
     load_padded(s, PREDICTION, s->z, activation == LOSS_SOFTMAX ? -INFINITY : 0);
     if (activation == LOSS_SOFTMAX)
-        take_softmax(s);
+        take_slab_softmax(s);
     else if (activation == LOSS_SIGMOID)
-        take_sigmoid(s);
+        take_slab_sigmoid(s);
     for (size_t i = 0; activation == LOSS_IDENTITY && i < s->pixels * s->cells; i += LANES) {
         const vec z = load(s->z + i);
         store(s->p + i, packed((probability){magnitude(z), 1 - z}));

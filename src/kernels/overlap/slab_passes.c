@@ -4,13 +4,13 @@
 #include "kernels/overlap/finish.h"
 #include "kernels/overlap/slab.h"
 
-INLINE target target_at(const slab *s, size_t i)
+INLINE target slab_target(const slab *s, size_t i)
 {
     const vec t = load(s->t + i);
     return dense_target(not_equal(t, splat(s->ignored)), t);
 }
 
-INLINE probability probability_at(const slab *s, size_t i) { return unpacked(load(s->p + i)); }
+INLINE probability slab_probability(const slab *s, size_t i) { return unpacked(load(s->p + i)); }
 
 INLINE slopes slopes_at(const slab *s, size_t cell)
 {
@@ -41,8 +41,8 @@ static void note_underflow(const slab *s, size_t first, size_t end, mask empty,
 {
     vec least = splat(0);
     for (size_t i = first; i < end; i += s->cells)
-        least = choose(empty & is_false_positive(target_at(s, i), load(s->z + i)), splat(REAL_MIN),
-                       least);
+        least = choose(empty & is_false_positive(slab_target(s, i), load(s->z + i)),
+                       splat(REAL_MIN), least);
     if (!any(is_nonzero(least)))
         return;
     real lanes[LANES];
@@ -57,8 +57,8 @@ INLINE mask sum_cells(form f, const slab *s, size_t first, size_t end, vec sum[C
 {
     mask outside = is_nan(splat(0));
     for (size_t i = first; i < end; i += s->cells) {
-        const target t = target_at(s, i);
-        add_overlap(f, t, probability_at(s, i), sum);
+        const target t = slab_target(s, i);
+        add_overlap(f, t, slab_probability(s, i), sum);
         if (f.entropy)
             add_entropy(f, t, load(s->z + i), load(s->logarithm + i), sum);
         outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
@@ -109,8 +109,8 @@ INLINE void emit_strip(form f, const slab *s, size_t first, size_t end)
     vec origin = splat(0);
     accumulator masses = {0};
     for (size_t i = first, k = 0; i < end; i += s->width, k++) {
-        const target t = target_at(s, i);
-        const probability x = probability_at(s, i);
+        const target t = slab_target(s, i);
+        const probability x = slab_probability(s, i);
         const slopes of = slopes_at(s, i - line_start);
         const vec u = slope_at(f, t, x, of);
         store(s->z + i, u);
@@ -121,13 +121,13 @@ INLINE void emit_strip(form f, const slab *s, size_t first, size_t end)
     origin = row_sum(strip_of(s), origin);
     accumulator pull = {0};
     for (size_t i = first, k = 0; i < end; i += s->width, k++)
-        add(&pull, probability_at(s, i).h * (load(s->z + i) - origin), k);
+        add(&pull, slab_probability(s, i).h * (load(s->z + i) - origin), k);
     const vec mean = row_sum(strip_of(s), lane_totals(&pull));
     const vec mass = f.entropy ? row_sum(strip_of(s), lane_totals(&masses)) : splat(0);
     for (size_t i = first; i < end; i += s->width) {
-        const target t = target_at(s, i);
+        const target t = slab_target(s, i);
         store(s->p + i,
-              only(t.counts, by_softmax(f, t, probability_at(s, i), slopes_at(s, i - line_start),
+              only(t.counts, by_softmax(f, t, slab_probability(s, i), slopes_at(s, i - line_start),
                                         (load(s->z + i) - origin) - mean, mass)));
     }
 }
@@ -145,8 +145,8 @@ static void emit_slab(const slab *restrict s)
         const mask matters =
             is_nonzero(of.absent) | is_nonzero(of.present) | is_nonzero(of.entropy);
         for (size_t i = cell; i < s->pixels * s->cells; i += s->cells) {
-            const target t = target_at(s, i);
-            store(s->p + i, only(t.counts & matters, by_element(f, t, probability_at(s, i), of)));
+            const target t = slab_target(s, i);
+            store(s->p + i, only(t.counts & matters, by_element(f, t, slab_probability(s, i), of)));
         }
     }
 }

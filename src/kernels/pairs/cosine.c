@@ -96,7 +96,7 @@ INLINE void emit(const embeddings *e, const basis *in, mask active, vec factor, 
     }
 }
 
-static vec compare(const void *job, const embeddings *rows)
+static vec compare_angles(const void *job, const embeddings *rows)
 {
     const embeddings e = *rows;
     const vec one = splat(1);
@@ -141,4 +141,7 @@ static vec compare(const void *job, const embeddings *rows)
     return term;
 }
 
-outcome cosine_kernel(const plan *p, const chunk *c) { return run_embeddings(p, c, compare); }
+outcome cosine_kernel(const plan *p, const chunk *c)
+{
+    return run_embeddings(p, c, compare_angles);
+}

@@ -147,7 +147,7 @@ INLINE bool try_to_compare(norm kind, const loss_triplet_job *job, const embeddi
     return true;
 }
 
-static vec compare(const void *state, const embeddings *e)
+static vec compare_distances(const void *state, const embeddings *e)
 {
     const loss_triplet_job *job = state;
     vec term;
@@ -161,4 +161,7 @@ static vec compare(const void *state, const embeddings *e)
     return term;
 }
 
-outcome triplet_kernel(const plan *p, const chunk *c) { return run_embeddings(p, c, compare); }
+outcome triplet_kernel(const plan *p, const chunk *c)
+{
+    return run_embeddings(p, c, compare_distances);
+}

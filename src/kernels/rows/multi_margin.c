@@ -37,7 +37,7 @@ INLINE void compare_strips(sheet *s, margins *m, bool squared)
     }
 }
 
-static void compare(sheet *restrict s, void *restrict columns)
+static void compare_margins(sheet *restrict s, void *restrict columns)
 {
     if (s->plan->loss->function == LOSS_SQUARED_MULTI_MARGIN)
         compare_strips(s, columns, true);
@@ -45,9 +45,9 @@ static void compare(sheet *restrict s, void *restrict columns)
         compare_strips(s, columns, false);
 }
 
-static void emit(sheet *s, void *at_label) { place_labelled(s, at_label, GRADIENT); }
+static void emit_labelled(sheet *s, void *at_label) { place_labelled(s, at_label, GRADIENT); }
 
-static void evaluate_rows(sheet *s)
+static void evaluate_margins(sheet *s)
 {
     const vec classes = splat((double)s->plan->batch.classes);
     margins m;
@@ -55,22 +55,22 @@ static void evaluate_rows(sheet *s)
     FOR_ROWS (i, s)
         put_column(m.scale, i,
                    both_weights(derivative_scale(s, i), load(s->in.label_weight + i)) / classes);
-    sweep(s, compare, &m, KEEP);
+    sweep(s, compare_margins, &m, KEEP);
     FOR_ROWS (i, s) {
         const vec loss = times(load(s->in.label_weight + i), get_column(s, m.loss, i) / classes);
         put_column(s->term, i, times(load(s->in.weight + i), loss));
         put_column(m.slopes, i, 0 - times(load(m.scale + i), get_column(s, m.slopes, i)));
     }
     if (s->outputs)
-        sweep(s, emit, m.slopes, EMIT);
+        sweep(s, emit_labelled, m.slopes, EMIT);
 }
 
 outcome ROW_KERNEL(multi_margin)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, 0);
+    return run_sheets(p, c, evaluate_margins, 0);
 }
 
 outcome ROW_KERNEL(squared_multi_margin)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, 0);
+    return run_sheets(p, c, evaluate_margins, 0);
 }

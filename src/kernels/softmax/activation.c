@@ -10,7 +10,7 @@ typedef struct activation {
     column log_sum, upstream_sum;
 } activation;
 
-static void scan(sheet *s, softmax *x, sweep_kind exponentials)
+static void scan_softmax(sheet *s, softmax *x, sweep_kind exponentials)
 {
     start_softmax(s, x);
     cap_logits(s, x); /* only a linear model's predictions have a cap, or a temperature */
@@ -26,7 +26,7 @@ static void emit_softmax(sheet *s, void *columns)
 static void softmax_forward(sheet *s)
 {
     softmax x;
-    scan(s, &x, KEEP);
+    scan_softmax(s, &x, KEEP);
     sweep(s, emit_softmax, &x, EMIT);
 }
 
@@ -34,7 +34,7 @@ static void softmax_backward(sheet *s)
 {
     softmax x;
     curvature jacobian;
-    scan(s, &x, KEEP);
+    scan_softmax(s, &x, KEEP);
     start_jacobian(&x, UPSTREAM, GRADIENT, &jacobian);
     FOR_ROWS (i, s) {
         put_column(jacobian.inner, i, splat(1));
@@ -63,7 +63,7 @@ static void emit_log_softmax(sheet *restrict s, void *columns)
 static void log_softmax_forward(sheet *s)
 {
     activation a;
-    scan(s, &a.softmax, SCAN);
+    scan_softmax(s, &a.softmax, SCAN);
     FOR_ROWS (i, s)
         put_column(a.log_sum, i, vlog1p(get_column(s, a.softmax.rest, i)));
     sweep(s, emit_log_softmax, &a, EMIT);
@@ -94,7 +94,7 @@ static void emit_log_softmax_backward(sheet *restrict s, void *columns)
 static void log_softmax_backward(sheet *s)
 {
     activation a;
-    scan(s, &a.softmax, KEEP);
+    scan_softmax(s, &a.softmax, KEEP);
     sweep(s, sum_upstream, a.upstream_sum, SCAN);
     sweep(s, emit_log_softmax_backward, &a, EMIT);
 }

@@ -34,7 +34,7 @@ static void write_residuals(sheet *restrict s, void *restrict columns)
     }
 }
 
-static void evaluate_rows(sheet *s)
+static void evaluate_brier(sheet *s)
 {
     const vec factor = splat(s->plan->loss->function == LOSS_SQUARED_ERROR ? 1 : 0.5);
     brier b;
@@ -56,5 +56,5 @@ static void evaluate_rows(sheet *s)
 
 outcome run_brier(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, ROLE_BIT(EXPONENTIAL));
+    return run_sheets(p, c, evaluate_brier, ROLE_BIT(EXPONENTIAL));
 }

@@ -253,7 +253,7 @@ INLINE vec collected(const row_softmax *c, strip at, int n, class_softmax k, vec
     return times(lower, k.e) + times(get_row(at, c->of_top[n]), k.share);
 }
 
-INLINE void emit(sheet *s, row_softmax *c, bool curved)
+INLINE void emit_composed(sheet *s, row_softmax *c, bool curved)
 {
     FOR_STRIPS (at, s) {
         const strip_softmax f = strip_softmax_of(s, c, at);
@@ -277,8 +277,14 @@ static void collect_slopes(sheet *restrict s, void *restrict columns)
     collect(s, columns, false);
 }
 static void collect_curves(sheet *restrict s, void *restrict columns) { collect(s, columns, true); }
-static void emit_slopes(sheet *restrict s, void *restrict columns) { emit(s, columns, false); }
-static void emit_curves(sheet *restrict s, void *restrict columns) { emit(s, columns, true); }
+static void emit_slopes(sheet *restrict s, void *restrict columns)
+{
+    emit_composed(s, columns, false);
+}
+static void emit_curves(sheet *restrict s, void *restrict columns)
+{
+    emit_composed(s, columns, true);
+}
 
 static void composed(sheet *s)
 {

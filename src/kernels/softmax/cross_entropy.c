@@ -18,7 +18,7 @@ typedef struct cross_entropy {
     column unit; /* of an unshifted scan */
 } cross_entropy;
 
-static void finish(sheet *restrict s, cross_entropy *restrict row)
+static void finish_cross_entropy(sheet *restrict s, cross_entropy *restrict row)
 {
     statistics *x = &row->statistics;
     const plan *p = s->plan;
@@ -171,7 +171,7 @@ static void emit_for_labels(sheet *s, cross_entropy *row)
     place_labelled(s, row->at_label, GRADIENT);
 }
 
-static void emit(sheet *s, void *columns)
+static void emit_cross_entropy(sheet *s, void *columns)
 {
     cross_entropy *row = columns;
     if (plan_has(s->plan, HESSIAN))
@@ -204,7 +204,7 @@ static void add_entropy_terms(sheet *s, entropy *h)
     }
 }
 
-static void evaluate_rows(sheet *s)
+static void evaluate_cross_entropy(sheet *s)
 {
     const plan *p = s->plan;
     cross_entropy row;
@@ -225,7 +225,7 @@ static void evaluate_rows(sheet *s)
         return;
     }
 
-    finish(s, &row);
+    finish_cross_entropy(s, &row);
     if (wants_entropy(p))
         find_entropy(s, &x->softmax, &row.entropy);
     if (plan_has(p, ENTROPY_FACTOR))
@@ -233,7 +233,7 @@ static void evaluate_rows(sheet *s)
     if (plan_has(p, DIRECTION))
         sweep(s, scan_direction, &row.hessian, SCAN);
     if (s->outputs)
-        sweep(s, emit, &row, EMIT);
+        sweep(s, emit_cross_entropy, &row, EMIT);
     store_column(s, row.log_sum_exp, LOG_SUM_EXP);
     store_column(s, row.entropy.value, ROW_ENTROPY);
     const view *best = &p->batch.array[BEST_CLASS];
@@ -248,6 +248,6 @@ outcome ROW_KERNEL(softmax_cross_entropy)(const plan *p, const chunk *c)
         return result;
     const unsigned outlives_gradient = plan_has(p, ENTROPY_FACTOR) ? ROLE_BIT(EXPONENTIAL) : 0;
     return run_sheets(
-        p, c, evaluate_rows,
+        p, c, evaluate_cross_entropy,
         softmax_matrices(p, needs_only_e(p) ? ONE_ROOM : cap_matrices(p) | outlives_gradient));
 }

@@ -26,7 +26,7 @@ INLINE void compare_strips(sheet *s, const comparison *c, bool sums)
     }
 }
 
-static void compare(sheet *restrict s, void *columns)
+static void compare_kl(sheet *restrict s, void *columns)
 {
     const comparison *c = columns;
     if (wants_terms(s->plan) || wants_gradient(s, c->p))
@@ -35,13 +35,13 @@ static void compare(sheet *restrict s, void *columns)
         compare_strips(s, c, false);
 }
 
-static void emit(sheet *s, void *columns)
+static void emit_kl(sheet *s, void *columns)
 {
     comparison *c = columns;
     if (wants_gradient(s, c->p))
         emit_curvature(s, &c->p->curvature);
     else
-        compare(s, c);
+        compare_kl(s, c);
     if (plan_has(s->plan, HESSIAN))
         emit_curvature(s, &c->q->curvature);
 }
@@ -59,7 +59,7 @@ static void prepare_hessian(sheet *s, side *q)
         sweep(s, scan_direction, &q->curvature, SCAN);
 }
 
-static void diverge(sheet *s)
+static void evaluate_kl(sheet *s)
 {
     const plan *p = s->plan;
     comparison c;
@@ -67,10 +67,10 @@ static void diverge(sheet *s)
     if (plan_has(p, HESSIAN))
         prepare_hessian(s, c.q);
     if (wants_gradient(s, c.p)) {
-        sweep(s, compare, &c, KEEP);
+        sweep(s, compare_kl, &c, KEEP);
         prepare_gradient(s, c.p);
     }
-    sweep(s, emit, &c, EMIT);
+    sweep(s, emit_kl, &c, EMIT);
     for (size_t i = 0; wants_terms(p) && i < s->part.rows; i += LANES)
         put_column(s->term, i, times(load(s->in.weight + i), get_column(s, c.p->divergence, i)));
 }
@@ -78,11 +78,11 @@ static void diverge(sheet *s)
 outcome ROW_KERNEL(kl_divergence_with_logits)(const plan *p, const chunk *c)
 {
     const unsigned outlives_gradient = plan_has(p, HESSIAN) ? ROLE_BIT(EXPONENTIAL) : 0;
-    return run_sheets(p, c, diverge,
+    return run_sheets(p, c, evaluate_kl,
                       softmax_matrices(p, ROLE_BIT(TEACHER_EXPONENTIAL) | outlives_gradient));
 }
 
 outcome ROW_KERNEL(reverse_kl_divergence_with_logits)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, diverge, ROLE_BIT(EXPONENTIAL) | ROLE_BIT(TEACHER_EXPONENTIAL));
+    return run_sheets(p, c, evaluate_kl, ROLE_BIT(EXPONENTIAL) | ROLE_BIT(TEACHER_EXPONENTIAL));
 }

@@ -2,7 +2,7 @@
 
 #include "kernels/rows/programs.h"
 
-static void sum_distances(sheet *restrict s, void *restrict columns)
+static void sum_surprisals(sheet *restrict s, void *restrict columns)
 {
     entropy *h = columns;
     FOR_STRIPS (at, s) {
@@ -19,7 +19,7 @@ static void sum_distances(sheet *restrict s, void *restrict columns)
 void find_entropy(sheet *s, const softmax *x, entropy *h)
 {
     h->softmax = x;
-    sweep(s, sum_distances, h, SCAN);
+    sweep(s, sum_surprisals, h, SCAN);
     FOR_ROWS (i, s) {
         const vec mean = get_column(s, h->mean_distance, i) * get_column(s, x->inverse_sum, i);
         put_column(h->mean_distance, i, mean);
@@ -53,9 +53,12 @@ void add_entropy_gradient(sheet *restrict s, void *restrict columns)
     write_gradient(s, columns, true);
 }
 
-static void emit(sheet *restrict s, void *restrict columns) { write_gradient(s, columns, false); }
+static void emit_for_entropy(sheet *restrict s, void *restrict columns)
+{
+    write_gradient(s, columns, false);
+}
 
-static void evaluate_rows(sheet *s)
+static void evaluate_entropy(sheet *s)
 {
     softmax x;
     entropy h;
@@ -67,10 +70,10 @@ static void evaluate_rows(sheet *s)
         put_column(h.scale, i, derivative_scale(s, i));
     }
     if (s->outputs)
-        sweep(s, emit, &h, EMIT);
+        sweep(s, emit_for_entropy, &h, EMIT);
 }
 
 outcome ROW_KERNEL(entropy)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, softmax_matrices(p, 0));
+    return run_sheets(p, c, evaluate_entropy, softmax_matrices(p, 0));
 }

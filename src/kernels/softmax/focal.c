@@ -27,7 +27,7 @@ static void scan_exponentials(sheet *s, void *columns)
     report_labelled(s, f->softmax.exponentials, f->exponential);
 }
 
-static void finish(sheet *restrict s, focal *restrict f)
+static void finish_focal(sheet *restrict s, focal *restrict f)
 {
     const vec gamma = splat(s->plan->parameters.gamma);
     FOR_ROWS (i, s) {
@@ -54,26 +54,26 @@ static void finish(sheet *restrict s, focal *restrict f)
     }
 }
 
-static void emit(sheet *s, void *columns)
+static void emit_focal(sheet *s, void *columns)
 {
     const focal *f = columns;
     scale_rows(s, f->softmax.exponentials, f->off_label, GRADIENT);
     place_labelled(s, f->at_label, GRADIENT);
 }
 
-static void evaluate_rows(sheet *s)
+static void evaluate_focal(sheet *s)
 {
     focal f;
     start_softmax(s, &f.softmax);
     sweep(s, scan_logits, &f, SCAN);
     sweep(s, scan_exponentials, &f, KEEP);
     normalise(s, &f.softmax);
-    finish(s, &f);
+    finish_focal(s, &f);
     if (s->outputs)
-        sweep(s, emit, &f, EMIT);
+        sweep(s, emit_focal, &f, EMIT);
 }
 
 outcome ROW_KERNEL(softmax_focal)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, evaluate_rows, softmax_matrices(p, ONE_ROOM));
+    return run_sheets(p, c, evaluate_focal, softmax_matrices(p, ONE_ROOM));
 }

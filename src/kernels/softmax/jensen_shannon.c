@@ -70,7 +70,7 @@ INLINE void pass_block(pairing *x)
             lines[k]->data += (ptrdiff_t)SUM_BLOCK * lines[k]->step;
 }
 
-static void compare(sheet *restrict s, void *columns)
+static void compare_js(sheet *restrict s, void *columns)
 {
     const comparison *c = columns;
     const shares w = {splat(s->plan->parameters.beta), splat(1 - s->plan->parameters.beta)};
@@ -94,7 +94,7 @@ static void compare(sheet *restrict s, void *columns)
     }
 }
 
-static void emit(sheet *s, void *columns)
+static void emit_js(sheet *s, void *columns)
 {
     const comparison *c = columns;
     if (wants_gradient(s, c->p))
@@ -103,13 +103,13 @@ static void emit(sheet *s, void *columns)
         emit_curvature(s, &c->q->curvature);
 }
 
-static void diverge(sheet *s)
+static void evaluate_js(sheet *s)
 {
     const vec beta = splat(s->plan->parameters.beta);
     const vec complement = splat(1 - s->plan->parameters.beta);
     comparison c;
     start_comparison(s, &c, false, false);
-    sweep(s, compare, &c, KEEP);
+    sweep(s, compare_js, &c, KEEP);
     FOR_ROWS (i, s) {
         const vec loss = mul_add(beta, get_column(s, c.p->divergence, i),
                                  complement * get_column(s, c.q->divergence, i));
@@ -122,10 +122,10 @@ static void diverge(sheet *s)
     if (wants_gradient(s, c.q))
         prepare_gradient(s, c.q);
     if (s->outputs)
-        sweep(s, emit, &c, EMIT);
+        sweep(s, emit_js, &c, EMIT);
 }
 
 outcome ROW_KERNEL(js_divergence_with_logits)(const plan *p, const chunk *c)
 {
-    return run_sheets(p, c, diverge, ROLE_BIT(EXPONENTIAL) | ROLE_BIT(TEACHER_EXPONENTIAL));
+    return run_sheets(p, c, evaluate_js, ROLE_BIT(EXPONENTIAL) | ROLE_BIT(TEACHER_EXPONENTIAL));
 }

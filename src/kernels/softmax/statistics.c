@@ -121,7 +121,7 @@ static void scan_uniform(sheet *restrict s, statistics *restrict x)
     }
 }
 
-static void scan(sheet *s, void *columns)
+static void scan_rows(sheet *s, void *columns)
 {
     statistics *x = columns;
     if (!s->replaying)
@@ -142,5 +142,5 @@ void scan_statistics(sheet *s, statistics *x)
     FOR_ROWS (i, s)
         put_column(x->softmax.peak, i, peak_of(p, get_column(s, x->maximum, i)));
     cap_logits(s, &x->softmax);
-    sweep(s, scan, x, KEEP);
+    sweep(s, scan_rows, x, KEEP);
 }

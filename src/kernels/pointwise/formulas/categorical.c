@@ -4,7 +4,7 @@
 #include "kernels/pointwise/sigmoid.h"
 
 /* One-hot targets leave most vectors with no logarithm to take. */
-INLINE vec log_h(element x, const parameters *p)
+INLINE vec log_of_h(element x, const parameters *p)
 {
     return any(is_nonzero(x.t)) ? floored_log(vlog_of_input(x.z), p) : splat(0);
 }
@@ -14,7 +14,7 @@ INLINE vec log_of_normal_h(element x, const parameters *p)
     return any(is_nonzero(x.t)) ? floored_log(vlog(x.z), p) : splat(0);
 }
 
-INLINE term on_probability(element x, const parameters *p)
+INLINE term class_on_probability(element x, const parameters *p)
 {
     const vec over_h = floored_inverse(x.z, p->denominator_floor);
     return (term){.loss = times(x.t, -x.staged[0]),
@@ -29,8 +29,8 @@ void KERNEL(categorical_cross_entropy)(formula_tile *e)
     if (wants_loss(e) && e->in_range)
         stage(e, 0, log_of_normal_h);
     else if (wants_loss(e))
-        stage(e, 0, log_h);
-    evaluate(e, on_probability, SATURATES | LONG);
+        stage(e, 0, log_of_h);
+    evaluate(e, class_on_probability, SATURATES | LONG);
 }
 
 INLINE term on_logit(element x, const parameters *p UNUSED)
