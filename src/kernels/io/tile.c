@@ -40,9 +40,7 @@ INLINE void move_lines(direction way, stored_lines p)
         char *stored = p.data + i * p.line_stride;
         real *line = p.tile + i * p.pitch;
         for (size_t j = 0; j < fetched; j += CACHE_LINE)
-            __builtin_prefetch(
-                p.data + (ptrdiff_t)smaller((size_t)i + LINES_AHEAD, p.lines - 1) * p.line_stride +
-                j);
+            prefetch(stored, LINES_AHEAD * p.line_stride + (ptrdiff_t)j);
         if (way == ONTO)
             add_run(line, p.length, stored, p.type, p.step);
         else
@@ -229,6 +227,8 @@ INLINE size_t move_picked_groups(direction way, const view *v, size_t first_row,
         return 0;
     const size_t rows = view_run(v, first_row, n) / GROUP_ROWS * GROUP_ROWS;
     const ptrdiff_t stride = v->row_stride;
+    /* Picks from short rows need most lines, but in no pattern that the hardware would follow. */
+    const ptrdiff_t ahead = stride_size(stride) <= 2 * CACHE_LINE ? 4 * GROUP_ROWS * stride : 0;
     char *first = view_at(v, first_row, 0);
     for (size_t i = 0; i < rows; i += GROUP_ROWS) {
 #pragma GCC unroll 8
@@ -236,6 +236,8 @@ INLINE size_t move_picked_groups(direction way, const view *v, size_t first_row,
             char *stored =
                 first + (ptrdiff_t)(i + k) * stride + classes[i + k] * (ptrdiff_t)sizeof(real);
             char *value = (char *)(values + i + k);
+            if (way == IN)
+                prefetch(stored, ahead);
             memcpy(way == IN ? value : stored, way == IN ? stored : value, sizeof(real));
         }
     }

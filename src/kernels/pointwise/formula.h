@@ -133,8 +133,11 @@ INLINE void fetch_next_tile(const cursor *c, size_t i)
 #define BUNDLE ((size_t)2 + 2 * (LANES > 1))
 #define FOR_BUNDLE(k, n) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (n); (k)++)
 
-/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile, and
- * streaming the last one out. */
+/* In bytes: about as much as a stage takes while memory answers. */
+#define FETCH_DISTANCE 1024
+
+/* Fills staged[slot]. The first stage is slow enough to hide fetching the inputs, and streaming the
+ * last tile out. */
 INLINE void stage(formula_tile *e, int slot, stage_function *f)
 {
     const cursor c = cursor_on(e);
@@ -147,7 +150,8 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
         vec y[BUNDLE];
         FOR_BUNDLE (k, fetches) {
             const size_t at = i + k * LANES;
-            fetch_next_tile(&c, at);
+            prefetch_near(c.z + at, FETCH_DISTANCE);
+            prefetch_near(c.t + at, FETCH_DISTANCE);
             if (at < out.count)
                 stream(out.to + at, load(out.from + at));
             else

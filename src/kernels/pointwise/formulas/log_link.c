@@ -70,10 +70,14 @@ INLINE term tweedie(element x, const parameters *p)
 }
 
 /* At the usual p = 3/2, the two roots are each other's inverse. */
-INLINE term usual_tweedie(element x, const parameters *p)
+INLINE term usual_tweedie(element x, const parameters *p UNUSED)
 {
-    x.staged[1] = 1 / x.staged[0];
-    return tweedie(x, p);
+    const vec u = x.staged[0];
+    const vec v = only(is_nonzero(x.t), 1 / u);
+    const vec tv = x.t * v;
+    return (term){.loss = mul_add(2 * u, u, 2 * v * tv),
+                  .gradient = difference_or_limit(u * u, v * tv, x.z),
+                  .hessian = mul_add(u / 2, u, v / 2 * tv)};
 }
 
 void KERNEL(tweedie)(formula_tile *e)
