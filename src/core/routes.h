@@ -30,6 +30,7 @@ typedef enum route_id {
     ROUTE_COMPARED_LABELS,  /* kernels/rows/targets.c */
     ROUTE_STREAMING,        /* kernels/io/streaming.c */
     ROUTE_CROSSING,         /* core/crossing.h */
+    ROUTE_REUSED_EXP,       /* kernels/sequences/ctc.c */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

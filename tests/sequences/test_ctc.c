@@ -8,6 +8,13 @@ static const size_t shapes[][4] = {{0, 2, 3, 12},   {3, 0, 2, 4},    {1, 3, 1, 8
 
 TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(ctc_trial, shapes[_i]); }
 
+TEST_EACH(agrees_with_and_without_reusing_the_softmaxs_exponentials, 2)
+{
+    steer_route(ROUTE_REUSED_EXP, _i);
+    run_trials(ctc_trial, (size_t[]){40, 2, 9, 12});
+    ck_assert(route_ran(ROUTE_REUSED_EXP) == _i);
+}
+
 TEST_EACH(stays_finite_through_underflow, 2) { sweep_trials(ctc_trial, 5, 1, 3, real_type(_i)); }
 
 static double value;
@@ -56,6 +63,19 @@ TEST(a_repeated_label_needs_a_blank)
     REQUIRE_NEAR(gradient, 0, 0, 0, 0, 0);
     job.zero_infinity = 1;
     ck_assert(ctc(&job) == 0);
+}
+
+/* The label's probability is e^-200 in the 17th frame, after a block in which it is moderate. */
+TEST(an_emission_may_underflow_after_others_were_reused)
+{
+    float z[17][2] = {0};
+    for (size_t t = 0; t < 16; t++)
+        z[t][0] = -1;
+    z[16][1] = -200;
+    const int64_t labels[9] = {1, 1, 1, 1, 1, 1, 1, 1, 1}; /* which leave one path */
+    loss_ctc_job job = ctc_of(17, 2, z[0], 9, labels);
+    job.gradient.data = NULL;
+    ck_assert_double_eq_tol(ctc(&job), 208 + 16 * log1p(exp(-1)), 1e-5);
 }
 
 TEST(a_blank_alone_is_certain)

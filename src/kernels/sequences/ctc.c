@@ -5,6 +5,7 @@
  *
  * q is 0 but for the sequence's symbols, which are its labels and the blank. So the forward pass
  * writes the gradient as if q were 0, and the backward pass corrects those classes. */
+#include "core/routes.h"
 #include "kernels/io/whole_rows.h"
 #include "kernels/sequences/lattice.h"
 #include "kernels/sequences/table.h"
@@ -133,11 +134,16 @@ static __attribute__((noinline)) void exponentiate(runs e, const upcoming ahead[
     exponentiate_runs(vexp2, e, e, ahead, 2);
 }
 
-/* Finds each frame's largest logit and its sum, and writes its softmax as the gradient. */
+INLINE tile exponentials_of(const sequence *s)
+{
+    return (tile){s->exponentials, (ptrdiff_t)whole_vectors(s->job->classes), false};
+}
+
+/* Finds each frame's largest logit, its exponentials and their sum. */
 static void take_softmax(sequence *s, tile logits, const block *b, lane *peak)
 {
     const size_t classes = b->classes;
-    const tile e = {s->exponentials, (ptrdiff_t)whole_vectors(classes), false};
+    const tile e = exponentials_of(s);
     const strip at = one_row(classes);
     for (size_t t = 0; t < b->rows; t++) {
         const line z = {row_of(logits, t), LANES};
@@ -152,27 +158,28 @@ static void take_softmax(sequence *s, tile logits, const block *b, lane *peak)
     exponentiate((runs){e.data, e.pitch, b->rows, (size_t)e.pitch},
                  (upcoming[]){next, writes ? frames_from(&s->gradient, b->first_row) : next});
 
-    lane factor[MOST_FRAMES];
     for (size_t t = 0; t < b->rows; t++) {
-        const double sum =
+        const lane sum =
             first_lane(sum_line(one_row((size_t)e.pitch), (line){row_of(e, t), LANES}, false));
         s->product *= sum;
-        const lane inverse = 1 / (lane)sum;
-        s->inverse_sum[(b->first_row + t) & s->lattice.ring] = inverse;
-        factor[t] = s->scale * inverse;
+        s->inverse_sum[(b->first_row + t) & s->lattice.ring] = 1 / sum;
     }
     if (s->product > LARGEST_PRODUCT) {
         s->logarithm += log(s->product);
         s->product = 1;
     }
-    if (!writes)
-        return;
-    /* The staged logits have been gathered from. */
+}
+
+/* As the gradient, which may take the place of the staged logits. */
+static void write_softmax(const sequence *s, const block *b)
+{
+    const tile e = exponentials_of(s);
     const tile out = place_rows(&s->gradient, b, s->staged);
+    const size_t classes = b->classes;
     for (size_t t = 0; t < b->rows; t++) {
         const real *from = row_of(e, t);
         real *to = row_of(out, t);
-        const vec f = splat(factor[t]);
+        const vec f = splat(s->scale * s->inverse_sum[b->first_row + t]);
         FOR_LANES (i, n, classes)
             store_some(to + i, load(from + i) * f, n);
     }
@@ -192,9 +199,29 @@ static void gather_symbols(const sequence *s, tile frames, const block *b)
     }
 }
 
-/* Turns what was gathered into e^(z - peak). */
-static void make_emissions(sequence *s, const block *b, const lane *peak)
+/* Takes the emissions from the softmax's exponentials, unless one of them has underflowed or is
+ * NaN. */
+static bool reuse_exponentials(const sequence *s, const block *b)
 {
+    if (!route_is_wanted(ROUTE_REUSED_EXP, true))
+        return false;
+    gather_symbols(s, exponentials_of(s), b);
+    mask lost = is_nan(splat(0));
+    for (size_t t = 0, width = s->lattice.width; t < b->rows; t++) {
+        const extended_run run = emissions(&s->lattice, b->first_row + t);
+        for (size_t i = 0; i < width; i += LANES) {
+            const vec e = load(run.m + i);
+            lost |= not_equal(max(e, splat(REAL_MIN)), e);
+            store_extended(run, i, normalised((extended){e, splat(0)}));
+        }
+    }
+    return !any(lost) && route_was_taken(ROUTE_REUSED_EXP);
+}
+
+/* Computes each symbol's e^(z - peak), in the extended range. */
+static void make_emissions(sequence *s, tile frames, const block *b, const lane *peak)
+{
+    gather_symbols(s, frames, b);
     const size_t width = s->lattice.width;
     mask undefined = is_nan(splat(0));
     for (size_t t = 0; t < b->rows; t++) {
@@ -231,16 +258,21 @@ static double go_forward(sequence *s)
     s->logarithm = 0;
     s->undefined = false;
     start_forward(&s->lattice);
+    bool reuses = takes_logits(s);
     for (size_t first = 0; first < s->frames; first += s->block_frames) {
         const block b = {first, smaller(s->block_frames, s->frames - first), 0, s->job->classes};
         const tile frames = load_rows(&s->input, &b, s->staged);
         lane peak[MOST_FRAMES] = {0};
-        gather_symbols(s, frames, &b);
         if (takes_logits(s))
             take_softmax(s, frames, &b, peak);
+        /* Logits that are too far apart once are likely to be so again. */
+        reuses = reuses && reuse_exponentials(s, &b);
+        if (!reuses)
+            make_emissions(s, frames, &b, peak);
+        if (plan_has(s->plan, CTC_GRADIENT) && takes_logits(s))
+            write_softmax(s, &b);
         else if (plan_has(s->plan, CTC_GRADIENT))
             zero_block(&s->gradient, &b);
-        make_emissions(s, &b, peak);
         for (size_t t = first; t < first + b.rows; t++) {
             step_forward(&s->lattice, t);
             if (takes_logits(s) || t + b.rows >= s->frames)
