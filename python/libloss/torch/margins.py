@@ -277,6 +277,8 @@ def _ranking_job(
     options = options.copy()
     margin, zero = input1.new_tensor(float(options.pop("margin"))), input1.new_zeros(())
     shortfall = input2 - input1
+    if target.stride() != shortfall.stride():  # only dense operands are vectorised
+        target = torch.empty_like(shortfall).copy_(target)
     torch.addcmul(margin, shortfall, target, out=shortfall)
     value = _positive_part([None], terms, options, shortfall, zero)
     if gradients[0] is not None or gradients[1] is not None:
