@@ -29,29 +29,33 @@ INLINE vec tap(const sums *s, spacing at, size_t i, size_t k)
                 (at == IN_RING ? s->window.offset[k] : (ptrdiff_t)(k * s->window.stride)));
 }
 
-/* Of the window whose first tap is `taps[0]`, or else the `first`. */
-INLINE void sum_window(sum_kind kind, const sums *s, spacing at, const vec *weights,
-                       const vec *taps, size_t i, size_t first)
+/* E[u^2] of the taps k and l, added up, whose u are a and b. */
+INLINE vec square_pair(sum_kind kind, const sums *s, spacing at, size_t i, size_t k, size_t l,
+                       vec a, vec b)
+{
+    if (kind == MOMENTS)
+        return mul_add(b, b, a * a);
+    return mul_add(a, a, tap(s, at, i + s->apart, k)) + mul_add(b, b, tap(s, at, i + s->apart, l));
+}
+
+/* Of a window of any size, from the `first` tap on. */
+INLINE void sum_window(sum_kind kind, const sums *s, spacing at, size_t i, size_t first)
 {
     const size_t r = s->window.radius;
     real *to = s->to + i + first * s->window.stride;
-    const vec centre = taps ? taps[r] : tap(s, at, i, first + r);
-    const vec most = taps ? weights[r] : splat(s->window.weight[r]);
+    const vec centre = tap(s, at, i, first + r);
+    const vec most = splat(s->window.weight[r]);
     vec sum = kind == AVERAGE ? most * centre : splat(0);
     vec squares = kind == POOLED_MOMENTS ? most * tap(s, at, i + s->apart, first + r) : splat(0);
-#pragma GCC unroll 5
     for (size_t k = 0; k < r; k++) {
-        const vec weight = taps ? weights[k] : splat(s->window.weight[k]);
-        vec a = taps ? taps[k] : tap(s, at, i, first + k);
-        vec b = taps ? taps[2 * r - k] : tap(s, at, i, first + 2 * r - k);
+        const vec weight = splat(s->window.weight[k]);
+        vec a = tap(s, at, i, first + k);
+        vec b = tap(s, at, i, first + 2 * r - k);
         if (kind != AVERAGE) {
             a -= centre;
             b -= centre;
-            const vec pair = kind == MOMENTS
-                                 ? mul_add(b, b, a * a)
-                                 : mul_add(a, a, tap(s, at, i + s->apart, first + k)) +
-                                       mul_add(b, b, tap(s, at, i + s->apart, first + 2 * r - k));
-            squares = mul_add(weight, pair, squares);
+            squares = mul_add(
+                weight, square_pair(kind, s, at, i, first + k, first + 2 * r - k, a, b), squares);
         }
         sum = mul_add(weight, a + b, sum);
     }
@@ -67,6 +71,25 @@ INLINE vec usual_average(const vec *weights, const vec *taps)
     for (size_t k = 0; k < USUAL_RADIUS; k++)
         sum = mul_add(weights[k], taps[k] + taps[USUAL_SIDE - 1 - k], sum);
     return sum;
+}
+
+/* As sum_window, from taps that are loaded. */
+INLINE void usual_moments(sum_kind kind, const sums *s, const vec *weights, const vec *taps,
+                          size_t i)
+{
+    const size_t r = USUAL_RADIUS;
+    const vec centre = taps[r];
+    vec mean = splat(0);
+    vec squares = kind == MOMENTS ? splat(0) : weights[r] * tap(s, STRIDED, i + s->apart, r);
+#pragma GCC unroll 5
+    for (size_t k = 0; k < r; k++) {
+        const vec a = taps[k] - centre, b = taps[2 * r - k] - centre;
+        squares =
+            mul_add(weights[k], square_pair(kind, s, STRIDED, i, k, 2 * r - k, a, b), squares);
+        mean = mul_add(weights[k], a + b, mean);
+    }
+    store(s->to + i, centre + mean);
+    store(s->to + i + s->apart, mul_add(-mean, mean, squares));
 }
 
 /* The shared centre is at most two taps from a window's own, and must weigh a third as much. */
@@ -104,11 +127,11 @@ INLINE void sum_steps(sum_kind kind, const sums *s, spacing at, const vec *weigh
     const size_t steps = at == IN_RING ? STEPS : 1;
     if (!weights) {
         for (size_t j = 0; j < steps; j++)
-            sum_window(kind, s, at, NULL, NULL, i, j);
+            sum_window(kind, s, at, i, j);
         return;
     }
     if (kind == POOLED_MOMENTS && at == IN_RING) {
-#pragma GCC unroll 1
+#pragma GCC unroll 2
         for (size_t j = 0; j < steps; j += SHARING)
             pool_together(s, weights, i, j);
         return;
@@ -121,9 +144,12 @@ INLINE void sum_steps(sum_kind kind, const sums *s, spacing at, const vec *weigh
         if (at == ADJACENT && k > 0)
             fill_between(taps + k - GROUP);
     }
+    if (kind != AVERAGE)
+        usual_moments(kind, s, weights, taps, i);
+    else
 #pragma GCC unroll 8
-    for (size_t j = 0; j < steps; j++)
-        sum_window(kind, s, at, weights, taps + j, i, j);
+        for (size_t j = 0; j < steps; j++)
+            store(s->to + i + j * s->window.stride, usual_average(weights, taps + j));
 }
 
 /* Fetches wait for memory, and moments for arithmetic, so they share a loop. */
@@ -149,7 +175,6 @@ INLINE void sum_windows(sum_kind kind, sums s, size_t n)
         return;
     }
     vec weights[USUAL_RADIUS + 1];
-    s.window.radius = USUAL_RADIUS;
 #pragma GCC unroll 6
     for (size_t k = 0; k <= USUAL_RADIUS; k++)
         weights[k] = splat(s.window.weight[k]);
