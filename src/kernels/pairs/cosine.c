@@ -56,7 +56,7 @@ static double inverse_power_of_two(double x, double most)
 }
 
 /* The power of two that brings a row's largest value near 1. */
-INLINE vec find_unit(const embeddings *e, int which)
+static __attribute__((noinline)) vec find_unit(const embeddings *e, int which)
 {
     vec most = splat(REAL_MIN);
     FOR_LANES (i, n, e->length)
@@ -104,8 +104,8 @@ static vec compare_angles(const void *job, const embeddings *rows)
     products s = multiply(&e, NULL);
     const bool rescales = any(e.counts & (is_extreme_square(s.xx) | is_extreme_square(s.yy)));
     if (rescales) {
-        in.a_unit = find_unit(&e, 0);
-        in.b_unit = find_unit(&e, 1);
+        in.a_unit = find_unit(rows, 0);
+        in.b_unit = find_unit(rows, 1);
         s = multiply(&e, &in);
     }
     const vec inverse = only(is_nonzero(s.xx * s.yy), 1 / square_root(s.xx * s.yy));
