@@ -17,7 +17,8 @@ INLINE void gram_block(const operands *o, size_t rows, size_t vectors)
     const real *a = (const real *)o->a;
     const char *b = o->b;
     fetch ahead = o->fetch;
-    for (size_t k = o->depth; k > 0; k--, a += GRAM_ROWS, b += o->b_line) {
+    size_t k = o->depth;
+    do {
         vec line[GRAM_VECTORS];
         UNROLL (j, vectors)
             line[j] = load_for(rows, (const real *)b + j * LANES);
@@ -28,7 +29,9 @@ INLINE void gram_block(const operands *o, size_t rows, size_t vectors)
         }
         fetch_lines(ahead.address, 1);
         ahead.address += ahead.pace;
-    }
+        a += GRAM_ROWS;
+        b += o->b_line;
+    } while (--k > 0);
     const operands out = *reread(o);
     UNROLL (i, rows)
         UNROLL (j, vectors) {

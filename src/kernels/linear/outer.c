@@ -19,7 +19,8 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
     const char *a = o->a;
     const char *b = o->b;
     fetch ahead = o->fetch;
-    for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += o->b_line) {
+    size_t k = o->depth;
+    do {
         vec line[MOST_VECTORS];
         UNROLL (j, vectors)
             line[j] = load_for(rows, (const real *)b + at[j]);
@@ -31,17 +32,18 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
         fetch_lines(ahead.address, STEP_LINES);
         fetch_lines(ahead.address + ahead.lead, STEP_LINES);
         ahead.address += ahead.pace;
-    }
+        a += o->a_step;
+        b += o->b_line;
+    } while (--k > 0);
 
     const operands out = *reread(o);
-    UNROLL (i, rows) {
-        real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
-        if (out.adds)
+    if (out.adds)
+        UNROLL (i, rows)
             UNROLL (j, vectors)
-                sum[i][j] += load(c + at[j]);
+                sum[i][j] += load((real *)(out.c + (ptrdiff_t)i * out.c_row) + at[j]);
+    UNROLL (i, rows)
         UNROLL (j, vectors)
-            store(c + at[j], sum[i][j]);
-    }
+            store((real *)(out.c + (ptrdiff_t)i * out.c_row) + at[j], sum[i][j]);
 }
 
 static __attribute__((noinline)) void any_outer_block(const operands *o, size_t rows)
