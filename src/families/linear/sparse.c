@@ -159,20 +159,6 @@ static void narrow_to(sparse_product *p, view *by_line, size_t first, size_t end
 
 static size_t entries_in(const sparse_lines *x) { return start_of(x, x->count) - start_of(x, 0); }
 
-/* The first line that starts with or after an entry. */
-static size_t line_from(const sparse_lines *x, size_t entry)
-{
-    size_t low = 0;
-    for (size_t high = x->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (start_of(x, middle) < entry)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 /* The first line of a run. Runs have about as many entries each. */
 static size_t run_start(const shared_product *s, size_t run)
 {

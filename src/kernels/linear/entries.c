@@ -29,11 +29,14 @@ void read_indices(const view *indices, size_t entry, size_t n, size_t *restrict 
             to[i] = index_at(from, entry + i, LOSS_INT64);
 }
 
-entry_run stage_segment(const sparse_product *p, size_t entry, size_t n, segment_copy *spare)
+/* At most SEGMENT entries, unless they serve as they lie. Indices after the product's last line may
+ * be unchecked. */
+static entry_run stage_entries(const sparse_product *p, size_t entry, size_t n, size_t surplus,
+                               line_reader *spare)
 {
     const size_t size = loss_type_size(p->x.index.type);
     const char *indices = p->x.index.data + entry * size;
-    const bool has_followers = entry + n + STEP <= start_of(&p->x, p->x.count);
+    const bool has_followers = entry + n + surplus <= start_of(&p->x, p->x.count);
     if (has_followers && values_in_place(p))
         return (entry_run){(const real *)p->x.values.data + entry, indices};
     size_t rows[SEGMENT];
@@ -44,9 +47,31 @@ entry_run stage_segment(const sparse_product *p, size_t entry, size_t n, segment
     if (has_followers)
         return (entry_run){spare->values, indices};
     memcpy(spare->indices, indices, n * size);
-    for (size_t i = n; i < n + STEP; i++)
-        memcpy(spare->indices + i * size, indices, size);
+    memset(spare->indices + n * size, 0, STEP * sizeof(int64_t));
     return (entry_run){spare->values, spare->indices};
+}
+
+bool next_stretch(const sparse_product *p, size_t surplus, line_reader *r)
+{
+    const sparse_lines *x = &p->x;
+    stretch *s = &r->stretch;
+    const bool goes_on = s->is_cut;
+    s->line += goes_on ? 0 : s->lines;
+    if (s->line == x->count)
+        return false;
+    s->entry = goes_on ? (size_t)r->end : start_of(x, s->line);
+    const size_t line_end = start_of(x, s->line + 1);
+    const size_t last = start_of(x, x->count);
+    const size_t most =
+        values_in_place(p) && line_end + surplus <= last ? last - surplus : s->entry + SEGMENT;
+    s->is_cut = line_end > most;
+    s->is_part = s->is_cut || goes_on;
+    s->lines = s->is_part ? 1 : (last <= most ? x->count : line_from(x, most + 1) - 1) - s->line;
+    r->end = (int64_t)smaller(start_of(x, s->line + s->lines), most);
+    s->ends = s->is_cut ? (const char *)&r->end : corner(x->start, x->first + s->line + 1, 0).data;
+    s->end_type = s->is_cut ? LOSS_INT64 : x->start.type;
+    s->run = stage_entries(p, s->entry, (size_t)r->end - s->entry, surplus, r);
+    return true;
 }
 
 bool all_below(view indices, size_t count, size_t limit)

@@ -8,7 +8,7 @@
 #define MOST_AHEAD ((size_t)128) /* entries that cover the latency of memory */
 
 #define stage_values VARIANT(stage_values)
-#define stage_segment VARIANT(stage_segment)
+#define next_stretch VARIANT(next_stretch)
 #define read_indices VARIANT(read_indices)
 
 /* Writes n <= SEGMENT values from an entry on, converted and squared as the product asks. If it
@@ -21,11 +21,6 @@ void read_indices(const view *indices, size_t entry, size_t n, size_t *to);
 INLINE bool values_in_place(const sparse_product *p)
 {
     return p->x.values.data && p->x.values.type == REAL_TYPE && !p->squares && !p->guards;
-}
-
-INLINE size_t index_at(const char *indices, size_t i, int type)
-{
-    return (size_t)loss_read_integer(indices + i * loss_type_size(type), type);
 }
 
 /* How far ahead rows of B or C are fetched. */
@@ -81,59 +76,48 @@ INLINE void keep_first(step_terms *t, size_t n)
         t->half[h] = (quartet)((quartet_mask)t->half[h] & (numbers + (lane)(4 * h) < (lane)(int)n));
 }
 
-/* Entries that can be read in whole steps, with valid indices throughout. */
+/* Values of the compute type, and indices that are valid as far as they are read. */
 typedef struct entry_run {
     const real *values;
     const char *indices;
 } entry_run;
 
-typedef struct segment_copy {
-    ALIGNED real values[SEGMENT + STEP];
-    ALIGNED char indices[(SEGMENT + STEP) * sizeof(int64_t)];
-} segment_copy;
-
-/* Of 0 < n <= SEGMENT entries. Copies only what does not serve as it lies. */
-entry_run stage_segment(const sparse_product *p, size_t entry, size_t n, segment_copy *spare);
+INLINE entry_run skip_entries(entry_run s, size_t n, int type)
+{
+    return (entry_run){s.values + n, s.indices + n * loss_type_size(type)};
+}
 
 INLINE entry_run next_step(entry_run s, int type)
 {
     fetch_entries(s.values, s.indices, 0, type);
-    return (entry_run){s.values + STEP, s.indices + STEP * loss_type_size(type)};
+    return skip_entries(s, STEP, type);
 }
 
-/* Walks along lines for as long as each is a segment as it lies. A loop around it calls nothing,
- * and so keeps its registers. */
-typedef struct cursor {
-    entry_run all;
-    const char *starts;
-    bool has_int64_starts;
-    size_t lines, entry;
-    size_t readable; /* later indices may be unchecked */
-} cursor;
+/* ---- Stretches of lines ---- */
 
-INLINE cursor cursor_at(const sparse_product *p, size_t line)
-{
-    const sparse_lines *x = &p->x;
-    return (cursor){{(const real *)x->values.data, x->index.data},
-                    corner(x->start, x->first, 0).data,
-                    x->start.type == LOSS_INT64,
-                    x->count,
-                    start_of(x, line),
-                    start_of(x, x->count)};
-}
+/* Whole lines, or else a segment of a longer one. Their entries are ready for a loop, which then
+ * calls nothing and so keeps its registers. */
+typedef struct stretch {
+    entry_run run; /* from `entry` on */
+    size_t entry, line, lines;
+    const char *ends; /* of each line's entries */
+    int end_type;
+    bool is_part, is_cut; /* of a longer line; which goes on in the next stretch */
+} stretch;
 
-/* Takes the next line, of n <= most entries, or returns false. */
-INLINE bool take_line(cursor *w, size_t line, int type, size_t most, entry_run *s, size_t *n)
-{
-    if (line == w->lines)
-        return false;
-    const size_t end = w->has_int64_starts ? index_at(w->starts, line + 1, LOSS_INT64)
-                                           : index_at(w->starts, line + 1, LOSS_INT32);
-    *n = end - w->entry;
-    *s = (entry_run){w->all.values + w->entry, w->all.indices + w->entry * loss_type_size(type)};
-    w->entry = end;
-    return *n <= most && end + STEP <= w->readable;
-}
+typedef struct line_reader {
+    stretch stretch;
+    int64_t end;
+    ALIGNED real values[SEGMENT + STEP];
+    ALIGNED char indices[(SEGMENT + STEP) * sizeof(int64_t)];
+} line_reader;
+
+/* Moves on from a stretch that is all 0 at first, or returns false. The loop may read `surplus` <=
+ * STEP entries past the stretch. Copies only what does not serve as it lies. */
+bool next_stretch(const sparse_product *p, size_t surplus, line_reader *r);
+
+/* Of the i-th line. */
+INLINE size_t end_in(const stretch *s, size_t i) { return index_at(s->ends, i, s->end_type); }
 
 INLINE bool row_is_zero(const view *v, size_t row, size_t columns)
 {

@@ -35,89 +35,62 @@ INLINE lane sum_of_segment(entry_run s, size_t n, int type, const real *b, ptrdi
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE size_t longest_segment(const sparse_product *p)
+INLINE void gather_values(const sparse_product *p, stretch s, int type, size_t output, vec *carried)
 {
-    return p->accurate ? ACCURATE_TERMS * STEP : SEGMENT;
-}
-
-/* Returns the first line that it has left. */
-INLINE size_t gather_short_lines_by(const sparse_product *p, size_t line, int type)
-{
-    const real *b = (const real *)p->b.data;
-    const view c = p->c;
-    const size_t most = longest_segment(p);
-    cursor w = cursor_at(p, line);
-    entry_run s;
-    for (size_t n; take_line(&w, line, type, most, &s, &n); line++)
-        *(real *)corner(c, line, 0).data += sum_of_segment(s, n, type, b, 1);
-    return line;
-}
-
-static __attribute__((noinline)) size_t gather_short_lines(const sparse_product *p, size_t line)
-{
-    return p->x.index.type == LOSS_INT32 ? gather_short_lines_by(p, line, LOSS_INT32)
-                                         : gather_short_lines_by(p, line, LOSS_INT64);
-}
-
-/* Which lines are short depends on the threads, so this gives those the same bits. */
-static void gather_line(const sparse_product *p, size_t line, size_t output)
-{
-    segment_copy spare;
     const real *b = (const real *)corner(p->b, 0, output).data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
-    real *c = (real *)corner(p->c, line, output).data;
-    accumulator total = {.sum = splat(*c)};
-    const size_t end = start_of(&p->x, line + 1);
-    for (size_t entry = start_of(&p->x, line), n; entry < end; entry += n) {
-        n = smaller(longest_segment(p), end - entry);
-        const entry_run s = stage_segment(p, entry, n, &spare);
-        add_block(&total, splat(p->x.index.type == LOSS_INT32
-                                    ? sum_of_segment(s, n, LOSS_INT32, b, stride)
-                                    : sum_of_segment(s, n, LOSS_INT64, b, stride)));
-    }
-    *c = first_lane(total.sum) + 0; /* as for a short line, -0 becomes 0 */
-}
-
-static void gather_values(const sparse_product *p, size_t output)
-{
-    const bool walks = p->outputs == 1 && p->b.row_stride == sizeof(real) && values_in_place(p);
-    for (size_t line = 0; line < p->x.count; line++) {
-        line = walks ? gather_short_lines(p, line) : line;
-        if (line < p->x.count)
-            gather_line(p, line, output);
+    const size_t most = p->accurate ? ACCURATE_TERMS * STEP : SEGMENT;
+    const size_t too_long = stride == 1 && !s.is_part ? most + 1 : 0; /* for one plain sum */
+    view c = corner(p->c, s.line, output);
+    for (size_t i = 0; i < s.lines; i++, c = corner(c, 1, 0)) {
+        real *sum = (real *)c.data;
+        size_t left = end_in(&s, i) - s.entry;
+        s.entry += left;
+        if (__builtin_expect(left < too_long, 1)) {
+            *sum += sum_of_segment(s.run, left, type, b, 1);
+            s.run = skip_entries(s.run, left, type);
+            continue;
+        }
+        accumulator total = {.sum = splat(*sum), .compensation = *carried};
+        for (size_t n; left > 0; left -= n, s.run = skip_entries(s.run, n, type)) {
+            n = smaller(most, left);
+            add_block(&total, splat(sum_of_segment(s.run, n, type, b, stride)));
+        }
+        *sum = first_lane(total.sum);
+        *carried = s.is_cut ? total.compensation : splat(0);
     }
 }
 
 /* ---- Several outputs ---- */
 
 /* Some vectors of outputs, the last of which has `tail` of them. */
-INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, size_t output,
-                           size_t vectors, size_t tail)
+INLINE void gather_vectors(const sparse_product *p, stretch s, int type, size_t output,
+                           size_t vectors, size_t tail, vec *carried)
 {
-    segment_copy spare;
     const char *b = corner(p->b, 0, output).data;
     const char *index = p->x.index.data;
-    const char *values = p->x.values.data;
     const ptrdiff_t stride = p->b.row_stride;
     const size_t most = p->accurate ? ACCURATE_TERMS : SEGMENT;
     const bool straddles = rows_straddle(&p->b);
-    size_t entry = start_of(&p->x, 0);
-    for (size_t line = 0; line < p->x.count; line++) {
-        real *c = (real *)corner(p->c, line, output).data;
+    const size_t nonzeros = p->x.nonzeros;
+    const real *x = s.run.values;
+    view row_of_c = corner(p->c, s.line, output);
+    for (size_t line = 0, entry = s.entry; line < s.lines;
+         line++, row_of_c = corner(row_of_c, 1, 0)) {
+        real *c = (real *)row_of_c.data;
         accumulator total[MOST_VECTORS];
         UNROLL (j, vectors)
             total[j] =
-                (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail)};
-        for (size_t end = start_of(&p->x, line + 1), n; entry < end; entry += n) {
+                (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail),
+                              .compensation = carried[j]};
+        for (size_t end = end_in(&s, line), n; entry < end; entry += n, x += n) {
             n = smaller(most, end - entry);
-            const real *x =
-                in_place ? (const real *)values + entry : stage_segment(p, entry, n, &spare).values;
-            const size_t ahead = smaller(entries_ahead(sizeof(vec)), p->x.nonzeros - entry - n);
+            const size_t ahead = smaller(entries_ahead(sizeof(vec)), nonzeros - entry - n);
             vec sum[MOST_VECTORS];
             UNROLL (j, vectors)
                 sum[j] = splat(0);
             for (size_t i = 0; i < n; i++) {
-                fetch_entries(values, index, entry + i, type);
+                fetch_entries(x, index + entry * loss_type_size(type), i, type);
                 fetch_row(b, index_at(index, entry + i + ahead, type), stride,
                           vectors * sizeof(vec), straddles);
                 const real *row =
@@ -132,28 +105,45 @@ INLINE void gather_vectors(const sparse_product *p, int type, bool in_place, siz
         }
         UNROLL (j, vectors)
             store_some(c + j * LANES, total[j].sum, j + 1 < vectors ? LANES : tail);
+        if (s.is_part)
+            UNROLL (j, vectors)
+                carried[j] = s.is_cut ? total[j].compensation : splat(0);
     }
 }
 
-INLINE void gather_by(const sparse_product *p, int type, bool in_place)
+INLINE void gather_vectors_by(const sparse_product *p, const stretch *s, int type, size_t output,
+                              vec *carried)
 {
-    for (size_t k = 0; k < p->outputs; k += MOST_VECTORS * LANES) {
-        const size_t count = smaller(p->outputs - k, MOST_VECTORS * LANES);
-        UNROLL (j, MOST_VECTORS)
-            if (divide_up(count, LANES) == j + 1)
-                gather_vectors(p, type, in_place, k, j + 1, count - j * LANES);
-    }
+    const size_t count = smaller(p->outputs - output, MOST_VECTORS * LANES);
+    UNROLL (j, MOST_VECTORS)
+        if (divide_up(count, LANES) == j + 1)
+            gather_vectors(p, *s, type, output, j + 1, count - j * LANES, carried);
+}
+
+static __attribute__((noinline)) void gather_several(const sparse_product *p, const stretch *s,
+                                                     size_t output, vec *carried)
+{
+    if (p->x.index.type == LOSS_INT32)
+        gather_vectors_by(p, s, LOSS_INT32, output, carried);
+    else
+        gather_vectors_by(p, s, LOSS_INT64, output, carried);
+}
+
+static __attribute__((noinline)) void gather_one(const sparse_product *p, const stretch *s,
+                                                 size_t output, vec *carried)
+{
+    if (p->x.index.type == LOSS_INT32)
+        gather_values(p, *s, LOSS_INT32, output, carried);
+    else
+        gather_values(p, *s, LOSS_INT64, output, carried);
 }
 
 void gather(const sparse_product *p)
 {
-    if (p->outputs == 1 || p->b.class_stride != sizeof(real))
-        for (size_t k = 0; k < p->outputs; k++)
-            gather_values(p, k);
-    else if (!values_in_place(p))
-        gather_by(p, p->x.index.type, false);
-    else if (p->x.index.type == LOSS_INT32)
-        gather_by(p, LOSS_INT32, true);
-    else
-        gather_by(p, LOSS_INT64, true);
+    const bool has_vectors = p->outputs > 1 && p->b.class_stride == sizeof(real);
+    line_reader r;
+    vec carried[MOST_VECTORS] = {0}; /* compensations of a line that is cut, and otherwise 0 */
+    for (size_t k = 0; k < p->outputs; k += has_vectors ? MOST_VECTORS * LANES : 1)
+        for (r.stretch = (stretch){0}; next_stretch(p, has_vectors ? 0 : STEP, &r);)
+            (has_vectors ? gather_several : gather_one)(p, &r.stretch, k, carried);
 }

@@ -117,7 +117,7 @@ INLINE void add_lines_by(const sparse_product *p, int type)
 {
     if (p->outputs == 1)
         add_lines(p, type, ONE_VALUE);
-    else if (p->outputs <= LANES)
+    else if (LANES > 1 && p->outputs <= LANES)
         add_lines(p, type, ONE_VECTOR);
     else
         add_lines(p, type, VECTORS);
@@ -360,23 +360,17 @@ INLINE void add_segment(doubled *sums, entry_run s, size_t n, int type, lane fac
     add_step(sums, s, n, type, factor);
 }
 
-/* Returns the first line that it has left. */
-INLINE size_t add_short_lines_by(const sparse_product *p, size_t line, int type)
+INLINE void add_stretch(const sparse_product *p, stretch s, int type)
 {
-    const real *factors = (const real *)p->b.data;
+    const real *factors = (const real *)p->b.data + s.line;
     doubled *sums = (doubled *)(void *)p->c.data;
-    cursor w = cursor_at(p, line);
-    entry_run s;
-    for (size_t n; take_line(&w, line, type, SIZE_MAX, &s, &n); line++)
-        if (factors[line] != 0)
-            add_segment(sums, s, n, type, factors[line]);
-    return line;
-}
-
-static __attribute__((noinline)) size_t add_short_lines(const sparse_product *p, size_t line)
-{
-    return p->x.index.type == LOSS_INT32 ? add_short_lines_by(p, line, LOSS_INT32)
-                                         : add_short_lines_by(p, line, LOSS_INT64);
+    for (size_t i = 0; i < s.lines; i++) {
+        const size_t n = end_in(&s, i) - s.entry;
+        if (factors[i] != 0)
+            add_segment(sums, s.run, n, type, factors[i]);
+        s.run = skip_entries(s.run, n, type);
+        s.entry += n;
+    }
 }
 
 void scatter_doubled(const sparse_product *given)
@@ -385,22 +379,14 @@ void scatter_doubled(const sparse_product *given)
         add_coo(given);
         return;
     }
-    segment_copy spare;
+    line_reader r;
     sparse_product p = *given;
     p.guards = false; /* since lines whose factor is 0 are skipped */
-    doubled *sums = (doubled *)(void *)p.c.data;
-    for (size_t line = values_in_place(&p) ? add_short_lines(&p, 0) : 0; line < p.x.count; line++) {
-        const lane factor = ((const real *)p.b.data)[line];
-        const size_t end = start_of(&p.x, line + 1);
-        for (size_t entry = start_of(&p.x, line); factor != 0 && entry < end; entry += SEGMENT) {
-            const size_t n = smaller(SEGMENT, end - entry);
-            const entry_run s = stage_segment(&p, entry, n, &spare);
-            if (p.x.index.type == LOSS_INT32)
-                add_segment(sums, s, n, LOSS_INT32, factor);
-            else
-                add_segment(sums, s, n, LOSS_INT64, factor);
-        }
-    }
+    for (r.stretch = (stretch){0}; next_stretch(&p, STEP, &r);)
+        if (p.x.index.type == LOSS_INT32)
+            add_stretch(&p, r.stretch, LOSS_INT32);
+        else
+            add_stretch(&p, r.stretch, LOSS_INT64);
 }
 
 void add_doubled(view to, view sums, size_t rows, size_t columns)

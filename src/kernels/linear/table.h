@@ -63,16 +63,36 @@ typedef struct sparse_lines {
     size_t first, count, nonzeros;
 } sparse_lines;
 
+/* Of contiguous indices, whose type is int32 or int64. */
+static inline size_t index_at(const char *indices, size_t i, int type)
+{
+    return (size_t)(type == LOSS_INT32 ? ((const stored_int32 *)indices)[i]
+                                       : ((const stored_int64 *)indices)[i]);
+}
+
 static inline size_t index_in(const view *indices, size_t i)
 {
-    return (size_t)loss_read_integer(indices->data + (ptrdiff_t)i * indices->row_stride,
-                                     indices->type);
+    return index_at(indices->data, i, indices->type);
 }
 
 /* The first entry of the i-th of the lines. */
 static inline size_t start_of(const sparse_lines *x, size_t i)
 {
     return x->start.data ? index_in(&x->start, x->first + i) : x->first + i;
+}
+
+/* The first line that starts with or after an entry. */
+static inline size_t line_from(const sparse_lines *x, size_t entry)
+{
+    size_t low = 0;
+    for (size_t high = x->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (start_of(x, middle) < entry)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 /* These keep a scatter's sums accurate. After PLAIN_TERMS terms, a row of C is flushed into a
