@@ -55,19 +55,22 @@ bool next_stretch(const sparse_product *p, size_t surplus, line_reader *r)
 {
     const sparse_lines *x = &p->x;
     stretch *s = &r->stretch;
-    const bool goes_on = s->is_cut;
-    s->line += goes_on ? 0 : s->lines;
+    s->is_part = s->is_cut; /* the last one's line goes on */
+    s->line += s->is_part ? 0 : s->lines;
     if (s->line == x->count)
         return false;
-    s->entry = goes_on ? (size_t)r->end : start_of(x, s->line);
+    s->entry = s->is_part ? (size_t)r->end : start_of(x, s->line);
+
     const size_t line_end = start_of(x, s->line + 1);
     const size_t last = start_of(x, x->count);
-    const size_t most =
-        values_in_place(p) && line_end + surplus <= last ? last - surplus : s->entry + SEGMENT;
-    s->is_cut = line_end > most;
-    s->is_part = s->is_cut || goes_on;
-    s->lines = s->is_part ? 1 : (last <= most ? x->count : line_from(x, most + 1) - 1) - s->line;
-    r->end = (int64_t)smaller(start_of(x, s->line + s->lines), most);
+    const bool lies_ready = values_in_place(p) && line_end + surplus <= last;
+    const size_t limit = lies_ready ? last - surplus : s->entry + SEGMENT;
+    const size_t end_line = last <= limit ? x->count : line_from(x, limit + 1) - 1;
+    s->is_cut = line_end > limit;
+    s->is_part |= s->is_cut;
+    s->lines = s->is_part ? 1 : end_line - s->line;
+
+    r->end = (int64_t)smaller(start_of(x, s->line + s->lines), limit);
     s->ends = s->is_cut ? (const char *)&r->end : corner(x->start, x->first + s->line + 1, 0).data;
     s->end_type = s->is_cut ? LOSS_INT64 : x->start.type;
     s->run = stage_entries(p, s->entry, (size_t)r->end - s->entry, surplus, r);

@@ -107,7 +107,7 @@ typedef struct stretch {
 
 typedef struct line_reader {
     stretch stretch;
-    int64_t end;
+    int64_t end; /* of its entries */
     ALIGNED real values[SEGMENT + STEP];
     ALIGNED char indices[(SEGMENT + STEP) * sizeof(int64_t)];
 } line_reader;

@@ -35,13 +35,14 @@ INLINE lane sum_of_segment(entry_run s, size_t n, int type, const real *b, ptrdi
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE void gather_values(const sparse_product *p, stretch s, int type, size_t output, vec *carried)
+/* Threads decide which long lines are cut, so the parts of one give the bits of the whole. */
+INLINE void gather_values(const sparse_product *p, stretch s, int type, vec *carried)
 {
-    const real *b = (const real *)corner(p->b, 0, output).data;
+    const real *b = (const real *)p->b.data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
     const size_t most = p->accurate ? ACCURATE_TERMS * STEP : SEGMENT;
     const size_t too_long = stride == 1 && !s.is_part ? most + 1 : 0; /* for one plain sum */
-    view c = corner(p->c, s.line, output);
+    view c = corner(p->c, s.line, 0);
     for (size_t i = 0; i < s.lines; i++, c = corner(c, 1, 0)) {
         real *sum = (real *)c.data;
         size_t left = end_in(&s, i) - s.entry;
@@ -61,45 +62,61 @@ INLINE void gather_values(const sparse_product *p, stretch s, int type, size_t o
     }
 }
 
+static __attribute__((noinline)) void gather_one(const sparse_product *p, const stretch *s,
+                                                 vec *carried)
+{
+    if (p->x.index.type == LOSS_INT32)
+        gather_values(p, *s, LOSS_INT32, carried);
+    else
+        gather_values(p, *s, LOSS_INT64, carried);
+}
+
 /* ---- Several outputs ---- */
 
-/* Some vectors of outputs, the last of which has `tail` of them. */
-INLINE void gather_vectors(const sparse_product *p, stretch s, int type, size_t output,
-                           size_t vectors, size_t tail, vec *carried)
+/* Adds a segment's terms to some vectors of outputs, the last of which has `tail` of them. */
+INLINE void add_rows(view b, entry_run s, size_t n, size_t ahead, int type, size_t vectors,
+                     size_t tail, vec *sum)
 {
-    const char *b = corner(p->b, 0, output).data;
-    const char *index = p->x.index.data;
-    const ptrdiff_t stride = p->b.row_stride;
+    const bool straddles = rows_straddle(&b);
+    size_t i = 0;
+    do {
+        fetch_entries(s.values, s.indices, i, type);
+        fetch_row(b.data, index_at(s.indices, i + ahead, type), b.row_stride, vectors * sizeof(vec),
+                  straddles);
+        const real *row = (const real *)corner(b, index_at(s.indices, i, type), 0).data;
+        UNROLL (j, vectors)
+            sum[j] = mul_add(splat(s.values[i]),
+                             load_some(row + j * LANES, j + 1 < vectors ? LANES : tail), sum[j]);
+    } while (++i < n);
+}
+
+INLINE void gather_vectors(const sparse_product *p, stretch s, size_t vectors, size_t tail,
+                           vec *carried)
+{
+    const view b = p->b;
+    const int type = p->x.index.type;
     const size_t most = p->accurate ? ACCURATE_TERMS : SEGMENT;
-    const bool straddles = rows_straddle(&p->b);
     const size_t nonzeros = p->x.nonzeros;
-    const real *x = s.run.values;
-    view row_of_c = corner(p->c, s.line, output);
-    for (size_t line = 0, entry = s.entry; line < s.lines;
-         line++, row_of_c = corner(row_of_c, 1, 0)) {
-        real *c = (real *)row_of_c.data;
+    s.run.indices = corner(p->x.index, s.entry, 0).data; /* never a copy, since it looks ahead */
+    view row = corner(p->c, s.line, 0);
+    for (size_t i = 0; i < s.lines; i++, row = corner(row, 1, 0)) {
+        real *c = (real *)row.data;
         accumulator total[MOST_VECTORS];
         UNROLL (j, vectors)
             total[j] =
                 (accumulator){.sum = load_some(c + j * LANES, j + 1 < vectors ? LANES : tail),
                               .compensation = carried[j]};
-        for (size_t end = end_in(&s, line), n; entry < end; entry += n, x += n) {
-            n = smaller(most, end - entry);
-            const size_t ahead = smaller(entries_ahead(sizeof(vec)), nonzeros - entry - n);
+        for (size_t end = end_in(&s, i), n; s.entry < end; s.entry += n) {
+            n = smaller(most, end - s.entry);
+            const size_t ahead = smaller(entries_ahead(sizeof(vec)), nonzeros - s.entry - n);
             vec sum[MOST_VECTORS];
             UNROLL (j, vectors)
                 sum[j] = splat(0);
-            for (size_t i = 0; i < n; i++) {
-                fetch_entries(x, index + entry * loss_type_size(type), i, type);
-                fetch_row(b, index_at(index, entry + i + ahead, type), stride,
-                          vectors * sizeof(vec), straddles);
-                const real *row =
-                    (const real *)(b + (ptrdiff_t)index_at(index, entry + i, type) * stride);
-                UNROLL (j, vectors)
-                    sum[j] =
-                        mul_add(splat(x[i]),
-                                load_some(row + j * LANES, j + 1 < vectors ? LANES : tail), sum[j]);
-            }
+            if (type == LOSS_INT32)
+                add_rows(b, s.run, n, ahead, LOSS_INT32, vectors, tail, sum);
+            else
+                add_rows(b, s.run, n, ahead, LOSS_INT64, vectors, tail, sum);
+            s.run = skip_entries(s.run, n, type);
             UNROLL (j, vectors)
                 add_block(&total[j], sum[j]);
         }
@@ -111,31 +128,12 @@ INLINE void gather_vectors(const sparse_product *p, stretch s, int type, size_t 
     }
 }
 
-INLINE void gather_vectors_by(const sparse_product *p, const stretch *s, int type, size_t output,
-                              vec *carried)
-{
-    const size_t count = smaller(p->outputs - output, MOST_VECTORS * LANES);
-    UNROLL (j, MOST_VECTORS)
-        if (divide_up(count, LANES) == j + 1)
-            gather_vectors(p, *s, type, output, j + 1, count - j * LANES, carried);
-}
-
 static __attribute__((noinline)) void gather_several(const sparse_product *p, const stretch *s,
-                                                     size_t output, vec *carried)
+                                                     vec *carried)
 {
-    if (p->x.index.type == LOSS_INT32)
-        gather_vectors_by(p, s, LOSS_INT32, output, carried);
-    else
-        gather_vectors_by(p, s, LOSS_INT64, output, carried);
-}
-
-static __attribute__((noinline)) void gather_one(const sparse_product *p, const stretch *s,
-                                                 size_t output, vec *carried)
-{
-    if (p->x.index.type == LOSS_INT32)
-        gather_values(p, *s, LOSS_INT32, output, carried);
-    else
-        gather_values(p, *s, LOSS_INT64, output, carried);
+    UNROLL (j, MOST_VECTORS)
+        if (divide_up(p->outputs, LANES) == j + 1)
+            gather_vectors(p, *s, j + 1, p->outputs - j * LANES, carried);
 }
 
 void gather(const sparse_product *p)
@@ -143,7 +141,12 @@ void gather(const sparse_product *p)
     const bool has_vectors = p->outputs > 1 && p->b.class_stride == sizeof(real);
     line_reader r;
     vec carried[MOST_VECTORS] = {0}; /* compensations of a line that is cut, and otherwise 0 */
-    for (size_t k = 0; k < p->outputs; k += has_vectors ? MOST_VECTORS * LANES : 1)
+    sparse_product some = *p;
+    for (size_t k = 0; k < p->outputs; k += some.outputs) {
+        some.b = corner(p->b, 0, k);
+        some.c = corner(p->c, 0, k);
+        some.outputs = has_vectors ? smaller(p->outputs - k, MOST_VECTORS * LANES) : 1;
         for (r.stretch = (stretch){0}; next_stretch(p, has_vectors ? 0 : STEP, &r);)
-            (has_vectors ? gather_several : gather_one)(p, &r.stretch, k, carried);
+            (has_vectors ? gather_several : gather_one)(&some, &r.stretch, carried);
+    }
 }

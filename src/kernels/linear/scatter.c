@@ -103,24 +103,19 @@ static __attribute__((noinline)) bool is_idle(const sparse_product *p, size_t li
     return row_is_zero(&p->b, line, p->outputs);
 }
 
-INLINE void add_lines(const sparse_product *p, int type, row_form form)
+/* For lines that have starts, values in place, and contiguous rows of C. */
+INLINE void add_lines(const sparse_product *p, row_form form)
 {
     for (size_t line = 0; line < p->x.count; line++) {
         const real *b = (const real *)corner(p->b, line, 0).data;
-        if (!p->accurate || *b != 0 || (form != ONE_VALUE && !is_idle(p, line)))
-            add_and_flush(p, start_of(&p->x, line), start_of(&p->x, line + 1), b, NULL, type, form);
+        if (p->accurate && *b == 0 && (form == ONE_VALUE || is_idle(p, line)))
+            continue;
+        const size_t entry = start_of(&p->x, line), end = start_of(&p->x, line + 1);
+        if (p->x.index.type == LOSS_INT32)
+            add_and_flush(p, entry, end, b, NULL, LOSS_INT32, form);
+        else
+            add_and_flush(p, entry, end, b, NULL, LOSS_INT64, form);
     }
-}
-
-/* For lines that have starts, values in place, and contiguous rows of C. */
-INLINE void add_lines_by(const sparse_product *p, int type)
-{
-    if (p->outputs == 1)
-        add_lines(p, type, ONE_VALUE);
-    else if (LANES > 1 && p->outputs <= LANES)
-        add_lines(p, type, ONE_VECTOR);
-    else
-        add_lines(p, type, VECTORS);
 }
 
 /* ---- COO with one output, whose B and C stay in the cache ---- */
@@ -276,10 +271,12 @@ void scatter(const sparse_product *p)
         l.count = 0;
         add_through_list(p, p, &l);
         add_listed(p, &l, 0);
-    } else if (p->x.index.type == LOSS_INT32) {
-        add_lines_by(p, LOSS_INT32);
+    } else if (p->outputs == 1) {
+        add_lines(p, ONE_VALUE);
+    } else if (LANES > 1 && p->outputs <= LANES) {
+        add_lines(p, ONE_VECTOR);
     } else {
-        add_lines_by(p, LOSS_INT64);
+        add_lines(p, VECTORS);
     }
 }
 
