@@ -206,29 +206,21 @@ static void gather_runs(void *context, size_t begin, size_t end)
     run_lines(s, &s->whole, run_start(s, begin), run_start(s, end), s->model->kernels->gather);
 }
 
-static void scatter_doubled_runs(void *context, size_t begin, size_t end)
+/* A gradient's runs all have doubled sums. Of the scores' runs, the first writes to C itself. */
+static void scatter_runs(void *context, size_t begin, size_t end)
 {
     shared_product *s = context;
+    const linear_kernels *table = s->model->kernels;
+    const bool doubles = s->whole.accurate;
     for (size_t run = begin; run < end; run++) {
         sparse_product p = s->whole;
-        p.c = corner(s->run_sums, 0, run);
-        if (p.x.first == 0) /* the first tile */
-            memset(p.c.data, 0, (size_t)p.c.class_stride);
-        run_lines(s, &p, run_start(s, run), run_start(s, run + 1),
-                  s->model->kernels->scatter_doubled);
-    }
-}
-
-static void scatter_score_runs(void *context, size_t begin, size_t end)
-{
-    shared_product *s = context;
-    for (size_t run = begin; run < end; run++) {
-        sparse_product p = s->whole;
-        if (run > 0) {
-            p.c = corner(s->run_sums, 0, run - 1);
-            memset(p.c.data, 0, (size_t)p.c.class_stride);
+        if (doubles || run > 0) {
+            p.c = corner(s->run_sums, 0, doubles ? run : run - 1);
+            if (p.x.first == 0) /* the first tile */
+                memset(p.c.data, 0, (size_t)p.c.class_stride);
         }
-        run_lines(s, &p, run_start(s, run), run_start(s, run + 1), s->model->kernels->scatter);
+        run_lines(s, &p, run_start(s, run), run_start(s, run + 1),
+                  doubles ? table->scatter_doubled : table->scatter);
     }
 }
 
@@ -342,7 +334,7 @@ loss_status loss_linear_sparse_forward(row_tile *t, int which)
         s.whole.is_cached = p->route.is_cached;
         s.count = p->route.score_runs;
         s.run_sums = placed(p, p->scratch, p->sparse.run_scores);
-        loss_linear_parallel_for(m, s.count, scatter_score_runs, &s);
+        loss_linear_parallel_for(m, s.count, scatter_runs, &s);
         loss_linear_share(m, t->rows, s.count * m->size, add_score_runs, &s);
     } else {
         scatter(t, &s.whole, t->rows);
@@ -394,7 +386,7 @@ static void derive_by_weight(const row_tile *t, int which)
     } else {
         s.count = p->route.runs;
         s.run_sums = placed(p, p->scratch, p->sparse.doubled[which]);
-        loss_linear_parallel_for(m, s.count, scatter_doubled_runs, &s);
+        loss_linear_parallel_for(m, s.count, scatter_runs, &s);
     }
 }
 
