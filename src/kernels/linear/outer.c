@@ -1,18 +1,18 @@
 /* The outer form of a dense product adds a value of A times vectors along a row of B, which it
  * packs if that pays. It takes any strides. */
-#include "kernels/linear/packing.h"
+#include "kernels/linear/blocks.h"
 
 #define MOST_VECTORS ((size_t)4) /* for up to FEW_ROWS rows, to hide the latency of mul_add */
 #define FEW_ROWS ((size_t)(MANY_REGISTERS ? 6 : 2))
 #define PACKING_ROWS 24 /* from this many rows of A on, even a contiguous B is packed */
 
 /* The last vector moves back to end with the columns, and repeats what it overlaps. */
-INLINE void outer_block(const operands *o, size_t rows, size_t vectors, bool in_pairs)
+INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
 {
     size_t at[MOST_VECTORS];
     vec sum[BLOCK_ROWS][MOST_VECTORS];
     UNROLL (j, vectors) {
-        at[j] = j + 1 < vectors || LANES == 1 ? j * LANES : o->columns - LANES;
+        at[j] = j + 1 < vectors ? j * LANES : o->columns - LANES;
         UNROLL (i, rows)
             sum[i][j] = splat(0);
     }
@@ -26,9 +26,8 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors, bool in_
             line[j] = load_for(rows, (const real *)b + at[j]);
         UNROLL (i, rows) {
             const vec x = splat(*(const real *)(a + (ptrdiff_t)i * o->a_row));
-            UNROLL (j, vectors) /* NOLINTNEXTLINE(bugprone-branch-clone) */
-                sum[i][j] = in_pairs ? mul_add_pairs(x, line[j], sum[i][j])
-                                     : mul_add(x, line[j], sum[i][j]);
+            UNROLL (j, vectors)
+                sum[i][j] = mul_add(x, line[j], sum[i][j]);
         }
         fetch_lines(ahead.address, STEP_LINES);
         fetch_lines(ahead.address + ahead.lead, STEP_LINES);
@@ -37,18 +36,14 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors, bool in_
         b += o->b_line;
     } while (--k > 0);
 
-    /* With the rows found first, GCC keeps one copy of the stores, and vectorises scalar blocks. */
     const operands out = *reread(o);
-    real *c[BLOCK_ROWS];
-    UNROLL (i, rows)
-        c[i] = (real *)(out.c + (ptrdiff_t)i * out.c_row);
     if (out.adds)
         UNROLL (i, rows)
             UNROLL (j, vectors)
-                sum[i][j] += load(c[i] + at[j]);
+                sum[i][j] += load((real *)(out.c + (ptrdiff_t)i * out.c_row) + at[j]);
     UNROLL (i, rows)
         UNROLL (j, vectors)
-            store(c[i] + at[j], sum[i][j]);
+            store((real *)(out.c + (ptrdiff_t)i * out.c_row) + at[j], sum[i][j]);
 }
 
 static __attribute__((noinline)) void any_outer_block(const operands *o, size_t rows)
@@ -57,7 +52,7 @@ static __attribute__((noinline)) void any_outer_block(const operands *o, size_t 
     UNROLL (i, BLOCK_ROWS)
         UNROLL (j, MOST_VECTORS)
             if (rows == i + 1 && vectors == j + 1 && (j < BLOCK_VECTORS || i < FEW_ROWS))
-                outer_block(o, i + 1, j + 1, false);
+                outer_block(o, i + 1, j + 1);
 }
 
 /* For rows of C that are not whole vectors in memory. */
@@ -76,18 +71,6 @@ void multiply_block(const operands *o, size_t rows)
         any_outer_block(o, rows);
     else
         scattered_outer_block(o, rows);
-}
-
-void multiply_pairs(const operands *o, size_t rows)
-{
-    ALIGNED real sums[BLOCK_ROWS * PANEL];
-    operands padded = buffered(o, sums, PANEL);
-    padded.columns = PANEL;
-    UNROLL (i, HAS_PAIRS ? BLOCK_ROWS : 0)
-        if (rows == i + 1)
-            outer_block(o->columns < PANEL ? &padded : o, i + 1, BLOCK_VECTORS, true);
-    if (HAS_PAIRS && o->columns < PANEL)
-        put_block(o, &padded, rows);
 }
 
 /* The panel of B at (k, j) or, past the last column, the first one further down. */

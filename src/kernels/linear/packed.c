@@ -3,6 +3,8 @@
 #include "core/routes.h"
 #include "kernels/linear/packing.h"
 
+#define PANEL (BLOCK_VECTORS * LANES)
+
 /* A prefetch of the cache lines of some runs of memory. */
 typedef struct prefetcher {
     uintptr_t run, offset, run_bytes, stride;
@@ -40,13 +42,49 @@ INLINE void fetch_some(prefetcher *given)
     *given = w;
 }
 
-/* A block's rows of C, which it writes last. */
-INLINE void fetch_sums(const operands *o, size_t rows)
+/* Rows of a whole panel's width. */
+INLINE void panel_block(const operands *o, size_t rows, bool in_pairs)
 {
-    for (uintptr_t c = (uintptr_t)o->c; rows > 0; rows--, c += (uintptr_t)o->c_row) {
+    vec sum[BLOCK_ROWS][BLOCK_VECTORS];
+    UNROLL (i, rows) {
+        const uintptr_t c = (uintptr_t)o->c + i * (uintptr_t)o->c_row;
         fetch_lines(c, divide_up(PANEL * sizeof(real), CACHE_LINE));
         fetch_lines(c + PANEL * sizeof(real) - 1, 1);
+        UNROLL (j, BLOCK_VECTORS)
+            sum[i][j] = splat(0);
     }
+    const char *a = o->a;
+    const real *b = (const real *)o->b;
+    for (size_t k = o->depth; k > 0; k--, a += o->a_step, b += PANEL) {
+        vec line[BLOCK_VECTORS];
+        UNROLL (j, BLOCK_VECTORS)
+            line[j] = load_for(rows, b + j * LANES);
+        UNROLL (i, rows) {
+            const vec x = splat(*(const real *)(a + (ptrdiff_t)i * o->a_row));
+            UNROLL (j, BLOCK_VECTORS) /* NOLINTNEXTLINE(bugprone-branch-clone) */
+                sum[i][j] = in_pairs ? mul_add_pairs(x, line[j], sum[i][j])
+                                     : mul_add(x, line[j], sum[i][j]);
+        }
+    }
+
+    const operands out = *reread(o);
+    UNROLL (i, rows) {
+        real *c = (real *)(out.c + (ptrdiff_t)i * out.c_row);
+        UNROLL (j, BLOCK_VECTORS)
+            store(c + j * LANES, out.adds ? sum[i][j] + load(c + j * LANES) : sum[i][j]);
+    }
+}
+
+/* A last panel is padded with zeros. */
+static __attribute__((noinline)) void edge_of_pairs(const operands *o, size_t rows)
+{
+    ALIGNED real sums[BLOCK_ROWS * PANEL];
+    const operands padded = buffered(o, sums, PANEL);
+    UNROLL (i, BLOCK_ROWS)
+        if (rows == i + 1)
+            panel_block(o->columns < PANEL ? &padded : o, i + 1, true);
+    if (o->columns < PANEL)
+        put_block(o, &padded, rows);
 }
 
 bool can_multiply_pairs(void)
@@ -102,9 +140,13 @@ void multiply_packed(const product *p, void *space)
                 o.c = corner(p->c, i, j).data;
                 fetch_some(&next_a);
                 fetch_some(&next_b);
-                fetch_sums(&o, rows);
-                if (in_pairs)
-                    multiply_pairs(&o, rows);
+                const bool is_whole = rows == BLOCK_ROWS && o.columns == PANEL;
+                if (is_whole && in_pairs)
+                    panel_block(&o, BLOCK_ROWS, true);
+                else if (is_whole)
+                    panel_block(&o, BLOCK_ROWS, false);
+                else if (in_pairs)
+                    edge_of_pairs(&o, rows);
                 else
                     multiply_block(&o, rows);
             }

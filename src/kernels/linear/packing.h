@@ -16,19 +16,13 @@ INLINE bool has_pairs(void) { return false; }
 #define mul_add_pairs mul_add
 #endif
 
-#define PANEL (BLOCK_VECTORS * LANES) /* columns of B */
-
 /* Lanes that are summed in a row. A panel of B then has at most 32 KB. */
 #define PACKED_DEPTH ((size_t)(MANY_REGISTERS ? 128 : 1024 / sizeof(lane)))
 
 #define pack VARIANT(pack)
-#define multiply_pairs VARIANT(multiply_pairs)
 
 /* As load_block, where the classes are the product's depth. In pairs, a lane takes two neighbouring
  * classes as bfloat16, and an odd last one is paired with 0. */
 void pack(const view *from, const block *b, const tile *to, bool in_pairs);
-
-/* As multiply_block, for operands in pairs. A last panel of B is padded with zeros. */
-void multiply_pairs(const operands *o, size_t rows);
 
 #endif
