@@ -84,7 +84,8 @@ INLINE probability unpacked(vec x)
     sign.bits |= one.bits; /* so that -0 compares as negative */
     const mask likely = less(sign.value, splat(0));
     const vec rarer = magnitude(x);
-    return (probability){choose(likely, 1 - rarer, rarer), choose(likely, rarer, 1 - rarer)};
+    return (probability){choose(likely, 1 - rarer, rarer), choose(likely, rarer, 1 - rarer), rarer,
+                         rarer * (1 - rarer)};
 }
 
 /* ---- The sums ---- */
@@ -154,7 +155,7 @@ INLINE vec by_softmax(form f, target t, probability x, slopes of, vec centred, v
 INLINE vec by_element(form f, target t, probability x, slopes of)
 {
     const vec u = slope_at(f, t, x, of);
-    const vec g = f.activation == LOSS_SIGMOID ? u * (x.h * x.complement) : u;
+    const vec g = f.activation == LOSS_SIGMOID ? u * x.slope : u;
     return f.entropy ? mul_add(miss_of(f, t, x), of.entropy, g) : g;
 }
 
