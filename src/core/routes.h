@@ -31,6 +31,7 @@ typedef enum route_id {
     ROUTE_STREAMING,        /* kernels/io/streaming.c */
     ROUTE_CROSSING,         /* core/crossing.h */
     ROUTE_REUSED_EXP,       /* kernels/sequences/ctc.c */
+    ROUTE_SIGNED_SLOPES,    /* kernels/overlap/panel.h */
 } route_id;
 
 #define ROUTE_BIT(id) (1U << (id))

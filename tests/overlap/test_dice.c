@@ -32,6 +32,14 @@ TEST_EACH(short_sums_agree_with_mpfr_with_and_without_a_table, 2 * COUNT(short_s
     ck_assert(route_ran(ROUTE_SHORT_SUMS) == (_i % 2 && strcmp(loss_isa(), "scalar") != 0));
 }
 
+TEST_EACH(masks_of_integers_agree_with_mpfr_with_and_without_signed_slopes, 2)
+{
+    steer_route(ROUTE_SLABS, false);
+    steer_route(ROUTE_SIGNED_SLOPES, _i);
+    run_trials(dice_trial, (size_t[]){2, 2, 45, 300});
+    ck_assert(route_ran(ROUTE_SIGNED_SLOPES) == (_i && strcmp(loss_isa(), "scalar") != 0));
+}
+
 TEST_EACH(stays_finite_through_underflow, 4)
 {
     steer_route(ROUTE_SLABS, _i / 2);

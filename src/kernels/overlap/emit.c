@@ -87,8 +87,29 @@ INLINE void emit_line(form f, const panel *s, size_t k, const row_slopes *rows)
     }
 }
 
+/* In place, from what the scan has kept. */
+static void scale_signed_slopes(const panel *s)
+{
+    for (size_t k = 0; k < s->part.classes; k++) {
+        const slopes of = in_lanes(((const class_slopes *)s->spare)[k]);
+        const bool is_idle = !any(is_nonzero(of.absent) | is_nonzero(of.present));
+        real *kept = row_of(s->gradient, k);
+        const uintptr_t next = next_line(s, NEXT_GRADIENT, k);
+        for (size_t i = 0, width = s->width; i < width; i += LANES) {
+            prefetch_address(next + i * sizeof(real));
+            const vec slope = is_idle ? splat(0) : load(kept + i);
+            store(kept + i, times(slope, choose(less(slope, splat(0)), -of.present, of.absent)));
+        }
+    }
+    route_was_taken(ROUTE_SIGNED_SLOPES);
+}
+
 INLINE void emit_panel(form f, panel *s)
 {
+    if (f.activation == LOSS_SIGMOID && f.labelled) {
+        scale_signed_slopes(s);
+        return;
+    }
     row_slopes rows;
     for (size_t i = 0; f.activation == LOSS_SOFTMAX && i < s->width; i += LANES)
         sum_slopes(f, s, i, &rows);

@@ -32,7 +32,7 @@ size_t panel_bytes(const plan *p)
            sizeof(double);
 }
 
-void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
+void start_panels(panel *s, const plan *p, const chunk *c, bool scans)
 {
     s->plan = p;
     s->part = (block){state_of(p)->first_row + c->part.first_row, 0, 0, p->batch.classes};
@@ -41,12 +41,13 @@ void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits)
     s->ignored = plan_has(p, TARGET) ? ignored_target(p) : NAN;
     s->group_end = s->part.first_row;
     s->marked_rows = 0;
+    s->needs_targets = scans || !keeps_signed_slopes(p);
     s->bad_data = false;
 
     const size_t pitch = pitch_for(s->most_rows);
     const size_t size = pitch * p->batch.classes;
     real *room = c->scratch;
-    const bool shares = !keeps_logits && job_of(p)->activation == LOSS_SOFTMAX;
+    const bool shares = !scans && job_of(p)->activation == LOSS_SOFTMAX;
     s->z_room = room;
     s->z = (tile){room, (ptrdiff_t)pitch, true};
     s->gradient = s->e = (tile){shares ? room : room + size, (ptrdiff_t)pitch, true};
@@ -128,7 +129,7 @@ bool next_panel(panel *s)
     find_upcoming(s, TARGET, &s->next[NEXT_TARGET]);
     if (plan_has(p, LABEL))
         load_labels(s);
-    else
+    else if (s->needs_targets)
         load_targets(s, job_of(p)->activation == LOSS_SOFTMAX && p->reduction.ignores);
     return true;
 }

@@ -2,6 +2,7 @@
 #ifndef LOSS_KERNELS_OVERLAP_PANEL_H
 #define LOSS_KERNELS_OVERLAP_PANEL_H
 
+#include "core/routes.h"
 #include "kernels/io/whole_rows.h"
 #include "kernels/overlap/element.h"
 
@@ -31,7 +32,7 @@ typedef struct panel {
     upcoming next[UPCOMING]; /* the next panel's, in a run for each line */
     lane ignored;            /* the dense target that does not count, or NaN */
     void *spare;             /* CELL_SUMS doubles for each class */
-    bool bad_data;
+    bool needs_targets, bad_data;
 } panel;
 
 #define panel_bytes VARIANT(panel_bytes)
@@ -45,8 +46,8 @@ typedef struct panel {
 kernel scan_panels, emit_panels;
 size_t panel_bytes(const plan *p);
 
-/* `keeps_logits` says that a softmax's pass reads z after it has made e. */
-void start_panels(panel *s, const plan *p, const chunk *c, bool keeps_logits);
+/* A pass that `scans` reads the targets, and a softmax's z after it has made e. */
+void start_panels(panel *s, const plan *p, const chunk *c, bool scans);
 
 /* Moves to the chunk's next panel, and loads its targets. False after the last. */
 bool next_panel(panel *s);
@@ -84,18 +85,35 @@ INLINE bool has_dense_targets(const plan *p)
     return plan_has(p, TARGET) || job_of(p)->activation != LOSS_SOFTMAX || LANES == 1;
 }
 
-/* The loops that are compiled. The commonest have their own, without cross-entropy or squares. */
+INLINE bool is_plain_dice(const plan *p)
+{
+    return LANES > 1 && job_of(p)->ce_weight == 0 && !job_of(p)->squared;
+}
+
+/* Under sigmoid, a target of integers is 0 or 1 where it counts. The scan can then keep all that
+ * the gradient needs in one value: p (1 - p), negated if the target is 1. */
+INLINE bool keeps_signed_slopes(const plan *p)
+{
+    return job_of(p)->activation == LOSS_SIGMOID && is_plain_dice(p) &&
+           state_of(p)->keeps_activation && plan_has(p, TARGET) &&
+           p->batch.array[TARGET].type >= LOSS_INT32 && route_is_wanted(ROUTE_SIGNED_SLOPES, true);
+}
+
+/* The loops that are compiled. The commonest have their own, without cross-entropy or squares. A
+ * sigmoid is labelled if it keeps signed slopes. */
 static const struct variety {
     loss_activation activation;
     bool labelled, plain;
-} varieties[] = {{LOSS_SOFTMAX, true, true},  {LOSS_SOFTMAX, true}, {LOSS_SOFTMAX},
-                 {LOSS_SIGMOID, false, true}, {LOSS_SIGMOID},       {LOSS_IDENTITY}};
+} varieties[] = {
+    {LOSS_SOFTMAX, true, true},  {LOSS_SOFTMAX, true}, {LOSS_SOFTMAX}, {LOSS_SIGMOID, true, true},
+    {LOSS_SIGMOID, false, true}, {LOSS_SIGMOID},       {LOSS_IDENTITY}};
 
 INLINE bool serves(struct variety v, const plan *p)
 {
-    const loss_dice_job *job = job_of(p);
-    return job->activation == (int)v.activation && v.labelled != has_dense_targets(p) &&
-           (!v.plain || (LANES > 1 && job->ce_weight == 0 && !job->squared));
+    const bool labelled =
+        v.activation == LOSS_SIGMOID ? keeps_signed_slopes(p) : !has_dense_targets(p);
+    return job_of(p)->activation == (int)v.activation && v.labelled == labelled &&
+           (!v.plain || is_plain_dice(p));
 }
 
 INLINE form form_of(struct variety v, const plan *p)
@@ -135,7 +153,7 @@ INLINE target target_at(form f, const panel *s, class_line one, size_t i)
 {
     const vec label = load(s->label + i);
     mask counts = less_equal(splat(0), label);
-    if (f.labelled)
+    if (f.labelled && f.activation == LOSS_SOFTMAX)
         return (target){counts, equal(label, one.number), counts & not_equal(label, one.number)};
     const vec t = load(one.t + i);
     if (f.activation != LOSS_SOFTMAX)

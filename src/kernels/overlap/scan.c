@@ -64,10 +64,13 @@ INLINE void scan_line(form f, panel *s, size_t k)
             add_entropy(f, t, logit_at(f, s, one, i), load(s->logarithm + i), sum);
         if (!f.labelled)
             outside |= is_outside(t.t, RANGE_UNIT) & t.counts;
+        else if (f.activation == LOSS_SIGMOID)
+            outside |= t.has_one & t.has_zero;
         if (f.activation == LOSS_IDENTITY)
             outside |= is_outside(x.h, RANGE_UNIT) & t.counts;
         if (f.activation == LOSS_SIGMOID)
-            store(kept + i, packed_sigmoid(load(one.z + i), x));
+            store(kept + i, f.labelled ? choose(t.has_one, -x.slope, only(t.counts, x.slope))
+                                       : packed_sigmoid(load(one.z + i), x));
     }
     s->bad_data |= any(outside);
     const size_t pitch = table_pitch(s->part.classes);
