@@ -8,10 +8,10 @@ static const size_t shapes[][4] = {{0, 2, 3, 12},   {3, 0, 2, 4},    {1, 3, 1, 8
 
 TEST_EACH(agrees_with_mpfr, COUNT(shapes)) { run_trials(ctc_trial, shapes[_i]); }
 
-TEST_EACH(agrees_with_and_without_reusing_the_softmaxs_exponentials, 2)
+TEST_EACH(agrees_with_and_without_reusing_the_classes_exponentials, 2)
 {
     steer_route(ROUTE_REUSED_EXP, _i);
-    run_trials(ctc_trial, (size_t[]){40, 2, 9, 12});
+    run_trials(ctc_trial, (size_t[]){40, 2, 4, 24});
     ck_assert(route_ran(ROUTE_REUSED_EXP) == _i);
 }
 

@@ -45,6 +45,12 @@ typedef struct sequence {
 
 INLINE bool takes_logits(const sequence *s) { return s->job->activation == LOSS_SOFTMAX; }
 
+/* Whether every class gets an exponential. With fewer classes than labels, that saves some. */
+INLINE bool exponentiates_classes(const sequence *s)
+{
+    return takes_logits(s) || s->job->classes < s->lattice.labels;
+}
+
 /* ---- Scratch ---- */
 
 typedef struct room {
@@ -82,7 +88,8 @@ static size_t start_sequence(sequence *s, const plan *p, size_t frames, size_t l
     s->repeats = take(&r, labels, sizeof(repeat));
     s->last_place = take(&r, classes, sizeof(int32_t));
     s->staged = take(&r, held * classes, sizeof(real));
-    s->exponentials = take(&r, takes_logits(s) ? held * whole_vectors(classes) : 0, sizeof(real));
+    s->exponentials =
+        take(&r, exponentiates_classes(s) ? held * whole_vectors(classes) : 0, sizeof(real));
     s->posteriors = take(&r, MOST_FRAMES * l->width, sizeof(real));
     s->inverse_sum = take(&r, rows, sizeof(real));
     l->differs = take(&r, l->width, sizeof(real));
@@ -199,19 +206,20 @@ static void gather_symbols(const sequence *s, tile frames, const block *b)
     }
 }
 
-/* Takes the emissions from the softmax's exponentials, unless one of them has underflowed or is
- * NaN. */
-static bool reuse_exponentials(const sequence *s, const block *b)
+/* Takes the emissions from the classes' exponentials, unless one of them is not a normal number. */
+static bool reuse_exponentials(const sequence *s, tile frames, const block *b)
 {
-    if (!route_is_wanted(ROUTE_REUSED_EXP, true))
-        return false;
-    gather_symbols(s, exponentials_of(s), b);
+    const tile all = exponentials_of(s);
+    if (!takes_logits(s))
+        exponentiate_runs(vexp, (runs){frames.data, frames.pitch, b->rows, b->classes},
+                          (runs){all.data, all.pitch}, NULL, 0);
+    gather_symbols(s, all, b);
     mask lost = is_nan(splat(0));
     for (size_t t = 0, width = s->lattice.width; t < b->rows; t++) {
         const extended_run run = emissions(&s->lattice, b->first_row + t);
         for (size_t i = 0; i < width; i += LANES) {
             const vec e = load(run.m + i);
-            lost |= not_equal(max(e, splat(REAL_MIN)), e);
+            lost |= not_equal(clamp(e, splat(REAL_MIN), splat(REAL_MAX)), e);
             store_extended(run, i, normalised((extended){e, splat(0)}));
         }
     }
@@ -258,15 +266,15 @@ static double go_forward(sequence *s)
     s->logarithm = 0;
     s->undefined = false;
     start_forward(&s->lattice);
-    bool reuses = takes_logits(s);
+    bool reuses = exponentiates_classes(s) && route_is_wanted(ROUTE_REUSED_EXP, true);
     for (size_t first = 0; first < s->frames; first += s->block_frames) {
         const block b = {first, smaller(s->block_frames, s->frames - first), 0, s->job->classes};
         const tile frames = load_rows(&s->input, &b, s->staged);
         lane peak[MOST_FRAMES] = {0};
         if (takes_logits(s))
             take_softmax(s, frames, &b, peak);
-        /* Logits that are too far apart once are likely to be so again. */
-        reuses = reuses && reuse_exponentials(s, &b);
+        /* An exponential that underflows once is likely to do so again. */
+        reuses = reuses && reuse_exponentials(s, frames, &b);
         if (!reuses)
             make_emissions(s, frames, &b, peak);
         if (plan_has(s->plan, CTC_GRADIENT) && takes_logits(s))
