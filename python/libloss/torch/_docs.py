@@ -2,13 +2,11 @@
 
 import inspect
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
 from libloss import _docs
-
-Module = TypeVar("Module", bound=type[Any])
 
 documented = _docs.SharedText(
     """
@@ -89,18 +87,16 @@ input, target : Tensor of shape (N, C, H, W) or (N, C, D, H, W)
 )
 
 
-def documented_by_function(module: Module) -> Module:
-    """Completes a module's docstring with what a call takes, its options and an example.
+def completed_docstring(module: Any) -> str:
+    """A module's docstring, with what a call takes, its options and an example.
 
     Any text after the summary stands for the options. A drop-in otherwise leaves them to PyTorch.
     """
-    if module.__doc__:  # python -OO removes it
-        summary, _, options = inspect.cleandoc(module.__doc__).partition("\n\n")
-        if not options and not hasattr(nn, module.__name__):
-            options = _options(module)
-        paragraphs = summary, _call_keywords(module), options, _example(module)
-        module.__doc__ = documented.fill("\n\n".join(filter(None, paragraphs)))
-    return module
+    summary, _, options = inspect.cleandoc(module.__doc__).partition("\n\n")
+    if not options and not hasattr(nn, module.__name__):
+        options = _options(module)
+    paragraphs = summary, _call_keywords(module), options, _example(module)
+    return documented.fill("\n\n".join(filter(None, paragraphs)))
 
 
 def _call_keywords(module: Any) -> str:

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from libloss.torch._docs import completed_docstring
 from libloss.torch._loss import Divisor, OutType
 
 
 class LossModule(nn.Module):
     """Comes before PyTorch's module among a class's bases, and leaves `__init__` to that.
 
-    A class names its `function`, which gets each option that the constructor takes too.
+    A class names its `function`, which gets each option that the constructor takes too. Unless
+    the class's docstring has an example, it is completed from that function's.
     """
 
     _functional: ClassVar[Callable[..., Tensor]]
@@ -35,6 +37,8 @@ class LossModule(nn.Module):
             own.__qualname__, own.__module__ = f"{cls.__qualname__}.forward", cls.__module__
             own.__doc__ = f"Calls `{function.__name__}` with the module's options."
             cls.forward = own
+        if cls.__doc__ and ">>>" not in cls.__doc__:  # python -OO removes it
+            cls.__doc__ = completed_docstring(cls)
 
     def _call_libloss(self, *tensors: Any, **keywords: Any) -> Tensor:
         for name in self._keywords:

@@ -11,7 +11,7 @@ from libloss._core import tensor_activate
 from libloss.torch import _jobs
 from libloss.torch._arguments import WIDENED_INTEGERS
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     cap_and_scale,
     check_nonnegative,
@@ -111,7 +111,6 @@ def nll_loss(
     return run(NLL, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class NLLLoss(TargetModule, nn.NLLLoss, function=nll_loss):
     """`torch.nn.NLLLoss`, computed by `nll_loss`."""
 
@@ -231,7 +230,6 @@ def cross_entropy(
     return run(CROSS_ENTROPY, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class CrossEntropyLoss(TargetModule, nn.CrossEntropyLoss, function=cross_entropy):
     """`torch.nn.CrossEntropyLoss`, computed by `cross_entropy`.
 

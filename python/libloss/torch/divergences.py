@@ -10,7 +10,7 @@ from libloss._core import tensor_loss
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import scaled
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     cap_and_scale,
     check,
@@ -233,7 +233,6 @@ class _RowLoss(LossModule):
         self.temperature, self.dim, self.reduction = temperature, dim, reduction
 
 
-@documented_by_function
 class EntropyLoss(_RowLoss, function=entropy):
     """`entropy` as a module."""
 
@@ -263,12 +262,10 @@ class _DistillationLoss(_RowLoss):
         )
 
 
-@documented_by_function
 class DistillationKLDivLoss(_DistillationLoss, function=distillation_kl_div):
     """`distillation_kl_div` as a module."""
 
 
-@documented_by_function
 class DistillationJSDivLoss(_DistillationLoss, function=distillation_js_div):
     """`distillation_js_div` as a module."""
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs
 from libloss.torch._by_libloss import refusal
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check, check_nonnegative, magnitude, reduce, times
 from libloss.torch._loss import (
     LEARNED_TARGET,
@@ -207,17 +207,14 @@ def huber_loss(
     return run(HUBER, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class MSELoss(TargetModule, nn.MSELoss, function=mse_loss):
     """`torch.nn.MSELoss`, computed by `mse_loss`."""
 
 
-@documented_by_function
 class L1Loss(TargetModule, nn.L1Loss, function=l1_loss):
     """`torch.nn.L1Loss`, computed by `l1_loss`."""
 
 
-@documented_by_function
 class HuberLoss(TargetModule, nn.HuberLoss, function=huber_loss):
     """`torch.nn.HuberLoss`, computed by `huber_loss`."""
 
@@ -294,7 +291,6 @@ def smooth_l1_loss(
     return run(SMOOTH_L1, (input, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class SmoothL1Loss(TargetModule, nn.SmoothL1Loss, function=smooth_l1_loss):
     """`torch.nn.SmoothL1Loss`, computed by `smooth_l1_loss`."""
 
@@ -351,7 +347,6 @@ def poisson_nll_loss(
     return run(POISSON, (input, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class PoissonNLLLoss(LossModule, nn.PoissonNLLLoss, function=poisson_nll_loss):
     """`torch.nn.PoissonNLLLoss`, computed by `poisson_nll_loss`."""
 
@@ -428,7 +423,6 @@ def batch_mean(input: Tensor, options: Options, divisor: Divisor) -> Divisor:
     return input.shape[0]
 
 
-@documented_by_function
 class KLDivLoss(TargetModule, nn.KLDivLoss, function=kl_div):
     """`torch.nn.KLDivLoss`, computed by `kl_div`."""
 
@@ -491,7 +485,6 @@ def binary_cross_entropy(
     return run(BCE, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class BCELoss(TargetModule, nn.BCELoss, function=binary_cross_entropy):
     """`torch.nn.BCELoss`, computed by `binary_cross_entropy`."""
 
@@ -549,7 +542,6 @@ def binary_cross_entropy_with_logits(
     return run(BCE_WITH_LOGITS, (input, target, weight, pos_weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class BCEWithLogitsLoss(
     TargetModule, nn.BCEWithLogitsLoss, function=binary_cross_entropy_with_logits
 ):

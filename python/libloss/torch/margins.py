@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from libloss.torch import _jobs
 from libloss.torch._dispatch import legacy_reduction, run, run_original
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import PairModule, TargetModule, TripletModule
@@ -100,7 +100,6 @@ def soft_margin_loss(
     return run(SOFT_MARGIN, (input, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class SoftMarginLoss(TargetModule, nn.SoftMarginLoss, function=soft_margin_loss):
     """`torch.nn.SoftMarginLoss`, computed by `soft_margin_loss`."""
 
@@ -167,7 +166,6 @@ def multilabel_soft_margin_loss(
     return run(MULTILABEL_SOFT_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class MultiLabelSoftMarginLoss(
     TargetModule, nn.MultiLabelSoftMarginLoss, function=multilabel_soft_margin_loss
 ):
@@ -254,7 +252,6 @@ def hinge_embedding_loss(
     return run(HINGE_EMBEDDING, (input, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class HingeEmbeddingLoss(TargetModule, nn.HingeEmbeddingLoss, function=hinge_embedding_loss):
     """`torch.nn.HingeEmbeddingLoss`, computed by `hinge_embedding_loss`."""
 
@@ -337,7 +334,6 @@ def margin_ranking_loss(
     return run(MARGIN_RANKING, (input1, input2, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class MarginRankingLoss(PairModule, nn.MarginRankingLoss, function=margin_ranking_loss):
     """`torch.nn.MarginRankingLoss`, computed by `margin_ranking_loss`."""
 
@@ -375,7 +371,6 @@ def multilabel_margin_loss(
     return run_original(_pytorchs_multilabel_margin, (input, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class MultiLabelMarginLoss(TargetModule, nn.MultiLabelMarginLoss, function=multilabel_margin_loss):
     """`torch.nn.MultiLabelMarginLoss`, computed by `multilabel_margin_loss`."""
 
@@ -418,7 +413,6 @@ def triplet_margin_with_distance_loss(
     )
 
 
-@documented_by_function
 class TripletMarginWithDistanceLoss(
     TripletModule, nn.TripletMarginWithDistanceLoss, function=triplet_margin_with_distance_loss
 ):

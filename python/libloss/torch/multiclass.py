@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from libloss.torch import _jobs, categorical
 from libloss.torch._arguments import Weights, as_weights, require_tensors
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import (
     check_nonnegative,
     log_softmax,
@@ -104,7 +104,6 @@ def softmax_focal_loss(
     return run(SOFTMAX_FOCAL, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class SoftmaxFocalLoss(TargetModule, function=softmax_focal_loss):
     """`softmax_focal_loss` as a module."""
 
@@ -190,6 +189,5 @@ def multi_margin_loss(
     return run(MULTI_MARGIN, (input, target, weight), options, divisor, out_dtype)
 
 
-@documented_by_function
 class MultiMarginLoss(TargetModule, nn.MultiMarginLoss, function=multi_margin_loss):
     """`torch.nn.MultiMarginLoss`, computed by `multi_margin_loss`."""

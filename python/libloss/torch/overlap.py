@@ -11,7 +11,7 @@ from libloss._core import DICE_STATISTICS, tensor_dice
 from libloss.torch._arguments import WIDENED_INTEGERS, Weights, as_weights, require_tensors
 from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check_nonnegative, is_readable, log_softmax, magnitude, times
 from libloss.torch._loss import Dims, Gradients, Loss, Options, OutType
 from libloss.torch._module import LossModule
@@ -238,7 +238,6 @@ def dice_loss(
     return run(SPLIT_DICE, (input, target, weight, statistics), options, None, out_dtype)
 
 
-@documented_by_function
 class DiceLoss(LossModule, function=dice_loss):
     """`dice_loss` as a module.
 

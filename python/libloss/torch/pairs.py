@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 
 from libloss._core import tensor_cosine_embedding, tensor_gaussian_nll, tensor_triplet_margin
 from libloss.torch._dispatch import legacy_reduction, run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._modes import is_transformed
@@ -114,7 +114,6 @@ def gaussian_nll_loss(
     return run(GAUSSIAN_NLL, tensors, options, divisor, out_dtype)
 
 
-@documented_by_function
 class GaussianNLLLoss(LossModule, nn.GaussianNLLLoss, function=gaussian_nll_loss):
     """`torch.nn.GaussianNLLLoss`, computed by `gaussian_nll_loss`."""
 
@@ -202,7 +201,6 @@ def cosine_embedding_loss(
     return run(COSINE_EMBEDDING, (*inputs, target), options, divisor, out_dtype)
 
 
-@documented_by_function
 class CosineEmbeddingLoss(PairModule, nn.CosineEmbeddingLoss, function=cosine_embedding_loss):
     """`torch.nn.CosineEmbeddingLoss`, computed by `cosine_embedding_loss`."""
 
@@ -279,6 +277,5 @@ def triplet_margin_loss(
     return run(TRIPLET_MARGIN, tensors, options, divisor, out_dtype)
 
 
-@documented_by_function
 class TripletMarginLoss(TripletModule, nn.TripletMarginLoss, function=triplet_margin_loss):
     """`torch.nn.TripletMarginLoss`, computed by `triplet_margin_loss`."""

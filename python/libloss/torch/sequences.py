@@ -12,7 +12,7 @@ from libloss._core import tensor_ctc
 from libloss.torch import _divisor
 from libloss.torch._by_libloss import final
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Options, OutType, drop_in
 from libloss.torch._module import LossModule
@@ -141,7 +141,6 @@ def ctc_loss(
     return _divisor.divide(mean * lengths[1].numel(), divisor).to(out_dtype or log_probs.dtype)
 
 
-@documented_by_function
 class CTCLoss(LossModule, nn.CTCLoss, function=ctc_loss):
     """`torch.nn.CTCLoss`, computed by `ctc_loss`.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from libloss._core import tensor_ssim
 from libloss.torch._dispatch import run
-from libloss.torch._docs import documented, documented_by_function
+from libloss.torch._docs import documented
 from libloss.torch._formulas import check, reduce
 from libloss.torch._loss import Dims, Divisor, Gradients, Loss, Options, OutType
 from libloss.torch._module import TargetModule
@@ -191,7 +191,6 @@ def ms_ssim_loss(
     return run(SSIM, (input, target), {**options, **rest}, divisor, out_dtype)
 
 
-@documented_by_function
 class SSIMLoss(TargetModule, function=ssim_loss):
     """`ssim_loss` as a module."""
 
@@ -209,6 +208,5 @@ class SSIMLoss(TargetModule, function=ssim_loss):
         self.k1, self.k2, self.reduction = k1, k2, reduction
 
 
-@documented_by_function
 class MSSSIMLoss(SSIMLoss, function=ms_ssim_loss):
     """`ms_ssim_loss` as a module."""
