@@ -7,6 +7,12 @@ import pytest
 # TRL's trainers report their use. This is read on import, and the manual's programs inherit it.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+# Inductor compiles one tiny graph here, which repays no pool of workers, no precompiled header and
+# no trial builds for each instruction set.
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+
 
 @pytest.fixture(scope="module")
 def quick_collections():
