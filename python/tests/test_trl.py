@@ -15,7 +15,7 @@ import tokenizers
 import torch
 import transformers
 import trl
-from test_transformers import assert_says_why
+from test_transformers import SMALL, assert_says_why
 from torch_support import assert_near
 
 import libloss.torch as lt
@@ -25,11 +25,7 @@ from libloss.transformers import NotFusedWarning, _trl, patch, unpatch
 pytestmark = pytest.mark.usefixtures("quick_collections")
 
 WORDS = ["<pad>", "<end>", *(f"w{i}" for i in range(62))]
-SIZES = {
-    **{"vocab_size": len(WORDS), "hidden_size": 16, "intermediate_size": 16, "head_dim": 8},
-    **{"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2},
-    **{"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None, "initializer_range": 0.3},
-}
+SIZES = SMALL | {"vocab_size": len(WORDS), "head_dim": 8, "eos_token_id": 1, "bos_token_id": None}
 FAMILIES = {
     "llama": {"tie_word_embeddings": True},
     "gemma2": {"final_logit_softcapping": 2.0},
