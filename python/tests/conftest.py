@@ -14,9 +14,10 @@ os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
 
-@pytest.fixture(scope="module")
-def quick_collections():
-    """Each run of a Trainer collects garbage, which takes longer than a tiny model's training."""
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Sets the frameworks' objects aside. A collection that visits them all takes longer than a
+    tiny model's training, and each run of a Trainer asks for one."""
     gc.freeze()
     yield
     gc.unfreeze()

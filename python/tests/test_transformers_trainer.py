@@ -17,7 +17,6 @@ from test_transformers import (
 )
 
 pytest.importorskip("accelerate")
-pytestmark = pytest.mark.usefixtures("quick_collections")
 
 
 def new_trainer(model, folder, steps=30, kind=None, given=(), **options):

@@ -22,8 +22,6 @@ import libloss.torch as lt
 from libloss.torch import _linear
 from libloss.transformers import NotFusedWarning, _trl, patch, unpatch
 
-pytestmark = pytest.mark.usefixtures("quick_collections")
-
 WORDS = ["<pad>", "<end>", *(f"w{i}" for i in range(62))]
 SIZES = SMALL | {"vocab_size": len(WORDS), "head_dim": 8, "eos_token_id": 1, "bos_token_id": None}
 FAMILIES = {
