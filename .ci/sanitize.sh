@@ -6,10 +6,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 need clang libclang-rt-dev llvm
 CC=clang
-CFLAGS+=" -O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
-# With the sanitizers' checks in them, these kernels take far longer to optimise than to test.
+CFLAGS+=" -O0 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+# With the sanitizers' checks in it, the library takes far longer to optimise than to test. Most of a
+# test's time goes to the reference, which runs none of the library's code.
 sanitized=(-DCMAKE_BUILD_TYPE=None -ULOSS_ISAS
-    "$(with_flags "${0##*/}" -O0 loss_{scalar,avx2,avx512,neon}_f{32,64}_{formulas,rows})")
+    "$(with_flags "${0##*/}" '-O2;-fno-sanitize=all' loss-reference)")
 if [[ -z ${SANITIZE_AVX512-} ]]; then
     sanitized+=("${without_avx512[@]}")
     ISAS=$(native_isas | grep -vx avx512)
