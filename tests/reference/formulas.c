@@ -10,7 +10,8 @@ real at_least(real x, double floor) { return is_less(x, number(floor)) ? number(
 
 term make(real loss, real gradient, real hessian)
 {
-    return (term){loss, gradient, hessian, number(0), number(0), number(0)};
+    const real zero = number(0);
+    return (term){loss, gradient, hessian, zero, zero, zero};
 }
 
 real in_range(const problem *p, real x)

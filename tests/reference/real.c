@@ -1,6 +1,9 @@
 #include "reference/real.h"
 
+#include <float.h>
 #include <math.h>
+#include <stdint.h>
+#include <string.h>
 
 /* A copied number still points to the limbs of its original. */
 static mpfr_ptr view(real *x)
@@ -39,6 +42,9 @@ double to_double(real x) { return mpfr_get_d(view(&x), MPFR_RNDN); }
 
 long double magnitude(real x)
 {
+    const double rounded = fabs(to_double(x));
+    if (is_zero(x) || (rounded > DBL_MIN && rounded <= DBL_MAX))
+        return rounded;
     long exponent = 0;
     const double fraction = mpfr_get_d_2exp(&exponent, view(&x), MPFR_RNDN);
     return ldexpl(fabs(fraction), (int)exponent);
@@ -96,11 +102,29 @@ real exact(real x)
     return x;
 }
 
+/* The tests meet the same arguments again and again, and MPFR's functions are slow. */
+static real remembered(real_function f, real x)
+{
+    enum { PLACE_BITS = 12 };
+    static struct result {
+        real_function f;
+        real x, y;
+    } results[1 << PLACE_BITS];
+    const double key = to_double(x);
+    uint64_t bits;
+    memcpy(&bits, &key, sizeof bits);
+    struct result *r = &results[(bits ^ (uintptr_t)f) * 0x9e3779b97f4a7c15 >> (64 - PLACE_BITS)];
+    if (r->f != f || is_zero(x) || !mpfr_equal_p(view(&r->x), view(&x))) { /* 0 has a sign */
+        *r = (struct result){f, x};
+        f(fresh(&r->y), view(&x), MPFR_RNDN);
+        r->y.size = magnitude(r->y);
+    }
+    return r->y;
+}
+
 real apply(real_function f, real x)
 {
-    real y;
-    f(fresh(&y), view(&x), MPFR_RNDN);
-    y.size = magnitude(y);
+    real y = remembered(f, x);
     y.slack = x.slack > 0 ? product(y.size, x.slack / x.size) : 0;
     return y;
 }

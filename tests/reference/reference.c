@@ -401,8 +401,9 @@ static real evaluate_row(row *w, real factor)
 {
     const problem *p = w->p;
     const bool coupled = p->loss->activation == LOSS_SOFTMAX;
+    const bool has_teacher = HAS_TRAIT(p->loss, between_logits);
     w->log_sum_exp = coupled ? softmax(w, false) : number(0);
-    if (HAS_TRAIT(p->loss, between_logits))
+    if (has_teacher)
         softmax(w, true);
 
     series terms = series_new();
@@ -422,19 +423,20 @@ static real evaluate_row(row *w, real factor)
         couple(w);
     else if (HAS_TRAIT(p->loss, labels_only))
         balance_at_label(w);
-    const real teacher_sum = sum_over(w, by_teacher_log).all;
+    const real teacher_sum = has_teacher ? sum_over(w, by_teacher_log).all : number(0);
     if (coupled && !has_row_terms(p->loss) && p->input[DIRECTION].data)
         judge_products_together(w);
     const real z_loss = times(number(p->options.z_loss), number(w->groups->e.sample_weight));
     const real sum = add(has_row_terms(p->loss) ? series_sum(&terms) : terms.sum,
                          times(z_loss, mul(w->log_sum_exp, w->log_sum_exp)));
+    const expected row_term = expect(p, sum);
 
     for (group *g = w->groups; g < w->groups + w->count; g++) {
         expected *out = g->output;
-        out[TERMS] = expect(p, has_row_terms(p->loss) ? sum : g->term.loss);
+        out[TERMS] = has_row_terms(p->loss) ? row_term : expect(p, g->term.loss);
         out[GRADIENT] = expect_derivative(p, g->term.gradient, factor);
         out[HESSIAN] = expect_derivative(p, g->term.hessian, factor);
-        if (HAS_TRAIT(p->loss, between_logits)) {
+        if (has_teacher) {
             const real by_teacher = sub(by_teacher_log(g), times(teacher_sum, g->teacher.h));
             out[TARGET_GRADIENT] =
                 isinf(magnitude(teacher_sum)) || (isnan(to_double(sum)) && g->e.t == -INFINITY)
