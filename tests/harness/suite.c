@@ -129,6 +129,8 @@ pthread_t start_thread(void *(*body)(void *), void *context)
     return thread;
 }
 
+bool has_vectors(void) { return strcmp(loss_isa(), "scalar") != 0; }
+
 static route_probe probe;
 
 void steer_route(route_id id, bool forced)

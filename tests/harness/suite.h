@@ -73,6 +73,8 @@ pthread_t start_thread(void *(*body)(void *), void *context);
 
 /* ---- Routes ---- */
 
+/* Whether the kernels in use have several lanes, as some routes need. */
+bool has_vectors(void);
 /* Forces a route on the calls that follow, or bars it; route_ran says whether one of them took it,
  * and ends that. */
 void steer_route(route_id id, bool forced);

@@ -70,8 +70,8 @@ TEST_EACH(short_rows_have_routes_of_their_own, COUNT(by_shape))
         problem p = problem_random(&losses[by_shape[_i].loss], real_type(i), shape[0], shape[1],
                                    by_shape[_i].features, i);
         const bool ran = verify_route(by_shape[_i].id, &p, &plain);
-        const bool has_lanes = strcmp(loss_isa(), "scalar") != 0 || by_shape[_i].id == ROUTE_BANDS;
-        ck_assert(i < 2 ? ran == has_lanes : !runs_by_itself(by_shape[_i].id, &p));
+        const bool has_route = has_vectors() || by_shape[_i].id == ROUTE_BANDS;
+        ck_assert(i < 2 ? ran == has_route : !runs_by_itself(by_shape[_i].id, &p));
     }
 }
 
@@ -265,7 +265,7 @@ TEST_EACH(a_pos_weight_is_applied_to_the_sum_over_the_ones, 6)
         if (_i == 1 && i / 2)
             weigh_in_turn(&p, LIST(double, 2, 0, 0.5));
         const bool ran = verify_route(ROUTE_WEIGHED_OUTCOME, &p, &summed_layouts[0]);
-        ck_assert(_i == 5 || ran == (_i < 3 && strcmp(loss_isa(), "scalar") != 0));
+        ck_assert(_i == 5 || ran == (_i < 3 && has_vectors()));
         problem_release(&p);
     }
 }
@@ -293,13 +293,12 @@ TEST_EACH(squared_errors_of_halves_convert_in_registers, 4)
 {
     const loss_type type = _i % 2 ? LOSS_FLOAT16 : LOSS_BFLOAT16;
     const objective *l = _i / 2 ? OBJECTIVE(mse) : OBJECTIVE(half_squared_error);
-    const bool has_route = strcmp(loss_isa(), "scalar") != 0;
     for (size_t rows = 16; rows < MANY; rows *= 11) {
         problem p = problem_random(l, type, rows, 4, rows == 16 ? SUMMED : 0, rows);
         p.options.gradient_scale = -3;
         problem_add_subnormals(&p, PREDICTION, 9);
-        ck_assert(verify_route(ROUTE_HALVES, &p, &plain) == has_route);
-        ck_assert(verify_route(ROUTE_HALVES, &p, &summed_layouts[1]) == has_route);
+        ck_assert(verify_route(ROUTE_HALVES, &p, &plain) == has_vectors());
+        ck_assert(verify_route(ROUTE_HALVES, &p, &summed_layouts[1]) == has_vectors());
         ck_assert(!verify_route(ROUTE_HALVES, &p, &in_place));
 
         steer_route(ROUTE_HALVES, false);
@@ -312,7 +311,7 @@ TEST_EACH(squared_errors_of_halves_convert_in_registers, 4)
         for (size_t i = 0; i < COUNT(extremes); i++) {
             p.input[PREDICTION].data[5] = extremes[i];
             ck_assert(verify_route(ROUTE_HALVES, &p, &plain) ==
-                      (has_route && i == 0 && type == LOSS_FLOAT16));
+                      (has_vectors() && i == 0 && type == LOSS_FLOAT16));
         }
         problem_release(&p);
     }

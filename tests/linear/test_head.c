@@ -151,20 +151,21 @@ TEST(pairs_of_16_bits_keep_their_bits)
         REQUIRE(scores[i] == 3, "score %zu is %g", i, scores[i]);
 }
 
-TEST_EACH(a_teacher_that_makes_no_sense_is_refused, 6)
+TEST(a_teacher_that_makes_no_sense_is_refused)
 {
     static const float numbers[4];
     const loss_input given = {numbers, LOSS_FLOAT32};
     double value;
-    loss_linear_job job = {
-        sizeof job,      LOSS_KL_DIVERGENCE,    LOSS_SOFTMAX,       .rows = 2,
+    const loss_linear_job good = {
+        sizeof good,     LOSS_KL_DIVERGENCE,    LOSS_SOFTMAX,       .rows = 2,
         .features = 2,   .outputs = 2,          .x = given,         .weight = given,
         .value = &value, .teacher_features = 2, .teacher_x = given, .teacher_weight = given};
-    REQUIRE_OK(loss_linear(&job, NULL));
-    job.teacher_weight.data = _i == 0 ? NULL : numbers;
-    job.teacher_x.data = _i == 1 ? NULL : numbers;
-    job.teacher_features = _i == 2 ? 0 : 2;
-    job.target.data = _i == 3 ? numbers : NULL;
-    job.function = _i == 4 ? LOSS_BINARY_CROSS_ENTROPY : _i == 5 ? 0 : job.function;
-    REQUIRE_INVALID(loss_linear(&job, NULL), "teacher_");
+    loss_linear_job job;
+    REQUIRE_OK(loss_linear(&good, NULL));
+    REQUIRE_REFUSED(loss_linear, job.teacher_weight.data = NULL, "teacher_");
+    REQUIRE_REFUSED(loss_linear, job.teacher_x.data = NULL, "teacher_");
+    REQUIRE_REFUSED(loss_linear, job.teacher_features = 0, "teacher_");
+    REQUIRE_REFUSED(loss_linear, job.target.data = numbers, "teacher_");
+    REQUIRE_REFUSED(loss_linear, job.function = LOSS_BINARY_CROSS_ENTROPY, "teacher_");
+    REQUIRE_REFUSED(loss_linear, job.function = 0, "teacher_");
 }

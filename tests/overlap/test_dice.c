@@ -29,7 +29,7 @@ TEST_EACH(short_sums_agree_with_mpfr_with_and_without_a_table, 2 * COUNT(short_s
     steer_route(ROUTE_SLABS, true);
     steer_route(ROUTE_SHORT_SUMS, _i % 2);
     run_trials(dice_trial, short_shapes[_i / 2]);
-    ck_assert(route_ran(ROUTE_SHORT_SUMS) == (_i % 2 && strcmp(loss_isa(), "scalar") != 0));
+    ck_assert(route_ran(ROUTE_SHORT_SUMS) == (_i % 2 && has_vectors()));
 }
 
 TEST_EACH(masks_of_integers_agree_with_mpfr_with_and_without_signed_slopes, 2)

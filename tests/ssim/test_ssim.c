@@ -122,22 +122,26 @@ static const loss_ssim_job good = {sizeof good,     .samples = 1,
                                    .target = {y},   .data_range = 1,
                                    .value = &value, .gradient = {gradient}};
 
+static double ssim(const loss_ssim_job *job)
+{
+    REQUIRE_OK(loss_ssim(job, NULL));
+    return value;
+}
+
 TEST(flat_images_differ_by_their_luminance)
 {
     for (size_t i = 0; i < PIXELS; i++) {
         x[i] = 0.75F;
         y[i] = 0.75F + 0x1p-20F;
     }
-    REQUIRE_OK(loss_ssim(&good, NULL));
-    REQUIRE_VALUE(value, 8, 0x1p-40 / (0.75 * 0.75 + (double)y[0] * y[0] + 1e-4));
+    REQUIRE_VALUE(ssim(&good), 8, 0x1p-40 / (0.75 * 0.75 + (double)y[0] * y[0] + 1e-4));
 }
 
 TEST(equal_images_give_exactly_0_and_a_nan_spreads)
 {
     for (size_t i = 0; i < PIXELS; i++)
         x[i] = y[i] = (float)(i * 37 % 101) / 101;
-    REQUIRE_OK(loss_ssim(&good, NULL));
-    ck_assert(value == 0);
+    ck_assert(ssim(&good) == 0);
     for (size_t i = 0; i < PIXELS; i++)
         ck_assert(gradient[i] == 0);
     y[0] = NAN;
@@ -191,13 +195,11 @@ TEST_EACH(windows_that_share_a_centre_keep_their_digits, 2)
     job.target.data = ys;
     job.gradient.data = NULL;
     steer_route(ROUTE_USUAL_WINDOW, false);
-    REQUIRE_OK(loss_ssim(&job, NULL));
+    const double alone = ssim(&job);
     ck_assert(!route_ran(ROUTE_USUAL_WINDOW));
-    const double alone = value;
     steer_route(ROUTE_USUAL_WINDOW, true);
-    REQUIRE_OK(loss_ssim(&job, NULL));
-    ck_assert(route_ran(ROUTE_USUAL_WINDOW) == (strcmp(loss_isa(), "scalar") != 0));
-    REQUIRE_VALUE(value, 8, alone);
+    REQUIRE_VALUE(ssim(&job), 8, alone);
+    ck_assert(route_ran(ROUTE_USUAL_WINDOW) == has_vectors());
 }
 
 TEST(pixels_too_large_for_their_squares_give_nan_and_never_a_small_loss)
@@ -225,8 +227,7 @@ TEST(a_long_row_of_equal_terms_keeps_its_digits)
     for (int i = 1; i <= 20; i++) {
         x[0] = (float)i / 1000;
         const double square = (double)x[0] * x[0];
-        REQUIRE_OK(loss_ssim(&job, NULL));
-        REQUIRE_VALUE(value, 8, square / (square + 1e-4));
+        REQUIRE_VALUE(ssim(&job), 8, square / (square + 1e-4));
     }
 }
 
@@ -235,7 +236,6 @@ TEST(a_wide_window_keeps_its_bound)
 {
     enum { WIDE = 63, AREA = WIDE * WIDE };
     float *dot = allocate(AREA, sizeof *dot);
-    memset(dot, 0, AREA * sizeof *dot);
     loss_ssim_job job = good;
     job.height = job.width = job.window = WIDE;
     job.sigma = 20;
@@ -249,8 +249,7 @@ TEST(a_wide_window_keeps_its_bound)
         const double z = dot[AREA / 2] = (float)i / 100, mean = z / total / total;
         const double a = mean * mean / (mean * mean + 1e-4);
         const double b = mean * (z - mean) / (mean * (z - mean) + 9e-4);
-        REQUIRE_OK(loss_ssim(&job, NULL));
-        REQUIRE_VALUE(value, 20 * job.sigma + z / 0.01, a + (1 - a) * b);
+        REQUIRE_VALUE(ssim(&job), 20 * job.sigma + z / 0.01, a + (1 - a) * b);
     }
 }
 
@@ -272,8 +271,7 @@ TEST(an_empty_batch_gives_0)
     job.samples = 0;
     job.prediction.data = job.target.data = job.gradient.data = NULL;
     value = 1;
-    REQUIRE_OK(loss_ssim(&job, NULL));
-    ck_assert(value == 0);
+    ck_assert(ssim(&job) == 0);
 }
 
 TEST(bad_jobs_are_refused)
