@@ -53,6 +53,7 @@ set(unswitch $<$<C_COMPILER_ID:GNU>:-funswitch-loops>)
 set(rows_flags ${unswitch})
 
 # GCC 12 vectorises the scalar loop over a block's rows with a load from the row after the last.
+# A file with options of its own stays out of its folder's unity build.
 set_source_files_properties(kernels/linear/gram.c PROPERTIES COMPILE_OPTIONS
   $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-vectorize>)
 

@@ -8,7 +8,7 @@ import pytest
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # Inductor compiles one tiny graph here, which repays no pool of workers, no precompiled header and
-# no trial builds for each instruction set.
+# no vector code, for which it would try a build with each instruction set.
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"

@@ -6,7 +6,12 @@ enum { EXIT_SKIPPED = 77 };
 
 static SRunner *runner;
 
-static void release_all(void) { release_from(NULL); }
+/* Tests may share a process, so none leaves a route steered. */
+static void release_all(void)
+{
+    release_from(NULL);
+    route_ran(ROUTE_DIRECT);
+}
 
 void add_test(const char *file, const TTest *test, size_t count, const char *isa)
 {

@@ -92,7 +92,7 @@ TEST_EACH(tweedies_usual_power_takes_one_exponential, 4)
 TEST_EACH(large_outputs_are_streamed, 2)
 {
     problem p = problem_random(OBJECTIVE(poisson), real_type(_i), 300, 7, ROW_WEIGHTS, _i);
-    ck_assert(verify_route(ROUTE_STREAMING, &p, &plain) == (strcmp(loss_isa(), "scalar") != 0));
+    ck_assert(verify_route(ROUTE_STREAMING, &p, &plain) == has_vectors());
     ck_assert(!runs_by_itself(ROUTE_STREAMING, &p));
 }
 

@@ -37,7 +37,7 @@ TEST_EACH(masks_of_integers_agree_with_mpfr_with_and_without_signed_slopes, 2)
     steer_route(ROUTE_SLABS, false);
     steer_route(ROUTE_SIGNED_SLOPES, _i);
     run_trials(dice_trial, (size_t[]){2, 2, 45, 300});
-    ck_assert(route_ran(ROUTE_SIGNED_SLOPES) == (_i && strcmp(loss_isa(), "scalar") != 0));
+    ck_assert(route_ran(ROUTE_SIGNED_SLOPES) == (_i && has_vectors()));
 }
 
 TEST_EACH(stays_finite_through_underflow, 4)
@@ -119,6 +119,19 @@ TEST(ignored_pixels_do_not_count)
     job.alpha = 0.3;
     job.beta = 0.7;
     REQUIRE_VALUE(dice(&job, &options), 8, 0.19581260798519282);
+}
+
+TEST(a_nan_reaches_saturated_pixels_of_a_mask_but_not_ignored_ones)
+{
+    const float z[] = {NAN, 100, -100, 0};
+    const uint8_t mask[] = {1, 1, 0, 255};
+    loss_dice_job job = dice_of(4, 1, z, NULL);
+    job.activation = LOSS_SIGMOID;
+    job.target = (loss_input){mask, LOSS_UINT8};
+    steer_route(ROUTE_SLABS, false);
+    ck_assert(isnan(dice(&job, &(loss_options){sizeof(loss_options), .ignore_label = 255})));
+    ck_assert(route_ran(ROUTE_SIGNED_SLOPES) == has_vectors());
+    ck_assert(isnan(gradient[0]) && isnan(gradient[1]) && isnan(gradient[2]) && gradient[3] == 0);
 }
 
 TEST(the_background_stays_in_the_softmax_and_the_cross_entropy)

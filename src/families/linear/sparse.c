@@ -211,16 +211,16 @@ static void scatter_runs(void *context, size_t begin, size_t end)
 {
     shared_product *s = context;
     const linear_kernels *table = s->model->kernels;
-    const bool doubles = s->whole.accurate;
+    const bool is_doubled = s->whole.accurate;
     for (size_t run = begin; run < end; run++) {
         sparse_product p = s->whole;
-        if (doubles || run > 0) {
-            p.c = corner(s->run_sums, 0, doubles ? run : run - 1);
+        if (is_doubled || run > 0) {
+            p.c = corner(s->run_sums, 0, is_doubled ? run : run - 1);
             if (p.x.first == 0) /* the first tile */
                 memset(p.c.data, 0, (size_t)p.c.class_stride);
         }
         run_lines(s, &p, run_start(s, run), run_start(s, run + 1),
-                  doubles ? table->scatter_doubled : table->scatter);
+                  is_doubled ? table->scatter_doubled : table->scatter);
     }
 }
 

@@ -102,7 +102,8 @@ typedef struct stretch {
     size_t entry, line, lines;
     const char *ends; /* of each line's entries */
     int end_type;
-    bool is_part, is_cut; /* of a longer line; which goes on in the next stretch */
+    bool is_part; /* of a longer line */
+    bool is_cut;  /* that line goes on in the next stretch */
 } stretch;
 
 typedef struct line_reader {

@@ -35,19 +35,22 @@ INLINE lane sum_of_segment(entry_run s, size_t n, int type, const real *b, ptrdi
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-/* Threads decide which long lines are cut, so the parts of one give the bits of the whole. */
+/* Which long lines are cut depends on the threads, so a line's parts must give the bits of the
+ * whole. */
+_Static_assert(SEGMENT % (ACCURATE_TERMS * STEP) == 0, "a cut falls between two plain sums");
+
 INLINE void gather_values(const sparse_product *p, stretch s, int type, vec *carried)
 {
     const real *b = (const real *)p->b.data;
     const ptrdiff_t stride = p->b.row_stride / (ptrdiff_t)sizeof(real);
     const size_t most = p->accurate ? ACCURATE_TERMS * STEP : SEGMENT;
-    const size_t too_long = stride == 1 && !s.is_part ? most + 1 : 0; /* for one plain sum */
+    const bool may_be_plain = stride == 1 && !s.is_part;
     view c = corner(p->c, s.line, 0);
     for (size_t i = 0; i < s.lines; i++, c = corner(c, 1, 0)) {
         real *sum = (real *)c.data;
         size_t left = end_in(&s, i) - s.entry;
         s.entry += left;
-        if (__builtin_expect(left < too_long, 1)) {
+        if (__builtin_expect(may_be_plain && left <= most, 1)) {
             *sum += sum_of_segment(s.run, left, type, b, 1);
             s.run = skip_entries(s.run, left, type);
             continue;

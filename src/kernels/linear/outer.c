@@ -2,15 +2,16 @@
  * packs if that pays. It takes any strides. */
 #include "kernels/linear/blocks.h"
 
-#define MOST_VECTORS ((size_t)4) /* for up to FEW_ROWS rows, to hide the latency of mul_add */
+#define MOST_BLOCK_VECTORS ((size_t)4) /* for up to FEW_ROWS rows, to hide the latency of mul_add \
+                                        */
 #define FEW_ROWS ((size_t)(MANY_REGISTERS ? 6 : 2))
 #define PACKING_ROWS 24 /* from this many rows of A on, even a contiguous B is packed */
 
 /* The last vector moves back to end with the columns, and repeats what it overlaps. */
 INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
 {
-    size_t at[MOST_VECTORS];
-    vec sum[BLOCK_ROWS][MOST_VECTORS];
+    size_t at[MOST_BLOCK_VECTORS];
+    vec sum[BLOCK_ROWS][MOST_BLOCK_VECTORS];
     UNROLL (j, vectors) {
         at[j] = j + 1 < vectors ? j * LANES : o->columns - LANES;
         UNROLL (i, rows)
@@ -21,7 +22,7 @@ INLINE void outer_block(const operands *o, size_t rows, size_t vectors)
     fetch ahead = o->fetch;
     size_t k = o->depth;
     do {
-        vec line[MOST_VECTORS];
+        vec line[MOST_BLOCK_VECTORS];
         UNROLL (j, vectors)
             line[j] = load_for(rows, (const real *)b + at[j]);
         UNROLL (i, rows) {
@@ -50,7 +51,7 @@ static __attribute__((noinline)) void any_outer_block(const operands *o, size_t 
 {
     const size_t vectors = divide_up(o->columns, LANES);
     UNROLL (i, BLOCK_ROWS)
-        UNROLL (j, MOST_VECTORS)
+        UNROLL (j, MOST_BLOCK_VECTORS)
             if (rows == i + 1 && vectors == j + 1 && (j < BLOCK_VECTORS || i < FEW_ROWS))
                 outer_block(o, i + 1, j + 1);
 }
@@ -58,8 +59,8 @@ static __attribute__((noinline)) void any_outer_block(const operands *o, size_t 
 /* For rows of C that are not whole vectors in memory. */
 static __attribute__((noinline)) void scattered_outer_block(const operands *o, size_t rows)
 {
-    ALIGNED real sums[BLOCK_ROWS * MOST_VECTORS * LANES];
-    operands whole = buffered(o, sums, MOST_VECTORS * LANES);
+    ALIGNED real sums[BLOCK_ROWS * MOST_BLOCK_VECTORS * LANES];
+    operands whole = buffered(o, sums, MOST_BLOCK_VECTORS * LANES);
     whole.columns = larger(o->columns, LANES);
     any_outer_block(&whole, rows);
     put_block(o, &whole, rows);
@@ -95,8 +96,8 @@ static void outer_panel(const product *p, size_t k, size_t j, operands *o)
 
 void multiply_outer(const product *p)
 {
-    ALIGNED real packed[LONG_SUM * MOST_VECTORS * LANES];
-    const size_t width = (p->m <= FEW_ROWS ? MOST_VECTORS : BLOCK_VECTORS) * LANES;
+    ALIGNED real packed[LONG_SUM * MOST_BLOCK_VECTORS * LANES];
+    const size_t width = (p->m <= FEW_ROWS ? MOST_BLOCK_VECTORS : BLOCK_VECTORS) * LANES;
     const size_t depth = p->short_sums ? SHORT_SUM : LONG_SUM;
     const size_t steps = divide_up(p->m, BLOCK_ROWS) * divide_up(p->n, width) * p->k;
     const bool packs = p->b.class_stride != sizeof(real) || p->m >= PACKING_ROWS || p->n < LANES;

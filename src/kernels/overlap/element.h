@@ -38,7 +38,8 @@ INLINE lane ignored_target(const plan *p)
 /* What a loop may be specialised for. */
 typedef struct form {
     loss_activation activation;
-    bool labelled, entropy, squared;
+    bool labelled; /* targets are 0 or 1: a softmax's labels, or a mask that gives signed slopes */
+    bool entropy, squared;
 } form;
 
 typedef struct target {

@@ -97,8 +97,9 @@ static void scale_signed_slopes(const panel *s)
         const uintptr_t next = next_line(s, NEXT_GRADIENT, k);
         for (size_t i = 0, width = s->width; i < width; i += LANES) {
             prefetch_address(next + i * sizeof(real));
-            const vec slope = is_idle ? splat(0) : load(kept + i);
-            store(kept + i, times(slope, choose(less(slope, splat(0)), -of.present, of.absent)));
+            const vec slope = is_idle ? splat(UNCOUNTED) : load(kept + i);
+            const vec u = choose(less(slope, splat(0)), -of.present, of.absent);
+            store(kept + i, only(not_equal(slope, splat(UNCOUNTED)), slope * u));
         }
     }
     route_was_taken(ROUTE_SIGNED_SLOPES);
@@ -117,7 +118,7 @@ INLINE void emit_panel(form f, panel *s)
         emit_line(f, s, k, &rows);
 }
 
-/* A softmax's exponentials or the packed sigmoids, as the scan left them. */
+/* A softmax's exponentials, the packed sigmoids or the signed slopes, as the scan left them. */
 static void recall_activation(panel *s, int activation)
 {
     if (activation == LOSS_SOFTMAX)

@@ -91,7 +91,9 @@ INLINE bool is_plain_dice(const plan *p)
 }
 
 /* Under sigmoid, a target of integers is 0 or 1 where it counts. The scan can then keep all that
- * the gradient needs in one value: p (1 - p), negated if the target is 1. */
+ * the gradient needs in one value: p (1 - p), negated if the target is 1, or UNCOUNTED. */
+#define UNCOUNTED 1 /* which no slope reaches */
+
 INLINE bool keeps_signed_slopes(const plan *p)
 {
     return job_of(p)->activation == LOSS_SIGMOID && is_plain_dice(p) &&
@@ -99,8 +101,7 @@ INLINE bool keeps_signed_slopes(const plan *p)
            p->batch.array[TARGET].type >= LOSS_INT32 && route_is_wanted(ROUTE_SIGNED_SLOPES, true);
 }
 
-/* The loops that are compiled. The commonest have their own, without cross-entropy or squares. A
- * sigmoid is labelled if it keeps signed slopes. */
+/* The loops that are compiled. The commonest have their own, without cross-entropy or squares. */
 static const struct variety {
     loss_activation activation;
     bool labelled, plain;

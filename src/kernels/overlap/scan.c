@@ -69,7 +69,8 @@ INLINE void scan_line(form f, panel *s, size_t k)
         if (f.activation == LOSS_IDENTITY)
             outside |= is_outside(x.h, RANGE_UNIT) & t.counts;
         if (f.activation == LOSS_SIGMOID)
-            store(kept + i, f.labelled ? choose(t.has_one, -x.slope, only(t.counts, x.slope))
+            store(kept + i, f.labelled ? choose(t.has_one, -x.slope,
+                                                choose(t.counts, x.slope, splat(UNCOUNTED)))
                                        : packed_sigmoid(load(one.z + i), x));
     }
     s->bad_data |= any(outside);
