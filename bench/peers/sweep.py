@@ -159,8 +159,8 @@ def contenders(d: Draw, cell: Cell) -> dict[str, Contender]:
         field["NumPy"] = numpy_peer(d, SPECIAL["NumPy"], arrays, options)
     if d.formula.numpy and d.loss.startswith(("bce_logits", "softmax_ce")):
         field["SciPy"] = numpy_peer(d, SPECIAL["SciPy"], arrays, options)
-    # The peers round too often to judge 16 bits, and Dice's formula cancels with many classes.
-    if d.dtype.endswith("16") or d.loss == "dice":
+    # The peers round too often to judge 16 bits, or Dice and multi-margin with many classes.
+    if d.dtype.endswith("16") or d.loss in ("dice", "multi_margin"):
         exact = {name: as_double(x) for name, x in options.items()}
         judge = pytorch_peer(d, list(map(as_double, arrays)), exact)
         judge.outputs = lambda r: [r[0], *(x.to(getattr(torch, d.dtype)) for x in r[1:])]

@@ -133,11 +133,8 @@ INLINE void fetch_next_tile(const cursor *c, size_t i)
 #define BUNDLE ((size_t)2 + 2 * (LANES > 1))
 #define FOR_BUNDLE(k, n) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (n); (k)++)
 
-/* In bytes: about as much as a stage takes while memory answers. */
-#define FETCH_DISTANCE 1024
-
-/* Fills staged[slot]. The first stage is slow enough to hide fetching the inputs, and streaming the
- * last tile out. */
+/* Fills staged[slot]. The first stage is slow enough to hide fetching the next tile, and
+ * streaming the last one out. */
 INLINE void stage(formula_tile *e, int slot, stage_function *f)
 {
     const cursor c = cursor_on(e);
@@ -147,11 +144,13 @@ INLINE void stage(formula_tile *e, int slot, stage_function *f)
     const unstreamed out = e->unstreamed;
     size_t i = 0;
     for (; i + width * LANES <= count; i += width * LANES) {
+        /* GCC would step a pointer for each array. They outnumber the registers that a call keeps,
+         * and one that lives in memory waits for the streaming store. */
+        __asm__("" : "+r"(i));
         vec y[BUNDLE];
         FOR_BUNDLE (k, fetches) {
             const size_t at = i + k * LANES;
-            prefetch_near(c.z + at, FETCH_DISTANCE);
-            prefetch_near(c.t + at, FETCH_DISTANCE);
+            fetch_next_tile(&c, at);
             if (at < out.count)
                 stream(out.to + at, load(out.from + at));
             else

@@ -9,6 +9,7 @@ INLINE void activate(const cursor *c, size_t i, size_t n, const real *upstream, 
 
 void KERNEL(sigmoid)(formula_tile *e)
 {
+    e->t = e->upstream ? e->upstream : e->z; /* which the stage then fetches ahead */
     stage_odds(e);
     drain(&e->unstreamed);
     const cursor c = cursor_on(e);

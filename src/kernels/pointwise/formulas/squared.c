@@ -14,29 +14,29 @@ INLINE term on_identity(element x, lane factor)
     return square(x.z - x.t, splat(1), splat(0), factor);
 }
 
-INLINE term on_sigmoid(element x, const parameters *p)
+INLINE term on_sigmoid(element x, lane factor)
 {
     const probability s = sigmoid(x);
     const vec r = choose(is_positive(x.z), (1 - x.t) - s.rarer, s.rarer - x.t);
-    return square(r, s.slope, r * s.slope * (s.complement - s.h), (lane)p->parameter);
+    return square(r, s.slope, r * s.slope * (s.complement - s.h), factor);
 }
 
 INLINE term whole(element x, const parameters *p UNUSED) { return on_identity(x, 1); }
 INLINE term half(element x, const parameters *p UNUSED) { return on_identity(x, 0.5F); }
+INLINE term whole_of_sigmoid(element x, const parameters *p UNUSED) { return on_sigmoid(x, 1); }
+INLINE term half_of_sigmoid(element x, const parameters *p UNUSED) { return on_sigmoid(x, 0.5F); }
 
 void KERNEL(mse)(formula_tile *e) { evaluate(e, whole, ARITHMETIC); }
 void KERNEL(half_squared_error)(formula_tile *e) { evaluate(e, half, ARITHMETIC); }
 
-/* Beside an exponential one more product is lost, so both losses share a loop. */
-static void evaluate_on_sigmoid(formula_tile *e, double factor)
+void KERNEL(sigmoid_mse)(formula_tile *e)
 {
-    const parameters *given = e->parameters;
-    const parameters with_factor = {.parameter = factor};
-    e->parameters = &with_factor;
     stage_odds(e);
-    evaluate(e, on_sigmoid, LONG);
-    e->parameters = given;
+    evaluate(e, whole_of_sigmoid, LONG);
 }
 
-void KERNEL(sigmoid_mse)(formula_tile *e) { evaluate_on_sigmoid(e, 1); }
-void KERNEL(sigmoid_half_squared_error)(formula_tile *e) { evaluate_on_sigmoid(e, 0.5); }
+void KERNEL(sigmoid_half_squared_error)(formula_tile *e)
+{
+    stage_odds(e);
+    evaluate(e, half_of_sigmoid, LONG);
+}
