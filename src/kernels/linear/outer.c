@@ -2,8 +2,8 @@
  * packs if that pays. It takes any strides. */
 #include "kernels/linear/blocks.h"
 
-#define MOST_BLOCK_VECTORS ((size_t)4) /* for up to FEW_ROWS rows, to hide the latency of mul_add \
-                                        */
+/* For up to FEW_ROWS rows, to hide the latency of mul_add. */
+#define MOST_BLOCK_VECTORS ((size_t)4)
 #define FEW_ROWS ((size_t)(MANY_REGISTERS ? 6 : 2))
 #define PACKING_ROWS 24 /* from this many rows of A on, even a contiguous B is packed */
 
